@@ -1,0 +1,33 @@
+# Libraries are used header-only or statically, so that a built binary travels.
+
+function(ferrule_missing what package)
+  message(FATAL_ERROR "${what} is missing. Install it with:\n  sudo apt-get install ${package}\n")
+endfunction()
+
+# Defines the target ferrule_dep::NAME.
+function(ferrule_dependency name)
+  cmake_parse_arguments(ARG "" "HEADER;PACKAGE" "ARCHIVES;DEFINITIONS" ${ARGN})
+  find_path(FERRULE_${name}_INCLUDE ${ARG_HEADER})
+  if(NOT FERRULE_${name}_INCLUDE)
+    ferrule_missing(${ARG_HEADER} ${ARG_PACKAGE})
+  endif()
+  add_library(ferrule_dep::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(ferrule_dep::${name} INTERFACE ${FERRULE_${name}_INCLUDE})
+  target_compile_definitions(ferrule_dep::${name} INTERFACE ${ARG_DEFINITIONS})
+  foreach(archive ${ARG_ARCHIVES})
+    find_library(FERRULE_${archive}_ARCHIVE lib${archive}.a)
+    if(NOT FERRULE_${archive}_ARCHIVE)
+      ferrule_missing(lib${archive}.a ${ARG_PACKAGE})
+    endif()
+    target_link_libraries(ferrule_dep::${name} INTERFACE ${FERRULE_${archive}_ARCHIVE})
+  endforeach()
+endfunction()
+
+find_package(Threads REQUIRED)
+ferrule_dependency(fmt HEADER fmt/format.h PACKAGE libfmt-dev DEFINITIONS FMT_HEADER_ONLY)
+ferrule_dependency(xxhash HEADER xxhash.h PACKAGE libxxhash-dev)
+ferrule_dependency(protozero HEADER protozero/pbf_reader.hpp PACKAGE libprotozero-dev)
+ferrule_dependency(highway HEADER hwy/highway.h PACKAGE libhwy-dev)
+ferrule_dependency(flatbuffers HEADER flatbuffers/flatbuffers.h PACKAGE libflatbuffers-dev)
+ferrule_dependency(json HEADER nlohmann/json.hpp PACKAGE nlohmann-json3-dev)
+ferrule_dependency(cli11 HEADER CLI/CLI.hpp PACKAGE libcli11-dev)

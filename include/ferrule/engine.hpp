@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ferrule/network.hpp"
+
+namespace ferrule {
+
+struct LoadOptions {
+  /// `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if one works, else the CPU, and logs why.
+  std::string device = "auto";
+  /// CPU threads; 0 means the cores this process may use.
+  int threads = 0;
+  Log log;
+};
+
+struct BuildOptions {
+  std::string device = "auto";
+  /// Default: fp32 for a network, and what it has for an engine that is built again.
+  std::optional<Precision> precision;
+  /// The shapes to tune for. They may override a declared batch or image size. The empty name means the only input.
+  Shapes shapes;
+  int threads = 0;
+  /// From 0, which times nothing, to 3.
+  int effort = 1;
+  /// Stored in the engine, over the model's own.
+  Metadata metadata;
+  Log log;
+  ProgressCallback progress;
+};
+
+struct StepInfo {
+  /// The model's layers that it runs, joined by ` + `.
+  std::string name;
+  std::string operation;
+  std::string kernel;
+  std::vector<TensorType> outputs;
+  /// Whether it runs the plain reference on the host.
+  bool is_reference = false;
+};
+
+/// How an engine runs inputs of certain shapes on its device.
+struct PlanInfo {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<StepInfo> steps;
+  std::int64_t weight_bytes = 0;
+  std::int64_t arena_bytes = 0;
+};
+
+struct EngineInfo {
+  /// The model's format and what wrote it.
+  std::string source;
+  /// Such as `cpu` or `cuda:0`, and the device's own name.
+  std::string device;
+  std::string device_name;
+  Precision precision = Precision::fp32;
+  /// The number of layers in the model's file.
+  std::int64_t layers = 0;
+  bool has_random_weights = false;
+  /// The shapes it was built for, where they are known.
+  Shapes shapes;
+  /// The targets it holds tuning results for.
+  std::vector<std::string> tuned_for;
+  Metadata metadata;
+};
+
+struct StepTime {
+  StepInfo step;
+  double milliseconds = 0;
+};
+
+/// Runs an engine in the caller's own buffers. It owns working memory, so one thread uses it at a time.
+class FERRULE_API Context {
+ public:
+  /// Starts a run. With dense tensors in the device's memory it copies nothing, and after the first run with these
+  /// shapes it allocates nothing. On a GPU it may return early: the tensors must stay until `synchronise`, or until
+  /// `stream` has passed the run.
+  void enqueue(const Tensors& inputs, const Tensors& outputs, std::optional<Stream> stream = {});
+  /// Waits for the last run, and throws if it failed.
+  void synchronise();
+  /// Runs, waits, and returns new host tensors.
+  Tensors run(const Tensors& inputs);
+
+  /// Runs once, and gives the milliseconds by the device's own clock.
+  double time(const Tensors& inputs, const Tensors& outputs);
+  std::vector<StepTime> profile(const Tensors& inputs);
+  /// The working memory it holds, apart from the engine's weights.
+  std::int64_t memory_bytes() const;
+
+ private:
+  friend struct Access;
+  struct State;
+  explicit Context(std::shared_ptr<State> state);
+  std::shared_ptr<State> state_;
+};
+
+/// A built network on one device. It is immutable, any thread may use it, and copies share it.
+class FERRULE_API Engine {
+ public:
+  static Engine load(const std::string& path, const LoadOptions& options = {});
+  static Engine load_bytes(std::string_view bytes, const LoadOptions& options = {});
+  void save(const std::string& path) const;
+  std::string save_bytes() const;
+
+  /// As declared: an extent that may vary is `unknown_extent`.
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  /// Worked out for these input shapes. An input that is left out has the shape it was built for.
+  std::vector<TensorInfo> outputs(const Shapes& shapes) const;
+  EngineInfo info() const;
+  PlanInfo plan(const Shapes& shapes = {}) const;
+
+  Tensors run(const Tensors& inputs) const;
+  Context context() const;
+
+  /// Uninitialised memory of the engine's device.
+  Tensor allocate(const TensorType& type) const;
+  /// Copies between tensors of one type, each on the host or on the engine's device, and waits.
+  void copy(const Tensor& source, const Tensor& target) const;
+
+ private:
+  friend struct Access;
+  struct State;
+  explicit Engine(std::shared_ptr<State> state);
+  std::shared_ptr<State> state_;
+};
+
+FERRULE_API Engine build(const Network& network, const BuildOptions& options = {});
+/// Tunes an engine for this device and these shapes, keeping its results for others.
+FERRULE_API Engine build(const Engine& engine, const BuildOptions& options = {});
+
+/// Whether the file starts as a Ferrule engine does. Throws if it cannot be read.
+FERRULE_API bool is_engine_file(const std::string& path);
+
+}  // namespace ferrule

@@ -1,0 +1,116 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace ferrule {
+namespace {
+
+[[noreturn]] void refuse(std::string_view action, const std::string& path, int cause) {
+  const char* hint = "check the path and its permissions";
+  if (cause == ENOENT)
+    hint = "check the spelling and that the folder exists; a relative path starts at the current folder";
+  if (cause == ENOSPC || cause == EDQUOT || cause == EFBIG) hint = "free some space, or choose another disk";
+  if (cause == EISDIR) hint = "name a file, not a folder";
+  fail(cause == ENOENT ? ErrorCode::file_not_found : ErrorCode::file_access,
+       join("cannot ", action, " ", quote(path), ": ", std::generic_category().message(cause)), hint);
+}
+
+}  // namespace
+
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) refuse("open", path_, errno);
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    if (S_ISDIR(status.st_mode)) refuse("read", path_, EISDIR);
+    fail(ErrorCode::file_access, join(quote(path_), " is not a regular file"), "save the data to a file and name that");
+  }
+  size_ = static_cast<std::uint64_t>(status.st_size);
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::read(std::uint64_t offset, void* target, std::uint64_t bytes) const {
+  for (std::uint64_t done = 0; done < bytes;) {
+    const ssize_t got =
+        pread(descriptor_, static_cast<char*>(target) + done, bytes - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) refuse("read", path_, errno);
+    if (got == 0) {
+      fail(ErrorCode::corrupt_file, join(quote(path_), " ends before byte ", offset + bytes),
+           "it was cut short, or overwritten while in use; copy or download it again");
+    }
+    done += static_cast<std::uint64_t>(got);
+  }
+}
+
+std::string InputFile::read(std::uint64_t offset, std::uint64_t bytes) const {
+  if (offset > size_ || bytes > size_ - offset) {
+    fail(ErrorCode::corrupt_file,
+         join(quote(path_), " has ", size_, " bytes, too few for ", bytes, " at offset ", offset),
+         "it was cut short; copy or download it again");
+  }
+  std::string content(bytes, '\0');
+  read(offset, content.data(), bytes);
+  return content;
+}
+
+OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
+  struct stat status{};
+  if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    // A rename would replace /dev/null or a pipe with a file.
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    static std::atomic<unsigned> serial = 0;
+    do {
+      temporary_ = join(path_, ".", getpid(), "-", serial++, ".partial");
+      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (descriptor_ < 0 && errno == EEXIST);
+  }
+  if (descriptor_ < 0) refuse("write", path_, errno);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = ::write(descriptor_, bytes.data(), bytes.size());
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) refuse("write", path_, errno);
+    bytes.remove_prefix(static_cast<std::size_t>(put));
+  }
+}
+
+void OutputFile::commit(bool durable) {
+  if (durable && !temporary_.empty() && fsync(descriptor_) != 0) refuse("write", path_, errno);
+  if (close(std::exchange(descriptor_, -1)) != 0) refuse("write", path_, errno);
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) refuse("write", path_, errno);
+  temporary_.clear();
+}
+
+std::string read_file(const std::string& path) {
+  const InputFile file(path);
+  return file.read(0, file.size());
+}
+
+void write_file(const std::string& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace ferrule

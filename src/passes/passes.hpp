@@ -1,0 +1,27 @@
+// Rewrites that hold on every device.
+#pragma once
+
+#include <span>
+
+#include "graph/graph.hpp"
+
+namespace ferrule {
+
+/// Removes what the outputs do not need, then throws one error for all the placeholders that remain.
+void prune_and_check(Graph& graph);
+
+/// Folds constants, batch norms and biases, and recognises patterns. The result is what an engine stores, so it is
+/// right for inputs of any extents: these rules rely on ranks, types and constants alone.
+void simplify(Graph& graph);
+
+/// A copy of `graph` for these input types, with shape arithmetic folded away and the rules that need concrete
+/// extents applied. An input whose `constant` is set is folded in too, and stays in the list of inputs. Constants
+/// that are deferred stay so, and large ones made from them are deferred too. In the result:
+///
+/// - every extent is known, except from a node whose shape depends on data;
+/// - Conv, ConvTranspose and Pool have at least two spatial axes;
+/// - a Gather of one constant index, or of evenly spaced ones, is a Slice;
+/// - a matrix product's constant right-hand side is one constant, not a Transpose of one.
+Graph specialise(const Graph& graph, std::span<const Fact> inputs);
+
+}  // namespace ferrule

@@ -1,0 +1,1 @@
+ferrule_test(base USES ferrule_base)
