@@ -1,0 +1,1 @@
+ferrule_layer(import USES ops LIBRARIES ferrule_dep::protozero)

@@ -1,0 +1,32 @@
+// What an importer provides. The table of formats is in import.cpp.
+#pragma once
+
+#include "import/import.hpp"
+
+namespace ferrule {
+
+/// A model's bytes. They last only for the import, so nothing in the Model may point into them.
+struct Source {
+  std::string_view bytes;
+  /// Empty if the bytes come from memory.
+  std::string path;
+};
+
+struct Format {
+  /// For people, such as `ONNX`.
+  std::string_view name;
+  /// Whether the bytes are of this format and no other. It should accept a file that is cut short, so that the
+  /// importer can say so. It never throws.
+  bool (*recognise)(std::string_view bytes);
+  /// The caller sets `Model::source` and adds the file to errors.
+  Model (*import)(const Source& source, const ImportOptions& options);
+};
+
+/// Throws ErrorCode::wrong_format if `bytes`, or their first 4 KiB, are empty or of a kind that people mistake for
+/// a model or its weights, such as a Git LFS pointer or a PyTorch checkpoint. The hint says how to convert it.
+void refuse_foreign_file(std::string_view bytes);
+
+/// The shape that `options` gives for the input `name`, or null. `is_only` says that the model has no other input.
+const Shape* given_shape(const ImportOptions& options, std::string_view name, bool is_only);
+
+}  // namespace ferrule
