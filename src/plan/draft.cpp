@@ -1,0 +1,161 @@
+#include "plan/draft.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace ferrule {
+namespace {
+
+std::optional<Layout> follow(Layout layout, const ViewStep& step) {
+  switch (step.kind) {
+    case ViewStep::Kind::transpose:
+      return transposed(layout, {step.argument.begin(), step.argument.end()});
+    case ViewStep::Kind::reshape:
+      return reshaped(layout, step.argument);
+    case ViewStep::Kind::expand:
+      return broadcast(layout, step.argument);
+    default:
+      layout.shape = step.argument;
+      for (int axis = 0; axis < layout.shape.rank() && layout.shape.count() > 0; ++axis) {
+        layout.offset += step.starts[axis] * layout.strides[axis];
+        if (layout.shape[axis] > 1) layout.strides[axis] *= step.steps[axis];
+      }
+      return layout;
+  }
+}
+
+/// The path that leads back from `view` to its storage's root, if the view shows every element exactly once.
+std::optional<std::vector<ViewStep>> way_back(const Draft& draft, const View& view) {
+  std::vector<ViewStep> path;
+  Shape shape = draft.storages[view.storage].root.shape;
+  for (const ViewStep& step : view.path) {
+    ViewStep inverse{step.kind, shape};
+    if (step.kind == ViewStep::Kind::transpose) {
+      const Shape before = shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        const auto source = static_cast<int>(step.argument[axis]);
+        inverse.argument[source] = axis;
+        shape[axis] = before[source];
+      }
+    } else if (step.kind == ViewStep::Kind::reshape) {
+      shape = step.argument;
+    } else {
+      return std::nullopt;
+    }
+    path.push_back(inverse);
+  }
+  std::ranges::reverse(path);
+  return path;
+}
+
+/// The axis along which neighbours are nearest in memory.
+int innermost_axis(const Layout& layout) {
+  int inner = -1;
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] == 1 || layout.strides[axis] == 0) continue;
+    if (inner < 0 || std::abs(layout.strides[axis]) < std::abs(layout.strides[inner])) inner = axis;
+  }
+  return inner;
+}
+
+class Elider {
+ public:
+  Elider(Draft& draft, const Backend::Traits& traits) : draft_(draft), traits_(traits), uses_(draft.storages.size()) {
+    for (std::size_t step = 0; step < draft.steps.size(); ++step) {
+      const std::vector<DraftOperand>& operands = draft.steps[step].operands;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (operands[i].view.storage >= 0) uses_[operands[i].view.storage].push_back({step, i});
+      }
+    }
+  }
+
+  void try_to_elide(DraftStep& copy) {
+    // Every use is worked out again, so a bound on them keeps the whole linear.
+    constexpr std::size_t most_uses = 512;
+    const int source = copy.operands[0].view.storage;
+    View home = copy.operands[1].view;
+    if (source == home.storage || draft_.storages[source].kind != Buffer::Kind::arena) return;
+    const auto back = way_back(draft_, copy.operands[0].view);
+    if (!back || uses_[source].size() > most_uses) return;
+    home.path.insert(home.path.end(), back->begin(), back->end());
+
+    std::vector<Move> moves;
+    for (const Use& use : uses_[source]) {
+      const DraftStep& user = draft_.steps[use.step];
+      if (&user == &copy || user.elided) continue;
+      View view = home;
+      const std::vector<ViewStep>& path = user.operands[use.operand].view.path;
+      view.path.insert(view.path.end(), path.begin(), path.end());
+      const std::optional<Layout> layout = draft_.resolve(view);
+      if (!layout || !suits(use, *layout)) return;
+      moves.push_back({use, std::move(view), *layout});
+    }
+    copy.elided = true;
+    uses_[source].clear();
+    for (Move& move : moves) {
+      DraftStep& user = draft_.steps[move.use.step];
+      user.operands[move.use.operand].view = std::move(move.view);
+      user.operand(move.use.operand).layout = move.layout;
+      uses_[home.storage].push_back(move.use);
+    }
+  }
+
+ private:
+  struct Use {
+    std::size_t step = 0;
+    std::size_t operand = 0;
+  };
+  struct Move {
+    Use use;
+    View view;
+    Layout layout;
+  };
+
+  bool suits(const Use& use, const Layout& layout) const {
+    DraftStep& user = draft_.steps[use.step];
+    const Layout& before = user.operand(use.operand).layout;
+    if (!satisfies(layout, user.operands[use.operand].need)) return false;
+    if (layout.dtype != before.dtype && !user.is_copy && !is_storable(layout.dtype, traits_)) return false;
+    if (user.writes(use.operand)) return true;
+    // Another reader must lose neither digits nor the order it reads quickly in.
+    if (layout.dtype != before.dtype && layout.dtype != DType::f32) return false;
+    return user.is_copy || innermost_axis(layout) == innermost_axis(before);
+  }
+
+  Draft& draft_;
+  const Backend::Traits& traits_;
+  std::vector<std::vector<Use>> uses_;
+};
+
+}  // namespace
+
+Operand& DraftStep::operand(std::size_t index) {
+  if (index < step.inputs.size()) return step.inputs[index];
+  index -= step.inputs.size();
+  return index < step.extras.size() ? step.extras[index] : step.outputs[index - step.extras.size()];
+}
+
+std::optional<Layout> Draft::resolve(const View& view) const {
+  std::optional<Layout> layout = storages[view.storage].root;
+  for (std::size_t i = 0; i < view.path.size() && layout; ++i) {
+    // Of reshapes in a row only the last matters, and it may be possible where the others are not.
+    const auto is_reshape = [&](std::size_t at) {
+      return at < view.path.size() && view.path[at].kind == ViewStep::Kind::reshape;
+    };
+    if (!is_reshape(i) || !is_reshape(i + 1)) layout = follow(*layout, view.path[i]);
+  }
+  return layout;
+}
+
+bool is_storable(DType dtype, const Backend::Traits& traits) {
+  return dtype != DType::bf16 && (dtype != DType::f16 || traits.stores_f16);
+}
+
+void elide_copies(Draft& draft, const Backend::Traits& traits) {
+  Elider elider(draft, traits);
+  for (DraftStep& step : draft.steps) {
+    if (step.is_copy) elider.try_to_elide(step);
+  }
+}
+
+}  // namespace ferrule

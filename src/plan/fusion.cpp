@@ -1,0 +1,257 @@
+#include "plan/fusion.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/patch.hpp"
+#include "ops/movement.hpp"
+#include "ops/reshape.hpp"
+#include "ops/views.hpp"
+
+namespace ferrule {
+namespace {
+
+/// Assembles a program from others. A register is numbered only at the end, when the inputs are all known.
+class Assembler {
+ public:
+  /// An input is -1 - its index; anything else is an instruction's index.
+  using Register = int;
+
+  Register input(ValueId value) {
+    const auto index = std::ranges::find(inputs_, value) - inputs_.begin();
+    if (index == std::ssize(inputs_)) inputs_.push_back(value);
+    return -1 - static_cast<int>(index);
+  }
+
+  Register emit(const Instruction& instruction) {
+    instructions_.push_back(instruction);
+    return static_cast<int>(instructions_.size()) - 1;
+  }
+
+  /// Appends `program`, which reads `registers` as its inputs.
+  Register call(const Program& program, std::vector<Register> registers) {
+    for (Instruction instruction : program.instructions) {
+      for (int& operand : instruction.operands) operand = registers[operand];
+      registers.push_back(emit(instruction));
+    }
+    return registers.back();
+  }
+
+  /// Appends `program` on `values`, of which `known` is already in the register `held`.
+  Register call(const Program& program, const ValueIds& values, ValueId known = ValueId::none, Register held = 0) {
+    std::vector<Register> registers;
+    for (const ValueId value : values) registers.push_back(value == known ? held : input(value));
+    return call(program, std::move(registers));
+  }
+
+  bool fits() const {
+    return std::ssize(inputs_) <= Program::most_inputs && std::ssize(instructions_) <= Program::most_instructions;
+  }
+  const ValueIds& inputs() const { return inputs_; }
+
+  Program program() const {
+    Program program{static_cast<int>(inputs_.size()), instructions_};
+    for (Instruction& instruction : program.instructions) {
+      const int used = instruction.is_literal ? 0 : arity(instruction.operation.function);
+      for (int i = 0; i < 3; ++i) {
+        int& operand = instruction.operands[i];
+        operand = i >= used ? 0 : operand < 0 ? -1 - operand : program.inputs + operand;
+      }
+    }
+    return program;
+  }
+
+ private:
+  ValueIds inputs_;
+  std::vector<Instruction> instructions_;
+};
+
+std::optional<double> literal_of(const Graph& graph, ValueId value, const Shape& result) {
+  const Constant& constant = graph.constant(value);
+  if (!constant || constant.type().shape.count() != 1 || result.count() == 0) return std::nullopt;
+  const double number = read_reals(constant.tensor())[0];
+  return is_float(constant.type().dtype) || std::abs(number) < 0x1p53 ? std::optional(number) : std::nullopt;
+}
+
+bool start_program(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* elementwise = node.op.as<Elementwise>();
+  if (elementwise == nullptr && !node.op.is<Cast>()) return false;
+  const Shape& shape = graph.shape(node.output());
+  Assembler assembler;
+  Instruction last{.operation = elementwise != nullptr ? *elementwise : Elementwise{Function::cast},
+                   .dtype = graph.dtype(node.output())};
+  // A literal has no shape, so some other input must give the result its rank.
+  const bool has_shaped_input = std::ranges::any_of(node.inputs, [&](ValueId input) {
+    return graph.shape(input).rank() == shape.rank() && !literal_of(graph, input, shape);
+  });
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const ValueId input = node.inputs[i];
+    const std::optional<double> number = has_shaped_input ? literal_of(graph, input, shape) : std::nullopt;
+    last.operands[i] =
+        number ? assembler.emit({.is_literal = true, .operation = {.alpha = *number}, .dtype = graph.dtype(input)})
+               : assembler.input(input);
+  }
+  assembler.emit(last);
+  Patch patch(graph, id);
+  return patch.commit({patch.add(Pointwise{assembler.program()}, assembler.inputs())});
+}
+
+/// The producer of `value`, if `reader` alone reads it and has a result of the same shape.
+const Node* private_producer(const Graph& graph, ValueId value, NodeId reader) {
+  const Node* producer = graph.producer(value);
+  if (producer == nullptr || producer->outputs.size() != 1 || graph.is_output(value)) return nullptr;
+  if (graph.shape(value) != graph.shape(graph[reader].output())) return nullptr;
+  return std::ranges::all_of(graph[value].readers, [&](NodeId other) { return other == reader; }) ? producer : nullptr;
+}
+
+bool join_programs(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* second = node.op.as<Pointwise>();
+  if (second == nullptr) return false;
+  for (const ValueId input : node.inputs) {
+    const Node* producer = private_producer(graph, input, id);
+    const auto* first = producer != nullptr ? producer->op.as<Pointwise>() : nullptr;
+    if (first == nullptr) continue;
+    Assembler assembler;
+    assembler.call(second->program, node.inputs, input, assembler.call(first->program, producer->inputs));
+    if (!assembler.fits()) continue;
+    Patch patch(graph, id);
+    patch.absorb(*producer);
+    return patch.commit({patch.add(Pointwise{assembler.program()}, assembler.inputs())});
+  }
+  return false;
+}
+
+bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != DType::f64; }
+
+bool can_be_epilogue(const Graph& graph, const Node& node) {
+  const auto* pointwise = node.op.as<Pointwise>();
+  return pointwise != nullptr &&
+         std::ranges::all_of(node.inputs, [&](ValueId input) { return is_narrow_float(graph.dtype(input)); }) &&
+         std::ranges::all_of(pointwise->program.instructions, is_narrow_float, &Instruction::dtype);
+}
+
+bool can_take_epilogue(const Graph& graph, const Node& node, const Backend& backend) {
+  return node.op.is<Fused>() || (!node.op.is<Pointwise>() && backend.takes_epilogue(graph, node));
+}
+
+/// Of several producers the one that runs last takes the program, as the others' results are ready by then.
+bool attach_epilogue(Graph& graph, NodeId id, const Backend& backend) {
+  const Node& node = graph[id];
+  if (!can_be_epilogue(graph, node)) return false;
+  const Node* head = nullptr;
+  for (const ValueId input : node.inputs) {
+    const Node* producer = private_producer(graph, input, id);
+    if (producer == nullptr || !can_take_epilogue(graph, *producer, backend)) continue;
+    if (head == nullptr || producer->position > head->position) head = producer;
+  }
+  if (head == nullptr) return false;
+
+  Parts parts = parts_of(*head);
+  Assembler assembler;
+  ValueIds registers = parts.extras;
+  registers.insert(registers.begin(), head->output());
+  assembler.input(head->output());
+  assembler.call(node.op.as<Pointwise>()->program, node.inputs, head->output(),
+                 assembler.call(parts.epilogue, registers));
+  if (!assembler.fits()) return false;
+  parts.epilogue = assembler.program();
+  parts.extras.assign(assembler.inputs().begin() + 1, assembler.inputs().end());
+  Patch patch(graph, id);
+  patch.absorb(*head);
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
+bool rearranges(const Node& node) { return node.op.is<Transpose>() || only_reshapes(node.op); }
+
+/// Whether every element of `value` comes, only rearranged and used by nothing else, from a kernel with an epilogue.
+bool leads_to_epilogues(const Graph& graph, ValueId value, const Backend& backend, int depth = 0) {
+  constexpr int deepest = 6;
+  const Node* node = graph.producer(value);
+  if (node == nullptr || depth > deepest || graph.use_count(value) != 1) return false;
+  const auto follow = [&](ValueId input) { return leads_to_epilogues(graph, input, backend, depth + 1); };
+  if (node->op.is<Concat>()) return std::ranges::all_of(node->inputs, follow);
+  if (rearranges(*node)) return follow(node->input(0));
+  return node->outputs.size() == 1 && can_take_epilogue(graph, *node, backend);
+}
+
+/// Moves a function of one tensor up through transposes, reshapes and concatenations, to where it is free. With
+/// more operands it moves only through reshapes, which the others can follow.
+bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
+  const Node& node = graph[id];
+  if (!can_be_epilogue(graph, node)) return false;
+  const Shape& shape = graph.shape(node.output());
+  const bool same_shapes = std::ranges::all_of(node.inputs, [&](ValueId input) { return graph.shape(input) == shape; });
+  for (const ValueId input : node.inputs) {
+    const Node* above = graph.producer(input);
+    if (!same_shapes || above == nullptr || !(rearranges(*above) || above->op.is<Concat>())) continue;
+    if ((node.inputs.size() > 1 && !only_reshapes(above->op)) || !leads_to_epilogues(graph, input, backend)) continue;
+    Patch patch(graph, id);
+    ValueIds moved = above->inputs;
+    for (std::size_t i = 0; i < (above->op.is<Concat>() ? moved.size() : 1); ++i) {
+      const Shape& earlier = graph.shape(moved[i]);
+      ValueIds operands = node.inputs;
+      for (ValueId& operand : operands) {
+        operand = operand == input
+                      ? moved[i]
+                      : patch.add(Reshape{.allow_zero = true},
+                                  {operand, patch.constant(integer_tensor(Integers(earlier.begin(), earlier.end())))});
+      }
+      moved[i] = patch.add(node.op, operands);
+    }
+    return patch.commit({patch.add(above->op, moved)});
+  }
+  return false;
+}
+
+/// Concat(a, b, c) reads an earlier Concat(a, b), so that a growing stack of features is written once, in place.
+bool extend_concat(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* concat = node.op.as<Concat>();
+  if (concat == nullptr || node.inputs.size() < 3) return false;
+  for (const NodeId reader : graph[node.inputs[node.inputs.size() - 2]].readers) {
+    const Node& other = graph[reader];
+    const auto* shorter = other.op.as<Concat>();
+    if (shorter == nullptr || shorter->axis != concat->axis || other.inputs.size() + 1 != node.inputs.size()) continue;
+    if (!std::equal(other.inputs.begin(), other.inputs.end(), node.inputs.begin())) continue;
+    Patch patch(graph, id);
+    return patch.commit({patch.add(*concat, {other.output(), node.inputs.back()})});
+  }
+  return false;
+}
+
+}  // namespace
+
+Op Parts::op() const { return epilogue.empty() ? head : Op(Fused{head, inputs.size(), epilogue, head_keeps_fp32}); }
+
+ValueIds Parts::operands() const {
+  ValueIds all = inputs;
+  all.insert(all.end(), extras.begin(), extras.end());
+  return all;
+}
+
+Parts parts_of(const Node& node) {
+  const auto* fused = node.op.as<Fused>();
+  if (fused == nullptr) return {.head = node.op, .inputs = node.inputs, .head_keeps_fp32 = node.keep_fp32};
+  const auto split =
+      node.inputs.begin() + static_cast<std::ptrdiff_t>(std::min(fused->head_inputs, node.inputs.size()));
+  return {
+      fused->head, {node.inputs.begin(), split}, fused->epilogue, {split, node.inputs.end()}, fused->head_keeps_fp32};
+}
+
+void fuse(Graph& graph, const Backend& backend, Precision precision) {
+  graph.remove_dead_code();
+  // The longest concatenation goes first, while the shorter ones still list their inputs.
+  const std::vector<NodeId> order = graph.order();
+  for (auto id = order.rbegin(); id != order.rend(); ++id) extend_concat(graph, *id);
+
+  const std::vector<Rule> programs = {start_program, join_programs};
+  apply_rules(graph, programs);
+  const std::vector<Rule> epilogues = {[&](Graph& g, NodeId id) { return attach_epilogue(g, id, backend); },
+                                       [&](Graph& g, NodeId id) { return hoist_program(g, id, backend); }};
+  apply_rules(graph, epilogues);
+  backend.rewrite(graph, precision);
+}
+
+}  // namespace ferrule

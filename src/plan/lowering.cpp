@@ -1,0 +1,330 @@
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "ops/movement.hpp"
+#include "ops/reshape.hpp"
+#include "plan/draft.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule {
+namespace {
+
+View extended(View view, const ViewStep& step) {
+  view.path.push_back(step);
+  return view;
+}
+
+/// The part of a tensor that has `shape` and starts at `start` along `axis`.
+ViewStep part(const Shape& shape, int axis, std::int64_t start) {
+  ViewStep step{ViewStep::Kind::slice, shape, Shape::filled(shape.rank(), 0), Shape::filled(shape.rank(), 1)};
+  step.starts[axis] = start;
+  return step;
+}
+
+Need need_at(const std::vector<Need>& needs, std::size_t index) { return index < needs.size() ? needs[index] : Need{}; }
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Backend& backend, Precision precision)
+      : graph_(graph), backend_(backend), precision_(precision), views_(graph.value_capacity()) {}
+
+  Draft run() {
+    for (std::size_t i = 0; i < graph_.inputs().size(); ++i) {
+      const ValueId value = graph_.inputs()[i].value;
+      define(value, add_storage({Buffer::Kind::input, dense_layout(graph_.type(value)), static_cast<std::int64_t>(i)}));
+    }
+    for (const NodeId id : graph_.order()) {
+      const Node& node = graph_[id];
+      at_place([&] { return node.place(); }, [&] { lower_node(node); });
+    }
+    for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const auto& [name, value] = graph_.outputs()[i];
+      const View target =
+          add_storage({Buffer::Kind::output, dense_layout(graph_.type(value)), static_cast<std::int64_t>(i)});
+      add_copy(view_of(value, true), target, graph_.dtype(value), {.names = {name}, .kind = "output"});
+    }
+    return std::move(draft_);
+  }
+
+ private:
+  View add_storage(Storage storage) {
+    draft_.storages.push_back(std::move(storage));
+    return {.storage = static_cast<int>(draft_.storages.size()) - 1};
+  }
+  View fresh(const Layout& layout) { return add_storage({.root = layout}); }
+  void define(ValueId value, View view) { views_[index_of(value)] = {std::move(view)}; }
+
+  Layout layout_of(const View& view) const {
+    const std::optional<Layout> layout = draft_.resolve(view);
+    if (!layout) fail_invariant("every view can be resolved", __FILE_NAME__, __LINE__);
+    return *layout;
+  }
+
+  DType storage_of(DType dtype, bool keep_fp32) const {
+    if (!is_float(dtype) || dtype == DType::f64) return dtype;
+    const bool halves = precision_ == Precision::fp16 && backend_.traits().stores_f16;
+    return halves && !keep_fp32 && dtype != DType::bf16 ? DType::f16 : DType::f32;
+  }
+
+  /// Small constants cost little in FP32, and often hold scales whose digits matter.
+  DType storage_of(const Constant& constant, bool keep_fp32) const {
+    constexpr std::int64_t large = 16384;
+    return storage_of(constant.type().dtype, keep_fp32 || constant.type().shape.count() < large);
+  }
+
+  View constant_view(const Constant& constant, const Layout& layout) {
+    return add_storage({.kind = Buffer::Kind::constant, .root = layout, .constant = constant});
+  }
+
+  View view_of(ValueId value, bool keep_fp32) {
+    const Constant& constant = graph_.constant(value);
+    if (!constant) return views_[index_of(value)].front();
+    return constant_view(constant, dense_layout({storage_of(constant, keep_fp32), constant.type().shape}));
+  }
+
+  void add_step(DraftStep step) {
+    const auto index = static_cast<int>(draft_.steps.size());
+    for (std::size_t i = 0; i < step.operands.size(); ++i) {
+      const View& view = step.operands[i].view;
+      if (view.storage < 0) continue;
+      step.operand(i).layout = layout_of(view);
+      std::vector<int>& writers = draft_.storages[view.storage].writers;
+      if (step.writes(i)) {
+        writers.push_back(index);
+      } else {
+        step.step.after.insert(step.step.after.end(), writers.begin(), writers.end());
+      }
+    }
+    draft_.steps.push_back(std::move(step));
+  }
+
+  void add_copy(const View& source, const View& target, DType model_dtype, Origin origin) {
+    const Layout layout = layout_of(source);
+    if (layout.shape.count() == 0) return;
+    DraftStep copy{.step = {.op = Pointwise{}, .precision = precision_, .origin = std::move(origin)},
+                   .operands = {{source}, {target}},
+                   .is_copy = true};
+    copy.step.inputs.push_back({.layout = layout, .model_dtype = model_dtype, .present = true});
+    copy.step.outputs.push_back({.layout = layout_of(target), .model_dtype = model_dtype, .present = true});
+    copy.is_reference = !backend_.needs(copy.step);
+    add_step(std::move(copy));
+  }
+
+  bool complies(const Layout& layout, const Need& need) const {
+    return satisfies(layout, need) && (need.dtype || is_storable(layout.dtype, backend_.traits()));
+  }
+
+  /// A view of `value` that meets `need`: one that exists, or else a copy, which later readers share.
+  View view_for(ValueId value, const Need& need, const Node& reader) {
+    const TensorType& type = graph_.type(value);
+    if (const Constant& constant = graph_.constant(value)) {
+      if (need.form == Form::packed) return {};
+      const DType dtype = need.dtype.value_or(storage_of(constant, reader.keep_fp32));
+      const Form form = need.form == Form::strided ? Form::dense : need.form;
+      return constant_view(constant, fresh_layout({dtype, type.shape}, form, need.alignment));
+    }
+    FERRULE_ASSERT(need.form != Form::packed);
+    std::vector<View>& views = views_[index_of(value)];
+    const Layout original = layout_of(views.front());
+    for (const View& view : views) {
+      const Layout layout = layout_of(view);
+      const bool as_exact = need.dtype || layout.dtype == original.dtype || layout.dtype == DType::f32;
+      if (as_exact && complies(layout, need)) return view;
+    }
+    const bool storable = is_storable(original.dtype, backend_.traits());
+    const TensorType stored{need.dtype.value_or(storable ? original.dtype : DType::f32), type.shape};
+    const View copy = fresh(need.form == Form::strided ? layout_like(stored, original)
+                                                       : fresh_layout(stored, need.form, need.alignment));
+    add_copy(views.front(), copy, type.dtype, {.names = reader.origin.names, .kind = "layout"});
+    views.push_back(copy);
+    return copy;
+  }
+
+  Operand propose(ValueId value, const Node& node) const {
+    if (value == ValueId::none) return {};
+    const ValueInfo& info = graph_[value];
+    Operand operand{.model_dtype = info.type.dtype, .constant = info.constant, .present = true, .name = info.name};
+    if (info.constant) {
+      operand.layout = dense_layout({storage_of(info.constant, node.keep_fp32), info.type.shape});
+    } else if (const std::vector<View>& views = views_[index_of(value)]; !views.empty()) {
+      operand.layout = layout_of(views.front());
+      if (!is_storable(operand.layout.dtype, backend_.traits())) operand.layout.dtype = DType::f32;
+    } else {
+      operand.layout = dense_layout({storage_of(info.type.dtype, node.keep_fp32), info.type.shape});
+    }
+    return operand;
+  }
+
+  /// The layout of the largest computed operand that has this rank and repeats no element.
+  static Layout layout_among(const TensorType& type, const std::vector<Operand>& operands) {
+    const Layout* model = nullptr;
+    for (const Operand& operand : operands) {
+      const Layout& layout = operand.layout;
+      if (!operand.present || operand.constant || layout.shape.rank() != type.shape.rank()) continue;
+      bool repeats = false;
+      for (int axis = 0; axis < type.shape.rank(); ++axis)
+        repeats = repeats || (layout.strides[axis] == 0 && layout.shape[axis] > 1);
+      if (!repeats && (model == nullptr || layout.shape.count() > model->shape.count())) model = &layout;
+    }
+    return model != nullptr ? layout_like(type, *model) : dense_layout(type);
+  }
+
+  static Needs reference_needs(const Step& step) {
+    const auto needs_of = [](const std::vector<Operand>& operands) {
+      std::vector<Need> needs;
+      for (const Operand& operand : operands) {
+        needs.push_back({.form = operand.constant ? Form::packed : Form::dense, .dtype = operand.model_dtype});
+      }
+      return needs;
+    };
+    return {needs_of(step.inputs), needs_of(step.extras), needs_of(step.outputs)};
+  }
+
+  void lower_kernel(const Node& node) {
+    const Parts parts = parts_of(node);
+    DraftStep draft{.step = {.op = parts.head,
+                             .epilogue = parts.epilogue,
+                             .precision = parts.head_keeps_fp32 ? Precision::fp32 : precision_,
+                             .origin = node.origin}};
+    Step& step = draft.step;
+    for (const ValueId value : parts.inputs) step.inputs.push_back(propose(value, node));
+    for (const ValueId value : parts.extras) step.extras.push_back(propose(value, node));
+    for (const ValueId value : node.outputs) step.outputs.push_back(propose(value, node));
+
+    const auto is_empty = [&](ValueId value) { return value != ValueId::none && graph_.shape(value).count() == 0; };
+    const bool has_empty = std::ranges::any_of(node.inputs, is_empty) || std::ranges::any_of(node.outputs, is_empty);
+    const std::optional<Needs> offered = has_empty ? std::nullopt : backend_.needs(step);
+    draft.is_reference = !offered;
+    const Needs needs = offered ? *offered : reference_needs(step);
+
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool is_extra = i >= parts.inputs.size();
+      const Need need = is_extra ? need_at(needs.extras, i - parts.inputs.size()) : need_at(needs.inputs, i);
+      const View view = node.inputs[i] == ValueId::none ? View{} : view_for(node.inputs[i], need, node);
+      if (view.storage >= 0) draft.operand(i).layout = layout_of(view);
+      draft.operands.push_back({view, need});
+    }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const Need need = need_at(needs.outputs, i);
+      const TensorType type{need.dtype.value_or(step.outputs[i].layout.dtype), step.outputs[i].shape()};
+      const Form form = need.preferred.value_or(need.form);
+      // Whole 16-byte groups let a kernel that takes any layout use its quickest way of storing.
+      const auto group =
+          static_cast<std::int64_t>(backend_.traits().memory == Memory::host ? 1 : 16 / size_of(type.dtype));
+      const View view =
+          fresh(form == Form::strided
+                    ? layout_among(type, step.inputs)
+                    : fresh_layout(type, form, need.preferred ? std::max(need.alignment, group) : need.alignment));
+      define(node.outputs[i], view);
+      draft.operands.push_back({view, need});
+    }
+    add_step(std::move(draft));
+  }
+
+  void lower_reshape(const Node& node) {
+    const Shape& shape = graph_.shape(node.output());
+    const View source = view_of(node.input(0), node.keep_fp32);
+    const View direct = extended(source, {ViewStep::Kind::reshape, shape});
+    if (draft_.resolve(direct)) return define(node.output(), direct);
+    // A channel shuffle of an image leaves it an image, which is best kept channels-last.
+    const Layout layout = layout_of(source);
+    Layout target = fresh_layout({layout.dtype, shape}, Form::pixels);
+    const bool is_image = shape.rank() == 4 && layout.shape.rank() > 4 && !has_form(layout, Form::lines);
+    if (!is_image || !reshaped(target, layout.shape)) target = dense_layout({layout.dtype, shape});
+    const View copy = fresh(target);
+    add_copy(source, extended(copy, {ViewStep::Kind::reshape, layout.shape}), graph_.dtype(node.output()), node.origin);
+    define(node.output(), copy);
+  }
+
+  void lower_concat(const Node& node, const Concat& concat) {
+    const TensorType& type = graph_.type(node.output());
+    const int axis = normalise_axis(concat.axis, type.shape.rank());
+    std::vector<Operand> parts;
+    bool keep_fp32 = node.keep_fp32;
+    for (const ValueId input : node.inputs) {
+      parts.push_back(propose(input, node));
+      keep_fp32 = keep_fp32 || (graph_.producer(input) != nullptr && graph_.producer(input)->keep_fp32);
+    }
+    const View whole = fresh(layout_among({storage_of(type.dtype, keep_fp32), type.shape}, parts));
+    std::int64_t start = 0;
+    for (const ValueId input : node.inputs) {
+      add_copy(view_of(input, keep_fp32), extended(whole, part(graph_.shape(input), axis, start)), type.dtype,
+               node.origin);
+      start += graph_.shape(input)[axis];
+    }
+    define(node.output(), whole);
+  }
+
+  ViewStep slice_step(const Node& node) const {
+    const auto list = [&](std::size_t i) {
+      return node.input(i) == ValueId::none ? Integers{} : read_integers(graph_.constant(node.input(i)).tensor());
+    };
+    ViewStep step{ViewStep::Kind::slice, graph_.shape(node.output())};
+    for (const Slice::Range& range : Slice::ranges(graph_.shape(node.input(0)), list(1), list(2), list(3), list(4))) {
+      step.starts.push_back(range.start);
+      step.steps.push_back(range.step);
+    }
+    return step;
+  }
+
+  void derive(const Node& node, std::size_t output, const ViewStep& step) {
+    define(node.outputs[output], extended(view_of(node.input(0), node.keep_fp32), step));
+  }
+
+  /// A path is walked at every use, so a very long one is cut by a copy.
+  void shorten_path(const Node& node) {
+    constexpr std::size_t longest = 24;
+    if (node.input(0) == ValueId::none || graph_.constant(node.input(0))) return;
+    const View source = views_[index_of(node.input(0))].front();
+    if (source.path.size() < longest) return;
+    const View copy = fresh(dense_layout({layout_of(source).dtype, graph_.shape(node.input(0))}));
+    add_copy(source, copy, graph_.dtype(node.input(0)), node.origin);
+    define(node.input(0), copy);
+  }
+
+  void lower_node(const Node& node) {
+    for (const ValueId output : node.outputs) FERRULE_ASSERT(graph_.shape(output).is_concrete());
+    shorten_path(node);
+    const auto is_constant = [&](ValueId value) { return value == ValueId::none || graph_.constant(value); };
+    if (std::ranges::all_of(node.outputs, [&](ValueId output) { return graph_.shape(output).count() == 0; })) {
+      for (const ValueId output : node.outputs) define(output, fresh(propose(output, node).layout));
+    } else if (only_reshapes(node.op)) {
+      lower_reshape(node);
+    } else if (const auto* concat = node.op.as<Concat>()) {
+      lower_concat(node, *concat);
+    } else if (const auto* transpose = node.op.as<Transpose>()) {
+      Shape order;
+      for (const std::int64_t axis : transpose->order)
+        order.push_back(normalise_axis(axis, static_cast<int>(transpose->order.size())));
+      derive(node, 0, {ViewStep::Kind::transpose, order});
+    } else if (node.op.is<Expand>()) {
+      derive(node, 0, {ViewStep::Kind::expand, graph_.shape(node.output())});
+    } else if (node.op.is<Slice>() && std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant)) {
+      derive(node, 0, slice_step(node));
+    } else if (const auto* split = node.op.as<Split>()) {
+      const int axis = normalise_axis(split->axis, graph_.shape(node.output()).rank());
+      std::int64_t start = 0;
+      for (std::size_t i = 0; i < node.outputs.size(); start += graph_.shape(node.outputs[i++])[axis]) {
+        derive(node, i, part(graph_.shape(node.outputs[i]), axis, start));
+      }
+    } else {
+      lower_kernel(node);
+    }
+  }
+
+  const Graph& graph_;
+  const Backend& backend_;
+  Precision precision_;
+  Draft draft_;
+  /// For each value, the view it was made in and then its copies in other layouts.
+  std::vector<std::vector<View>> views_;
+};
+
+}  // namespace
+
+Draft lower(const Graph& graph, const Backend& backend, Precision precision) {
+  return Lowering(graph, backend, precision).run();
+}
+
+}  // namespace ferrule

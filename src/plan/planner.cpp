@@ -1,0 +1,120 @@
+#include "plan/planner.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+#include "plan/arena.hpp"
+#include "plan/draft.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule {
+namespace {
+
+std::shared_ptr<const void> upload(const Storage& storage, Backend& backend) {
+  const Layout& layout = storage.root;
+  const std::uint64_t key =
+      hash_combine(hash_text(join("constant", layout.dtype, layout.strides)), storage.constant.id());
+  return backend.weights().get(key, [&] {
+    const TensorType flat{layout.dtype, {span_of(layout)}};
+    const bool on_host = backend.traits().memory == Memory::host;
+    const Tensor source = storage.constant.tensor();
+    Tensor staged = source.reshaped({source.count()});
+    // A constant in a file's own bytes need not be aligned.
+    const bool aligned = reinterpret_cast<std::uintptr_t>(source.data()) % 64 == 0;
+    if (layout != dense_layout(source.type()) || (on_host && !aligned)) {
+      staged = Tensor(flat);
+      copy_elements(source, strided_view(staged, layout.shape, layout.strides));
+    }
+    const auto held = std::make_shared<Tensor>(on_host ? staged : backend.allocate(flat));
+    if (!on_host) backend.copy(staged, *held);
+    return WeightCache::Entry{{held, held->data()}, static_cast<std::int64_t>(held->byte_count())};
+  });
+}
+
+Buffer make_buffer(const Storage& storage, Backend& backend) {
+  Buffer buffer{.kind = storage.kind, .place = storage.port};
+  buffer.bytes = checked_product(span_of(storage.root), static_cast<std::int64_t>(size_of(storage.root.dtype)));
+  if (storage.kind == Buffer::Kind::constant) buffer.data = upload(storage, backend);
+  return buffer;
+}
+
+void choose_kernel(Step& step, Backend& backend, const Tuning& tuning, Plan& plan) {
+  const std::vector<Candidate> candidates = backend.candidates(step);
+  FERRULE_ASSERT(!candidates.empty());
+  auto chosen = candidates.end();
+  if (candidates.size() > 1) {
+    const auto tuned = tuning.empty() ? tuning.end() : tuning.find(hash_text(step.signature()));
+    if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
+    if (chosen == candidates.end()) ++plan.untuned_steps;
+  }
+  if (chosen == candidates.end()) chosen = std::ranges::min_element(candidates, {}, &Candidate::cost);
+  step.kernel = chosen->make();
+  step.kernel_name = chosen->name;
+}
+
+/// Moves the steps that remain into the plan, with buffers for the storages that they use.
+void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& plan) {
+  std::vector<int> buffers(draft.storages.size(), Operand::no_buffer);
+  // What waiting for a step of the draft means in the plan: that step, or for an elided one all that it waited for.
+  std::vector<std::vector<int>> stands_for(draft.steps.size());
+  for (std::size_t index = 0; index < draft.steps.size(); ++index) {
+    DraftStep& drafted = draft.steps[index];
+    Step& step = drafted.step;
+    std::vector<int> after;
+    for (const int earlier : step.after)
+      after.insert(after.end(), stands_for[earlier].begin(), stands_for[earlier].end());
+    std::ranges::sort(after);
+    after.erase(std::unique(after.begin(), after.end()), after.end());
+    stands_for[index] = drafted.elided ? after : std::vector{static_cast<int>(plan.steps.size())};
+    if (drafted.elided) continue;
+    step.after = std::move(after);
+
+    at_place([&] { return Node{.op = step.op, .origin = step.origin}.place(); },
+             [&] {
+               for (std::size_t i = 0; i < drafted.operands.size(); ++i) {
+                 const int storage = drafted.operands[i].view.storage;
+                 if (storage < 0) continue;
+                 if (buffers[storage] == Operand::no_buffer) {
+                   buffers[storage] = static_cast<int>(plan.buffers.size());
+                   plan.buffers.push_back(make_buffer(draft.storages[storage], backend));
+                 }
+                 drafted.operand(i).buffer = buffers[storage];
+               }
+               if (drafted.is_reference) {
+                 step.kernel = backend.reference_kernel(step);
+                 step.kernel_name = "reference";
+               } else {
+                 choose_kernel(step, backend, tuning, plan);
+               }
+             });
+    if (const std::int64_t bytes = step.kernel->scratch_bytes(); bytes > 0) {
+      step.scratch = static_cast<int>(plan.buffers.size());
+      plan.buffers.push_back({.bytes = bytes});
+    }
+    plan.steps.push_back(std::move(step));
+  }
+}
+
+}  // namespace
+
+PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
+  const auto plan = std::make_shared<Plan>();
+  for (const Port& input : graph.inputs()) plan->inputs.push_back(graph.type(input.value));
+  for (const Port& output : graph.outputs()) plan->outputs.push_back(graph.type(output.value));
+
+  fuse(graph, backend, precision);
+  Draft draft = lower(graph, backend, precision);
+  elide_copies(draft, backend.traits());
+  finish_steps(draft, backend, tuning, *plan);
+  place_buffers(*plan, backend.traits());
+
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  for (const Step& step : plan->steps) kernels.push_back(step.kernel);
+  backend.prepare(kernels);
+  plan->weight_bytes = backend.weights().bytes();
+  return plan;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+#include "plan/planner.hpp"
+
+namespace ferrule {
+namespace {
+
+using Kernels = std::vector<std::shared_ptr<const Kernel>>;
+
+struct Contest {
+  std::size_t step = 0;
+  std::uint64_t key = 0;
+  std::vector<Candidate> candidates;
+  Kernels kernels;
+};
+
+/// One contest for each distinct step that has a choice and no result yet.
+std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effort, const Tuning& tuning) {
+  const std::size_t shortlist = static_cast<std::size_t>(backend.traits().shortlist) << (effort - 1);
+  std::vector<Contest> contests;
+  std::set<std::uint64_t> seen;
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    const Step& step = plan.steps[index];
+    if (step.kernel->is_reference()) continue;
+    const std::uint64_t key = hash_text(step.signature());
+    if (!seen.insert(key).second) continue;
+    std::vector<Candidate> candidates = backend.candidates(step);
+    const auto known = tuning.find(key);
+    if (candidates.size() < 2 || (known != tuning.end() && known->second == step.kernel_name)) continue;
+    std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+    candidates.resize(std::min(candidates.size(), shortlist));
+    contests.push_back({index, key, std::move(candidates)});
+  }
+  return contests;
+}
+
+/// Each doubling of the packed weights must earn 2%, for the memory and the loading time that it costs.
+const std::string& winner_of(const Contest& contest, const std::vector<double>& times) {
+  FERRULE_ASSERT(times.size() == contest.candidates.size());
+  const auto score = [&](std::size_t i) {
+    return times[i] * (1 + 0.02 * std::log2(1 + static_cast<double>(contest.candidates[i].packed_bytes) / 65536));
+  };
+  std::size_t best = 0;
+  for (std::size_t i = 1; i < times.size(); ++i) best = score(i) < score(best) ? i : best;
+  return contest.candidates[best].name;
+}
+
+void report(const ProgressCallback& progress, std::string_view activity, std::size_t done, std::size_t total) {
+  if (!progress || progress({activity, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total)})) return;
+  fail(ErrorCode::cancelled, "the build was cancelled", "run it again; effort 0 builds without timing anything");
+}
+
+}  // namespace
+
+void tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
+          const ProgressCallback& progress) {
+  if (effort <= 0) return;
+  report(progress, "planning", 0, 1);
+  const PlanHandle plan = make_plan(graph, backend, precision, tuning);
+  std::vector<Contest> contests = find_contests(*plan, backend, effort, tuning);
+  const std::unique_ptr<Executor> executor = backend.make_executor();
+
+  // Contests are prepared together so that they compile on all cores, as far as their packings leave room.
+  const std::int64_t budget = std::int64_t{backend.traits().memory == Memory::host ? 32 : 1024} << 20;
+  for (std::size_t first = 0, last = 0; first < contests.size(); first = last) {
+    report(progress, "compiling", first, contests.size());
+    Kernels group;
+    for (const std::int64_t before = backend.weights().bytes();
+         last < contests.size() && backend.weights().bytes() - before < budget; ++last) {
+      for (const Candidate& candidate : contests[last].candidates) contests[last].kernels.push_back(candidate.make());
+      group.insert(group.end(), contests[last].kernels.begin(), contests[last].kernels.end());
+    }
+    backend.prepare(group);
+    for (std::size_t i = first; i < last; ++i) {
+      report(progress, "tuning", i, contests.size());
+      const Contest contest = std::move(contests[i]);
+      tuning[contest.key] = winner_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
+    }
+  }
+}
+
+}  // namespace ferrule
