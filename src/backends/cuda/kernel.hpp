@@ -1,0 +1,78 @@
+// What a family of GPU kernels implements, and what it may use.
+#pragma once
+
+#include "backends/cuda/runtime/device.hpp"
+#include "plan/backend.hpp"
+
+namespace ferrule::cuda {
+
+/// Mirrors `Status` in kernels/common.cuh. A kernel that meets an index out of range reports it there.
+struct Status {
+  std::int64_t* words = nullptr;
+  std::int64_t step = 0;
+};
+
+/// The addresses of a step's operands' first elements; null for those that are absent or packed.
+struct Addresses {
+  std::vector<void*> inputs;
+  std::vector<void*> extras;
+  std::vector<void*> outputs;
+  void* scratch = nullptr;
+  Status status;
+};
+
+struct Launch {
+  ModuleHandle module;
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  /// Dynamic shared memory, up to `Properties::shared_bytes`.
+  unsigned shared_bytes = 0;
+  /// The kernel's parameters, each in its own storage.
+  std::vector<std::string> arguments;
+
+  /// Appends parameters. Each must have exactly the size and layout of the kernel's.
+  template <class... T>
+  Launch& add(const T&... values) {
+    static_assert((std::is_trivially_copyable_v<T> && ...));
+    (arguments.emplace_back(reinterpret_cast<const char*>(&values), sizeof values), ...);
+    return *this;
+  }
+};
+
+/// Gives a step's launches, which run in order. Whatever it captures lives as long as the kernel.
+using Binder = std::function<std::vector<Launch>(const Addresses&)>;
+
+/// `modules` are all that the launches use.
+std::shared_ptr<const Kernel> make_kernel(std::vector<ModuleHandle> modules, Binder bind,
+                                          std::int64_t scratch_bytes = 0);
+
+/// What making a kernel needs. It outlives every Candidate.
+struct Toolkit {
+  std::shared_ptr<Device> device;
+  WeightCache* weights = nullptr;
+
+  const Properties& properties() const { return device->properties(); }
+  /// The dense host tensor that `pack` makes, on the GPU and shared between plans. `name` holds the packing's
+  /// parameters, and `sources` are the constants it is made from.
+  std::shared_ptr<const void> packed(std::string_view name, std::span<const Constant> sources,
+                                     const std::function<Tensor()>& pack) const;
+};
+
+/// Kernels for some steps. Of the families that state needs for a step, the one of highest priority decides its
+/// layouts; then every family whose needs those layouts meet is asked for candidates.
+struct Family {
+  std::optional<Needs> (*needs)(const Step&, const Properties&) = nullptr;
+  std::vector<Candidate> (*candidates)(const Step&, const Toolkit&) = nullptr;
+  /// Whether its kernels for this node apply epilogues. Then they must for every step that they state needs for.
+  bool (*takes_epilogue)(const Graph&, const Node&) = nullptr;
+  /// Rewrites for the graph, run after the epilogues are attached.
+  void (*rewrite)(Graph&, const Properties&, Precision) = nullptr;
+  int priority = 0;
+  /// Orders families of equal priority.
+  std::string_view name;
+};
+
+/// Call it from a static initialiser in the family's own file.
+bool register_family(const Family& family) noexcept;
+
+}  // namespace ferrule::cuda

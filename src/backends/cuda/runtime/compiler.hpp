@@ -1,0 +1,24 @@
+// NVRTC, opened at run time.
+#pragma once
+
+#include "backends/cuda/runtime/device.hpp"
+
+namespace ferrule::cuda {
+
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+/// The files of kernels/.
+std::span<const EmbeddedFile> embedded_files();
+
+/// Throws ErrorCode::no_device, saying how to get it, unless an NVRTC that suits the driver can be opened.
+void require_compiler();
+
+/// A cubin, or PTX where `target` asks for that or NVRTC is too old for the card. Any thread may call it.
+std::string compile(const Source& source, const Properties& target);
+
+/// A hash of all that decides `compile`'s result, apart from NVRTC's version: the cache must serve without it.
+std::uint64_t compilation_key(const Source& source, const Properties& target);
+
+}  // namespace ferrule::cuda
