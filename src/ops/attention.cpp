@@ -1,0 +1,60 @@
+#include "ops/attention.hpp"
+
+#include "graph/define_op.hpp"
+#include "ops/shared.hpp"
+
+namespace ferrule {
+
+void Attention::fields(Fields& field) { field("scale", scale); }
+
+Types Attention::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 4);
+  in.expect_float(0, "queries");
+  in.expect_dtype(1, in.dtype(0), "keys");
+  in.expect_dtype(2, in.dtype(0), "values");
+  in.expect_rank(0, 4, "queries");
+  in.expect_rank(1, 4, "keys");
+  in.expect_rank(2, 4, "values");
+  Shape shape = in.shape(0);
+  for (const std::size_t input : {1, 2}) {
+    shape[0] = expect_same_extent(shape[0], in.shape(input)[0], "batch sizes");
+    shape[1] = expect_same_extent(shape[1], in.shape(input)[1], "numbers of heads");
+  }
+  expect_same_extent(shape[3], in.shape(1)[3], "lengths of a query and of a key");
+  shape[3] = expect_same_extent(in.shape(1)[2], in.shape(2)[2], "numbers of keys and of values");
+  expect_broadcasts_to(in, 3, shape, "mask");
+  shape[3] = in.shape(2)[3];
+  return {{in.dtype(0), shape}};
+}
+
+void Attention::evaluate(const Arguments& in, Results out) const {
+  const Shape& shape = out[0].shape();
+  const std::int64_t queries = shape[2];
+  const std::int64_t width = shape[3];
+  const std::int64_t keys = in[1].shape()[2];
+  const std::int64_t depth = in[1].shape()[3];
+  if (keys == 0) return;
+  Reals q = read_reals(in[0]);
+  for (double& element : q) element *= scale;
+  const Reals k = read_reals(permuted_view(in[1], Integers{0, 1, 3, 2}));
+  const Reals v = read_reals(in[2]);
+  const Tensor mask = broadcast_view(in[3] ? in[3] : scalar_tensor(DType::f32, 0), {shape[0], shape[1], queries, keys});
+  const Strides& steps = mask.strides();
+  Reals y(out[0].count());
+  for (std::int64_t head = 0; head < shape[0] * shape[1]; ++head) {
+    const std::int64_t offset = head / shape[1] * steps[0] + head % shape[1] * steps[1];
+    const Reals added = read_reals(strided_view(mask, {queries, keys}, {steps[2], steps[3]}, offset));
+    Reals scores(added.size());
+    add_product({q.data() + head * queries * depth, depth}, {k.data() + head * depth * keys, keys},
+                {scores.data(), keys}, queries, depth, keys);
+    for (std::size_t i = 0; i < scores.size(); ++i) scores[i] += added[i];
+    for (std::int64_t row = 0; row < queries; ++row) softmax_in_place(std::span(&scores[row * keys], keys), false);
+    add_product({scores.data(), keys}, {&v[head * keys * width], width}, {&y[head * queries * width], width}, queries,
+                keys, width);
+  }
+  write_reals(y, out[0]);
+}
+
+FERRULE_DEFINE_OP(Attention)
+
+}  // namespace ferrule
