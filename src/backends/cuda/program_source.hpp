@@ -4,7 +4,7 @@
 
 namespace ferrule::cuda {
 
-/// The name, in kernels/common.cuh, of the type that stores `dtype`, such as `f16`.
+/// The name, in kernels/convert.cuh, of the type that stores `dtype`, such as `f16`.
 std::string_view storage_type(DType dtype);
 /// The type that arithmetic on `dtype` uses: `float` for f16, bf16 and f32.
 std::string_view value_type(DType dtype);
