@@ -58,7 +58,9 @@ class Signal {
 
   void notify() {
     if (sleepers_ == 0) return;
-    { const std::lock_guard lock(mutex_); }
+    {
+      const std::lock_guard lock(mutex_);
+    }
     changed_.notify_all();
   }
 
