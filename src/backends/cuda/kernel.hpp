@@ -29,6 +29,8 @@ struct Launch {
   unsigned shared_bytes = 0;
   /// The kernel's parameters, each in its own storage.
   std::vector<std::string> arguments;
+  /// Instead of a module: code from outside that puts its own work on the stream.
+  std::function<void(Handle stream)> on_stream;
 
   /// Appends parameters. Each must have exactly the size and layout of the kernel's.
   template <class... T>

@@ -13,10 +13,16 @@ struct EmbeddedFile {
 std::span<const EmbeddedFile> embedded_files();
 
 /// Throws ErrorCode::no_device, saying how to get it, unless an NVRTC that suits the driver can be opened.
-void require_compiler();
+void require_compiler(const Properties& target);
 
-/// A cubin, or PTX where `target` asks for that or NVRTC is too old for the card. Any thread may call it.
-std::string compile(const Source& source, const Properties& target);
+struct Compiled {
+  /// A cubin, or PTX where the target asks for that or NVRTC is too old for the card.
+  std::string image;
+  std::string log;
+};
+
+/// Any thread may call it.
+Compiled compile(const Source& source, const Properties& target);
 
 /// A hash of all that decides `compile`'s result, apart from NVRTC's version: the cache must serve without it.
 std::uint64_t compilation_key(const Source& source, const Properties& target);

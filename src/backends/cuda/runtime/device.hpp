@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,6 +31,8 @@ struct Properties {
   int multiprocessors = 0;
   /// The most that a block may use.
   int shared_bytes = 0;
+  /// The driver's, such as 12040.
+  int cuda_version = 0;
 };
 
 /// A kernel's text: `prelude`, and then the embedded file kernels/`file`. Its entry point is `run`.
@@ -47,11 +50,13 @@ struct Module {
   Source source;
   Handle function = nullptr;
   std::shared_ptr<void> loaded;
+  /// The dynamic shared memory that it has been allowed.
+  std::atomic<unsigned> shared_bytes = 0;
 };
 using ModuleHandle = std::shared_ptr<Module>;
 
 /// A GPU, through the caller's context or else the primary one. Any thread may use it.
-class Device : public std::enable_shared_from_this<Device> {
+class Device {
  public:
   explicit Device(std::optional<int> ordinal);
 
@@ -82,7 +87,8 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Copies between any two places, and waits.
   void copy(const void* source, void* target, std::size_t bytes);
 
-  std::shared_ptr<void> make_stream();
+  /// With `follows_default`, its work is ordered against that of CUDA's default stream.
+  std::shared_ptr<void> make_stream(bool follows_default);
   std::shared_ptr<void> make_event(bool timed);
   /// Ties a driver object to the device. `release` runs in its context, and is skipped if that is gone.
   std::shared_ptr<void> own(Handle handle, Result (*release)(Handle));
@@ -92,7 +98,7 @@ class Device : public std::enable_shared_from_this<Device> {
   Handle context_ = nullptr;
   std::mutex mutex_;
   std::mutex loading_;
-  std::map<std::string, ModuleHandle> modules_;
+  std::map<std::string, std::weak_ptr<Module>> modules_;
 };
 
 }  // namespace ferrule::cuda

@@ -41,6 +41,7 @@ inline constexpr int device_attribute_max_shared_memory_per_block_optin = 97;
 inline constexpr int func_attribute_max_dynamic_shared_size_bytes = 8;
 inline constexpr int launch_attribute_programmatic_stream_serialization = 6;
 inline constexpr int pointer_attribute_memory_type = 2;
+inline constexpr int pointer_attribute_is_legacy_cuda_ipc_capable = 10;
 inline constexpr int stream_capture_mode_relaxed = 2;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_disable_timing = 2;
@@ -94,13 +95,14 @@ inline constexpr int tensor_map_l2_promotion_l2_128b = 2;
   CALL(resident_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Handle, int, std::size_t)                 \
   CALL(launch, cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
        void**, void**)                                                                                               \
-  CALL(instantiate_graph, cuGraphInstantiate, Handle*, Handle, Handle*, char*, std::size_t)                          \
+  CALL(instantiate_old_graph, cuGraphInstantiate, Handle*, Handle, Handle*, char*, std::size_t)                      \
   CALL(launch_graph, cuGraphLaunch, Handle, Handle)                                                                  \
   CALL(destroy_graph, cuGraphDestroy, Handle)                                                                        \
   CALL(destroy_executable, cuGraphExecDestroy, Handle)
 
-/// These came with CUDA 12, and are null in older drivers.
+/// These are null in drivers that are too old for them.
 #define FERRULE_NEWER_DRIVER_CALLS(CALL)                                                                           \
+  CALL(instantiate_graph, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                        \
   CALL(launch_with_attributes, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                      \
   CALL(encode_tiled, cuTensorMapEncodeTiled, TensorMap*, int, std::uint32_t, void*, const std::uint64_t*,          \
        const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int)                       \

@@ -1,0 +1,139 @@
+#include "backends/cuda/backend.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/executor.hpp"
+#include "backends/cuda/runtime/compiler.hpp"
+#include "backends/cuda/runtime/kernel_store.hpp"
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// The highest priority first.
+std::vector<Family>& families() {
+  static std::vector<Family> all;
+  return all;
+}
+
+bool meets(const std::vector<Operand>& operands, const std::vector<Need>& needs) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const Need need = i < needs.size() ? needs[i] : Need{};
+    if (!operands[i].present || need.form == Form::packed) continue;
+    if (operands[i].buffer == Operand::no_buffer || !satisfies(operands[i].layout, need)) return false;
+  }
+  return true;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(std::optional<int> ordinal) : toolkit_{std::make_shared<Device>(ordinal), &weights()} {
+    const Properties& properties = toolkit_.properties();
+    try {
+      require_compiler(properties);
+    } catch (const Exception&) {
+      if (kernel_cache::show().kernels == 0) throw;
+    }
+    constexpr std::array<const char*, 3> tiers = {"plain", "mma", "hopper"};
+    traits_ = {.device = join("cuda:", properties.ordinal),
+               .description = properties.name,
+               .target = join("cuda/sm_", properties.architecture, "/", properties.multiprocessors, "/",
+                              tiers[static_cast<std::size_t>(properties.tier)]),
+               .memory = Memory::cuda,
+               .stores_f16 = true,
+               .runs_branches_together = true,
+               .overwrites_extras = true,
+               .shortlist = 8};
+  }
+
+  const Traits& traits() const override { return traits_; }
+
+  bool takes_epilogue(const Graph& graph, const Node& node) const override {
+    return std::ranges::any_of(families(), [&](const Family& family) {
+      return family.takes_epilogue != nullptr && family.takes_epilogue(graph, node);
+    });
+  }
+
+  void rewrite(Graph& graph, Precision precision) const override {
+    for (const Family& family : families()) {
+      if (family.rewrite != nullptr) family.rewrite(graph, toolkit_.properties(), precision);
+    }
+  }
+
+  std::optional<Needs> needs(const Step& step) const override {
+    for (const Family& family : families()) {
+      if (std::optional<Needs> stated = needs_of(family, step)) return stated;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Candidate> candidates(const Step& step) override {
+    std::vector<Candidate> all;
+    for (const Family& family : families()) {
+      const std::optional<Needs> stated = needs_of(family, step);
+      if (!stated || !meets(step.inputs, stated->inputs) || !meets(step.extras, stated->extras) ||
+          !meets(step.outputs, stated->outputs))
+        continue;
+      for (Candidate& candidate : family.candidates(step, toolkit_)) all.push_back(std::move(candidate));
+    }
+    return all;
+  }
+
+  std::shared_ptr<const Kernel> reference_kernel(const Step& /*step*/) override { return make_kernel({}, nullptr); }
+
+  void prepare(std::span<const std::shared_ptr<const Kernel>> kernels) override {
+    std::vector<ModuleHandle> modules;
+    for (const auto& kernel : kernels) {
+      const std::vector<ModuleHandle>& used = gpu_kernel(*kernel).modules();
+      modules.insert(modules.end(), used.begin(), used.end());
+    }
+    toolkit_.device->load(modules);
+  }
+
+  Tensor allocate(const TensorType& type) override {
+    if (!type.shape.is_concrete()) return Tensor(type);  // which refuses it
+    const std::int64_t bytes = checked_product(type.shape.count(), static_cast<std::int64_t>(size_of(type.dtype)));
+    const std::shared_ptr<void> memory = toolkit_.device->allocate(static_cast<std::size_t>(bytes));
+    return Tensor::wrap(memory.get(), type, {.memory = Memory::cuda, .owner = memory});
+  }
+
+  void copy(const Tensor& source, const Tensor& target) override {
+    FERRULE_ASSERT(source.type() == target.type() && source.is_dense() && target.is_dense());
+    toolkit_.device->copy(source.data(), target.data(), source.byte_count());
+  }
+
+  std::unique_ptr<Executor> make_executor() override { return std::make_unique<GpuExecutor>(toolkit_.device); }
+
+ private:
+  std::optional<Needs> needs_of(const Family& family, const Step& step) const {
+    return family.needs != nullptr ? family.needs(step, toolkit_.properties()) : std::nullopt;
+  }
+
+  Toolkit toolkit_;
+  Traits traits_;
+};
+
+}  // namespace
+
+bool register_family(const Family& family) noexcept {
+  const auto rank = [](const Family& one) { return std::pair(-one.priority, one.name); };
+  families().insert(std::ranges::upper_bound(families(), rank(family), {}, rank), family);
+  return true;
+}
+
+std::shared_ptr<const void> Toolkit::packed(std::string_view name, std::span<const Constant> sources,
+                                            const std::function<Tensor()>& pack) const {
+  std::uint64_t key = hash_text(name);
+  for (const Constant& source : sources) key = hash_combine(key, source.id());
+  return weights->get(key, [&] {
+    const Tensor tensor = pack();
+    return WeightCache::Entry{device->upload(tensor.data(), tensor.byte_count()),
+                              static_cast<std::int64_t>(tensor.byte_count())};
+  });
+}
+
+std::shared_ptr<Backend> make_backend(std::optional<int> ordinal) { return std::make_shared<GpuBackend>(ordinal); }
+
+}  // namespace ferrule::cuda

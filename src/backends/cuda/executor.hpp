@@ -1,0 +1,80 @@
+#pragma once
+
+#include <list>
+
+#include "backends/cuda/launching.hpp"
+
+namespace ferrule::cuda {
+
+class GpuExecutor final : public Executor {
+ public:
+  explicit GpuExecutor(std::shared_ptr<Device> device);
+  ~GpuExecutor() override;
+
+  void enqueue(const PlanHandle& plan, const Bindings& bindings, std::optional<Stream> stream) override;
+  void synchronise() override;
+  std::int64_t memory_bytes() const override { return arena_.bytes + staging_.bytes; }
+
+  // These are in measuring.cpp.
+  double time(const PlanHandle& plan, const Bindings& bindings) override;
+  std::vector<double> profile(const PlanHandle& plan, const Bindings& bindings) override;
+  void trace(const PlanHandle& plan, const Bindings& bindings, const StepObserver& observer) override;
+  std::vector<double> time_kernels(const PlanHandle& plan, std::size_t step,
+                                   std::span<const std::shared_ptr<const Kernel>> kernels, int effort) override;
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::int64_t bytes = 0;
+  };
+
+  /// A plan at certain addresses.
+  struct Bound {
+    PlanHandle plan;
+    /// For the inputs and then the outputs: the caller's address, or null for a tensor that is staged.
+    std::vector<void*> given;
+    /// What the kernels use.
+    std::vector<void*> ports;
+    std::vector<Task> tasks;
+    bool visits_host = false;
+    bool has_run = false;
+    std::shared_ptr<void> graph;
+  };
+
+  void reserve(Block& block, std::int64_t bytes);
+  Bound& bind(const PlanHandle& plan, const Bindings& bindings);
+  Bound& bind_anew(const PlanHandle& plan, std::vector<void*> given);
+  Bases bases_of(const Bound& bound) const;
+  void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
+  /// Says whether any output is on the host.
+  bool copy_out(const Bound& bound, const Bindings& bindings, Handle stream);
+  void run(Bound& bound, Handle stream);
+  void run_step(const Bound& bound, std::size_t step, Handle stream);
+  void wait();
+  void throw_reported();
+  std::int64_t* status() const { return static_cast<std::int64_t*>(status_.get()); }
+
+  double milliseconds(const std::function<void()>& work);
+  /// The least time of each graph, in microseconds, over `rounds` in which all take turns.
+  std::vector<double> race(std::span<const std::shared_ptr<void>> graphs, int rounds);
+  const Bound& bind_for_tuning(const PlanHandle& plan);
+
+  std::shared_ptr<Device> device_;
+  Recorder recorder_;
+  std::shared_ptr<void> stream_;
+  std::shared_ptr<void> status_;
+  std::shared_ptr<void> started_;
+  std::shared_ptr<void> ended_;
+  /// Follows the last run that went to a caller's stream, which may be gone by the time we wait.
+  std::shared_ptr<void> finished_;
+  std::optional<Handle> callers_stream_;
+  PlanHandle last_plan_;
+  Block arena_;
+  Block staging_;
+  Block tuning_scratch_;
+  bool holds_sample_ = false;
+  /// The most recently used comes first.
+  std::list<Bound> bound_;
+};
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,173 @@
+#include "backends/cuda/runtime/compiler.hpp"
+
+#include <dlfcn.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/fail.hpp"
+#include "base/hash.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+struct Nvrtc {
+  int (*version)(int*, int*) = nullptr;
+  int (*create)(Handle*, const char*, const char*, int, const char* const*, const char* const*) = nullptr;
+  int (*destroy)(Handle*) = nullptr;
+  int (*compile)(Handle, int, const char* const*) = nullptr;
+  int (*log_size)(Handle, std::size_t*) = nullptr;
+  int (*log)(Handle, char*) = nullptr;
+  int (*ptx_size)(Handle, std::size_t*) = nullptr;
+  int (*ptx)(Handle, char*) = nullptr;
+  // From 11.1 and 11.2.
+  int (*cubin_size)(Handle, std::size_t*) = nullptr;
+  int (*cubin)(Handle, char*) = nullptr;
+  int (*architecture_count)(int*) = nullptr;
+  int (*architectures)(int*) = nullptr;
+
+  int major = 0;
+  /// In rising order.
+  std::vector<int> supported = {50, 52, 53, 60, 61, 62, 70, 72, 75};
+};
+
+/// NVRTC opens its builtins by bare name, which fails outside the loader's path unless they are already loaded.
+void preload_builtins(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  glob_t found{};
+  if (slash != std::string::npos &&
+      glob((path.substr(0, slash) + "/libnvrtc-builtins.so.*").c_str(), 0, nullptr, &found) == 0) {
+    dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
+  }
+  globfree(&found);
+}
+
+std::optional<Nvrtc> open_nvrtc(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return std::nullopt;
+  Nvrtc nvrtc;
+  const auto find = [&]<class T>(T& call, const char* name) {
+    return (call = reinterpret_cast<T>(dlsym(library, name))) != nullptr;
+  };
+  if (!find(nvrtc.version, "nvrtcVersion") || !find(nvrtc.create, "nvrtcCreateProgram") ||
+      !find(nvrtc.destroy, "nvrtcDestroyProgram") || !find(nvrtc.compile, "nvrtcCompileProgram") ||
+      !find(nvrtc.log_size, "nvrtcGetProgramLogSize") || !find(nvrtc.log, "nvrtcGetProgramLog") ||
+      !find(nvrtc.ptx_size, "nvrtcGetPTXSize") || !find(nvrtc.ptx, "nvrtcGetPTX")) {
+    return std::nullopt;
+  }
+  find(nvrtc.cubin_size, "nvrtcGetCUBINSize");
+  find(nvrtc.cubin, "nvrtcGetCUBIN");
+  int number = 0;
+  nvrtc.version(&nvrtc.major, &number);
+  if (nvrtc.major == 11) nvrtc.supported.push_back(80);
+  if (find(nvrtc.architecture_count, "nvrtcGetNumSupportedArchs") &&
+      find(nvrtc.architectures, "nvrtcGetSupportedArchs") && nvrtc.architecture_count(&number) == 0 && number > 0) {
+    nvrtc.supported.resize(static_cast<std::size_t>(number));
+    nvrtc.architectures(nvrtc.supported.data());
+  }
+  preload_builtins(path);
+  return nvrtc;
+}
+
+std::vector<std::string> places_to_look() {
+  if (const char* chosen = secure_getenv("FERRULE_NVRTC")) return {chosen};
+  std::vector<std::string> folders = {"", "/usr/local/cuda/lib64/"};
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* root = secure_getenv(variable)) folders.push_back(join(root, "/lib64/"));
+  }
+  std::vector<std::string> paths;
+  for (const char* version : {"13", "12", "11.2", "11.1", "11.0", "10.2"}) {
+    for (const std::string& folder : folders) paths.push_back(join(folder, "libnvrtc.so.", version));
+  }
+  return paths;
+}
+
+/// The newest NVRTC that knows the architecture and whose code the driver can load.
+const Nvrtc& nvrtc_for(const Properties& target) {
+  static std::mutex mutex;
+  static auto& opened = *new std::map<std::string, std::optional<Nvrtc>>;
+  const std::lock_guard lock(mutex);
+  std::string unfit;
+  for (const std::string& path : places_to_look()) {
+    if (!opened.contains(path)) opened[path] = open_nvrtc(path);
+    const std::optional<Nvrtc>& nvrtc = opened[path];
+    if (!nvrtc) continue;
+    const bool too_new = target.cuda_version != 0 && nvrtc->major > target.cuda_version / 1000;
+    if (!too_new && nvrtc->supported.front() <= target.architecture) return *nvrtc;
+    unfit = join("NVRTC ", nvrtc->major, " is too new for this ", too_new ? "driver" : "GPU");
+  }
+  const int wanted = std::min(target.cuda_version / 1000, target.architecture < 75 ? 12 : 13);
+  fail(ErrorCode::no_device,
+       join(unfit.empty() ? "NVRTC, which compiles the GPU kernels, was not found" : unfit,
+            ", and the kernel cache lacks them"),
+       join("install NVRTC ", wanted,
+            " (part of the CUDA toolkit, or NVIDIA's nvidia-cuda-nvrtc wheel) and, if it is not on the "
+            "library path, set FERRULE_NVRTC to its file; or bring a cache with `ferrule cache import`; or use "
+            "--device cpu"));
+}
+
+std::string fetch(Handle program, int (*size_of_part)(Handle, std::size_t*), int (*read)(Handle, char*)) {
+  std::size_t size = 0;
+  size_of_part(program, &size);
+  std::string content(size, '\0');
+  if (size > 0) read(program, content.data());
+  return content;
+}
+
+}  // namespace
+
+void require_compiler(const Properties& target) { nvrtc_for(target); }
+
+Compiled compile(const Source& source, const Properties& target) {
+  const Nvrtc& nvrtc = nvrtc_for(target);
+  const int architecture = *std::prev(std::ranges::upper_bound(nvrtc.supported, target.architecture));
+  const bool to_ptx = target.through_ptx || architecture != target.architecture || nvrtc.cubin == nullptr;
+  const std::string flag = join("-arch=", to_ptx ? "compute_" : "sm_", architecture,
+                                architecture == 90 && !to_ptx && nvrtc.major >= 12 ? "a" : "");
+  const std::array<const char*, 2> options = {flag.c_str(),
+                                              nvrtc.major >= 11 && architecture >= 75 ? "-std=c++17" : "-std=c++14"};
+
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : embedded_files()) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  const std::string text = join("#include \"common.cuh\"\n", source.prelude, "\n#include \"", source.file, "\"\n");
+  Handle program = nullptr;
+  int result =
+      nvrtc.create(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data());
+  Compiled compiled;
+  if (result == 0) {
+    result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
+    compiled.log = fetch(program, nvrtc.log_size, nvrtc.log)
+                       .c_str();  // NOLINT(readability-redundant-string-cstr): it ends in a NUL
+    if (result == 0)
+      compiled.image =
+          to_ptx ? fetch(program, nvrtc.ptx_size, nvrtc.ptx) : fetch(program, nvrtc.cubin_size, nvrtc.cubin);
+    nvrtc.destroy(&program);
+  }
+  if (result != 0) {
+    fail(
+        ErrorCode::internal,
+        join("NVRTC refused ", source.file, " with ", flag, " (error ", result, "):\n", compiled.log.substr(0, 2000),
+             source.prelude.substr(0, 2000)),
+        "check that libnvrtc-builtins lies beside libnvrtc; otherwise this is a fault in Ferrule, so please report it");
+  }
+  return compiled;
+}
+
+std::uint64_t compilation_key(const Source& source, const Properties& target) {
+  static const std::uint64_t of_files = [] {
+    std::uint64_t hash = 0;
+    for (const EmbeddedFile& file : embedded_files()) hash = hash_text(file.text, hash);
+    return hash;
+  }();
+  // A driver loads only what an NVRTC of its own major version, or an earlier one, has compiled.
+  return hash_text(join(source.file, " ", target.architecture, target.through_ptx ? " ptx " : " ",
+                        target.cuda_version / 1000, "\n", source.prelude),
+                   of_files);
+}
+
+}  // namespace ferrule::cuda

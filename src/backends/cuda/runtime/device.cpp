@@ -1,0 +1,232 @@
+#include "backends/cuda/runtime/device.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <functional>
+#include <thread>
+
+#include "backends/cuda/runtime/compiler.hpp"
+#include "backends/cuda/runtime/kernel_store.hpp"
+#include "base/fail.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// CU_STREAM_PER_THREAD, which does not disturb a capture on another thread as the legacy stream would.
+Handle this_threads_stream() { return reinterpret_cast<Handle>(2); }  // NOLINT(performance-no-int-to-ptr)
+
+int attribute_of(int device, int attribute) {
+  int value = 0;
+  check(driver().device_attribute(&value, attribute, device), "report its properties");
+  return value;
+}
+
+/// FERRULE_CUDA_ARCHITECTURE and FERRULE_CUDA_TIER make a card run the kernels of an older one.
+void apply_settings(Properties& properties) {
+  if (const char* text = secure_getenv("FERRULE_CUDA_ARCHITECTURE"); text != nullptr && *text != 0) {
+    const long forced = std::strtol(text, nullptr, 10);
+    if (forced < 50 || forced > properties.architecture) {
+      fail(ErrorCode::invalid_argument, join("FERRULE_CUDA_ARCHITECTURE is ", quote(text)),
+           join("give a number from 50 to this GPU's ", properties.architecture));
+    }
+    properties.through_ptx = forced != properties.architecture;
+    properties.architecture = static_cast<int>(forced);
+    if (forced < 80) properties.shared_bytes = std::min(properties.shared_bytes, (forced == 75 ? 64 : 48) << 10);
+  }
+  const bool has_maps = driver().encode_im2col != nullptr && driver().launch_with_attributes != nullptr;
+  const bool is_hopper = properties.architecture == 90 && !properties.through_ptx && has_maps;
+  properties.tier = is_hopper ? Tier::hopper : properties.architecture >= 75 ? Tier::mma : Tier::plain;
+  const char* text = secure_getenv("FERRULE_CUDA_TIER");
+  if (text == nullptr || *text == 0) return;
+  const std::array<std::string_view, 3> names = {"plain", "mma", "hopper"};
+  const auto index = std::ranges::find(names, text) - names.begin();
+  if (index == std::ssize(names))
+    fail(ErrorCode::invalid_argument, join("FERRULE_CUDA_TIER is ", quote(text)), "use plain, mma or hopper");
+  if (static_cast<Tier>(index) > properties.tier) {
+    fail(ErrorCode::no_device, join("the ", properties.name, " does not have the ", text, " tier"),
+         "unset FERRULE_CUDA_TIER");
+  }
+  properties.tier = static_cast<Tier>(index);
+}
+
+/// Calls `work` for each index on all the cores this process may use, and throws the first failure.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
+  cpu_set_t cores;
+  const int available = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto drain = [&] {
+    try {
+      for (std::size_t index = next++; index < count; index = next++) work(index);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!failure) failure = std::current_exception();
+      next = count;
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    while (helpers.size() + 1 < std::min(count, static_cast<std::size_t>(available))) helpers.emplace_back(drain);
+    drain();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+Source& Source::define(std::string_view name, std::string_view value) {
+  prelude.append("#define ").append(name).append(" ").append(value).append("\n");
+  return *this;
+}
+
+Source& Source::define(std::string_view name, std::int64_t value) { return define(name, std::to_string(value)); }
+
+Device::Device(std::optional<int> ordinal) {
+  const Driver& calls = driver();
+  int count = 0;
+  check(calls.device_count(&count), "be counted");
+  int current = 0;
+  if (calls.current_context(&context_) != 0 || (context_ != nullptr && calls.context_device(&current) != 0))
+    context_ = nullptr;
+  properties_.ordinal = ordinal.value_or(current);
+  if (properties_.ordinal < 0 || properties_.ordinal >= count) {
+    fail(ErrorCode::no_device, join("there is no GPU cuda:", properties_.ordinal, "; the driver finds ", count),
+         count > 0 ? join("use cuda:0 to cuda:", count - 1)
+                   : "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu");
+  }
+  int device = 0;
+  check(calls.device(&device, properties_.ordinal), "be opened");
+  std::array<char, 256> name{};
+  check(calls.device_name(name.data(), static_cast<int>(name.size()) - 1, device), "report its name");
+  properties_.name = name.data();
+  properties_.architecture = attribute_of(device, cu::device_attribute_compute_capability_major) * 10 +
+                             attribute_of(device, cu::device_attribute_compute_capability_minor);
+  properties_.multiprocessors = attribute_of(device, cu::device_attribute_multiprocessor_count);
+  properties_.shared_bytes =
+      std::max(48 << 10, attribute_of(device, cu::device_attribute_max_shared_memory_per_block_optin));
+  properties_.cuda_version = calls.cuda_version;
+  if (properties_.architecture < 50) {
+    fail(ErrorCode::no_device,
+         join("the ", properties_.name, " (sm_", properties_.architecture, ") is older than sm_50"),
+         "use --device cpu");
+  }
+  apply_settings(properties_);
+  // The primary context is kept for the life of the process, as CUDA's runtime keeps it: making it takes a second.
+  if (context_ == nullptr || current != device)
+    check(calls.retain_primary_context(&context_, device), "make a context");
+}
+
+Device::Scope::Scope(const Device& device) {
+  Handle current = nullptr;
+  if (driver().current_context(&current) == 0 && current == device.context_) return;
+  check(driver().push_context(device.context_), "make the engine's context current");
+  pushed_ = true;
+}
+
+Device::Scope::~Scope() {  // NOLINT(bugprone-exception-escape): the constructor has shown that there is a driver
+  Handle popped = nullptr;
+  if (pushed_) driver().pop_context(&popped);
+}
+
+std::shared_ptr<void> Device::own(Handle handle, Result (*release)(Handle)) {
+  return {handle, [context = context_, release](Handle owned) {
+            try {
+              Handle popped = nullptr;
+              if (driver().push_context(context) != 0) return;
+              release(owned);
+              driver().pop_context(&popped);
+            } catch (const Exception&) {  // NOLINT(bugprone-empty-catch): a forked child owns nothing
+            }
+          }};
+}
+
+ModuleHandle Device::module(Source source) {
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<Module>& known = modules_[source.file + source.prelude];
+  ModuleHandle module = known.lock();
+  if (!module) {
+    known = module = std::make_shared<Module>();
+    module->source = std::move(source);
+  }
+  return module;
+}
+
+void Device::load(std::span<const ModuleHandle> modules) {
+  const std::lock_guard lock(loading_);
+  std::vector<ModuleHandle> wanted;
+  for (const ModuleHandle& module : modules) {
+    if (module->function == nullptr && std::ranges::find(wanted, module) == wanted.end()) wanted.push_back(module);
+  }
+  std::atomic<bool> compiled_any = false;
+  in_parallel(wanted.size(), [&](std::size_t index) {
+    Module& module = *wanted[index];
+    const std::uint64_t key = compilation_key(module.source, properties_);
+    std::optional<std::string> image = find_stored_kernel(key);
+    if (!image) {
+      image = compile(module.source, properties_).image;
+      store_kernel(key, *image);
+      compiled_any = true;
+    }
+    const Scope scope(*this);
+    Handle handle = nullptr;
+    check(driver().load_module(&handle, image->c_str()), "load a kernel");
+    module.loaded = own(handle, driver().unload_module);
+    check(driver().module_function(&handle, module.loaded.get(), "run"), "find a kernel");
+    module.function = handle;
+  });
+  if (compiled_any) trim_kernel_store();
+}
+
+std::shared_ptr<void> Device::allocate(std::size_t bytes) {
+  const Scope scope(*this);
+  void* address = nullptr;
+  const Result result = driver().allocate(&address, std::max<std::size_t>(bytes, 1));
+  if (std::size_t free = 0, total = 0; result == cu::error_out_of_memory && driver().memory_info(&free, &total) == 0) {
+    fail(ErrorCode::out_of_memory,
+         join("cannot allocate ", format_bytes(bytes), " on the ", properties_.name, ", which has ", format_bytes(free),
+              " free of ", format_bytes(total)),
+         "use a smaller batch or input size, or --precision fp16, or free GPU memory");
+  }
+  check(result, "allocate memory");
+  return own(address, driver().free);
+}
+
+std::shared_ptr<void> Device::allocate_pinned(std::size_t bytes) {
+  const Scope scope(*this);
+  void* address = nullptr;
+  check(driver().allocate_host(&address, bytes, cu::memhostalloc_devicemap), "pin host memory");
+  return own(address, driver().free_host);
+}
+
+std::shared_ptr<void> Device::upload(const void* data, std::size_t bytes) {
+  std::shared_ptr<void> memory = allocate(bytes);
+  copy(data, memory.get(), bytes);
+  return memory;
+}
+
+void Device::copy(const void* source, void* target, std::size_t bytes) {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  check(driver().copy(target, source, bytes, this_threads_stream()), "copy memory");
+  check(driver().wait_for_stream(this_threads_stream()), "copy memory");
+}
+
+std::shared_ptr<void> Device::make_stream(bool follows_default) {
+  const Scope scope(*this);
+  Handle stream = nullptr;
+  check(driver().create_stream(&stream, follows_default ? 0 : cu::stream_non_blocking), "make a stream");
+  return own(stream, driver().destroy_stream);
+}
+
+std::shared_ptr<void> Device::make_event(bool timed) {
+  const Scope scope(*this);
+  Handle event = nullptr;
+  check(driver().create_event(&event, timed ? 0 : cu::event_disable_timing), "make an event");
+  return own(event, driver().destroy_event);
+}
+
+}  // namespace ferrule::cuda
