@@ -16,6 +16,8 @@ struct LoadOptions {
   std::string device = "auto";
   /// CPU threads; 0 means the cores this process may use.
   int threads = 0;
+  /// The most bytes that the weights and the working memory of one run may take. 0 means no limit.
+  std::int64_t memory_limit = 0;
   Log log;
 };
 
@@ -28,6 +30,12 @@ struct BuildOptions {
   int threads = 0;
   /// From 0, which times nothing, to 3.
   int effort = 1;
+  /// As in LoadOptions.
+  std::int64_t memory_limit = 0;
+  /// Layers that stay in FP32 under fp16 and tf32, by name or type. `*` stands for any text and `?` for one letter.
+  std::vector<std::string> keep_fp32;
+  /// Sample data. Layers whose results on it exceed the range of FP16 stay in FP32.
+  std::vector<Tensors> check_inputs;
   /// Stored in the engine, over the model's own.
   Metadata metadata;
   Log log;
@@ -67,6 +75,8 @@ struct EngineInfo {
   Shapes shapes;
   /// The targets it holds tuning results for.
   std::vector<std::string> tuned_for;
+  /// The layers that stay in FP32 although the precision is lower.
+  std::vector<std::string> kept_fp32;
   Metadata metadata;
 };
 
@@ -82,6 +92,8 @@ class FERRULE_API Context {
   /// shapes it allocates nothing. On a GPU it may return early: the tensors must stay until `synchronise`, or until
   /// `stream` has passed the run.
   void enqueue(const Tensors& inputs, const Tensors& outputs, std::optional<Stream> stream = {});
+  /// Like `enqueue`, into new tensors in the device's memory.
+  Tensors launch(const Tensors& inputs, std::optional<Stream> stream = {});
   /// Waits for the last run, and throws if it failed.
   void synchronise();
   /// Runs, waits, and returns new host tensors.
@@ -112,6 +124,7 @@ class FERRULE_API Engine {
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   /// Worked out for these input shapes. An input that is left out has the shape it was built for.
+  std::vector<TensorInfo> inputs(const Shapes& shapes) const;
   std::vector<TensorInfo> outputs(const Shapes& shapes) const;
   EngineInfo info() const;
   PlanInfo plan(const Shapes& shapes = {}) const;
@@ -134,6 +147,9 @@ class FERRULE_API Engine {
 FERRULE_API Engine build(const Network& network, const BuildOptions& options = {});
 /// Tunes an engine for this device and these shapes, keeping its results for others.
 FERRULE_API Engine build(const Engine& engine, const BuildOptions& options = {});
+
+/// Runs the network as it stands, with the plain definition of each operator: slow, and the measure of what is right.
+FERRULE_API Tensors run_reference(const Network& network, const Tensors& inputs);
 
 /// Whether the file starts as a Ferrule engine does. Throws if it cannot be read.
 FERRULE_API bool is_engine_file(const std::string& path);

@@ -1,6 +1,8 @@
 // Ferrule's whole core API. docs/cpp-api.md is its manual.
 #pragma once
 
+#include "ferrule/compare.hpp"
+#include "ferrule/custom.hpp"
 #include "ferrule/engine.hpp"
 #include "ferrule/error.hpp"
 #include "ferrule/kernel_cache.hpp"

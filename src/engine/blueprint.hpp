@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/input_rules.hpp"
+#include "plan/planner.hpp"
+
+namespace ferrule {
+
+/// All that an engine file holds. It belongs to no device.
+struct Blueprint {
+  /// Simplified and unfused. Its inputs keep the types that the model declares.
+  Graph graph;
+  InputRules rules;
+  /// Concrete shapes, for those inputs that have one.
+  Shapes built_for;
+  Precision precision = Precision::fp32;
+  /// By `Backend::Traits::target`.
+  std::map<std::string, Tuning> tunings;
+  Metadata metadata;
+  std::string source;
+  std::int64_t layers = 0;
+  bool has_random_weights = false;
+};
+
+}  // namespace ferrule

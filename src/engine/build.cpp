@@ -1,0 +1,136 @@
+#include "engine/build.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cuda/backend.hpp"
+#include "base/fail.hpp"
+#include "engine/pinning.hpp"
+#include "passes/passes.hpp"
+
+namespace ferrule {
+namespace {
+
+using Settle = std::function<void(Runtime&)>;
+
+/// Nothing for `auto` and `cuda`, which leave the choice of GPU to the back end.
+std::optional<int> gpu_ordinal(std::string_view device) {
+  if (device == "auto" || device == "cuda") return std::nullopt;
+  constexpr std::string_view prefix = "cuda:";
+  if (device.starts_with(prefix)) {
+    int ordinal = 0;
+    const char* end = device.data() + device.size();
+    const auto [stop, problem] = std::from_chars(device.data() + prefix.size(), end, ordinal);
+    if (problem == std::errc() && stop == end && ordinal >= 0) return ordinal;
+  }
+  fail(ErrorCode::invalid_argument, join("there is no device ", quote(device)), "use auto, cpu, cuda or cuda:N");
+}
+
+void check_range(std::string_view what, std::int64_t value, std::int64_t most) {
+  if (value >= 0 && value <= most) return;
+  fail(ErrorCode::invalid_argument, join(what, " cannot be ", value), join("give a number from 0 to ", most));
+}
+
+/// Under `auto`, a GPU is taken only if `settle` succeeds on it: planning may find that a kernel cannot be compiled.
+std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadOptions& options, const Settle& settle) {
+  constexpr int most_threads = 4096;
+  check_range("the number of threads", options.threads, most_threads);
+  check_range("the memory limit", options.memory_limit, INT64_MAX);
+  const auto start = [&](std::shared_ptr<Backend> backend) {
+    auto runtime = std::make_shared<Runtime>(blueprint, std::move(backend), options);
+    settle(*runtime);
+    return runtime;
+  };
+  if (options.device != "cpu") {
+    try {
+      return start(cuda::make_backend(gpu_ordinal(options.device)));
+    } catch (const Exception& exception) {
+      if (options.device != "auto" || exception.error().code != ErrorCode::no_device) throw;
+      if (options.log) options.log(Severity::note, "running on the CPU: " + exception.error().message);
+    }
+  }
+  return start(cpu::make_backend(options.threads));
+}
+
+void report(const BuildOptions& options, std::string_view activity) {
+  if (!options.progress || options.progress({.activity = activity})) return;
+  fail(ErrorCode::cancelled, "the build was cancelled", "the progress callback returned false");
+}
+
+void note_no_shapes(const BuildOptions& options, const std::string& reason) {
+  if (!options.log || options.effort == 0) return;
+  options.log(Severity::note, join("nothing is tuned, since ", reason, "; give the usual shapes with --shape"));
+}
+
+/// Tunes and plans for `types`, which are `wanted` with a guess for each unknown batch.
+void settle_for(Runtime& runtime, const Types& types, const Types& wanted, const BuildOptions& options) {
+  if (options.effort == 0) runtime.expect_untuned();
+  for (const TensorInfo& input : runtime.blueprint().rules.named(types)) {
+    if (input.type.shape.is_concrete()) continue;
+    return note_no_shapes(options, join("input ", quote(input.name), " has the shape ", input.type.shape));
+  }
+  try {
+    runtime.settle(types, options.effort, options.progress);
+  } catch (const Exception& exception) {
+    if (types == wanted || exception.error().code != ErrorCode::invalid_shape) throw;
+    note_no_shapes(options, join("a batch of 1 does not fit (", exception.error().message, ")"));
+  }
+}
+
+}  // namespace
+
+Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
+  report(options, "simplifying");
+  Blueprint blueprint;
+  blueprint.rules = InputRules::after_pruning(graph);
+  simplify(graph);
+  FERRULE_ASSERT(graph.inputs().size() == blueprint.rules.inputs.size());
+  blueprint.graph = std::move(graph);
+  return blueprint;
+}
+
+std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOptions& options) {
+  check_range("the effort", options.effort, 3);
+  blueprint.precision = options.precision.value_or(blueprint.precision);
+  check_range("the precision", static_cast<int>(blueprint.precision), static_cast<int>(Precision::fp16));
+  for (const auto& [key, value] : options.metadata) blueprint.metadata[key] = value;
+
+  blueprint.rules.widen(options.shapes, options.log);
+  pin_by_name(blueprint.graph, options.keep_fp32);
+  if (blueprint.precision == Precision::fp16) {
+    for (const Tensors& sample : options.check_inputs) {
+      report(options, "checking sample data");
+      pin_overflows(blueprint, sample, options.threads);
+    }
+  }
+
+  const Types wanted = blueprint.rules.resolve(options.shapes, blueprint.built_for);
+  const Types types = blueprint.rules.with_unit_batch(wanted);
+  blueprint.built_for.clear();
+  for (const TensorInfo& input : blueprint.rules.named(types)) {
+    if (input.type.shape.is_concrete()) blueprint.built_for[input.name] = input.type.shape;
+  }
+
+  report(options, "planning");
+  const LoadOptions device{
+      .device = options.device, .threads = options.threads, .memory_limit = options.memory_limit, .log = options.log};
+  return on_device(blueprint, device, [&](Runtime& runtime) { settle_for(runtime, types, wanted, options); });
+}
+
+std::shared_ptr<const Runtime> load_runtime(const Blueprint& blueprint, const LoadOptions& options) {
+  return on_device(blueprint, options, [&](Runtime& runtime) {
+    // Planning waits for the first run, unless the choice of device depends on it.
+    if (options.device != "auto" || runtime.backend().traits().memory == Memory::host) return;
+    const Types types = blueprint.rules.resolve({}, blueprint.built_for);
+    try {
+      if (are_concrete(types)) runtime.settle(types, 0, {});
+    } catch (const Exception& exception) {
+      // The shapes it was built for may be a guess that does not fit, or too large for this GPU; others may do.
+      const ErrorCode code = exception.error().code;
+      if (code != ErrorCode::invalid_shape && code != ErrorCode::limit_exceeded) throw;
+    }
+  });
+}
+
+}  // namespace ferrule

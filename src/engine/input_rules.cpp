@@ -1,0 +1,243 @@
+#include "engine/input_rules.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "passes/passes.hpp"
+
+namespace ferrule {
+namespace {
+
+constexpr bool is_symbol(std::int64_t extent) { return extent < unknown_extent; }
+
+bool fits(const Shape& given, const Shape& accepted) {
+  if (!accepted.has_rank() || !given.has_rank()) return true;
+  if (given.rank() != accepted.rank()) return false;
+  for (int axis = 1; axis < given.rank(); ++axis) {
+    if (!may_equal(given[axis], accepted[axis])) return false;
+  }
+  return true;
+}
+
+void refuse_if_transposed(const TensorInfo& input, const Shape& given) {
+  const Shape& accepted = input.type.shape;
+  if (given.rank() != 4 || accepted.rank() != 4) return;
+  const auto has_channels_at = [&](int axis, int given_axis) {
+    return accepted[axis] >= 1 && accepted[axis] <= 4 && given[given_axis] == accepted[axis] &&
+           given[axis] > accepted[axis];
+  };
+  const bool wants_first = has_channels_at(1, 3);
+  if (!wants_first && !has_channels_at(3, 1)) return;
+  fail(ErrorCode::invalid_shape,
+       join("input ", quote(input.name), " takes ", accepted, wants_first ? " (NCHW)" : " (NHWC)", ", and ", given,
+            " looks like ", wants_first ? "NHWC" : "NCHW"),
+       join("move the channels: x.transpose(", wants_first ? "0, 3, 1, 2" : "0, 2, 3, 1", ")"));
+}
+
+[[noreturn]] void refuse_shape(const TensorInfo& input, const Shape& given) {
+  refuse_if_transposed(input, given);
+  const Shape& accepted = input.type.shape;
+  std::string hint = "resize the input, or build the engine with --shape for this size, which lets those extents vary";
+  if (given.rank() != accepted.rank()) hint = join("give it ", accepted.rank(), " axes");
+  if (given.rank() + 1 == accepted.rank()) hint += "; the batch axis may be missing";
+  fail(ErrorCode::invalid_shape, join("input ", quote(input.name), " takes the shape ", accepted, ", not ", given),
+       hint);
+}
+
+/// Where a symbol got its value.
+struct Binding {
+  std::int64_t extent = 0;
+  std::size_t input = 0;
+  int axis = 0;
+};
+using SymbolValues = std::map<std::int64_t, Binding>;
+
+/// The first value that `types` give to each symbol. `conflict` hears of each later one that differs.
+SymbolValues bind_symbols(const std::vector<TensorInfo>& inputs, std::span<const TensorType> types,
+                          const std::function<void(std::int64_t, const Binding&, const Binding&)>& conflict = {}) {
+  SymbolValues values;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& accepted = inputs[i].type.shape;
+    for (int axis = 0; axis < std::min(accepted.rank(), types[i].shape.rank()); ++axis) {
+      const Binding here{types[i].shape[axis], i, axis};
+      if (!is_symbol(accepted[axis]) || !is_known(here.extent)) continue;
+      const Binding& first = values.try_emplace(accepted[axis], here).first->second;
+      if (first.extent != here.extent && conflict) conflict(accepted[axis], first, here);
+    }
+  }
+  return values;
+}
+
+/// Fills the unknown extents of `types` whose symbols are bound elsewhere in it.
+void spread_symbols(const std::vector<TensorInfo>& inputs, Types& types) {
+  const SymbolValues values = bind_symbols(inputs, types);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Shape& shape = types[i].shape;
+    for (int axis = 0; axis < std::min(shape.rank(), inputs[i].type.shape.rank()); ++axis) {
+      const auto found = values.find(inputs[i].type.shape[axis]);
+      if (found != values.end() && !is_known(shape[axis])) shape[axis] = found->second.extent;
+    }
+  }
+}
+
+Types types_with(const InputRules& rules, const Shapes& shapes) {
+  Types types;
+  for (const TensorInfo& input : rules.inputs) types.push_back(without_symbols(input.type));
+  for (const auto& [name, shape] : shapes) {
+    if (const auto index = rules.find(name)) types[*index] = without_symbols({types[*index].dtype, shape});
+  }
+  return types;
+}
+
+std::string describe_conflict(const InputRules& rules, std::int64_t symbol, const Binding& a, const Binding& b) {
+  const auto index = static_cast<std::size_t>(-2 - symbol);
+  const auto place = [&](const Binding& at) {
+    return join(at.extent, " on axis ", at.axis, " of input ", quote(rules.inputs[at.input].name));
+  };
+  return join("the extent ", quote(index < rules.symbols.size() ? rules.symbols[index] : "?"), " is ", place(a),
+              " but ", place(b));
+}
+
+}  // namespace
+
+TensorType without_symbols(TensorType type) {
+  for (int axis = 0; axis < type.shape.rank(); ++axis) type.shape[axis] = std::max(type.shape[axis], unknown_extent);
+  return type;
+}
+
+std::vector<TensorInfo> describe_ports(const Graph& graph, std::span<const Port> ports) {
+  std::vector<TensorInfo> infos;
+  for (const Port& port : ports) infos.push_back({port.name, without_symbols(graph.type(port.value))});
+  return infos;
+}
+
+bool are_concrete(const Types& types) {
+  return std::ranges::all_of(types, [](const TensorType& type) { return type.shape.is_concrete(); });
+}
+
+void refuse_name(std::string_view role, std::string_view name, std::span<const std::string> names) {
+  const std::vector<std::string> near = nearest_names(name, names);
+  const std::string all = names.empty() ? "it has none" : join("its ", role, "s are ", quote_all(names));
+  fail(ErrorCode::unknown_name,
+       name.empty() ? join("an ", role, " has no name, and the network has ", names.size())
+                    : join("the network has no ", role, " ", quote(name)),
+       near.empty() || name.empty() ? all : join("did you mean ", quote(near.front()), "? ", all));
+}
+
+InputRules InputRules::after_pruning(Graph& graph) {
+  if (graph.outputs().empty()) {
+    fail(ErrorCode::invalid_model, "the network has no outputs", "name at least one tensor as an output");
+  }
+  InputRules rules{.symbols = graph.symbols()};
+  const std::vector<Port> declared = graph.inputs();
+  prune_and_check(graph);
+  for (const Port& input : declared) {
+    if (graph.use_count(input.value) == 0) rules.unused.push_back(input.name);
+  }
+  graph.remove_unused_inputs();
+  for (const Port& input : graph.inputs()) rules.inputs.push_back({input.name, graph.type(input.value)});
+  return rules;
+}
+
+std::optional<std::size_t> InputRules::find(std::string_view name) const {
+  const auto found = std::ranges::find(inputs, name, &TensorInfo::name);
+  if (found != inputs.end()) return found - inputs.begin();
+  if (name.empty() && inputs.size() == 1) return 0;
+  if (std::ranges::find(unused, name) != unused.end()) return std::nullopt;
+  if (name.empty() && inputs.empty() && unused.size() == 1) return std::nullopt;
+  std::vector<std::string> names;
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  refuse_name("input", name, names);
+}
+
+void InputRules::arrange(const Tensors& given, std::vector<Tensor>& arranged) const {
+  arranged.resize(inputs.size());
+  std::size_t found = 0;
+  const TensorInfo* missing = nullptr;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    auto entry = given.find(inputs[i].name);
+    if (entry == given.end() && inputs.size() == 1) entry = given.find("");
+    if (entry == given.end() || !entry->second) {
+      if (missing == nullptr) missing = &inputs[i];
+      continue;
+    }
+    ++found;
+    arranged[i] = entry->second;
+    if (arranged[i].dtype() != inputs[i].type.dtype) {
+      fail(ErrorCode::invalid_type,
+           join("input ", quote(inputs[i].name), " takes ", inputs[i].type.dtype, ", not ", arranged[i].dtype()),
+           join("convert it to ", inputs[i].type.dtype));
+    }
+  }
+  if (found != given.size()) {
+    for (const auto& [name, tensor] : given) find(name);
+  }
+  if (missing != nullptr) {
+    fail(ErrorCode::invalid_argument, join("input ", quote(missing->name), " is missing"),
+         join("give it a ", missing->type, " tensor"));
+  }
+}
+
+void InputRules::check(std::span<const TensorType> types) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!fits(types[i].shape, inputs[i].type.shape)) refuse_shape(inputs[i], types[i].shape);
+  }
+  bind_symbols(inputs, types, [&](std::int64_t symbol, const Binding& first, const Binding& second) {
+    fail(ErrorCode::invalid_shape, describe_conflict(*this, symbol, first, second),
+         "the model declares them equal; if they need not be, build the engine with --shape for these inputs");
+  });
+}
+
+void InputRules::widen(const Shapes& shapes, const Log& log) {
+  const Types types = types_with(*this, shapes);
+  std::vector<Binding> freed;
+  bind_symbols(inputs, types, [&](std::int64_t symbol, const Binding& first, const Binding& second) {
+    freed.push_back(second);
+    if (!log) return;
+    log(Severity::warning, describe_conflict(*this, symbol, first, second) + ", though the model declares them equal");
+  });
+  for (const Binding& at : freed) inputs[at.input].type.shape[at.axis] = unknown_extent;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Shape& accepted = inputs[i].type.shape;
+    const Shape& given = types[i].shape;
+    if (!accepted.has_rank() || !given.has_rank()) continue;
+    if (given.rank() != accepted.rank()) refuse_shape(inputs[i], given);
+    refuse_if_transposed(inputs[i], given);
+    for (int axis = 0; axis < given.rank(); ++axis) {
+      if (is_known(accepted[axis]) && accepted[axis] != given[axis]) accepted[axis] = unknown_extent;
+    }
+  }
+}
+
+Types InputRules::resolve(const Shapes& given, const Shapes& usual) const {
+  Types types = types_with(*this, given);
+  spread_symbols(inputs, types);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto found = usual.find(inputs[i].name);
+    if (found == usual.end()) continue;
+    Shape& shape = types[i].shape;
+    if (!shape.has_rank()) shape = found->second;
+    for (int axis = 0; axis < std::min(shape.rank(), found->second.rank()); ++axis) {
+      if (!is_known(shape[axis])) shape[axis] = found->second[axis];
+    }
+  }
+  check(types);
+  return types;
+}
+
+Types InputRules::with_unit_batch(Types types) const {
+  for (TensorType& type : types) {
+    if (type.shape.rank() > 0 && !is_known(type.shape[0])) type.shape[0] = 1;
+  }
+  spread_symbols(inputs, types);
+  return types;
+}
+
+std::vector<TensorInfo> InputRules::named(const Types& types) const {
+  std::vector<TensorInfo> infos;
+  for (std::size_t i = 0; i < inputs.size(); ++i) infos.push_back({inputs[i].name, types[i]});
+  return infos;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ferrule/network.hpp"
+#include "graph/graph.hpp"
+
+namespace ferrule {
+
+/// The inputs that an engine accepts. Axis 0 may always vary; `specialise` refuses a model that cannot follow.
+struct InputRules {
+  /// In the graph's order. An extent is fixed, free, or a symbol.
+  std::vector<TensorInfo> inputs;
+  std::vector<std::string> symbols;
+  /// Inputs of the model that the outputs do not need. They may be given, and are ignored.
+  std::vector<std::string> unused;
+
+  /// Removes from `graph` what its outputs do not need, and gives the rules for the inputs that are left.
+  static InputRules after_pruning(Graph& graph);
+
+  /// Nothing for an unused input. The empty name means the only input. Throws for any other name.
+  std::optional<std::size_t> find(std::string_view name) const;
+  /// Puts the caller's tensors in order, and checks their names and element types.
+  void arrange(const Tensors& given, std::vector<Tensor>& arranged) const;
+  /// Throws unless these types, one for each input, are accepted. Extents may be unknown.
+  void check(std::span<const TensorType> types) const;
+  /// Frees every extent that `shapes` contradicts.
+  void widen(const Shapes& shapes, const Log& log);
+  /// A type for each input: from `given`, else from the symbols that it binds, else from `usual`.
+  Types resolve(const Shapes& given, const Shapes& usual = {}) const;
+  /// `types` with each unknown batch as 1.
+  Types with_unit_batch(Types types) const;
+  /// The inputs' names with `types`.
+  std::vector<TensorInfo> named(const Types& types) const;
+};
+
+/// `type` with its symbols as `unknown_extent`, as callers see it.
+TensorType without_symbols(TensorType type);
+std::vector<TensorInfo> describe_ports(const Graph& graph, std::span<const Port> ports);
+bool are_concrete(const Types& types);
+/// Says that there is no `role` (such as "input") of this name, and which there are.
+[[noreturn]] void refuse_name(std::string_view role, std::string_view name, std::span<const std::string> names);
+
+}  // namespace ferrule

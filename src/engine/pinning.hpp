@@ -1,0 +1,14 @@
+// The layers that the user, or the user's sample data, keeps in FP32.
+#pragma once
+
+#include "engine/blueprint.hpp"
+
+namespace ferrule {
+
+/// Pins each node that has a layer whose name or type matches. A pattern that matches nothing is an error.
+void pin_by_name(Graph& graph, std::span<const std::string> patterns);
+
+/// Runs `sample` in FP32 on the CPU, and pins the nodes that write or read a value near the end of FP16's range.
+void pin_overflows(Blueprint& blueprint, const Tensors& sample, int threads);
+
+}  // namespace ferrule

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "engine/runtime.hpp"
+
+namespace ferrule {
+
+/// Lets a profile or a comparison see each stage of a run.
+struct Watcher {
+  /// Called once the plan has run, with the tensors it ran on.
+  std::function<void(Executor&, const PlanHandle&, const Bindings&)> plan;
+  std::function<void(const Node&, std::span<const Tensor> results, double milliseconds)> host_node;
+};
+
+struct RunOptions {
+  /// Where new outputs are.
+  Memory memory = Memory::host;
+  std::optional<Stream> stream;
+  const Watcher* watcher = nullptr;
+};
+
+/// Checks the caller's tensors and takes them through an engine's stages. One thread uses it at a time.
+class Runner {
+ public:
+  explicit Runner(std::shared_ptr<const Runtime> runtime) : runtime_(std::move(runtime)) {}
+
+  const Runtime& runtime() const { return *runtime_; }
+  void enqueue(const Tensors& inputs, const Tensors& outputs, std::optional<Stream> stream);
+  /// Gives new tensors. If they are on the host, the run has finished.
+  Tensors run(const Tensors& inputs, const RunOptions& options);
+  double time(const Tensors& inputs, const Tensors& outputs);
+  void synchronise();
+  std::int64_t memory_bytes() const;
+  /// Lets go of the caller's tensors.
+  void release();
+
+ private:
+  /// What serves the stages at one distance from the start.
+  struct Level {
+    std::unique_ptr<Executor> executor;
+    StageHandle stage;
+    std::string key;
+  };
+
+  /// Runs every stage but the last. It leaves that one's inputs in `inputs_`, and gives its level.
+  Level& reach_last_stage(const Tensors& inputs, const RunOptions& options);
+  Level& enter(std::size_t depth, const Stage* previous, std::optional<Stream> stream);
+  void run_inner_stage(Level& level, const RunOptions& options);
+  void execute(Level& level, const Bindings& bindings, const RunOptions& options);
+  /// Fills `outputs_`. True if some of them stand in for tensors that kernels cannot write.
+  bool bind_outputs(const Tensors& outputs, const Plan& plan);
+  void deliver_outputs(const Tensors& outputs) const;
+  void check_overlap() const;
+  void check_memory(std::string_view role, const std::string& name, const Tensor& tensor) const;
+  Tensor on_host(const Tensor& tensor, std::optional<Stream> stream);
+  /// Waits for whatever may still be writing a tensor on the device.
+  void wait_for(std::optional<Stream> stream);
+  Tensor allocate(const TensorType& type, Memory memory) const;
+  bool is_asynchronous() const { return runtime_->backend().traits().memory != Memory::host; }
+
+  std::shared_ptr<const Runtime> runtime_;
+  /// These hold the tensors of a run that may be under way. Executors come after them, and so end first.
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+  std::deque<Level> levels_;
+  Executor* running_ = nullptr;
+  PlanHandle fence_;
+  std::string key_;
+};
+
+/// Copies between tensors of one type and any strides, each on the host or on the back end's device, and waits.
+void copy_tensor(Backend& backend, const Tensor& source, const Tensor& target);
+
+}  // namespace ferrule
