@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "import/format.hpp"
+#include "import/onnx/onnx.hpp"
 #include "import/wire.hpp"
 
 namespace ferrule {
@@ -15,7 +16,7 @@ namespace {
 /// The first that recognises a file reads it.
 std::vector<Format> formats() {
   return {
-      // One line for each: {name, recognise, import}.
+      {"ONNX", is_onnx, import_onnx},
   };
 }
 

@@ -1,0 +1,43 @@
+#include "import/onnx/operators.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace ferrule::onnx {
+
+OperatorRows operators() {
+  static const std::vector<OperatorRow> all = [] {
+    std::vector<OperatorRow> rows;
+    for (const auto family : {elementwise_operators, shape_operators, network_operators, reduction_operators}) {
+      for (const OperatorRow& row : family()) rows.push_back(row);
+    }
+    std::ranges::sort(rows, {}, &OperatorRow::name);
+    return rows;
+  }();
+  return all;
+}
+
+const OperatorRow* find_operator(std::string_view domain, std::string_view type) {
+  const std::string name = domain.empty() ? std::string(type) : join(domain, ".", type);
+  const OperatorRows rows = operators();
+  const auto found = std::ranges::lower_bound(rows, std::string_view(name), {}, &OperatorRow::name);
+  return found != rows.end() && found->name == name ? &*found : nullptr;
+}
+
+std::string advice(std::string_view domain, std::string_view type) {
+  const auto mentions = [&](std::string_view word) { return type.find(word) != std::string_view::npos; };
+  if (domain == "ai.onnx.ml") return "classical machine-learning operators are left out; run that part elsewhere";
+  if (domain.ends_with("training")) return "export the model for inference, without its optimiser";
+  if (!domain.empty()) return {};
+  if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial") {
+    return "an engine gives the same results on every run; make the random numbers an input of the model";
+  }
+  if (mentions("Sequence") || mentions("Optional")) return "export the model with plain tensors in place of lists";
+  if (mentions("String") || mentions("Regex") || mentions("TfIdf"))
+    return "turn the text into numbers outside the model";
+  if (type == "ImageDecoder") return "decode the image outside the model";
+  return {};
+}
+
+}  // namespace ferrule::onnx

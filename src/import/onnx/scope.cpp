@@ -1,0 +1,176 @@
+#include "import/onnx/scope.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "import/onnx/operators.hpp"
+#include "ops/control.hpp"
+
+namespace ferrule::onnx {
+namespace {
+
+constexpr std::int64_t most_layers = 1'000'000;
+
+/// Such as an optional input that is left out of a function's call, and that its body then returns.
+void expect_outputs(const NodeProto& node, const ValueIds& results) {
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty() || (i < results.size() && results[i] != ValueId::none)) continue;
+    fail(ErrorCode::unsupported,
+         join("output ", i, " (counting from 0), ", quote(node.outputs[i]), ", is not supported"),
+         "remove that output from the node");
+  }
+}
+
+std::size_t count_outputs(const NodeProto& node) {
+  std::size_t count = node.outputs.size();
+  while (count > 0 && node.outputs[count - 1].empty()) --count;
+  return count;
+}
+
+ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
+  Graph& graph = layer.graph();
+  const std::size_t first = graph.node_capacity();
+  ValueIds results = row.lower(layer);
+  layer.refuse_unread_attributes();
+  expect_outputs(layer.proto(), results);
+  for (std::size_t i = first; layer.keeps_fp32() && i < graph.node_capacity(); ++i) {
+    graph.set_keep_fp32(static_cast<NodeId>(i), true);
+  }
+  if (!row.moves_elements || !layer.has(0)) return results;
+  for (const ValueId result : results) {
+    if (result != ValueId::none) layer.mark(result, layer.type_of(layer.input(0)));
+  }
+  return results;
+}
+
+}  // namespace
+
+Scope::Scope(File& file, Model& model)
+    : file_(&file), model_(&model), narrow_types_(std::make_shared<NarrowTypes>()), opsets_(&file.proto.opsets) {}
+
+std::int64_t Scope::opset(std::string_view domain) const {
+  for (const Opsets* opsets : {opsets_, &file_->proto.opsets}) {
+    if (const auto found = opsets->find(domain); found != opsets->end()) return found->second;
+  }
+  fail(ErrorCode::invalid_model, join("the model imports no operator set for the domain ", quote(domain)),
+       "add one to its opset_import");
+}
+
+const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
+  if (attribute.reference.empty()) return &attribute;
+  const auto found = arguments_.find(attribute.reference);
+  return found != arguments_.end() ? found->second : nullptr;
+}
+
+Scope Scope::nested(Model& model) const {
+  if (depth_ >= deepest_nesting) refuse_nesting();
+  Scope inner(*file_, model);
+  if (&model == model_) inner.narrow_types_ = narrow_types_;
+  inner.opsets_ = opsets_;
+  inner.arguments_ = arguments_;
+  inner.prefix_ = prefix_;
+  inner.depth_ = depth_ + 1;
+  return inner;
+}
+
+void Scope::define(std::string_view name, ValueId value) {
+  if (name.empty()) return;
+  values_[name] = value;
+  if (value == ValueId::none) return;
+  if (depth_ == 0) Builder(*model_).name(std::string(name), value);
+  if (model_->graph[value].name.empty()) model_->graph.set_name(value, join(prefix_, name));
+}
+
+ValueId Scope::lookup(std::string_view name) {
+  if (name.empty()) return ValueId::none;
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  const auto refuse = [&]() -> ValueIds {
+    fail(ErrorCode::invalid_model, join("the tensor ", quote(name), " is used, but no input, weight or node gives it"),
+         "export the model again; if it was edited, reconnect that tensor");
+  };
+  return values_[name] = Builder(*model_).lower({{std::string(name)}, "tensor"}, {}, 1, refuse)[0];
+}
+
+void Scope::count_layer() {
+  if (++file_->lowered <= most_layers) return;
+  fail(ErrorCode::limit_exceeded,
+       join("with its functions expanded, the model passes the limit of ", most_layers, " nodes"),
+       "split it into smaller models");
+}
+
+void Scope::add_initialiser(const InitialiserProto& initialiser) {
+  const NodeProto no_node;
+  Layer layer(*this, no_node, {});
+  const auto read = [&]() -> ValueIds {
+    return {layer.stored(initialiser.is_sparse ? tensors().sparse(initialiser.message)
+                                               : tensors().dense(initialiser.message))};
+  };
+  define(initialiser.name, layer.lower({{std::string(initialiser.name)}, "initializer"}, {}, 1, read)[0]);
+}
+
+// NOLINTBEGIN(misc-no-recursion): `nested` bounds it.
+ValueIds Scope::run(const GraphProto& graph) {
+  for (const InitialiserProto& initialiser : graph.initialisers) {
+    count_layer();
+    add_initialiser(initialiser);
+  }
+  for (const NodeProto& node : graph.nodes) {
+    count_layer();
+    ValueIds results = lower(node);
+    for (std::size_t i = 0; i < std::min(node.outputs.size(), results.size()); ++i) {
+      if (node.outputs[i].empty()) continue;
+      // Later nodes may need a rank that only the file knows. It is checked when the network runs.
+      const auto stated = graph.ranks.find(node.outputs[i]);
+      if (stated != graph.ranks.end() && stated->second <= Shape::max_rank &&
+          !model_->graph.shape(results[i]).has_rank() && !Builder(*model_).is_placeholder(results[i])) {
+        const Origin origin{{join(prefix_, node.name)}, std::string(node.op_type)};
+        results[i] = model_->graph.add(ExpectRank{static_cast<std::int64_t>(stated->second)}, {results[i]}, origin);
+      }
+      define(node.outputs[i], results[i]);
+    }
+  }
+  ValueIds outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const ValueProto& output : graph.outputs) outputs.push_back(lookup(output.name));
+  return outputs;
+}
+
+ValueIds Scope::lower(const NodeProto& node) {
+  ValueIds inputs;
+  for (const std::string_view name : node.inputs) inputs.push_back(lookup(name));
+  for (const std::string_view name : node.captures) inputs.push_back(lookup(name));
+  Origin origin{{join(prefix_, node.name)},
+                node.domain.empty() ? join(node.op_type) : join(node.domain, ".", node.op_type)};
+  const OperatorRow* row = find_operator(node.domain, node.op_type);
+  const auto function = file_->functions.find({node.domain, node.op_type, node.overload});
+  if (row == nullptr && function != file_->functions.end()) return call(*function->second, node, inputs, origin);
+  Layer layer(*this, node, inputs);
+  if (row == nullptr)
+    return layer.unknown(std::move(origin), inputs, count_outputs(node), advice(node.domain, node.op_type));
+  return layer.lower(std::move(origin), inputs, count_outputs(node), [&] { return run_lowering(*row, layer); });
+}
+
+ValueIds Scope::call(const FunctionProto& function, const NodeProto& node, const ValueIds& inputs,
+                     const Origin& origin) {
+  Scope inner = nested(*model_);
+  inner.opsets_ = &function.opsets;
+  // A cap on the prefix keeps deep calls from multiplying long names.
+  constexpr std::size_t longest_prefix = 256;
+  inner.prefix_ = origin.names[0].substr(0, longest_prefix) + "/";
+  inner.arguments_.clear();
+  for (const AttributeProto& attribute : function.defaults) inner.arguments_[attribute.name] = &attribute;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (const AttributeProto* given = resolve(attribute)) inner.arguments_[attribute.name] = given;
+  }
+  for (std::size_t i = 0; i < function.body.inputs.size(); ++i) {
+    inner.define(function.body.inputs[i].name, i < node.inputs.size() ? inputs[i] : ValueId::none);
+  }
+  return Builder(*model_).lower(origin, {}, count_outputs(node), [&] {
+    ValueIds results = inner.run(function.body);
+    expect_outputs(node, results);
+    return results;
+  });
+}
+// NOLINTEND(misc-no-recursion)
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,61 @@
+// Walking a graph's nodes, and knowing what its names stand for.
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "import/onnx/layer.hpp"
+
+namespace ferrule::onnx {
+
+/// What all the graphs and functions of one file share.
+struct File {
+  const ModelProto& proto;
+  TensorReader tensors;
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
+  /// Nodes and initialisers so far, those of every call of a function included.
+  std::int64_t lowered = 0;
+};
+
+/// Values that are held in a wider type than their own.
+using NarrowTypes = std::map<ValueId, const ElementType*>;
+
+/// The names of the main graph, of a subgraph, or of one call of a function.
+class Scope {
+ public:
+  Scope(File& file, Model& model);
+
+  Model& model() const { return *model_; }
+  TensorReader& tensors() const { return file_->tensors; }
+  NarrowTypes& narrow_types() const { return *narrow_types_; }
+  std::int64_t opset(std::string_view domain) const;
+  /// The attribute itself, or the caller's that it refers to. Null if the caller has none.
+  const AttributeProto* resolve(const AttributeProto& attribute) const;
+
+  /// An empty scope for a subgraph, which is lowered into `model`: this scope's, or one of its own.
+  Scope nested(Model& model) const;
+  void define(std::string_view name, ValueId value);
+  /// Lowers the initialisers and nodes, and gives the outputs. Inputs and captures must be defined.
+  ValueIds run(const GraphProto& graph);
+
+ private:
+  ValueId lookup(std::string_view name);
+  void count_layer();
+  void add_initialiser(const InitialiserProto& initialiser);
+  ValueIds lower(const NodeProto& node);
+  ValueIds call(const FunctionProto& function, const NodeProto& node, const ValueIds& inputs, const Origin& origin);
+
+  File* file_;
+  Model* model_;
+  std::shared_ptr<NarrowTypes> narrow_types_;
+  const Opsets* opsets_;
+  std::map<std::string_view, const AttributeProto*> arguments_;
+  std::unordered_map<std::string_view, ValueId> values_;
+  /// Inside a function, the name of the node that calls it and a slash.
+  std::string prefix_;
+  int depth_ = 0;
+};
+
+}  // namespace ferrule::onnx
