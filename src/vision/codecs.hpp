@@ -1,0 +1,29 @@
+// One decoder for each image format. Each throws if the bytes are damaged or end early.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "vision/image.hpp"
+
+namespace ferrule::vision {
+
+struct Decoded {
+  /// With 2 or 4 channels, the last is alpha.
+  Pixels pixels;
+  /// The TIFF structure that holds the EXIF tags, or nothing.
+  std::string exif;
+};
+
+Decoded decode_jpeg(std::string_view bytes);
+Decoded decode_png(std::string_view bytes);
+Decoded decode_bmp(std::string_view bytes);
+Decoded decode_pnm(std::string_view bytes);
+
+std::string encode_jpeg(const Pixels& image);
+std::string encode_png(const Pixels& image);
+std::string encode_ppm(const Pixels& image);
+
+[[noreturn]] void refuse_image(std::string_view format, std::string_view cause);
+
+}  // namespace ferrule::vision

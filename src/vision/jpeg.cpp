@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+
+#include "base/fail.hpp"
+#include "vision/codecs.hpp"
+
+// These need <cstdio> first, and jerror.h needs jpeglib.h.
+#include <jpeglib.h>
+//
+#include <jerror.h>
+
+namespace ferrule::vision {
+namespace {
+
+/// libjpeg leaves a failed call by longjmp, which `attempt` turns into an exception.
+struct Errors : jpeg_error_mgr {
+  Errors() : jpeg_error_mgr{} {
+    jpeg_std_error(this);
+    error_exit = leave;
+    emit_message = [](j_common_ptr codec, int level) {
+      // libjpeg would go on, and make up the pixels that it lacks.
+      const int code = codec->err->msg_code;
+      const bool lost = code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE;
+      if (level < 0 && (lost || code == JWRN_MUST_RESYNC)) leave(codec);
+    };
+  }
+
+  static void leave(j_common_ptr codec) {
+    auto* self = static_cast<Errors*>(codec->err);
+    self->format_message(codec, self->text.data());
+    std::longjmp(self->landing, 1);
+  }
+
+  /// `calls` must hold nothing that has a destructor.
+  template <class Calls>
+  void attempt(const Calls& calls) {
+    if (setjmp(landing) != 0) refuse_image("JPEG", text.data());
+    calls();
+  }
+
+  std::jmp_buf landing{};
+  std::array<char, JMSG_LENGTH_MAX> text{};
+};
+
+std::string exif_of(const jpeg_decompress_struct& codec) {
+  constexpr std::string_view prefix("Exif\0\0", 6);
+  for (const jpeg_marker_struct* marker = codec.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with(prefix)) return std::string(data.substr(prefix.size()));
+  }
+  return {};
+}
+
+/// Adobe's files store each ink inverted.
+Pixels from_inks(const Pixels& inks, bool inverted) {
+  Pixels result(inks.height, inks.width, 3);
+  const std::uint8_t* source = inks.row(0);
+  std::uint8_t* target = result.row(0);
+  const auto light = [&](int value) { return inverted ? value : 255 - value; };
+  for (std::int64_t i = 0; i < inks.height * inks.width; ++i, source += 4) {
+    for (int c = 0; c < 3; ++c) *target++ = (light(source[c]) * light(source[3]) + 127) / 255;
+  }
+  return result;
+}
+
+}  // namespace
+
+Decoded decode_jpeg(std::string_view bytes) {
+  Errors errors;
+  jpeg_decompress_struct codec{};
+  codec.err = &errors;
+  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner(&codec, jpeg_destroy_decompress);
+  errors.attempt([&] {
+    jpeg_create_decompress(&codec);
+    jpeg_mem_src(&codec, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&codec, TRUE);
+  });
+  if (codec.out_color_space == JCS_UNKNOWN) refuse_image("JPEG", join("it has ", codec.num_components, " channels"));
+  Decoded result{Pixels(codec.image_height, codec.image_width, codec.num_components), exif_of(codec)};
+  errors.attempt([&] {
+    jpeg_start_decompress(&codec);
+    while (codec.output_scanline < codec.output_height) {
+      JSAMPROW row = result.pixels.row(codec.output_scanline);
+      jpeg_read_scanlines(&codec, &row, 1);
+    }
+  });
+  if (codec.out_color_space == JCS_CMYK) result.pixels = from_inks(result.pixels, codec.saw_Adobe_marker != 0);
+  return result;
+}
+
+std::string encode_jpeg(const Pixels& image) {
+  Errors errors;
+  jpeg_compress_struct codec{};
+  codec.err = &errors;
+  const std::unique_ptr<jpeg_compress_struct, void (*)(j_compress_ptr)> owner(&codec, jpeg_destroy_compress);
+  unsigned char* data = nullptr;
+  unsigned long size = 0;
+  errors.attempt([&] {
+    jpeg_create_compress(&codec);
+    codec.image_width = static_cast<JDIMENSION>(image.width);
+    codec.image_height = static_cast<JDIMENSION>(image.height);
+    codec.input_components = static_cast<int>(image.channels);
+    codec.in_color_space = image.channels == 3 ? JCS_RGB : JCS_GRAYSCALE;
+    jpeg_set_defaults(&codec);
+    jpeg_set_quality(&codec, 92, TRUE);
+    jpeg_mem_dest(&codec, &data, &size);
+    jpeg_start_compress(&codec, TRUE);
+    for (std::int64_t y = 0; y < image.height; ++y) {
+      JSAMPROW row = image.row(y);
+      jpeg_write_scanlines(&codec, &row, 1);
+    }
+    jpeg_finish_compress(&codec);
+  });
+  const std::unique_ptr<void, void (*)(void*)> buffer(data, std::free);
+  return {reinterpret_cast<const char*>(data), size};
+}
+
+}  // namespace ferrule::vision

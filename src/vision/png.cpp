@@ -1,0 +1,94 @@
+#include <png.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "vision/codecs.hpp"
+
+namespace ferrule::vision {
+namespace {
+
+/// libpng's simple interface would take 16-bit samples for linear light, which viewers do not.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes)
+      : rest_(bytes),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, leave, [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {
+    png_set_read_fn(png_, this, supply);
+  }
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  Decoded decode() {
+    if (info_ == nullptr) fail(ErrorCode::out_of_memory, "cannot start the PNG decoder", "free some memory");
+    int passes = 1;
+    attempt([&] {
+      png_read_info(png_, info_);
+      png_set_expand(png_);
+      png_set_scale_16(png_);
+      passes = png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+    });
+    const Pixels pixels(png_get_image_height(png_, info_), png_get_image_width(png_, info_),
+                        png_get_channels(png_, info_));
+    attempt([&] {
+      for (std::int64_t y = 0; y < passes * pixels.height; ++y) {
+        png_read_row(png_, pixels.row(y % pixels.height), nullptr);
+      }
+    });
+    png_uint_32 size = 0;
+    png_bytep exif = nullptr;
+    png_get_eXIf_1(png_, info_, &size, &exif);
+    return {pixels, std::string(exif, exif + size)};
+  }
+
+ private:
+  /// libpng leaves a failed call by longjmp, so `calls` must hold nothing that has a destructor.
+  template <class Calls>
+  void attempt(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png_)) != 0) refuse_image("PNG", cause_.data());
+    calls();
+  }
+
+  static void leave(png_structp png, png_const_charp message) {
+    auto& cause = static_cast<Reader*>(png_get_error_ptr(png))->cause_;
+    std::snprintf(cause.data(), cause.size(), "%s", message);
+    png_longjmp(png, 1);
+  }
+
+  static void supply(png_structp png, png_bytep target, std::size_t size) {
+    std::string_view& rest = static_cast<Reader*>(png_get_io_ptr(png))->rest_;
+    if (size > rest.size()) png_error(png, "it ends early");
+    std::memcpy(target, rest.data(), size);
+    rest.remove_prefix(size);
+  }
+
+  std::string_view rest_;
+  std::array<char, 200> cause_{};
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+Decoded decode_png(std::string_view bytes) { return Reader(bytes).decode(); }
+
+std::string encode_png(const Pixels& image) {
+  png_image header{};
+  header.version = PNG_IMAGE_VERSION;
+  header.width = static_cast<png_uint_32>(image.width);
+  header.height = static_cast<png_uint_32>(image.height);
+  header.format = image.channels == 3 ? PNG_FORMAT_RGB : PNG_FORMAT_GRAY;
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(header);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&header, bytes.data(), &size, 0, image.row(0), 0, nullptr) == 0) {
+    fail(ErrorCode::file_access, join("cannot make a PNG image: ", header.message), "write a .ppm file instead");
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace ferrule::vision

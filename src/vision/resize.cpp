@@ -1,0 +1,108 @@
+// Separable resampling in fixed point: across, then down, with 8 bits between. Models are trained on Pillow's pixels,
+// and this arithmetic gives the same ones.
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "vision/image.hpp"
+
+namespace ferrule::vision {
+namespace {
+
+constexpr int fraction_bits = 22;
+constexpr std::int32_t half = 1 << (fraction_bits - 1);
+
+/// The run of source samples behind one target sample.
+struct Taps {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  std::size_t first_weight = 0;
+};
+
+struct Axis {
+  std::vector<Taps> taps;
+  std::vector<std::int32_t> weights;
+};
+
+double response(Filter filter, double distance) {
+  const double x = std::abs(distance);
+  if (filter != Filter::bicubic) return std::max(0.0, 1 - x);
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
+Axis make_axis(std::int64_t from, std::int64_t to, Filter filter) {
+  const double step = static_cast<double>(from) / static_cast<double>(to);
+  const double spread = filter == Filter::linear ? 1 : std::max(step, 1.0);
+  const double reach = (filter == Filter::bicubic ? 2 : 1) * spread;
+  Axis axis;
+  for (std::int64_t i = 0; i < to; ++i) {
+    const double centre = (static_cast<double>(i) + 0.5) * step;
+    const auto first = static_cast<std::int64_t>(std::max(std::floor(centre - reach + 0.5), 0.0));
+    const auto last = std::min(static_cast<std::int64_t>(std::floor(centre + reach + 0.5)), from);
+    const auto weight = [&](std::int64_t j) {
+      return response(filter, (static_cast<double>(j) - centre + 0.5) / spread);
+    };
+    double total = 0;
+    for (std::int64_t j = first; j < last; ++j) total += weight(j);
+    axis.taps.push_back({first, last - first, axis.weights.size()});
+    for (std::int64_t j = first; j < last; ++j) {
+      axis.weights.push_back(static_cast<std::int32_t>(std::lround(weight(j) / total * (1 << fraction_bits))));
+    }
+  }
+  return axis;
+}
+
+std::uint8_t to_byte(std::int32_t sum) { return static_cast<std::uint8_t>(std::clamp(sum >> fraction_bits, 0, 255)); }
+
+template <int Channels>
+void resample_row(const std::uint8_t* source, const Axis& axis, std::uint8_t* target) {
+  for (const Taps taps : axis.taps) {
+    std::array<std::int32_t, Channels> sums;
+    sums.fill(half);
+    const std::uint8_t* pixel = source + taps.first * Channels;
+    const std::int32_t* weights = axis.weights.data() + taps.first_weight;
+    for (std::int64_t j = 0; j < taps.count; ++j, pixel += Channels) {
+#pragma GCC unroll 3
+      for (int c = 0; c < Channels; ++c) sums[c] += pixel[c] * weights[j];
+    }
+#pragma GCC unroll 3
+    for (int c = 0; c < Channels; ++c) *target++ = to_byte(sums[c]);
+  }
+}
+
+Pixels resize_across(const Pixels& image, std::int64_t width, Filter filter) {
+  if (width == image.width) return image;
+  Pixels result(image.height, width, image.channels);
+  const Axis axis = make_axis(image.width, width, filter);
+  const auto resample = image.channels == 3 ? resample_row<3> : resample_row<1>;
+  for (std::int64_t y = 0; y < image.height; ++y) resample(image.row(y), axis, result.row(y));
+  return result;
+}
+
+Pixels resize_down(const Pixels& image, std::int64_t height, Filter filter) {
+  if (height == image.height) return image;
+  Pixels result(height, image.width, image.channels);
+  const Axis axis = make_axis(image.height, height, filter);
+  std::vector<std::int32_t> sums(image.width * image.channels);
+  for (std::int64_t y = 0; y < height; ++y) {
+    const Taps taps = axis.taps[y];
+    std::ranges::fill(sums, half);
+    for (std::int64_t j = 0; j < taps.count; ++j) {
+      const std::int32_t weight = axis.weights[taps.first_weight + j];
+      const std::uint8_t* source = image.row(taps.first + j);
+      for (std::int32_t& sum : sums) sum += *source++ * weight;
+    }
+    std::ranges::transform(sums, result.row(y), to_byte);
+  }
+  return result;
+}
+
+}  // namespace
+
+Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filter filter) {
+  check_image_size(height, width);
+  return resize_down(resize_across(image, width, filter), height, filter);
+}
+
+}  // namespace ferrule::vision
