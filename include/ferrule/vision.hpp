@@ -60,6 +60,8 @@ class FERRULE_API Preprocessor {
 
   /// Throws unless the images come to one size.
   Tensor batch(std::span<const Tensor> images) const;
+  /// What a batch of `rows` images of this size would be.
+  TensorType type(std::int64_t rows, const Tensor& image) const;
   /// Fills one row of a batch in the caller's own dense host tensor.
   void fill(const Tensor& batch, std::int64_t row, const Tensor& image) const;
   Placement placement(const Tensor& image) const;

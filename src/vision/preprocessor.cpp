@@ -160,19 +160,22 @@ Preprocessor::Preprocessor(const TensorInfo& input, const Preprocessing& setting
          "give one number for each");
   }
   const DType dtype = input.type.dtype;
-  const bool is_real = dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f64;
-  if (!is_real && std::ranges::any_of(parsed.scale, [](float scale) { return scale != 1; })) {
-    fail(ErrorCode::invalid_argument, join("input ", quote(input.name), " is ", dtype, ", so it cannot be scaled"),
+  const bool is_plain = parsed.mean == Settings{}.mean && parsed.scale == Settings{}.scale;
+  if (dtype == DType::u8 && !is_plain) {
+    fail(ErrorCode::invalid_argument, join("input ", quote(input.name), " is ", dtype, ", so it cannot be normalised"),
          "leave out the mean and the scale; such a model takes plain pixels");
   }
 }
 
 Tensor Preprocessor::batch(std::span<const Tensor> images) const {
   if (images.empty()) fail(ErrorCode::invalid_argument, "the batch has no images", "pass at least one");
-  const Shape shape = state_->shape(std::ssize(images), state_->geometry(Pixels(images[0])).input);
-  Tensor result = uninitialised_tensor({state_->input.type.dtype, shape});
+  Tensor result = uninitialised_tensor(type(std::ssize(images), images[0]));
   for (std::int64_t row = 0; row < std::ssize(images); ++row) fill(result, row, images[row]);
   return result;
+}
+
+TensorType Preprocessor::type(std::int64_t rows, const Tensor& image) const {
+  return {state_->input.type.dtype, state_->shape(rows, state_->geometry(Pixels(image)).input)};
 }
 
 void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& image) const {
@@ -196,8 +199,8 @@ void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& ima
   const Pixels pixels = with_channels(place(resized, geometry), state.channels());
 
   const std::int64_t count = pixels.tensor.count();
-  const Tensor target = Tensor::wrap(static_cast<char*>(batch.data()) + row * count * size_of(batch.dtype()),
-                                     {batch.dtype(), {count}});
+  const Tensor target =
+      Tensor::wrap(static_cast<char*>(batch.data()) + row * count * size_of(batch.dtype()), {batch.dtype(), {count}});
   const Tensor reals = batch.dtype() == DType::f32 ? target : uninitialised_tensor({DType::f32, {count}});
   normalise(pixels, state.settings, state.axes.channel < state.axes.height, reals.values<float>().data());
   if (batch.dtype() != DType::f32) copy_elements(reals, target);

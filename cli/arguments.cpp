@@ -1,0 +1,238 @@
+#include "arguments.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "base/fail.hpp"
+#include "terminal.hpp"
+#include "vision/settings.hpp"
+
+namespace ferrule::cli {
+namespace {
+
+[[noreturn]] void refuse(std::string message, std::string hint) {
+  fail(ErrorCode::invalid_argument, std::move(message), std::move(hint));
+}
+
+std::optional<std::int64_t> parse_count(std::string_view text) {
+  std::int64_t value = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size() || value < 0) return std::nullopt;
+  return value;
+}
+
+std::int64_t parse_bounded(const std::string& flag, std::string_view text, std::int64_t least, std::int64_t most) {
+  const std::optional<std::int64_t> value = parse_count(text);
+  if (!value || *value < least || *value > most) {
+    refuse(join(quote(text), " is not a value for ", flag), join("give a whole number from ", least, " to ", most));
+  }
+  return *value;
+}
+
+void parse_shape(const std::string& text, Shapes& shapes) {
+  const std::size_t equals = text.rfind('=');
+  const std::string name = equals == std::string::npos ? "" : text.substr(0, equals);
+  Shape shape;
+  for (const std::string_view part : vision::split(std::string_view(text).substr(equals + 1), 'x')) {
+    const std::optional<std::int64_t> extent = parse_count(part);
+    if (!extent || shape.rank() == Shape::max_rank) {
+      refuse(join(quote(text), " is not a value for --shape"),
+             join("give up to ", Shape::max_rank, " whole numbers, as in 1x3x224x224 or image=1x3x224x224"));
+    }
+    shape.push_back(*extent);
+  }
+  if (!shapes.emplace(name, shape).second) {
+    refuse(join("--shape is given twice for ", name.empty() ? "the same input" : quote(name)),
+           "give it once for each input, as NAME=1x3x224x224");
+  }
+}
+
+std::string parse_device(const std::string& text) {
+  if (text != "auto" && text != "cpu" && text != "cuda" &&
+      !(text.starts_with("cuda:") && parse_count(text.substr(5)))) {
+    refuse(join(quote(text), " is not a value for --device"), "use auto, cpu, cuda or cuda:N");
+  }
+  return text;
+}
+
+Precision parse_precision(const std::string& text) {
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {
+    if (text == precision_name(precision)) return precision;
+  }
+  refuse(join(quote(text), " is not a value for --precision"), "use fp32, tf32 or fp16");
+}
+
+double parse_real(const std::string& flag, const std::string& text, double most) {
+  const std::vector<float> numbers = vision::parse_numbers(text).value_or(std::vector<float>{});
+  if (numbers.size() != 1 || numbers[0] < 0 || numbers[0] > most) {
+    refuse(join(quote(text), " is not a value for ", flag), join("give a number from 0 to ", most));
+  }
+  return numbers[0];
+}
+
+/// Adds a command's options, in the groups that commands share.
+class Command {
+ public:
+  Command(CLI::App& program, Arguments& arguments, const char* name, void (*run)(const Arguments&), const char* help)
+      : app_(program.add_subcommand(name, help)), to_(arguments) {
+    app_->callback([&arguments, run] { arguments.command = run; });
+  }
+
+  CLI::App* operator->() const { return app_; }
+
+  CLI::Option* text(const char* flag, const char* value, std::string& target, const char* help) const {
+    return app_->add_option(flag, target, help)->type_name(value);
+  }
+  CLI::Option* parsed(const char* flag, const char* value, const char* help,
+                      const std::function<void(const std::string&)>& store) const {
+    return app_->add_option_function<std::string>(flag, store, help)->type_name(value);
+  }
+  template <class Target>
+  void count(const char* flag, Target& target, int least, int most, const char* help) const {
+    parsed(flag, "N", help, [flag, &target, least, most](const std::string& word) {
+      target = static_cast<int>(parse_bounded(flag, word, least, most));
+    });
+  }
+  void json() const { app_->add_flag("--json", to_.json, "Print JSON"); }
+
+  void model() const {
+    Arguments& to = to_;
+    text("MODEL", "", to.model, "An ONNX, Caffe, UFF or TensorFlow model, or an engine")->required();
+    text("--weights", "FILE", to.weights, "The caffemodel of a prototxt");
+    app_->add_flag("--random-weights", to.random_weights, "Fill in missing weights, for timing");
+    app_->add_option("--output", to.outputs, "A tensor of the model to compute; repeatable")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
+    const auto store_shapes = [&to](const std::vector<std::string>& words) {
+      for (const std::string& word : words) parse_shape(word, to.shapes);
+    };
+    app_->add_option_function<std::vector<std::string>>("--shape", store_shapes, "An input's shape; repeatable")
+        ->type_name("[NAME=]1x3x224x224")
+        ->allow_extra_args(false);
+    parsed("--device", "auto|cpu|cuda[:N]", "Default: auto, the GPU if one works",
+           [&to](const std::string& word) { to.device = parse_device(word); });
+    parsed("--precision", "fp32|tf32|fp16", "The arithmetic that a GPU may use. Default: fp32",
+           [&to](const std::string& word) { to.precision = parse_precision(word); });
+    count("--threads", to.threads, 1, 1024, "Default: the cores this process may use");
+    count("--effort", to.effort, 0, 3, "From 0, which times no kernels, to 3. Default: 1");
+  }
+
+  CLI::Option* inputs(const char* help) const {
+    return app_->add_option("--input", to_.inputs, help)->type_name("[NAME=]FILE");
+  }
+
+  void images() const {
+    Arguments& to = to_;
+    vision::Preprocessing& image = to.preprocessing;
+    const auto store_mean = [&to](const std::string& word) {
+      const bool is_numbers = word.find_first_not_of("0123456789.,/-+e ") == std::string::npos;
+      (is_numbers ? to.preprocessing.mean : to.mean_file) = word;
+    };
+    for (CLI::Option* option : {
+             text("--resize", "HxW|SIDE|letterbox", image.resize, "Default: stretch to the input's size"),
+             text("--crop", "HxW|SIDE", image.crop, "Keep the centre. Default: the input's size"),
+             text("--filter", "bilinear|bicubic|linear", image.filter, "Default: bilinear; linear is OpenCV's"),
+             text("--channels", "rgb|bgr", image.channels, "The order that the model expects. Default: rgb"),
+             parsed("--mean", "A[,B,C]|FILE", "Subtracted from 0..255; or a .binaryproto or .npy", store_mean),
+             text("--scale", "A[,B,C]", image.scale, "Applied after the mean, as in 1/255"),
+             text("--labels", "FILE", to.labels, "Class names, one a line"),
+         }) {
+      option->group("Images");
+    }
+  }
+
+ private:
+  CLI::App* app_;
+  Arguments& to_;
+};
+
+constexpr std::int64_t largest_batch = 1 << 20;
+
+void add_build(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "build", build_command, "Compile a model into an engine file");
+  command.model();
+  command.text("-o", "FILE", to.file, "The engine file to write")->required();
+  command.images();
+}
+
+void add_run(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "run", run_command, "Run a model on arrays or images");
+  command.model();
+  command.inputs("A .npy file, images, or a folder of images");
+  command.parsed("--batch", "N", "Images in each run",
+                 [&to](const std::string& word) { to.batches = {parse_bounded("--batch", word, 1, largest_batch)}; });
+  command.text("--save", "FOLDER", to.save, "Write each output as NAME.npy");
+  command.text("--save-input", "FOLDER", to.save_input, "Write each input, preprocessed, as NAME.npy");
+  command.text("--mask", "FILE", to.mask, "Draw a segmentation over the image; a folder for several");
+  command.count("--top", to.top, 1, 1 << 30, "The number of classes to print. Default: 5");
+  command.images();
+}
+
+void add_bench(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "bench", bench_command, "Time a model");
+  command.model();
+  command.inputs("A .npy file to use in place of random data");
+  command.parsed("--batch", "1,8,64", "The batch sizes to time", [&to](const std::string& word) {
+    for (const std::string_view part : vision::split(word, ',')) {
+      to.batches.push_back(parse_bounded("--batch", part, 1, largest_batch));
+    }
+  });
+  command.parsed("--seconds", "S", "How long to time each batch size. Default: 2",
+                 [&to](const std::string& word) { to.seconds = parse_real("--seconds", word, 86400); });
+  command->add_flag("--profile", to.profile, "Give the time of each step");
+  command.json();
+}
+
+void add_inspect(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "inspect", inspect_command, "Describe a model or an engine");
+  command.model();
+  command.json();
+}
+
+void add_cache(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "cache", cache_command, "Manage the compiled GPU kernels");
+  command->require_subcommand(1);
+  const auto add = [&](const char* name, const char* help) {
+    return command->add_subcommand(name, help)->callback([&to, name] { to.cache_action = name; });
+  };
+  add("show", "Say where the cache is and what it holds");
+  add("clear", "Empty it");
+  add("export", "Write its kernels to one file")->add_option("FILE", to.file)->required();
+  add("import", "Add the kernels of an exported file")->add_option("FILE", to.file)->required();
+}
+
+[[noreturn]] void refuse_line(const CLI::App& program, const CLI::ParseError& error, const char* first_word) {
+  if (!program.get_subcommands().empty()) {
+    refuse(error.what(), join("`ferrule ", program.get_subcommands()[0]->get_name(), " --help` lists what it takes"));
+  }
+  std::vector<std::string> names;
+  for (const CLI::App* command : program.get_subcommands({})) names.push_back(command->get_name());
+  refuse(first_word == nullptr ? "no command was given" : join(quote(first_word), " is not a command"),
+         join("the commands are ", quote_all(names), "; `ferrule --help` describes them"));
+}
+
+}  // namespace
+
+Arguments parse_arguments(int count, const char* const* words) {
+  Arguments arguments;
+  CLI::App program("Ferrule compiles a trained neural network and runs it on an NVIDIA GPU or a CPU.", "ferrule");
+  program.set_version_flag("--version", "ferrule " FERRULE_VERSION);
+  program.require_subcommand(1);
+  program.get_formatter()->column_width(36);
+  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_cache}) add(program, arguments);
+  try {
+    program.parse(count, words);
+  } catch (const CLI::CallForVersion& version) {
+    print(version.what());
+    return {};
+  } catch (const CLI::Success&) {
+    print(program.help());
+    return {};
+  } catch (const CLI::ParseError& error) {
+    refuse_line(program, error, count > 1 ? words[1] : nullptr);
+  }
+  vision::parse_settings(arguments.preprocessing);
+  return arguments;
+}
+
+}  // namespace ferrule::cli

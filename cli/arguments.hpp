@@ -1,0 +1,64 @@
+// The command line, parsed. docs/cli.md is its manual.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ferrule/engine.hpp"
+#include "ferrule/vision.hpp"
+
+namespace ferrule::cli {
+
+struct Arguments {
+  void (*command)(const Arguments&) = nullptr;
+
+  std::string model;
+  std::string weights;
+  bool random_weights = false;
+  std::vector<std::string> outputs;
+  /// The empty name means the only input.
+  Shapes shapes;
+
+  std::optional<std::string> device;
+  std::optional<Precision> precision;
+  std::optional<int> effort;
+  int threads = 0;
+
+  /// Each is `[NAME=]FILE`.
+  std::vector<std::string> inputs;
+  std::vector<std::int64_t> batches;
+  /// Its mean is empty where `mean_file` is not.
+  vision::Preprocessing preprocessing;
+  std::string mean_file;
+  std::string labels;
+
+  /// What `-o` names, or the file of a `cache` action.
+  std::string file;
+  bool json = false;
+
+  std::string save;
+  std::string save_input;
+  std::string mask;
+  std::optional<int> top;
+
+  double seconds = 2;
+  bool profile = false;
+
+  /// Empty for standard output.
+  std::optional<std::string> html;
+
+  std::string cache_action;
+};
+
+/// Gives no command after it has printed help or the version. Throws ErrorCode::invalid_argument for a wrong line.
+Arguments parse_arguments(int count, const char* const* words);
+
+void build_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
+void cache_command(const Arguments& arguments);
+
+}  // namespace ferrule::cli

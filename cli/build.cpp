@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "model.hpp"
+#include "terminal.hpp"
+#include "vision/labels.hpp"
+
+namespace ferrule::cli {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// Finds out before the build, which may be long.
+void check_target(const Arguments& arguments, const Model& model) {
+  std::error_code error;
+  const auto is_target = [&](const std::string& path) {
+    return std::filesystem::equivalent(path, arguments.file, error);
+  };
+  if ((!model.is_engine() && is_target(arguments.model)) || is_target(arguments.weights)) {
+    fail(ErrorCode::invalid_argument, join("the engine would replace the model's file ", quote(arguments.file)),
+         "give -o another name, such as model.engine");
+  }
+  if (!std::filesystem::is_fifo(arguments.file, error)) const OutputFile trial(arguments.file);
+}
+
+bool knows_all_shapes(const Engine& engine) {
+  const Shapes shapes = engine.info().shapes;
+  return std::ranges::all_of(engine.inputs(), [&](const TensorInfo& input) {
+    const auto found = shapes.find(input.name);
+    return (found == shapes.end() ? input.type.shape : found->second).is_concrete();
+  });
+}
+
+void add_plan_rows(Rows& rows, const EngineInfo& info, const PlanInfo& plan) {
+  add_tensor_rows(rows, "input", plan.inputs);
+  add_tensor_rows(rows, "output", plan.outputs);
+  rows.push_back({"layers", join(info.layers, " in the model, ", plan.steps.size(), " after fusion")});
+  rows.push_back({"weights", format_bytes(plan.weight_bytes) + (info.has_random_weights ? ", random" : "")});
+  rows.push_back({"arena", format_bytes(plan.arena_bytes)});
+  std::vector<std::string> slow;
+  for (const StepInfo& step : plan.steps) {
+    if (step.is_reference) slow.push_back(step.name);
+  }
+  if (!slow.empty()) rows.push_back({"slow steps", join(quote_all(slow, 4), ": plain reference code, on the host")});
+}
+
+}  // namespace
+
+void build_command(const Arguments& arguments) {
+  const Stopwatch stopwatch;
+  Metadata metadata = vision::to_metadata(preprocessing_of(arguments));
+  if (!arguments.labels.empty()) metadata.insert(vision::labels_entry(vision::read_labels(arguments.labels)));
+  const Model model(arguments, arguments.shapes);
+  check_target(arguments, model);
+  const Engine engine = model.build(arguments.shapes, metadata);
+
+  const EngineInfo info = engine.info();
+  Rows rows = {{"engine", arguments.file}, {"model", info.source}, {"device", describe_device(info)}};
+  if (knows_all_shapes(engine)) {
+    add_plan_rows(rows, info, engine.plan());
+  } else {
+    add_tensor_rows(rows, "input", engine.inputs());
+    add_tensor_rows(rows, "output", engine.outputs());
+    rows.push_back({"layers", join(info.layers, " in the model, to be fused for each size of input")});
+  }
+  {
+    const GentleStop finish_the_file;
+    engine.save(arguments.file);
+  }
+  rows.push_back({"time", fixed(stopwatch.seconds(), 2) + " s"});
+  print_table(rows);
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,67 @@
+// The files of --input, and the tensors that they become.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model.hpp"
+
+namespace ferrule::cli {
+
+/// What `[NAME=]FILE...` names. The empty name means the only input.
+struct InputFiles {
+  Tensors arrays;
+  std::map<std::string, std::vector<std::string>> images;
+
+  /// `shapes`, and for other inputs those of the arrays.
+  Shapes with_array_shapes(Shapes shapes) const;
+};
+
+InputFiles find_input_files(const std::vector<std::string>& words);
+
+/// `array` in the input's own type. Throws if that would change its meaning, or if its channels are misplaced.
+Tensor adapt_array(const Tensor& array, const TensorInfo& input);
+
+/// The inputs of one run.
+struct Batch {
+  Tensors tensors;
+  /// The first image input's files and pictures. The tensors may have more rows, which are padding.
+  std::vector<std::string> paths;
+  std::vector<Tensor> images;
+  std::vector<vision::Placement> placements;
+  std::int64_t padding = 0;
+
+  Shapes shapes() const;
+};
+
+/// Cuts the files into batches. Arrays go whole into each.
+class Feed {
+ public:
+  Feed(const InputFiles& files, const Model& model, const Arguments& arguments);
+
+  std::int64_t image_count() const { return image_count_; }
+  std::int64_t batch_count() const;
+  Batch batch(std::int64_t index) const;
+
+ private:
+  struct ImageInput {
+    std::string name;
+    std::vector<std::string> paths;
+    vision::Preprocessor preprocessor;
+  };
+
+  void add_images(TensorInfo input, const std::vector<std::string>& paths, const Model& model,
+                  const Arguments& arguments);
+
+  Tensors arrays_;
+  std::vector<ImageInput> image_inputs_;
+  std::int64_t image_count_ = 0;
+  std::int64_t batch_size_ = 1;
+  /// Whether a short batch must be filled up, because the model takes no other size.
+  bool pads_ = false;
+};
+
+}  // namespace ferrule::cli

@@ -1,0 +1,90 @@
+#include "base/fail.hpp"
+#include "json.hpp"
+#include "model.hpp"
+#include "terminal.hpp"
+
+namespace ferrule::cli {
+namespace {
+
+struct Description {
+  bool is_engine = false;
+  EngineInfo info;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+};
+
+Description describe(const Model& model, const Shapes& given) {
+  const Shapes shapes = named_shapes(model.inputs(), given);
+  const Engine engine = model.engine(shapes);
+  Description description{model.is_engine(), engine.info(), engine.inputs(),
+                          shapes.empty() ? engine.outputs() : engine.outputs(shapes)};
+  Shapes used = shapes;
+  if (!shapes.empty()) used.merge(model.built_shapes());
+  for (TensorInfo& input : description.inputs) {
+    if (used.contains(input.name)) input.type.shape = used.at(input.name);
+  }
+  return description;
+}
+
+void print_json(const Description& description) {
+  const EngineInfo& info = description.info;
+  Json metadata = Json::object();
+  for (const auto& [key, value] : info.metadata) metadata.set(key, value);
+  Json result = Json::object({{"format", info.source},
+                              {"is_engine", description.is_engine},
+                              {"layers", info.layers},
+                              {"random_weights", info.has_random_weights},
+                              {"inputs", description.inputs},
+                              {"outputs", description.outputs},
+                              {"metadata", metadata}});
+  if (description.is_engine) {
+    Json shapes = Json::object();
+    for (const auto& [name, shape] : info.shapes) shapes.set(name, shape);
+    result.set("precision", precision_name(info.precision));
+    result.set("built_for", shapes);
+    result.set("tuned_for", info.tuned_for);
+  }
+  print(result.text());
+}
+
+void print_text(const Description& description) {
+  const EngineInfo& info = description.info;
+  std::vector<std::vector<std::string>> rows = {
+      {"format", description.is_engine ? join("Ferrule engine, from ", info.source) : info.source}};
+  if (info.layers > 0) rows.push_back({"layers", join(info.layers)});
+  if (info.has_random_weights) rows.push_back({"weights", "missing from the model; random ones stand in"});
+  add_tensor_rows(rows, "input", description.inputs);
+  add_tensor_rows(rows, "output", description.outputs);
+  if (description.is_engine) {
+    rows.push_back({"precision", join(precision_name(info.precision))});
+    for (const auto& [name, shape] : info.shapes) rows.push_back({"built for", join(name, "  ", shape)});
+    for (const std::string& target : info.tuned_for) rows.push_back({"tuned for", target});
+  }
+  constexpr std::size_t longest = 80;
+  for (const auto& [key, value] : info.metadata) {
+    rows.push_back({"metadata", join(key, " = ", value.substr(0, longest), value.size() > longest ? "..." : "")});
+  }
+  print_table(rows);
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  Arguments quick = arguments;
+  quick.random_weights = true;
+  quick.effort = 0;
+  quick.device = arguments.device.value_or("cpu");
+  const Model model(quick, arguments.shapes);
+  try {
+    (arguments.json ? print_json : print_text)(describe(model, arguments.shapes));
+  } catch (const Exception&) {
+    // The names of a model that cannot be built are what one needs to choose an --output or a --shape that can.
+    if (!model.is_engine() && !arguments.json) {
+      const Network& network = model.network();
+      print_text({false, {.source = network.format()}, network.inputs(), network.outputs()});
+    }
+    throw;
+  }
+}
+
+}  // namespace ferrule::cli

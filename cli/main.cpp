@@ -1,0 +1,33 @@
+#include <exception>
+#include <new>
+
+#include "arguments.hpp"
+#include "terminal.hpp"
+
+namespace {
+
+constexpr int failure = 1;
+constexpr int wrong_command_line = 2;
+
+}  // namespace
+
+int main(int count, char** words) {
+  using namespace ferrule;
+  cli::handle_signals();
+  int status = wrong_command_line;
+  try {
+    const cli::Arguments arguments = cli::parse_arguments(count, words);
+    status = failure;
+    if (arguments.command != nullptr) arguments.command(arguments);
+    return 0;
+  } catch (const cli::OutputClosed&) {
+    return failure;
+  } catch (const Exception& exception) {
+    cli::report(exception.error());
+  } catch (const std::bad_alloc&) {
+    cli::report({ErrorCode::out_of_memory, "the host's memory ran out", {}, "use a smaller batch or input size"});
+  } catch (const std::exception& exception) {
+    cli::report({ErrorCode::internal, exception.what(), {}, "please report this with the model and the command"});
+  }
+  return status;
+}

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arguments.hpp"
+
+namespace ferrule::cli {
+
+/// The MODEL of a command line: a network that has been imported, or an engine that has been loaded.
+class Model {
+ public:
+  /// `shapes` are for inputs whose rank the file does not state.
+  Model(const Arguments& arguments, const Shapes& shapes);
+
+  std::vector<TensorInfo> inputs() const { return engine_ ? engine_->inputs() : network().inputs(); }
+  Metadata metadata() const { return engine_ ? engine_->info().metadata : network().metadata(); }
+  /// The shapes that an engine was built for.
+  Shapes built_shapes() const { return engine_ ? engine_->info().shapes : Shapes{}; }
+  bool is_engine() const { return engine_.has_value(); }
+  /// Not for an engine.
+  const Network& network() const { return network_; }
+
+  /// Builds a network for these shapes. An engine serves as it is, unless --precision or --effort asks for more.
+  Engine engine(const Shapes& shapes) const;
+  /// Builds, whatever the model is.
+  Engine build(const Shapes& shapes, const Metadata& metadata = {}) const;
+
+ private:
+  Arguments arguments_;
+  Network network_;
+  std::optional<Engine> engine_;
+};
+
+/// The empty name means the only input. Throws, naming the real ones, if there is no such input.
+TensorInfo find_input(const std::vector<TensorInfo>& inputs, const std::string& name);
+/// `shapes`, under the inputs' real names.
+Shapes named_shapes(const std::vector<TensorInfo>& inputs, const Shapes& shapes);
+/// A concrete shape for each input: the given one, else the one built for, else the declared one with a batch of 1.
+Shapes complete_shapes(const Model& model, const Shapes& given);
+
+/// The command line's preprocessing, with its mean file read.
+vision::Preprocessing preprocessing_of(const Arguments& arguments);
+/// The names of --labels, else those that the model holds.
+std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& metadata);
+
+/// Such as `cuda:0 (NVIDIA H100), fp16`.
+std::string describe_device(const EngineInfo& info);
+/// Rows of a table: `heading`, then each tensor's name and type.
+void add_tensor_rows(std::vector<std::vector<std::string>>& rows, const char* heading,
+                     const std::vector<TensorInfo>& tensors);
+
+}  // namespace ferrule::cli

@@ -1,0 +1,61 @@
+// Results go to standard output, and everything else to standard error.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ferrule/error.hpp"
+#include "ferrule/options.hpp"
+
+namespace ferrule::cli {
+
+/// Whoever read standard output has gone, as `head` does. That needs no message.
+struct OutputClosed : std::exception {};
+
+/// Adds a newline.
+void print(std::string_view line);
+/// Columns are padded to one width; those named by a bit of `right_aligned` are padded on the left.
+void print_table(const std::vector<std::vector<std::string>>& rows, unsigned right_aligned = 0);
+/// A Log. It prints no line twice.
+void log_line(Severity severity, std::string_view text);
+inline void note(std::string_view text) { log_line(Severity::note, text); }
+void report(const Error& error);
+
+/// On a terminal, shows a line that the next one replaces.
+void show_status(std::string_view text);
+void clear_status();
+
+/// A model's own text, made safe for a terminal.
+std::string printable(std::string_view text);
+std::string fixed(double value, int decimals);
+/// With no more significant digits than this.
+std::string rounded(double value, int digits = 6);
+std::string_view precision_name(Precision precision);
+
+/// From here on, no signal that can be handled ends the program: it exits with a status.
+void handle_signals();
+
+/// While one lives, the first Ctrl-C only sets `requested`, so that a file can be finished.
+class GentleStop {
+ public:
+  GentleStop();
+  GentleStop(const GentleStop&) = delete;
+  GentleStop& operator=(const GentleStop&) = delete;
+  ~GentleStop();
+
+  static bool requested();
+};
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace ferrule::cli

@@ -1,0 +1,116 @@
+#include "timing.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <random>
+
+#include "base/elements.hpp"
+#include "terminal.hpp"
+
+namespace ferrule::cli {
+namespace {
+
+constexpr std::size_t fewest_runs = 3;
+constexpr std::size_t most_runs = 1'000'000;
+
+/// Sorted.
+Reals sample(double seconds, const std::function<double()>& run) {
+  const Stopwatch warm_up;
+  run();
+  while (warm_up.seconds() < seconds / 10) run();
+  Reals times;
+  const Stopwatch stopwatch;
+  while (times.size() < fewest_runs || (stopwatch.seconds() < seconds && times.size() < most_runs)) {
+    times.push_back(run());
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+double median(const Reals& sorted) { return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2; }
+
+std::function<double()> by_wall_clock(const std::function<void()>& run) {
+  return [run] {
+    const Stopwatch stopwatch;
+    run();
+    return stopwatch.seconds() * 1000;
+  };
+}
+
+std::int64_t bytes_of(const Tensors& tensors) {
+  std::size_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.byte_count();
+  return static_cast<std::int64_t>(bytes);
+}
+
+Tensors on_device(const Engine& engine, const Tensors& tensors) {
+  Tensors copies;
+  for (const auto& [name, tensor] : tensors) engine.copy(tensor, copies[name] = engine.allocate(tensor.type()));
+  return copies;
+}
+
+}  // namespace
+
+Tensor random_input(const TensorType& type) {
+  Tensor values = uninitialised_tensor({DType::f32, type.shape});
+  std::minstd_rand generator(1);
+  const float range = type.dtype == DType::u8 ? 256 : 2;
+  const float least = is_float(type.dtype) ? -1 : 0;
+  for (float& value : values.values<float>()) value = least + range * static_cast<float>(generator() >> 7) / (1 << 24);
+  return (type.dtype == DType::boolean ? values.as(DType::u8) : values).as(type.dtype);
+}
+
+Timing measure(const Engine& engine, const Tensors& inputs, double seconds) {
+  const bool is_host = engine.info().device == "cpu";
+  Context context = engine.context();
+  // Only a run tells the shapes of outputs that depend on the data.
+  const Tensors outputs = context.run(inputs);
+  const Tensors device_inputs = is_host ? inputs : on_device(engine, inputs);
+  const Tensors device_outputs = is_host ? outputs : on_device(engine, outputs);
+
+  // A new context holds no buffers for copies.
+  if (!is_host) context = engine.context();
+  const Reals times = sample(seconds, [&] { return context.time(device_inputs, device_outputs); });
+  Timing timing{.median = median(times),
+                .p99 = times[(times.size() * 99 + 99) / 100 - 1],
+                .least = times[0],
+                .with_copies = median(times),
+                .runs = std::ssize(times),
+                .working_bytes = context.memory_bytes() + bytes_of(inputs) + bytes_of(outputs)};
+  if (is_host) return timing;
+  timing.with_copies = median(sample(seconds / 4, by_wall_clock([&] {
+                                       context.enqueue(inputs, outputs);
+                                       context.synchronise();
+                                     })));
+  return timing;
+}
+
+std::vector<StepTime> profile(const Engine& engine, const Tensors& inputs, double seconds) {
+  Context context = engine.context();
+  std::vector<StepTime> steps = context.profile(inputs);
+  std::vector<Reals> times(steps.size());
+  const Stopwatch stopwatch;
+  for (std::size_t runs = 0; runs < fewest_runs || (stopwatch.seconds() < seconds && runs < 100); ++runs) {
+    const std::vector<StepTime> run = context.profile(inputs);
+    for (std::size_t i = 0; i < steps.size(); ++i) times[i].push_back(run.at(i).milliseconds);
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::ranges::sort(times[i]);
+    steps[i].milliseconds = median(times[i]);
+  }
+  return steps;
+}
+
+std::int64_t peak_resident_bytes() {
+  // getrusage would also count what the parent had before it started this program.
+  std::FILE* status = std::fopen("/proc/self/status", "re");
+  if (status == nullptr) return 0;
+  long long kibibytes = 0;
+  std::array<char, 256> line{};
+  while (std::fgets(line.data(), line.size(), status) != nullptr) std::sscanf(line.data(), "VmHWM: %lld", &kibibytes);
+  std::fclose(status);
+  return kibibytes * 1024;
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ferrule/engine.hpp"
+
+namespace ferrule::cli {
+
+/// Times are in milliseconds, for one run.
+struct Timing {
+  /// By the device's own clock, with the inputs already in its memory.
+  double median = 0;
+  double p99 = 0;
+  double least = 0;
+  /// From host memory to host memory, by the wall clock.
+  double with_copies = 0;
+  std::int64_t runs = 0;
+  /// The context's working memory, with the inputs and outputs.
+  std::int64_t working_bytes = 0;
+};
+
+/// Seeded data. Integers other than pixels are 0 or 1, which are safe as indices and masks.
+Tensor random_input(const TensorType& type);
+
+Timing measure(const Engine& engine, const Tensors& inputs, double seconds);
+/// The median time of each step, over the runs that fit in `seconds`.
+std::vector<StepTime> profile(const Engine& engine, const Tensors& inputs, double seconds);
+
+/// The most memory that this process has had resident.
+std::int64_t peak_resident_bytes();
+
+}  // namespace ferrule::cli
