@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/unicode.hpp"
 #include "vision/settings.hpp"
 
 namespace ferrule::vision {
@@ -40,7 +41,10 @@ std::vector<std::string> python_strings(std::string_view text) {
 }  // namespace
 
 std::vector<std::string> read_labels(const std::string& path) {
-  const std::string text = read_file(path);
+  const std::string bytes = read_file(path);
+  std::string text = from_wide_text(bytes).value_or(bytes);
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
   std::vector<std::string> labels = lines_of(text);
   if (labels.empty() || text.find('\0') != std::string::npos) {
     fail(ErrorCode::wrong_format, join(quote(path), labels.empty() ? " holds no labels" : " is not a text file"),
