@@ -1,0 +1,45 @@
+# The front door: make, make demo, make test, make lint. Each first installs what it lacks.
+PRESET ?= release
+BUILD := build/$(PRESET)
+PROGRAM := $(BUILD)/bin/ferrule
+JOBS ?= $(shell nproc)
+# The Python tools are kept for each user, so that every checkout shares them.
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferrule-dev/venv
+PYTHON := $(VENV)/bin/python
+FERRULE_CORPUS ?= ../shared/corpus
+CORPUS_FORMATS := onnx
+
+.NOTPARALLEL:
+.PHONY: all demo test corpus lint test-programs test-tools clean
+
+all:
+	@scripts/install-packages.sh build
+	@cmake --preset $(PRESET) --log-level=WARNING >/dev/null
+	cmake --build --preset $(PRESET) -j $(JOBS)
+
+demo: all
+	$(PROGRAM) build examples/digits/digits.onnx -o $(BUILD)/digits.engine --labels examples/digits/labels.txt
+	$(PROGRAM) run $(BUILD)/digits.engine --input examples/digits/seven.png
+
+test-tools:
+	@scripts/install-packages.sh build test
+	@scripts/install-python-tools.sh $(VENV) tests/python/requirements.txt
+
+test-programs: test-tools all
+	cmake --build --preset $(PRESET) -j $(JOBS) --target tests
+
+test: test-programs
+	scripts/with-nvrtc.sh $(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	FERRULE_PROGRAM=$(PROGRAM) scripts/with-nvrtc.sh $(VENV) $(PYTHON) -m pytest
+
+corpus: test-tools all
+	$(PYTHON) -B $(FERRULE_CORPUS)/check.py $(PROGRAM) $(addprefix $(FERRULE_CORPUS)/,$(CORPUS_FORMATS))
+
+# clang-tidy needs the headers that the build generates. FILES chooses what to check.
+lint: test-tools all
+	@scripts/install-packages.sh lint
+	@scripts/install-python-tools.sh $(VENV) scripts/requirements.txt
+	$(PYTHON) scripts/lint.py --build $(BUILD) $(FILES)
+
+clean:
+	rm -rf build
