@@ -1,0 +1,73 @@
+"""Writes each network as ONNX, with sample inputs and ONNX Runtime's outputs for them."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from common import processes, say
+
+# Larger batches repeat these. The count is prime, so that a row in the wrong place is seen.
+SAMPLES = 7
+
+
+def export(name: str, path: Path) -> None:
+    import torch
+    from networks import NETWORKS
+
+    network = NETWORKS[name]
+    module, sample = network.module(), network.sample(1)
+    result = module(sample)
+    outputs = [f"output{i}" for i in range(len(result) if isinstance(result, tuple) else 1)]
+    partial = path.with_suffix(".partial")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module,
+            (sample,),
+            partial,
+            input_names=["input"],
+            output_names=outputs,
+            dynamic_axes={tensor: {0: "batch"} for tensor in ["input", *outputs]},
+            opset_version=17,
+            dynamo=False,
+        )
+    partial.rename(path)
+
+
+def write_reference(model: Path, path: Path, threads: int) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    declared = session.get_inputs()[0]
+    shape, random = (SAMPLES, *declared.shape[1:]), np.random.default_rng(1)
+    data = random.integers(30522, size=shape) if "int64" in declared.type else random.standard_normal(shape, "f")
+    arrays = dict(zip([output.name for output in session.get_outputs()], session.run(None, {"input": data})))
+    partial = path.with_suffix(".partial.npz")
+    np.savez(partial, input=data, **arrays)
+    partial.rename(path)
+
+
+def reference_path(model: Path) -> Path:
+    return model.with_suffix(".reference.npz")
+
+
+def prepare(model: Path, threads: int) -> None:
+    if not model.exists():
+        export(model.stem, model)
+    write_reference(model, reference_path(model), threads)
+
+
+def prepare_all(models: Sequence[Path]) -> None:
+    """Files that are there already are kept."""
+    missing = [model for model in models if not (model.exists() and reference_path(model).exists())]
+    if not missing:
+        return
+    say(f"exporting {', '.join(model.stem for model in missing)}")
+    cores = len(os.sched_getaffinity(0))
+    with processes(min(cores, len(missing))) as pool:
+        list(pool.map(prepare, missing, [max(1, cores // 4)] * len(missing)))
