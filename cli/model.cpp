@@ -1,5 +1,7 @@
 #include "model.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "mean_file.hpp"
 #include "terminal.hpp"
