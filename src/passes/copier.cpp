@@ -1,0 +1,114 @@
+#include "passes/copier.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "ops/convolution.hpp"
+#include "ops/matmul.hpp"
+#include "ops/movement.hpp"
+#include "ops/placeholder.hpp"
+#include "ops/reshape.hpp"
+#include "ops/views.hpp"
+
+namespace ferrule {
+namespace {
+
+/// Whether kernels or shape rules want that input as a constant of its own.
+bool wants_constant(const Op& op, std::size_t input) {
+  return op.is_shape_input(input) || (input > 0 && (op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>()));
+}
+
+}  // namespace
+
+Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder)
+    : source_(source), folder_(folder), counterparts_(source.value_capacity(), ValueId::none) {
+  FERRULE_ASSERT(inputs.size() == source.inputs().size());
+  if (!std::ranges::all_of(inputs, [](const Fact& input) { return input.type.shape.is_concrete(); })) {
+    for (const std::string& symbol : source.symbols()) result_.symbol(symbol);
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = source.inputs()[i];
+    const ValueId input = result_.add_input(port.name, inputs[i].type);
+    counterparts_[index_of(port.value)] =
+        inputs[i].constant ? result_.add_constant(inputs[i].constant, port.name) : input;
+  }
+}
+
+ValueId Copier::operator[](ValueId value) {
+  if (value == ValueId::none) return value;
+  ValueId& counterpart = counterparts_[index_of(value)];
+  if (counterpart == ValueId::none) counterpart = result_.add_constant(source_.constant(value), source_[value].name);
+  return counterpart;
+}
+
+ValueIds Copier::inputs_of(const Node& node) {
+  ValueIds inputs = node.inputs;
+  for (ValueId& input : inputs) input = (*this)[input];
+  return inputs;
+}
+
+const Constant& Copier::known(ValueId value) const {
+  const Constant& constant = result_.constant(value);
+  const auto view = constant ? views_.end() : views_.find(value);
+  return view != views_.end() ? view->second : constant;
+}
+
+std::vector<Constant> Copier::fold(const Op& op, const ValueIds& inputs) {
+  if (op.is<ShapeOf>() || op.is<Placeholder>()) return {};
+  if (!std::ranges::all_of(inputs, [&](ValueId input) { return input == ValueId::none || known(input); })) return {};
+  std::vector<Constant> constants;
+  constants.reserve(inputs.size());
+  for (const ValueId input : inputs) constants.push_back(known(input));
+  return folder_.fold(op, constants);
+}
+
+bool Copier::stays_a_view(const Op& op, const ValueIds& inputs, const Constant& result) const {
+  if (op.is<Expand>()) return result.type().shape.count() > Folder::trifle;
+  // Rows of a table, such as position embeddings, which would otherwise be read and stored again for each length.
+  constexpr std::int64_t table = 64 * Folder::trifle;
+  if ((op.is<Slice>() || op.is<Gather>()) && result_.shape(inputs[0]).count() > table) return true;
+  return (op.is<Slice>() || op.is<Transpose>() || only_reshapes(op)) && views_.contains(inputs[0]);
+}
+
+ValueId Copier::constant_if_decided(ValueId value) {
+  const ValueInfo& info = result_[value];
+  if (info.type.shape.count() == 0) return result_.add_constant(Tensor(info.type));
+  if (!info.partial || !std::ranges::all_of(*info.partial, &PartialElement::known)) return value;
+  Integers elements;
+  elements.reserve(info.partial->size());
+  for (const PartialElement& element : *info.partial) elements.push_back(element.value);
+  return result_.add_constant(integer_tensor(info.type, elements));
+}
+
+ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
+  const std::vector<Constant> folded = at_place([&] { return node.place(); }, [&] { return fold(op, inputs); });
+  ValueIds outputs;
+  if (!folded.empty() && !stays_a_view(op, inputs, folded[0])) {
+    for (const Constant& constant : folded) outputs.push_back(result_.add_constant(constant));
+    return outputs;
+  }
+  for (std::size_t i = 0; i < inputs.size() && !views_.empty(); ++i) {
+    if (wants_constant(op, i) && views_.contains(inputs[i])) inputs[i] = result_.add_constant(known(inputs[i]));
+  }
+  const NodeId id = result_.add_node(op, std::move(inputs), node.origin);
+  result_.set_keep_fp32(id, node.keep_fp32);
+  outputs = result_[id].outputs;
+  if (!folded.empty()) views_[outputs[0]] = folded[0];
+  for (ValueId& output : outputs) output = constant_if_decided(output);
+  return outputs;
+}
+
+void Copier::define(const Node& node, const ValueIds& values) {
+  FERRULE_ASSERT(values.size() == node.outputs.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    counterparts_[index_of(node.outputs[i])] = values[i];
+    if (result_[values[i]].name.empty()) result_.set_name(values[i], source_[node.outputs[i]].name);
+  }
+}
+
+Graph Copier::finish() {
+  for (const Port& output : source_.outputs()) result_.add_output(output.name, (*this)[output.value]);
+  return std::move(result_);
+}
+
+}  // namespace ferrule

@@ -1,0 +1,180 @@
+// Rules for nodes whose extents are all known.
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.hpp"
+#include "ops/convolution.hpp"
+#include "ops/movement.hpp"
+#include "ops/pool.hpp"
+#include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
+#include "ops/resize.hpp"
+#include "ops/views.hpp"
+#include "passes/rules.hpp"
+
+namespace ferrule {
+namespace {
+
+/// Whether the node leaves every element where it is, given that it keeps the shape.
+bool keeps_places(const Site& site) {
+  const Op& op = site.node.op;
+  if (only_reshapes(op) || op.is<Expand>()) return true;
+  if (op.is<Split>()) return site.node.outputs.size() == 1;
+  if (const auto* resize = op.as<Resize>()) {
+    return resize->coordinates != Resize::Coordinates::crop && resize->aspect == Resize::Aspect::stretch &&
+           is_integer(site.graph.dtype(site.node.input(1)));
+  }
+  if (const auto* pool = op.as<Pool>()) {
+    return std::ranges::all_of(pool->axes(site.input_shape()), [](const WindowAxis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0;
+    });
+  }
+  if (!op.is<Slice>()) return false;
+  if (site.node.input(4) == ValueId::none) return true;
+  const std::optional<Integers> steps = integers_of(site.graph, site.node.input(4));
+  return steps && std::ranges::all_of(*steps, [](std::int64_t step) { return step > 0; });
+}
+
+bool drop_empty_parts(const Site& site) {
+  ValueIds parts = site.node.inputs;
+  std::erase_if(parts, [&](ValueId part) { return site.graph.shape(part).count() == 0; });
+  return !parts.empty() && parts.size() < site.node.inputs.size() && site.replace(site.node.op, parts);
+}
+
+/// Exporters swap the last two of many axes by merging the others, transposing, and parting them again.
+bool merge_matrix_transpose(const Site& site, const Node& transpose) {
+  const Node* merge = site.graph.producer(transpose.input(0));
+  if (merge == nullptr || !only_reshapes(merge->op) || transpose.op.as<Transpose>()->order != Integers{0, 2, 1}) {
+    return false;
+  }
+  Shape source = site.graph.shape(merge->input(0));
+  const Shape& merged = site.graph.shape(merge->output());
+  if (source.rank() < 3 || source[-1] != merged[2] || source[-2] != merged[1]) return false;
+  std::swap(source[-1], source[-2]);
+  if (source != site.shape()) return false;
+  Integers order(source.rank());
+  for (int axis = 0; axis < source.rank(); ++axis) order[axis] = axis;
+  std::swap(order[order.size() - 1], order[order.size() - 2]);
+  return site.replace(Transpose{order}, {merge->input(0)});
+}
+
+void prepend(Integers& list, std::int64_t setting) {
+  if (!list.empty()) list.insert(list.begin(), setting);
+}
+
+Window with_extra_axis(Window window) {
+  prepend(window.strides, 1);
+  prepend(window.dilations, 1);
+  prepend(window.pads_begin, 0);
+  prepend(window.pads_end, 0);
+  return window;
+}
+
+/// The operator for inputs of height 1; it tests false for one that has no window.
+Op with_extra_axis(const Op& op) {
+  if (const auto* conv = op.as<Conv>()) return Conv{with_extra_axis(conv->window), conv->groups};
+  if (const auto* pool = op.as<Pool>()) return Pool{pool->mode, {1, pool->kernel[0]}, with_extra_axis(pool->window)};
+  const auto* transposed = op.as<ConvTranspose>();
+  if (transposed == nullptr) return {};
+  ConvTranspose result{with_extra_axis(transposed->window), transposed->groups, transposed->output_padding};
+  prepend(result.output_padding, 0);
+  return result;
+}
+
+}  // namespace
+
+bool drop_idle_movement(const Site& site) {
+  if (site.node.op.is<Concat>()) return drop_empty_parts(site);
+  if (site.node.input(0) == ValueId::none || site.input_shape() != site.shape()) return false;
+  return keeps_places(site) && site.bypass(site.node.input(0));
+}
+
+bool merge_reshapes(const Site& site) {
+  const Node* earlier = only_reshapes(site.node.op) ? site.graph.producer(site.node.input(0)) : nullptr;
+  if (earlier == nullptr) return false;
+  if (earlier->op.is<Transpose>()) return merge_matrix_transpose(site, *earlier);
+  if (!only_reshapes(earlier->op)) return false;
+  Patch patch(site.graph, site.id);
+  return patch.commit({add_reshape(patch, earlier->input(0), site.shape())});
+}
+
+/// Computes on the elements before they are repeated, which keeps an attention mask as small as its information.
+bool postpone_expand(const Site& site) {
+  if (!site.node.op.is<Elementwise>() && !site.node.op.is<Cast>()) return false;
+  ValueIds inputs = site.node.inputs;
+  for (ValueId& input : inputs) {
+    if (site.graph.producer_as<Expand>(input) != nullptr) input = site.graph.producer(input)->input(0);
+  }
+  if (inputs == site.node.inputs) return false;
+  Patch patch(site.graph, site.id);
+  return patch.commit(
+      {patch.add(Expand{}, {patch.add(site.node.op, inputs), patch.constant(shape_tensor(site.shape()))})});
+}
+
+bool gather_to_slice(const Site& site) {
+  const auto* gather = site.node.op.as<Gather>();
+  std::optional<Integers> indices = gather != nullptr ? integers_of(site.graph, site.node.input(1)) : std::nullopt;
+  if (!indices || indices->empty()) return false;
+  const std::int64_t extent = site.input_shape()[static_cast<int>(gather->axis)];
+  for (std::int64_t& index : *indices) {
+    if (index < -extent || index >= extent) return false;
+    if (index < 0) index += extent;
+  }
+  const std::int64_t step = indices->size() > 1 ? (*indices)[1] - (*indices)[0] : 1;
+  const auto breaks_step = [&](std::int64_t a, std::int64_t b) { return b - a != step; };
+  if (step == 0 || std::ranges::adjacent_find(*indices, breaks_step) != indices->end()) return false;
+  const std::int64_t end = indices->back() + step;
+  Patch patch(site.graph, site.id);
+  ValueIds inputs{site.node.input(0)};
+  for (const std::int64_t bound : {indices->front(), end < 0 ? -extent - 1 : end, gather->axis, step}) {
+    inputs.push_back(patch.constant(integer_tensor({bound})));
+  }
+  return patch.commit({add_reshape(patch, patch.add(Slice{}, inputs), site.shape())});
+}
+
+bool pool_to_reduce(const Site& site) {
+  const auto* pool = site.node.op.as<Pool>();
+  if (pool == nullptr) return false;
+  Reduce reduce{.mode = pool->mode == Pool::Mode::max ? Reduce::Mode::max : Reduce::Mode::mean};
+  for (const WindowAxis& axis : pool->axes(site.input_shape())) {
+    if (axis.output != 1 || axis.kernel != axis.input || axis.dilation != 1 || axis.pad_begin != 0) return false;
+    reduce.axes.push_back(std::ssize(reduce.axes) + 2);
+  }
+  return site.replace(reduce, site.node.inputs);
+}
+
+bool add_spatial_axis(const Site& site) {
+  const Op op = site.shape().rank() == 3 ? with_extra_axis(site.node.op) : Op();
+  if (!op) return false;
+  Patch patch(site.graph, site.id);
+  ValueIds inputs = site.node.inputs;
+  for (std::size_t i = 0; i < std::min<std::size_t>(inputs.size(), 2); ++i) {
+    const Shape& old = site.input_shape(i);
+    const Shape shape{old[0], old[1], 1, old[2]};
+    const Constant& constant = site.graph.constant(inputs[i]);
+    inputs[i] = constant ? patch.constant(site.folder.reshape(constant, shape)) : add_reshape(patch, inputs[i], shape);
+  }
+  if (inputs.size() > 3) inputs[3] = patch.constant(integer_tensor({1, site.shape()[2]}));
+  return patch.commit({add_reshape(patch, patch.add(op, inputs), site.shape())});
+}
+
+bool multiply_by_reciprocal(const Site& site) {
+  if (!applies(&site.node, Function::div) || site.dtype() != DType::f32) return false;
+  const Constant& divisor = site.graph.constant(site.node.input(1));
+  if (!divisor || divisor.type().shape.count() > Folder::trifle) return false;
+  Reals factors = read_reals(divisor.tensor());
+  bool is_exact = true;
+  for (double& factor : factors) {
+    int exponent = 0;
+    is_exact = is_exact && std::abs(std::frexp(factor, &exponent)) == 0.5;
+    factor = 1 / factor;
+    if (!std::isnormal(static_cast<float>(factor))) return false;
+  }
+  // What the caller receives straight from a division stays exact, as does what is then rounded.
+  const ValueId result = site.node.output();
+  if (!is_exact && (site.graph.is_output(result) || feeds_decision(site.graph, result))) return false;
+  return site.replace(Elementwise{Function::mul},
+                      {site.node.input(0), site.graph.add_constant(real_tensor(divisor.type(), factors))});
+}
+
+}  // namespace ferrule

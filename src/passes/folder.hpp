@@ -1,0 +1,37 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "graph/graph.hpp"
+
+namespace ferrule {
+
+/// Computes constants from constants.
+class Folder {
+ public:
+  /// Before an engine is stored, work is done at once and the file must not grow. For a plan, all but trifles is
+  /// deferred, since the back end has usually packed the result already.
+  enum class Purpose : std::uint8_t { engine, plan };
+  explicit Folder(Purpose purpose) : purpose_(purpose) {}
+
+  /// The operator's results, or none if they are too large to keep. An absent input tests false.
+  std::vector<Constant> fold(const Op& op, const std::vector<Constant>& inputs);
+  /// The first result, whatever its size.
+  Constant apply(const Op& op, const std::vector<Constant>& inputs);
+  Constant reshape(const Constant& constant, const Shape& shape);
+
+  /// Up to this many elements are cheaper to compute than to defer.
+  static constexpr std::int64_t trifle = 1024;
+
+ private:
+  std::vector<Constant> compute(const Op& op, const std::vector<Constant>& inputs, const Types& types);
+
+  Purpose purpose_;
+  /// By id: the evaluations that fetching a deferred result takes.
+  std::unordered_map<std::uint64_t, std::size_t> costs_;
+};
+
+/// The extents as an int64 vector.
+Tensor shape_tensor(const Shape& shape);
+
+}  // namespace ferrule

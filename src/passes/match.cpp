@@ -1,0 +1,135 @@
+#include "passes/match.hpp"
+
+#include <algorithm>
+
+#include "ops/reshape.hpp"
+#include "ops/views.hpp"
+
+namespace ferrule {
+namespace {
+
+bool decides(const Node& node) {
+  if (const auto* cast = node.op.as<Cast>()) return !is_float(cast->to);
+  const auto* op = node.op.as<Elementwise>();
+  if (op == nullptr) return false;
+  const auto among = [&](Function first, Function last) { return op->function >= first && op->function <= last; };
+  return among(Function::floor, Function::round) || among(Function::floor_div, Function::fmod) ||
+         among(Function::equal, Function::less_equal);
+}
+
+}  // namespace
+
+bool Site::replace(Op op, ValueIds inputs, const Node* absorbed) const {
+  Patch patch(graph, id);
+  if (absorbed != nullptr) patch.absorb(*absorbed);
+  return patch.commit({patch.add(std::move(op), std::move(inputs))});
+}
+
+bool applies(const Node* node, Function function) {
+  const auto* op = node != nullptr ? node->op.as<Elementwise>() : nullptr;
+  return op != nullptr && op->function == function;
+}
+
+const Node* producer_of(const Graph& graph, ValueId value, Function function) {
+  const Node* node = graph.producer(value);
+  return applies(node, function) ? node : nullptr;
+}
+
+const Node* private_producer(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  return node != nullptr && graph.use_count(value) == 1 ? node : nullptr;
+}
+
+std::optional<double> scalar_of(const Graph& graph, ValueId value) {
+  const Constant& constant = graph.constant(value);
+  if (!constant || constant.type().shape.count() != 1) return std::nullopt;
+  double number = 0;
+  convert_elements(constant.tensor().data(), constant.type().dtype, &number, DType::f64, 1);
+  return number;
+}
+
+std::optional<Integers> integers_of(const Graph& graph, ValueId value) {
+  const Constant& constant = graph.constant(value);
+  if (!constant || constant.type().shape.count() > 8 * Folder::trifle) return std::nullopt;
+  return read_integers(constant.tensor());
+}
+
+bool never_enlarges(const Graph& graph, ValueId other, ValueId value) {
+  return graph.constant(other) && graph.shape(other).count() == 1 &&
+         graph.shape(other).rank() <= graph.shape(value).rank();
+}
+
+std::optional<ConstantStep> constant_step(const Graph& graph, const Node* node) {
+  const auto* op = node != nullptr ? node->op.as<Elementwise>() : nullptr;
+  if (op == nullptr || op->function < Function::add || op->function > Function::div) return std::nullopt;
+  if (!is_float(graph.dtype(node->output()))) return std::nullopt;
+  if (graph.constant(node->input(1))) return ConstantStep{op->function, node->input(0), node->input(1)};
+  const bool commutes = op->function == Function::add || op->function == Function::mul;
+  if (commutes && graph.constant(node->input(0))) return ConstantStep{op->function, node->input(1), node->input(0)};
+  return std::nullopt;
+}
+
+Affine affine_of(const Graph& graph, ValueId value) {
+  constexpr int longest = 4;
+  Affine affine{value};
+  for (int depth = 0; depth < longest; ++depth) {
+    const std::optional<ConstantStep> step = constant_step(graph, private_producer(graph, affine.base));
+    if (!step || !never_enlarges(graph, step->constant, step->operand)) break;
+    const double number = scalar_of(graph, step->constant).value_or(0);
+    if (step->scales()) {
+      affine.scale *= step->function == Function::mul ? number : 1 / number;
+    } else {
+      affine.shift += affine.scale * (step->function == Function::add ? number : -number);
+    }
+    affine.base = step->operand;
+  }
+  return affine;
+}
+
+bool feeds_decision(const Graph& graph, ValueId value) {
+  constexpr std::size_t most_visits = 8;
+  ValueIds reached{value};
+  std::size_t visits = 0;
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    for (const NodeId id : graph[reached[i]].readers) {
+      const Node& reader = graph[id];
+      if (decides(reader)) return true;
+      if (++visits > most_visits) return false;
+      if (reader.op.is<Elementwise>() || reader.op.is<Transpose>() || only_reshapes(reader.op)) {
+        reached.push_back(reader.output());
+      }
+    }
+  }
+  return false;
+}
+
+void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node& last) {
+  constexpr std::size_t most_nodes = 24;
+  std::vector<const Node*> nodes{&last};
+  for (std::size_t i = 0; i < nodes.size() && nodes.size() < most_nodes; ++i) {
+    for (const ValueId input : nodes[i]->inputs) {
+      const Node* node = input == source ? nullptr : graph.producer(input);
+      if (node != nullptr && std::ranges::find(nodes, node) == nodes.end()) nodes.push_back(node);
+    }
+  }
+  std::ranges::sort(nodes, {}, &Node::position);
+  for (const Node* node : nodes) patch.absorb(*node);
+}
+
+ValueId add_reshape(Patch& patch, ValueId value, const Shape& shape) {
+  return patch.add(Reshape{.allow_zero = true}, {value, patch.constant(shape_tensor(shape))});
+}
+
+Shape with_rank(const Shape& shape, int rank) {
+  Shape result = Shape::filled(rank - shape.rank(), 1);
+  for (const std::int64_t extent : shape) result.push_back(extent);
+  return result;
+}
+
+Integers inverse_order(const Integers& order) {
+  Integers inverse(order.size());
+  for (std::int64_t i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
+  return inverse;
+}
+
+}  // namespace ferrule

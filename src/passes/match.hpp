@@ -1,0 +1,70 @@
+// What rules use to look at a graph.
+#pragma once
+
+#include "graph/patch.hpp"
+#include "ops/elementwise.hpp"
+#include "passes/folder.hpp"
+
+namespace ferrule {
+
+/// The node that a rule is offered.
+struct Site {
+  Graph& graph;
+  Folder& folder;
+  NodeId id;
+  const Node& node;
+
+  const Shape& input_shape(std::size_t input = 0) const { return graph.shape(node.input(input)); }
+  const Shape& shape() const { return graph.shape(node.output()); }
+  DType dtype() const { return graph.dtype(node.output()); }
+  /// Puts an existing value in the place of the node's one output. Always true.
+  bool bypass(ValueId value) const { return Patch(graph, id).commit({value}); }
+  /// Puts one new node in its place, which also stands for `absorbed` if that is given. Always true.
+  bool replace(Op op, ValueIds inputs, const Node* absorbed = nullptr) const;
+};
+
+/// Whether `node`, which may be null, is an Elementwise of `function`.
+bool applies(const Node* node, Function function);
+/// The producer of `value` if that is an Elementwise of `function`.
+const Node* producer_of(const Graph& graph, ValueId value, Function function);
+/// The producer of `value` if nothing else uses that.
+const Node* private_producer(const Graph& graph, ValueId value);
+
+/// The value of a constant with one element.
+std::optional<double> scalar_of(const Graph& graph, ValueId value);
+/// The elements of a short constant.
+std::optional<Integers> integers_of(const Graph& graph, ValueId value);
+/// Whether broadcasting with `other` leaves the shape of `value` as it is, whatever its extents.
+bool never_enlarges(const Graph& graph, ValueId other, ValueId value);
+
+/// `operand` plus, minus, times or divided by `constant`, in floating point.
+struct ConstantStep {
+  Function function = Function::add;
+  ValueId operand = ValueId::none;
+  ValueId constant = ValueId::none;
+
+  bool scales() const { return function == Function::mul || function == Function::div; }
+};
+std::optional<ConstantStep> constant_step(const Graph& graph, const Node* node);
+
+/// A value as `scale * base + shift`.
+struct Affine {
+  ValueId base = ValueId::none;
+  double scale = 1;
+  double shift = 0;
+};
+/// Looks back through steps with scalars whose results nothing else uses.
+Affine affine_of(const Graph& graph, ValueId value);
+
+/// Whether a last-digit change in `value` could soon decide a rounding or a comparison.
+bool feeds_decision(const Graph& graph, ValueId value);
+
+/// Makes the patch absorb the nodes between `source` and the patch's target, which is `last`.
+void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node& last);
+/// `value` under a concrete shape.
+ValueId add_reshape(Patch& patch, ValueId value, const Shape& shape);
+/// `shape` with axes of extent 1 put in front, up to `rank`.
+Shape with_rank(const Shape& shape, int rank);
+Integers inverse_order(const Integers& order);
+
+}  // namespace ferrule
