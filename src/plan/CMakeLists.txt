@@ -1,1 +1,1 @@
-ferrule_layer(plan USES ops)
+ferrule_layer(plan USES passes)
