@@ -32,6 +32,8 @@ struct Candidate {
   std::int64_t packed_bytes = 0;
   /// Packs the weights. It must not refer to the Step that it was offered for, which may have moved.
   std::function<std::shared_ptr<const Kernel>()> make;
+  /// Whether only timing may choose it. That keeps the kernels of untuned shapes to a small set.
+  bool needs_timing = false;
 };
 
 /// One Need for each of a step's inputs, extras and outputs. Those left out take any layout.

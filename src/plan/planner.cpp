@@ -49,7 +49,10 @@ void choose_kernel(Step& step, Backend& backend, const Tuning& tuning, Plan& pla
     if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
     if (chosen == candidates.end()) ++plan.untuned_steps;
   }
-  if (chosen == candidates.end()) chosen = std::ranges::min_element(candidates, {}, &Candidate::cost);
+  if (chosen == candidates.end()) {
+    chosen = std::ranges::min_element(candidates, {},
+                                      [](const Candidate& one) { return std::pair(one.needs_timing, one.cost); });
+  }
   step.kernel = chosen->make();
   step.kernel_name = chosen->name;
 }
