@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "import/caffe/caffe.hpp"
 #include "import/format.hpp"
 #include "import/onnx/onnx.hpp"
 #include "import/wire.hpp"
@@ -17,6 +18,7 @@ namespace {
 std::vector<Format> formats() {
   return {
       {"ONNX", is_onnx, import_onnx},
+      {"Caffe", caffe::recognise, caffe::import_model},
   };
 }
 

@@ -2,23 +2,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/sequence.hpp"
 
 namespace ferrule {
 namespace {
-
-/// Box arithmetic, class numbers and image numbers lose too many digits in 16 bits.
-void keep_fp32_from(Graph& graph, std::size_t first_node) {
-  for (std::size_t node = first_node; node < graph.node_capacity(); ++node) {
-    graph.set_keep_fp32(static_cast<NodeId>(node), true);
-  }
-}
-
-/// The column 0, 1, ... for each image of `x`, as [N, 1, 1].
-ValueId image_numbers(Builder& b, ValueId x) {
-  const ValueId one_column = b.concat({b.extent(x, 0), b.integers({1})});
-  const ValueId points = b.add(AnchorGrid{.sizes = {0, 0}, .step_y = 1, .offset = 0}, {one_column, b.integers({1, 1})});
-  return b.unsqueeze(b.slice(points, 1, 1, 2), {1});
-}
 
 std::int64_t values_per_image(const Builder& b, ValueId x) { return extent_product(b.graph().shape(x), 1, b.rank(x)); }
 
@@ -44,6 +31,16 @@ void check_sizes(const Builder& b, const SsdHead& head) {
 }
 
 }  // namespace
+
+void keep_fp32_from(Graph& graph, std::size_t first_node) {
+  for (std::size_t node = first_node; node < graph.node_capacity(); ++node) {
+    graph.set_keep_fp32(static_cast<NodeId>(node), true);
+  }
+}
+
+ValueId count_along(Builder& b, ValueId x, std::int64_t axis) {
+  return b.add(Range{}, {b.integer(0), b.squeeze(b.extent(x, axis), {0}), b.integer(1)});
+}
 
 // Boxes are seen as [N, B, V, corner, coordinate], so that both corners come from one elementwise expression.
 ValueId decode_boxes(Builder& b, ValueId offsets, ValueId anchors, ValueId variances, BoxCode code) {
@@ -87,7 +84,7 @@ ValueIds lower_ssd_head(Builder& b, const SsdHead& head) {
   const ValueIds found = b.add_all(head.nms, {boxes, scores});
   const ValueId best = b.unsqueeze(found[1], {2});
   const ValueId labels = b.unsqueeze(b.cast(found[2], DType::f32), {2});
-  const ValueId images = b.expand(image_numbers(b, best), b.shape_of(best));
+  const ValueId images = b.expand(b.unsqueeze(b.cast(count_along(b, best, 0), DType::f32), {1, 2}), b.shape_of(best));
   const ValueId rows = b.unsqueeze(b.concat({images, labels, best, found[0]}, 2), {1});
   keep_fp32_from(b.graph(), first_node);
   return {rows, found[3]};

@@ -6,6 +6,11 @@
 
 namespace ferrule {
 
+/// Pins the nodes from the `first_node`th on. Coordinates and indices lose too many digits in 16 bits.
+void keep_fp32_from(Graph& graph, std::size_t first_node);
+/// The int64 vector 0, 1, ... that is as long as `axis` of `x`.
+ValueId count_along(Builder& builder, ValueId x, std::int64_t axis);
+
 /// How a network states a box relative to its anchor. The numbers are TensorRT's.
 enum class BoxCode : std::uint8_t {
   corner,       ///< added to each corner

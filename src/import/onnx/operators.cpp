@@ -9,7 +9,8 @@ namespace ferrule::onnx {
 OperatorRows operators() {
   static const std::vector<OperatorRow> all = [] {
     std::vector<OperatorRow> rows;
-    for (const auto family : {elementwise_operators, shape_operators, network_operators, reduction_operators}) {
+    for (const auto family :
+         {elementwise_operators, shape_operators, network_operators, reduction_operators, plugin_operators}) {
       for (const OperatorRow& row : family()) rows.push_back(row);
     }
     std::ranges::sort(rows, {}, &OperatorRow::name);

@@ -34,5 +34,6 @@ OperatorRows elementwise_operators();
 OperatorRows shape_operators();
 OperatorRows network_operators();
 OperatorRows reduction_operators();
+OperatorRows plugin_operators();
 
 }  // namespace ferrule::onnx
