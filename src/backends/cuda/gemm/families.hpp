@@ -1,0 +1,25 @@
+// The three kernels for implicit matrix products, and the rewrites that feed them.
+#pragma once
+
+#include "backends/cuda/gemm/problem.hpp"
+
+namespace ferrule::cuda {
+
+std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
+
+bool suits_hopper(const Problem& problem, const Properties& device);
+/// Whether the Hopper kernel can read this window from a patch, which is also what lets it pool.
+bool suits_patches(const WindowAxis& y, const WindowAxis& x);
+std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
+
+bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, Precision precision, const Properties& device);
+std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
+
+void rewrite_for_products(Graph& graph, const Properties& device, Precision precision);
+
+/// Layers walk their tensors in alternate directions, so that each starts on what is still in L2.
+inline std::uint32_t runs_backwards(const Addresses& addresses) {
+  return static_cast<std::uint32_t>(addresses.status.step % 2);
+}
+
+}  // namespace ferrule::cuda

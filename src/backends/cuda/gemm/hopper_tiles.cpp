@@ -1,0 +1,224 @@
+#include "backends/cuda/gemm/hopper_tiles.hpp"
+
+#include <cmath>
+
+#include "backends/cuda/gemm/families.hpp"
+#include "base/arithmetic.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+double real(std::int64_t number) { return static_cast<double>(number); }
+
+class Chooser {
+ public:
+  Chooser(const Problem& problem, const Chunking& chunking, const Properties& device)
+      : problem_(problem), chunking_(chunking), device_(device) {
+    for (const Layout& extra : problem.extras) extra_registers_ += 2 * static_cast<std::int64_t>(size_of(extra.dtype));
+  }
+
+  std::vector<HopperTile> all() {
+    struct Crew {
+      int groups, blocks;
+      bool alternate;
+    };
+    constexpr std::array<Crew, 8> crews = {{{1, 1, false},
+                                            {2, 1, false},
+                                            {2, 2, false},
+                                            {3, 1, false},
+                                            {2, 1, true},
+                                            {2, 2, true},
+                                            {2, 4, true},
+                                            {1, 2, false}}};
+    const bool patches = !problem_.shortcut && suits_patches(problem_.main.y, problem_.main.x);
+    for (std::int64_t columns = 32; columns <= 256; columns += 32) {
+      // A narrower tile that covers the columns in as many pieces wastes less.
+      const std::int64_t pieces = divide_up(problem_.columns, columns);
+      if (pieces * (columns - 32) >= problem_.columns) continue;
+      if (pieces > 2 && columns != 32 && columns % 64 != 0 && problem_.columns % columns != 0) continue;
+      for (const Crew& crew : crews) {
+        HopperTile tile{.groups = crew.groups, .blocks = crew.blocks, .columns = columns, .alternate = crew.alternate};
+        if (problem_.pool.empty()) vary(tile);
+        if (patches) vary(with_best_patch(tile));
+      }
+    }
+    return std::move(tiles_);
+  }
+
+ private:
+  std::int64_t row_tiles(const HopperTile& tile) const {
+    if (tile.patch_x == 0) return divide_up(problem_.rows(), tile.rows());
+    return problem_.images() * divide_up(problem_.main.y.output, tile.patch_height()) *
+           divide_up(problem_.main.x.output, tile.patch_width());
+  }
+  std::int64_t column_tiles(const HopperTile& tile) const { return divide_up(problem_.columns, tile.columns); }
+  std::int64_t pixel_bytes(const HopperTile& tile) const {
+    return (tile.patch_x != 0 ? tile.box_width(problem_.main) * tile.box_height(problem_.main) : tile.rows()) *
+           chunking_.row_bytes;
+  }
+  std::int64_t step_taps(const HopperTile& tile) const { return tile.patch_x != 0 ? problem_.main.taps() : 1; }
+  /// The most that one block does for a tile.
+  std::int64_t steps(const HopperTile& tile) const { return divide_up(chunking_.steps / step_taps(tile), tile.split); }
+
+  HopperTile with_best_patch(HopperTile tile) const {
+    HopperTile best = tile;
+    for (tile.patch_x = 1; tile.patch_x <= tile.rows() / 64; ++tile.patch_x) {
+      if (tile.rows() / 64 % tile.patch_x != 0) continue;
+      const auto size = [&](const HopperTile& one) { return std::pair(row_tiles(one), pixel_bytes(one)); };
+      if (best.patch_x == 0 || size(tile) < size(best)) best = tile;
+    }
+    return best;
+  }
+
+  void vary(HopperTile tile) {
+    const std::int64_t count = row_tiles(tile) * column_tiles(tile);
+    const std::int64_t machine = device_.multiprocessors;
+    if (tile.alternate && count <= machine) return;
+    for (const std::int64_t split : {1, 2, 3, 4, 6, 8}) {
+      const bool may_split = !tile.alternate && tile.blocks == 1 && tile.columns <= 128 && problem_.pool.empty() &&
+                             count * split <= 2 * machine && chunking_.steps >= 2 * split &&
+                             chunking_.steps / step_taps(tile) >= split;
+      if (split > 1 && !may_split) break;
+      tile.split = split;
+      for (tile.sharing = 1; tile.sharing <= 3; ++tile.sharing) {
+        tile.pair = 1;
+        tile.resident = true;
+        const bool stays = offer(tile);
+        tile.resident = false;
+        if (!stays || (count > machine * tile.sharing && column_tiles(tile) > 1)) offer(tile);
+        tile.pair = 2;
+        if (!stays && split == 1 && tile.sharing == 1 && count >= machine * 3 / 4 && tile.columns >= 96) offer(tile);
+      }
+    }
+  }
+
+  bool fit_registers(HopperTile& tile) const {
+    const std::int64_t sums = tile.blocks * tile.columns / 2;
+    const std::int64_t items = sums / 8;
+    const std::int64_t base = sums + 34 + 6 * tile.blocks;
+    // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
+    std::int64_t limit = std::min<std::int64_t>(512 / divide_up((tile.groups * 4 + 2) * tile.sharing, 4) / 8 * 8, 248);
+    if (base + extra_registers_ * items > limit && tile.sharing == 1 && tile.groups > 1) {
+      limit = tile.wide_registers = tile.groups == 2 ? 232 : 160;
+    }
+    tile.early_items = extra_registers_ == 0 ? 1 : std::min(items, (limit - base) / extra_registers_);
+    if (tile.wide_registers == 232 && sums == 192 && extra_registers_ == 0) return true;
+    return base <= limit &&
+           tile.early_items >= (extra_registers_ > 0 && extra_registers_ <= 8 ? std::min<std::int64_t>(items, 4) : 1);
+  }
+
+  bool fit_memory(HopperTile& tile, std::int64_t turns) const {
+    const std::int64_t pixels = round_up(pixel_bytes(tile), 1024);
+    const std::int64_t weights = tile.columns * chunking_.row_bytes;
+    const std::int64_t inbox = tile.split > 1 ? round_up(tile.rows() * tile.columns / 256, tile.split) * 1024 : 0;
+    const std::int64_t room = (device_.shared_bytes + 1024) / tile.sharing - 1024 - inbox - 1024;
+    // A short run needs no more stages than it has steps. The count must not depend on the input's size beyond that.
+    const std::int64_t wanted = std::min<std::int64_t>(turns == 1 ? steps(tile) : 12, 18);
+    if (tile.resident) {
+      tile.weight_stages = steps(tile) * step_taps(tile);
+      tile.pixel_stages = std::min((room - tile.weight_stages * weights) / pixels, wanted);
+    } else if (tile.patch_x != 0) {
+      tile.pixel_stages = std::min<std::int64_t>(wanted, room > 3 * pixels + 8 * weights ? 3 : 2);
+      tile.weight_stages = std::min<std::int64_t>((room - tile.pixel_stages * pixels) / weights, 18);
+    } else {
+      tile.pixel_stages = tile.weight_stages = std::min(room / (pixels + weights), wanted);
+    }
+    tile.shared_bytes = tile.pixel_stages * pixels + tile.weight_stages * weights + inbox + 1024;
+    const std::int64_t fewest = std::min<std::int64_t>(wanted, tile.patch_x != 0 ? 2 : 3);
+    return tile.pixel_stages >= fewest &&
+           (tile.resident || tile.weight_stages >= std::min<std::int64_t>(3, wanted * step_taps(tile)));
+  }
+
+  /// In microseconds. The rates are an H100's, in cycles of one multiprocessor.
+  double estimate(const HopperTile& tile, std::int64_t turns) const {
+    const double together = real(divide_up(tile.clusters * tile.split * tile.pair, device_.multiprocessors));
+    const double fillings = real(steps(tile) * step_taps(tile));
+    const double used = real(round_up(problem_.main.channels() * problem_.element_bytes(), 32)) /
+                        real(chunking_.chunks * chunking_.row_bytes);
+    const double slices = fillings * real(chunking_.row_bytes / 32) * used;
+    // A narrow product is bound by reading its operands from shared memory.
+    const double products =
+        slices * real(tile.rows() / 64) * std::max(real(tile.columns) / 2, 18 + real(tile.columns) / 4);
+    const double weights =
+        tile.resident ? 0 : fillings * real(tile.columns * chunking_.row_bytes) * (tile.pair > 1 ? 0.6 : 1);
+    const double pixels = real(steps(tile) * pixel_bytes(tile)) * (chunking_.row_bytes < 128 ? 1.3 : 1);
+    const double loads = (pixels + weights) / 52;
+    const double latency = std::max(real(steps(tile)) * 900 / real(tile.pixel_stages),
+                                    (tile.resident ? real(steps(tile)) : fillings) * 70);
+    const double body = std::max(together * std::cbrt(products * products * products + 0.5 * loads * loads * loads),
+                                 std::max(together * loads, latency));
+    const double elements = real(tile.rows() * tile.columns) / real(tile.split);
+    const double ending = 250 + elements * (0.045 + 0.006 * real(std::ssize(problem_.epilogue.instructions)) +
+                                            0.02 * real(std::ssize(problem_.extras)));
+    const bool hidden = tile.alternate || together > 1;
+    const double each = hidden ? std::max(body, together * ending) + 0.15 * std::min(body, ending) : body + ending;
+    const double exchange = tile.split > 1 ? 900 + real(tile.rows() * tile.columns) * 0.12 : 0;
+    // Room left for the next kernel lets it start early.
+    const double crowding =
+        tile.shared_bytes * static_cast<std::int64_t>(together) > device_.shared_bytes / 2 || tile.wide_registers != 0
+            ? 700
+            : 0;
+    const double cycles = real(turns) * each + (hidden ? ending : 0) + exchange + crowding;
+    return 1.6 + std::pow(std::pow(cycles / 1700, 3) + std::pow(problem_.activation_bytes() / 3.2e6, 3), 1.0 / 3);
+  }
+
+  bool offer(HopperTile tile) {
+    if (!fit_registers(tile)) return false;
+    tile.row_tiles = divide_up(row_tiles(tile), tile.pair);
+    const std::int64_t count = tile.row_tiles * column_tiles(tile);
+    const std::int64_t room = device_.multiprocessors * tile.sharing / (tile.split * tile.pair);
+    if (tile.split > 1 && count > room) return false;
+    // Resident weights tie a block to its columns.
+    tile.clusters = count <= room ? count : tile.resident ? room / column_tiles(tile) * column_tiles(tile) : room;
+    if (tile.clusters == 0) return false;
+    const std::int64_t turns = divide_up(count, tile.clusters);
+    if (!fit_memory(tile, turns)) return false;
+    if (turns == 1 && tile.sharing > 1 && !tiles_.empty() && same_kernel(tiles_.back(), tile)) return true;
+    tile.cost = estimate(tile, turns);
+    tile.needs_timing = !is_common(tile);
+    tiles_.push_back(tile);
+    return true;
+  }
+
+  static bool same_kernel(HopperTile earlier, const HopperTile& tile) {
+    earlier.sharing = tile.sharing;
+    return earlier.shared_bytes == tile.shared_bytes && earlier.clusters == tile.clusters &&
+           earlier.name() == tile.name();
+  }
+
+  bool is_common(const HopperTile& tile) const {
+    if (tile.pair > 1 || (tile.patch_x != 0 && problem_.pool.empty())) return false;
+    if (tile.groups == 1)
+      return tile.blocks == 1 && tile.sharing == 2 && tile.columns <= 64 && (tile.split == 1 || tile.split == 4);
+    return tile.alternate && tile.blocks == 2 && tile.sharing == 1 && (tile.columns >= 96 || column_tiles(tile) == 1);
+  }
+
+  const Problem& problem_;
+  const Chunking& chunking_;
+  const Properties& device_;
+  std::int64_t extra_registers_ = 0;
+  std::vector<HopperTile> tiles_;
+};
+
+}  // namespace
+
+std::string HopperTile::name() const {
+  std::string text =
+      "wgmma " + std::to_string(rows()) + "x" + std::to_string(columns) + (alternate ? " alternate" : "");
+  const auto add = [&](const char* word, std::int64_t number, std::int64_t usual) {
+    if (number != usual) text += word + std::to_string(number);
+  };
+  add(" groups", groups, alternate ? 2 : 1);
+  add(" patch", patch_x, 0);
+  add(" split", split, 1);
+  add(" share", sharing, 1);
+  return text + (resident ? " resident" : "") + (pair > 1 ? " pair" : "");
+}
+
+std::vector<HopperTile> hopper_tiles(const Problem& problem, const Chunking& chunking, const Properties& device) {
+  std::vector<HopperTile> tiles = Chooser(problem, chunking, device).all();
+  keep_cheapest(tiles, 48);
+  return tiles;
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,166 @@
+#include "backends/cuda/gemm/problem.hpp"
+
+#include "backends/cuda/gemm/operators.hpp"
+#include "base/arithmetic.hpp"
+#include "ops/matmul.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// Rows, and the extents that kernels take as 32-bit numbers, stay below this.
+constexpr std::int64_t most_rows = (std::int64_t{1} << 31) - 1024;
+
+Constant constant_at(const Step& step, std::size_t index) {
+  return step.has_input(index) ? step.inputs[index].constant : Constant();
+}
+
+bool add_filters(Problem& problem, const Step& step, std::size_t weights, std::int64_t count) {
+  if (!constant_at(step, weights) || (step.has_input(weights + 1) && !constant_at(step, weights + 1))) return false;
+  problem.filters.push_back({constant_at(step, weights), constant_at(step, weights + 1), count, problem.columns});
+  problem.columns += round_up(count, 32);
+  return true;
+}
+
+Term term_of(const Step& step, const Conv& conv, std::size_t input) {
+  const std::vector<WindowAxis> axes = conv.axes(step.inputs[input].shape(), step.inputs[input + 1].shape());
+  return {input, step.inputs[input].layout, axes[0], axes[1]};
+}
+
+bool describe_conv(Problem& problem, const Step& step, const Conv& conv, std::size_t siblings = 1) {
+  if (conv.groups != 1 || step.inputs[0].shape().rank() != 4) return false;
+  problem.main = term_of(step, conv, 0);
+  for (std::size_t weights = 1; weights < 2 * siblings; weights += 2) {
+    if (!add_filters(problem, step, weights, step.inputs[weights].shape()[0])) return false;
+  }
+  return true;
+}
+
+/// Output `row * stride + phase - pad` sums inputs `row - t` times kernel element `phase + t * stride`. That is a
+/// convolution of stride 1 with a set of filters for each phase.
+bool describe_transposed(Problem& problem, const Step& step, const ConvTranspose& conv) {
+  if (conv.groups != 1 || step.inputs[0].shape().rank() != 4) return false;
+  if (step.has_input(3) && !constant_at(step, 3)) return false;
+  const Integers wanted = step.has_input(3) ? read_integers(constant_at(step, 3).tensor()) : Integers();
+  const std::vector<WindowAxis> axes = conv.axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted);
+  if (std::ranges::any_of(
+          axes, [](const WindowAxis& axis) { return axis.dilation != 1 || axis.pad_begin < 0 || axis.stride > 32; }))
+    return false;
+  const auto gathering = [](const WindowAxis& axis) {
+    const std::int64_t taps = divide_up(axis.kernel, axis.stride);
+    return WindowAxis{.input = axis.input,
+                      .output = divide_up(axis.output + axis.pad_begin, axis.stride),
+                      .kernel = taps,
+                      .pad_begin = taps - 1};
+  };
+  problem.kind = Problem::Kind::transposed;
+  problem.main = {0, step.inputs[0].layout, gathering(axes[0]), gathering(axes[1])};
+  problem.scatter_y = axes[0];
+  problem.scatter_x = axes[1];
+  if (!add_filters(problem, step, 1, step.inputs[1].shape()[1])) return false;
+  problem.tap_columns = round_up(problem.filters[0].count, 8);
+  problem.columns = round_up(problem.tap_columns * axes[0].stride * axes[1].stride, 32);
+  return true;
+}
+
+/// [a, b, c, columns] as [a, columns, b, c].
+Layout as_image(Layout layout) {
+  Shape shape = Shape::filled(4 - layout.shape.rank(), 1);
+  for (const std::int64_t extent : layout.shape) shape.push_back(extent);
+  return transposed(broadcast(layout, shape), Integers{0, 3, 1, 2});
+}
+
+bool describe_matrix(Problem& problem, const Step& step) {
+  const Shape& weights = step.inputs[1].shape();
+  if (extent_product(weights, 0, weights.rank() - 2) != 1 || step.outputs[0].shape().rank() > 4) return false;
+  const Layout data = as_image(step.inputs[0].layout);
+  problem.kind = Problem::Kind::matrix;
+  problem.main = {0, data, {data.shape[2], data.shape[2]}, {data.shape[3], data.shape[3]}};
+  return add_filters(problem, step, 1, weights[-1]);
+}
+
+bool describe(Problem& problem, const Step& step) {
+  if (const auto* conv = step.op.as<Conv>()) return describe_conv(problem, step, *conv);
+  if (const auto* conv = step.op.as<ConvTranspose>()) return describe_transposed(problem, step, *conv);
+  if (step.op.is<MatMul>()) return describe_matrix(problem, step);
+  if (const auto* siblings = step.op.as<SiblingConvs>()) {
+    problem.epilogue = siblings->activation;
+    return describe_conv(problem, step, siblings->conv, step.outputs.size());
+  }
+  if (const auto* pooled = step.op.as<PooledConv>()) {
+    if (!describe_conv(problem, step, pooled->conv)) return false;
+    problem.epilogue = pooled->activation;
+    problem.pool = pooled->pool.axes({1, 1, problem.main.y.output, problem.main.x.output});
+    return true;
+  }
+  const auto* sum = step.op.as<SummedConvs>();
+  if (sum == nullptr || !describe_conv(problem, step, sum->main)) return false;
+  problem.shortcut = term_of(step, sum->shortcut, 3);
+  problem.columns = 0;
+  return add_filters(problem, step, 4, problem.filters[0].count);
+}
+
+}  // namespace
+
+bool Term::is_matrix() const {
+  const auto is_plain = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
+  };
+  return is_plain(y) && is_plain(x);
+}
+
+double Problem::activation_bytes() const {
+  const auto bytes_of = [](const Layout& layout) {
+    return static_cast<double>(layout.shape.count()) * static_cast<double>(size_of(layout.dtype));
+  };
+  double bytes =
+      bytes_of(main.layout) + (shortcut ? static_cast<double>(rows() * shortcut->channels() * element_bytes()) : 0);
+  for (const Layout& output : outputs) bytes += bytes_of(output);
+  for (const Layout& extra : extras) bytes += extra.strides[3] != 0 ? bytes_of(extra) : 0;
+  return bytes;
+}
+
+std::optional<Problem> problem_of(const Step& step) {
+  if (step.inputs.size() < 2 || !is_float(step.inputs[0].model_dtype) || step.inputs[0].model_dtype == DType::f64)
+    return std::nullopt;
+  Problem problem;
+  problem.epilogue = step.epilogue;
+  // Halves would lose the range of bfloat16.
+  problem.precision =
+      step.precision == Precision::fp16 && step.inputs[0].model_dtype == DType::bf16 ? Precision::tf32 : step.precision;
+  if (!describe(problem, step) || problem.rows() > most_rows || problem.columns > 1 << 22) return std::nullopt;
+  if (problem.main.channels() * problem.main.taps() > 1 << 24 ||
+      problem.main.layout.shape.count() / problem.main.channels() > most_rows)
+    return std::nullopt;
+  const auto arranged = [&](const Layout& layout) {
+    return problem.kind == Problem::Kind::matrix ? as_image(layout) : layout;
+  };
+  for (const Operand& output : step.outputs) problem.outputs.push_back(arranged(output.layout));
+  for (const Operand& extra : step.extras)
+    problem.extras.push_back(arranged(broadcast(extra.layout, step.outputs[0].shape())));
+  return problem;
+}
+
+Needs needs_of(const Step& step, const Problem& problem) {
+  const Form form = problem.kind == Problem::Kind::matrix ? Form::rows : Form::pixels;
+  Needs needs{.inputs = std::vector<Need>(step.inputs.size(), {.form = Form::packed})};
+  needs.inputs[0] = {.form = form, .alignment = 16 / problem.element_bytes(), .dtype = problem.element()};
+  if (problem.shortcut) needs.inputs[problem.shortcut->input] = needs.inputs[0];
+  // One piece of code stores all the outputs, so where there are several they must be alike.
+  needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? needs.inputs[0] : Need{.preferred = form});
+  for (const Operand& extra : step.extras) {
+    const bool is_whole = extra.constant && extra.shape().rank() == step.outputs[0].shape().rank();
+    needs.extras.push_back({.form = is_whole ? form : Form::strided});
+  }
+  return needs;
+}
+
+Chunking::Chunking(const Problem& problem, std::int64_t widest_row) : row_bytes(widest_row) {
+  const std::int64_t most = std::max(problem.main.channels(), problem.shortcut ? problem.shortcut->channels() : 0);
+  while (row_bytes > 32 && most * problem.element_bytes() <= row_bytes / 2) row_bytes /= 2;
+  channels = row_bytes / problem.element_bytes();
+  chunks = divide_up(problem.main.channels(), channels);
+  shortcut_chunks = problem.shortcut ? divide_up(problem.shortcut->channels(), channels) : 0;
+  steps = chunks * problem.main.taps() + shortcut_chunks;
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,103 @@
+// A convolution, transposed convolution or matrix product with constant weights, seen as one implicit matrix
+// product: a row for each output pixel, a column for each filter, and taps x channels along the sum.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cuda/divisor.hpp"
+#include "backends/cuda/kernel.hpp"
+#include "ops/window.hpp"
+
+namespace ferrule::cuda {
+
+/// A tensor that the sum runs over.
+struct Term {
+  /// Its index among the step's inputs.
+  std::size_t input = 0;
+  /// As [image, channel, y, x].
+  Layout layout;
+  WindowAxis y;
+  WindowAxis x;
+
+  std::int64_t channels() const { return layout.shape[1]; }
+  std::int64_t taps() const { return y.kernel * x.kernel; }
+  /// Whether output pixel i reads just input pixel i.
+  bool is_matrix() const;
+};
+
+/// A run of columns with weights of its own.
+struct Filters {
+  Constant weights;
+  Constant bias;
+  std::int64_t count = 0;
+  std::int64_t first_column = 0;
+};
+
+struct Problem {
+  enum class Kind : std::uint8_t { convolution, transposed, matrix };
+  Kind kind = Kind::convolution;
+  Precision precision = Precision::fp32;
+  Term main;
+  /// A second, 1x1 term. Its filters are the last of `filters`, and share the first's columns.
+  std::optional<Term> shortcut;
+  std::vector<Filters> filters;
+  /// A multiple of 32.
+  std::int64_t columns = 0;
+  /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `tap_columns` for each.
+  WindowAxis scatter_y;
+  WindowAxis scatter_x;
+  std::int64_t tap_columns = 1;
+  /// The axes of a max pool whose result is the last output.
+  std::vector<WindowAxis> pool;
+  /// Over the result and `extras`.
+  Program epilogue;
+  /// As [image, channel, y, x].
+  std::vector<Layout> outputs;
+  std::vector<Layout> extras;
+
+  std::int64_t images() const { return main.layout.shape[0]; }
+  std::int64_t rows() const { return images() * main.y.output * main.x.output; }
+  DType element() const { return precision == Precision::fp16 ? DType::f16 : DType::f32; }
+  std::int64_t element_bytes() const { return precision == Precision::fp16 ? 2 : 4; }
+  /// The pitch of a term that meets `needs_of`.
+  std::int64_t pitch(const Term& term) const { return pitch_of(term.layout, Form::pixels, 16 / element_bytes()); }
+  /// What must pass to or from memory at the least, apart from the weights.
+  double activation_bytes() const;
+};
+using ProblemHandle = std::shared_ptr<const Problem>;
+
+/// Nothing if the step is of another kind. It holds for proposed layouts too.
+std::optional<Problem> problem_of(const Step& step);
+/// Terms as aligned rows of the problem's element type, weights packed, and outputs anywhere.
+Needs needs_of(const Step& step, const Problem& problem);
+
+/// How the channels of a problem are cut into rows of shared memory.
+struct Chunking {
+  Chunking(const Problem& problem, std::int64_t widest_row);
+
+  std::int64_t row_bytes = 0;
+  std::int64_t channels = 0;
+  std::int64_t chunks = 0;
+  std::int64_t shortcut_chunks = 0;
+  /// Rows along the whole sum.
+  std::int64_t steps = 0;
+};
+
+/// The definitions that kernels/gemm_output.cuh lists, and those of the window. `by_rows` says that the kernel finds
+/// pixels by row number.
+Source gemm_source(std::string file, const Problem& problem, bool by_rows);
+void define_chunking(Source& source, const Problem& problem, const Chunking& chunking);
+/// The bytes of the kernel's `Destination` parameter.
+std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows);
+
+/// Keeps the `most` cheapest of `choices`, which have `cost` and `needs_timing`, and the best that needs no timing.
+template <class Choice>
+void keep_cheapest(std::vector<Choice>& choices, std::size_t most) {
+  std::ranges::stable_sort(choices, {}, &Choice::cost);
+  const auto untimed = std::ranges::find(choices, false, &Choice::needs_timing);
+  if (untimed != choices.end() && untimed - choices.begin() >= static_cast<std::ptrdiff_t>(most))
+    choices[most - 1] = *untimed;
+  choices.resize(std::min(choices.size(), most));
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,263 @@
+// Rewrites that give an implicit matrix product the work of several layers.
+#include <utility>
+
+#include "backends/cuda/gemm/families.hpp"
+#include "backends/cuda/gemm/operators.hpp"
+#include "base/hash.hpp"
+#include "graph/patch.hpp"
+#include "ops/matmul.hpp"
+#include "ops/reshape.hpp"
+#include "ops/views.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// A two-dimensional FP32 or FP16 convolution with constant weights, and its epilogue.
+struct ConvNode {
+  const Node* node;
+  Parts parts;
+  Conv conv;
+  Shape weights;
+  std::vector<WindowAxis> axes;
+
+  ValueId data() const { return parts.inputs[0]; }
+  bool is_pointwise() const {
+    return std::ranges::all_of(
+        axes, [](const WindowAxis& axis) { return axis.kernel == 1 && axis.pad_begin == 0 && axis.pad_end == 0; });
+  }
+  bool has_stride(std::int64_t stride) const { return axes[0].stride == stride && axes[1].stride == stride; }
+};
+
+std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_have_groups = false) {
+  if (node == nullptr || node->keep_fp32) return std::nullopt;
+  const auto* fused = node->op.as<Fused>();
+  const auto* conv = (fused != nullptr ? fused->head : node->op).as<Conv>();
+  if (conv == nullptr || (conv->groups != 1 && !may_have_groups)) return std::nullopt;
+  Parts parts = parts_of(*node);
+  const TensorType& data = graph.type(parts.inputs[0]);
+  if (data.shape.rank() != 4 || data.dtype > DType::f16 || graph.dtype(node->output()) != data.dtype ||
+      parts.head_keeps_fp32)
+    return std::nullopt;
+  if (!graph.constant(parts.input(1)) || (parts.input(2) != ValueId::none && !graph.constant(parts.input(2))))
+    return std::nullopt;
+  // The kernels count pixels in 31 bits, and the operators made here have no other kernel.
+  const auto is_modest = [](const Shape& shape) {
+    return shape.count() > 0 && shape.count() / shape[1] < 1 << 30 && shape.count() / shape[0] < 1 << 28;
+  };
+  const Shape& weights = graph.shape(parts.inputs[1]);
+  if (!is_modest(data.shape) || !is_modest(graph.shape(node->output())) || weights.count() / weights[0] > 1 << 24)
+    return std::nullopt;
+  return ConvNode{node, std::move(parts), *conv, weights, conv->axes(data.shape, weights)};
+}
+
+ValueId reshape(Patch& patch, ValueId value, const Integers& shape) {
+  return patch.add(Reshape{}, {value, patch.constant(integer_tensor(shape))});
+}
+
+/// A constant that is worked out only when it is packed.
+Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
+                 std::function<Tensor()> compute) {
+  std::uint64_t id = hash_text(to_string(type), hash_text(how));
+  for (const Constant& source : sources) id = hash_combine(id, source.id());
+  return Constant::deferred(type, id, std::move(compute));
+}
+
+/// A grouped convolution of an image's few channels is quicker as a dense one with zeros.
+bool ungroup_stem(Graph& graph, NodeId id) {
+  std::optional<ConvNode> found = conv_at(graph, &graph[id], true);
+  if (!found || found->conv.groups == 1 || graph.shape(found->data())[1] > 4) return false;
+  const Constant grouped = graph.constant(found->parts.inputs[1]);
+  const std::int64_t groups = std::exchange(found->conv.groups, 1);
+  TensorType type = grouped.type();
+  type.shape[1] *= groups;
+  Patch patch(graph, id);
+  found->parts.head = found->conv;
+  found->parts.inputs[1] = patch.constant(derived(type, "ungrouped", {grouped}, [=] {
+    Tensor dense(type);
+    const std::int64_t filters = type.shape[0] / groups;
+    const std::int64_t length = grouped.type().shape.count() / type.shape[0];
+    const Shape blocks{groups, filters, length};
+    copy_elements(grouped.tensor().reshaped(blocks),
+                  strided_view(dense, blocks, {(filters * groups + 1) * length, groups * length, 1}));
+    return dense;
+  }));
+  return patch.commit({patch.add(found->parts.op(), found->parts.operands())});
+}
+
+/// A 1x1 convolution straight after another, with nothing between, folds into that one's weights. For a stem the
+/// extra products cost less than the tensor between them.
+bool collapse_stem(Graph& graph, NodeId id) {
+  std::optional<ConvNode> second = conv_at(graph, &graph[id]);
+  if (!second || !second->is_pointwise() || !second->has_stride(1) || graph.use_count(second->data()) != 1)
+    return false;
+  const std::optional<ConvNode> first = conv_at(graph, graph.producer(second->data()));
+  if (!first || !first->parts.epilogue.empty() || first->weights[1] > 4 || second->weights[0] > 128) return false;
+
+  const DType dtype = graph.dtype(first->data());
+  const std::int64_t filters = second->weights[0];
+  const std::int64_t middle = first->weights[0];
+  const auto product = [&, mix = graph.constant(second->parts.inputs[1])](const Shape& shape, const Constant& right,
+                                                                          const Constant& addend) {
+    return derived({dtype, shape}, "collapsed", {mix, right, addend}, [=] {
+      const Tensor matrix =
+          right ? right.tensor().reshaped({middle, shape.count() / filters}) : Tensor(dtype, {middle, 1});
+      const Tensor result =
+          Op(MatMul{}).evaluate(std::array{mix.tensor().reshaped({filters, middle}), matrix}).front().reshaped(shape);
+      return addend ? Op(Elementwise{Function::add}).evaluate(std::array{result, addend.tensor()}).front() : result;
+    });
+  };
+  Patch patch(graph, id);
+  patch.absorb(*first->node);
+  const ValueId weights = patch.constant(product({filters, first->weights[1], first->weights[2], first->weights[3]},
+                                                 graph.constant(first->parts.inputs[1]), {}));
+  const ValueId bias =
+      patch.constant(product({filters}, graph.constant(first->parts.input(2)), graph.constant(second->parts.input(2))));
+  second->parts.head = first->conv;
+  second->parts.inputs = {first->data(), weights, bias};
+  return patch.commit({patch.add(second->parts.op(), second->parts.operands())});
+}
+
+/// Windows that tile an image of few channels, as in a vision transformer, are the rows of a plain matrix.
+bool cut_into_patches(Graph& graph, NodeId id) {
+  std::optional<ConvNode> found = conv_at(graph, &graph[id]);
+  const auto tiles = [](const WindowAxis& axis) {
+    return axis.kernel >= 4 && axis.stride == axis.kernel && axis.dilation == 1 && axis.pad_begin == 0 &&
+           axis.output * axis.kernel == axis.input;
+  };
+  if (!found || found->weights[1] > 4 || !std::ranges::all_of(found->axes, tiles)) return false;
+  const WindowAxis& y = found->axes[0];
+  const WindowAxis& x = found->axes[1];
+  const std::int64_t images = graph.shape(found->data())[0];
+  const std::int64_t length = found->weights.count() / found->weights[0];
+  Patch patch(graph, id);
+  ValueId data = reshape(patch, found->data(), {images, found->weights[1], y.output, y.kernel, x.output, x.kernel});
+  data = reshape(patch, patch.add(Transpose{{0, 2, 4, 1, 3, 5}}, {data}), {images * y.output * x.output, length});
+  found->parts.inputs[0] =
+      patch.add(Transpose{{0, 3, 1, 2}}, {reshape(patch, data, {images, y.output, x.output, length})});
+  const Constant weights = graph.constant(found->parts.inputs[1]);
+  const TensorType flat{weights.type().dtype, {found->weights[0], length, 1, 1}};
+  found->parts.inputs[1] =
+      patch.constant(derived(flat, "flattened", {weights}, [=] { return weights.tensor().reshaped(flat.shape); }));
+  found->parts.head = Conv{};
+  return patch.commit({patch.add(found->parts.op(), found->parts.operands())});
+}
+
+/// `program` without its first instruction, which added its only extra to the result, and which alone read either.
+std::optional<Program> without_leading_sum(Program program) {
+  if (program.inputs != 2 || program.empty()) return std::nullopt;
+  const Instruction sum = program.instructions.front();
+  if (sum.is_literal || sum.operation.function != Function::add || sum.operands[0] + sum.operands[1] != 1)
+    return std::nullopt;
+  program.instructions.erase(program.instructions.begin());
+  program.inputs = 1;
+  for (Instruction& instruction : program.instructions) {
+    for (int i = 0; !instruction.is_literal && i < arity(instruction.operation.function); ++i) {
+      if ((instruction.operands[i] -= 2) < 0) return std::nullopt;
+    }
+  }
+  return program;
+}
+
+/// A projection shortcut becomes more terms of the same sum, and its tensor is never stored.
+bool sum_convolutions(Graph& graph, NodeId id) {
+  std::optional<ConvNode> main = conv_at(graph, &graph[id]);
+  const std::optional<Program> rest = main ? without_leading_sum(main->parts.epilogue) : std::nullopt;
+  if (!main || !rest) return false;
+  const ValueId addend = main->parts.extras[0];
+  std::optional<ConvNode> other = conv_at(graph, graph.producer(addend));
+  if (!other || !other->parts.epilogue.empty() || graph.use_count(addend) != 1 ||
+      graph.shape(addend) != graph.shape(graph[id].output()))
+    return false;
+  const Node& absorbed = *other->node;
+  const auto can_be_second = [](const ConvNode& one) {
+    return one.is_pointwise() && (one.has_stride(1) || one.has_stride(2)) && one.weights[1] % 8 == 0;
+  };
+  if (!can_be_second(*other)) std::swap(main, other);
+  if (!can_be_second(*other) || main->weights[1] <= 4) return false;
+  const Parts parts{.head = SummedConvs{main->conv, other->conv},
+                    .inputs = {main->data(), main->parts.input(1), main->parts.input(2), other->data(),
+                               other->parts.input(1), other->parts.input(2)},
+                    .epilogue = *rest};
+  Parts trimmed = parts;
+  if (trimmed.inputs.back() == ValueId::none) trimmed.inputs.pop_back();
+  Patch patch(graph, id);
+  patch.absorb(absorbed);
+  return patch.commit({patch.add(trimmed.op(), trimmed.operands())});
+}
+
+/// Replaces several nodes by the outputs of one. None of them may depend on another but through the first.
+bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs) {
+  Origin origin;
+  for (const Node* node : nodes) origin.merge(node->origin);
+  const NodeId merged = graph.add_node(std::move(op), std::move(inputs), std::move(origin));
+  graph.set_position(merged, nodes.front()->position);
+  const ValueIds& outputs = graph[merged].outputs;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    graph.replace_uses(nodes[nodes.size() - outputs.size() + i]->output(), outputs[i]);
+  for (const Node* node : nodes) graph.remove_if_unused(graph[node->output()].producer);
+  return true;
+}
+
+bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precision precision) {
+  const Node& node = graph[id];
+  const auto* pool = node.op.as<Pool>();
+  if (pool == nullptr || pool->mode != Pool::Mode::max || node.keep_fp32 || precision != Precision::fp16) return false;
+  const std::optional<ConvNode> found = conv_at(graph, graph.producer(node.input(0)));
+  if (!found || !found->parts.extras.empty() || graph.shape(node.output()).count() == 0) return false;
+  const std::vector<WindowAxis> axes = pool->axes(graph.shape(node.input(0)));
+  const bool keeps_whole = graph.use_count(node.input(0)) > 1;
+  const auto is_small = [&](const WindowAxis& axis) {
+    return axis.kernel <= 3 && axis.dilation == 1 && axis.stride == axes[0].stride && axis.stride >= 2 &&
+           axis.stride <= 3;
+  };
+  const auto is_halving = [](const WindowAxis& axis) {
+    return axis.kernel == 2 && axis.stride == 2 && axis.dilation == 1 && axis.pad_begin == 0 &&
+           axis.output == axis.input / 2;
+  };
+  const bool by_stem =
+      suits_stem(found->weights, found->axes, precision, device) && !keeps_whole && std::ranges::all_of(axes, is_small);
+  const bool by_patches = device.tier == Tier::hopper && found->weights[1] > 4 &&
+                          suits_patches(found->axes[0], found->axes[1]) && std::ranges::all_of(axes, is_halving) &&
+                          (found->weights[1] <= 128 || axes[0].input >= 64);
+  if (!by_stem && !by_patches) return false;
+  return replace_together(graph, {found->node, &node},
+                          PooledConv{found->conv, found->parts.epilogue, *pool, keeps_whole}, found->parts.inputs);
+}
+
+/// The branches of an inception module read their input once, in one launch.
+bool merge_siblings(Graph& graph, NodeId id) {
+  constexpr std::size_t most_siblings = 4;
+  const auto sibling_at = [&](NodeId reader) {
+    std::optional<ConvNode> found = conv_at(graph, &graph[reader]);
+    const bool stays_inside = found && found->parts.extras.empty() && !graph.is_output(found->node->output());
+    return stays_inside && found->weights[1] > 4 && found->weights[0] % 8 == 0 && found->is_pointwise() ? found
+                                                                                                        : std::nullopt;
+  };
+  const std::optional<ConvNode> first = sibling_at(id);
+  if (!first || graph[first->data()].readers.size() > 64) return false;
+  std::vector<const Node*> nodes;
+  ValueIds inputs = {first->data()};
+  for (const NodeId reader : graph[first->data()].readers) {
+    const std::optional<ConvNode> other = sibling_at(reader);
+    if (!other || other->data() != first->data() || nodes.size() == most_siblings) continue;
+    if (other->axes[0].stride != first->axes[0].stride || other->axes[1].stride != first->axes[1].stride) continue;
+    if (other->parts.epilogue.describe() != first->parts.epilogue.describe()) continue;
+    nodes.push_back(other->node);
+    inputs.insert(inputs.end(), {other->parts.input(1), other->parts.input(2)});
+  }
+  return nodes.size() > 1 &&
+         replace_together(graph, nodes, SiblingConvs{first->conv, first->parts.epilogue}, std::move(inputs));
+}
+
+}  // namespace
+
+void rewrite_for_products(Graph& graph, const Properties& device, Precision precision) {
+  const std::vector<Rule> reshaping = {ungroup_stem, collapse_stem, cut_into_patches, sum_convolutions};
+  apply_rules(graph, reshaping);
+  const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },
+                                     merge_siblings};
+  apply_rules(graph, merging);
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,141 @@
+// Hopper's barriers, bulk copies and warpgroup products. Shared memory goes by its 32-bit address.
+#pragma once
+
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+DEVICE u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+/// The same place in the shared memory of block `rank` of the cluster.
+DEVICE u32 in_block(u32 address, u32 rank) {
+  u32 mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void barrier_init(u32 barrier, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+DEVICE void barrier_expect(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+DEVICE void barrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
+/// Each try sleeps for a while. After seconds of them it traps, so a fault cannot hang the card.
+DEVICE void barrier_wait(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 n;\n"
+      "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done; mov.u32 n, 0;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;\n"
+      "add.u32 n, n, 1; setp.lt.u32 p, n, 4000000; @p bra again; trap;\n"
+      "done: }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// STAGES buffers that one thread fills and some warps empty. `count` numbers the fillings from 0.
+template <int STAGES, int STAGE_BYTES>
+struct Ring {
+  static constexpr int BYTES = STAGES * STAGE_BYTES, BARRIER_BYTES = STAGES * 16;
+  u32 memory, barriers;
+
+  DEVICE void init(int thread, u32 readers) const {
+    for (int i = thread; i < STAGES; i += 32) barrier_init(full(i), 1), barrier_init(empty(i), readers);
+  }
+  DEVICE u32 stage(u32 count) const { return memory + count % STAGES * STAGE_BYTES; }
+  DEVICE u32 full(u32 count) const { return barriers + count % STAGES * 16; }
+  DEVICE u32 empty(u32 count) const { return full(count) + 8; }
+  DEVICE void begin_filling(u32 count, u32 bytes) const {
+    if (count >= STAGES) barrier_wait(empty(count), (count / STAGES & 1) ^ 1);
+    barrier_expect(full(count), bytes);
+  }
+  DEVICE void wait_until_full(u32 count) const { barrier_wait(full(count), count / STAGES & 1); }
+};
+
+DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+DEVICE void prefetch_bytes(const void* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
+}
+DEVICE void load_bytes(u32 target, const void* source, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+               "l"(source), "r"(bytes), "r"(barrier)
+               : "memory");
+}
+/// To the same place, and barrier, in both blocks of a cluster of two.
+DEVICE void load_bytes_for_pair(u32 target, const void* source, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(target),
+      "l"(source), "r"(bytes), "r"(barrier), "h"((u16)3)
+      : "memory");
+}
+DEVICE void load_rows(u32 target, const TensorMap& map, int channel, int row, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          target),
+      "l"(&map), "r"(channel), "r"(row), "r"(barrier)
+      : "memory");
+}
+DEVICE void load_patch(u32 target, const TensorMap& map, int channel, int x, int y, int image, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+      "[%6];" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier)
+      : "memory");
+}
+/// One tap of the windows that start at (x, y) and go on across lines and images.
+DEVICE void load_tap(u32 target, const TensorMap& map, int channel, int x, int y, int image, u16 right, u16 down,
+                     u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(right), "h"(down)
+      : "memory");
+}
+/// Four floats to another block's shared memory, counted by that block's barrier.
+DEVICE void send_four(u32 target, const float* values, u32 barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(target),
+      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+      : "memory");
+}
+DEVICE float4 read_four(u32 address) {
+  float4 four;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
+               : "r"(address)
+               : "memory");
+  return four;
+}
+
+/// A wgmma operand of swizzled rows of BYTES, whose groups of 8 rows lie `group_pitch` bytes apart. The swizzle
+/// follows the address, so an operand may start at any row. Adding n moves it on by 16 n bytes.
+template <int BYTES>
+DEVICE u64 operand_at(u32 address, u32 group_pitch = 8 * BYTES) {
+  constexpr u64 swizzle = BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3;
+  return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(group_pitch >> 4) << 32 | swizzle << 62;
+}
+DEVICE void products_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void products_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING>
+DEVICE void products_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+/// Keeps the compiler from moving accesses to the sums across this point, which would make it serialise wgmma.
+template <int BLOCKS, int COUNT>
+DEVICE void pin(float (&sums)[BLOCKS][COUNT]) {
+#pragma unroll
+  for (int i = 0; i < BLOCKS * COUNT; ++i) asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
+}
