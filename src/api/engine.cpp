@@ -104,7 +104,8 @@ std::vector<TensorInfo> Engine::inputs(const Shapes& shapes) const {
 std::vector<TensorInfo> Engine::outputs(const Shapes& shapes) const {
   return guarded([&] {
     const Blueprint& blueprint = blueprint_of(*this);
-    const Graph graph = infer_types(blueprint.graph, blueprint.rules.resolve(shapes, blueprint.built_for));
+    const Graph graph =
+        infer_types(blueprint.graph, blueprint.rules.resolve(shapes, blueprint.built_for), blueprint.new_batch());
     return describe_ports(graph, graph.outputs());
   });
 }

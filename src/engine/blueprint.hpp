@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/input_rules.hpp"
+#include "passes/passes.hpp"
 #include "plan/planner.hpp"
 
 namespace ferrule {
@@ -19,6 +20,11 @@ struct Blueprint {
   std::string source;
   std::int64_t layers = 0;
   bool has_random_weights = false;
+
+  /// Caffe and UFF files declare an arbitrary batch, which none of their layers depends on.
+  NewBatch new_batch() const {
+    return source.starts_with("Caffe") || source.starts_with("UFF") ? NewBatch::as_written : NewBatch::rows_apart;
+  }
 };
 
 }  // namespace ferrule

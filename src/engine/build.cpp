@@ -99,6 +99,10 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
   blueprint.rules.widen(options.shapes, options.log);
   pin_by_name(blueprint.graph, options.keep_fp32);
   if (blueprint.precision == Precision::fp16) {
+    for (const Pinned& pinned : pin_for_fp16(blueprint.graph)) {
+      if (options.log)
+        options.log(Severity::note, join("kept in FP32 for ", pinned.reason, ": ", quote_all(pinned.layers, 3)));
+    }
     for (const Tensors& sample : options.check_inputs) {
       report(options, "checking sample data");
       pin_overflows(blueprint, sample, options.threads);

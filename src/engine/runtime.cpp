@@ -80,7 +80,7 @@ Precision Runtime::precision() const {
 
 void Runtime::settle(const Types& types, int effort, const ProgressCallback& progress) {
   Stage stage;
-  Graph planned = cut_stage(specialise_types(blueprint_.graph, types), stage);
+  Graph planned = cut_stage(specialise_types(blueprint_.graph, types, blueprint_.new_batch()), stage);
   if (effort > 0 && !planned.outputs().empty()) {
     // Timing takes the arena's memory, so the limit is checked on an untuned plan first.
     if (options_.memory_limit > 0) finish({}, planned);
@@ -101,13 +101,14 @@ StageHandle Runtime::stage(const StageRequest& request, const std::string& key) 
   Types types;
   for (const Fact& fact : facts) types.push_back(fact.type);
   blueprint_.rules.check(types);
-  StageHandle stage = find_or_plan(key, [&] { return specialise(blueprint_.graph, facts); });
+  StageHandle stage = find_or_plan(key, [&] { return specialise(blueprint_.graph, facts, blueprint_.new_batch()); });
   note_untuned(*stage);
   return stage;
 }
 
 StageHandle Runtime::first_stage(const Types& types) const {
-  StageHandle stage = find_or_plan(first_key(types), [&] { return specialise_types(blueprint_.graph, types); });
+  StageHandle stage =
+      find_or_plan(first_key(types), [&] { return specialise_types(blueprint_.graph, types, blueprint_.new_batch()); });
   note_untuned(*stage);
   return stage;
 }

@@ -140,14 +140,14 @@ Graph cut_stage(Graph specialised, Stage& stage) {
   return std::move(planned.graph);
 }
 
-Graph specialise_types(const Graph& graph, const Types& inputs) {
+Graph specialise_types(const Graph& graph, const Types& inputs, NewBatch batch) {
   std::vector<Fact> facts;
   for (const TensorType& type : inputs) facts.push_back({.type = type});
-  return specialise(graph, facts);
+  return specialise(graph, facts, batch);
 }
 
-Graph infer_types(const Graph& graph, const Types& inputs) {
-  if (are_concrete(inputs)) return specialise_types(graph, inputs);
+Graph infer_types(const Graph& graph, const Types& inputs, NewBatch batch) {
+  if (are_concrete(inputs)) return specialise_types(graph, inputs, batch);
   Extract copy(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) copy.input(graph.inputs()[i].value, inputs[i]);
   for (const NodeId id : graph.order()) copy.node(id);

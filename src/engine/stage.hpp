@@ -1,6 +1,7 @@
 // A plan needs every extent. Where some depend on data, a network runs in stages, each planned when it is reached.
 #pragma once
 
+#include "passes/passes.hpp"
 #include "plan/plan.hpp"
 
 namespace ferrule {
@@ -40,8 +41,8 @@ std::vector<bool> deciding_inputs(const Graph& graph);
 bool is_foldable(const Shape& shape);
 
 /// `specialise` for types alone.
-Graph specialise_types(const Graph& graph, const Types& inputs);
+Graph specialise_types(const Graph& graph, const Types& inputs, NewBatch batch = NewBatch::as_written);
 /// A graph whose values have the types that follow from these, as far as they can be told.
-Graph infer_types(const Graph& graph, const Types& inputs);
+Graph infer_types(const Graph& graph, const Types& inputs, NewBatch batch = NewBatch::as_written);
 
 }  // namespace ferrule

@@ -1,9 +1,23 @@
 #include "ops/attention.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "graph/define_op.hpp"
 #include "ops/shared.hpp"
 
 namespace ferrule {
+namespace {
+
+void scores_to_weights(std::span<double> row) {
+  if (std::ranges::all_of(row, [](double score) { return score < 0 && std::isinf(score); })) {
+    std::ranges::fill(row, 0);
+  } else {
+    softmax_in_place(row, false);
+  }
+}
+
+}  // namespace
 
 void Attention::fields(Fields& field) { field("scale", scale); }
 
@@ -47,8 +61,11 @@ void Attention::evaluate(const Arguments& in, Results out) const {
     Reals scores(added.size());
     add_product({q.data() + head * queries * depth, depth}, {k.data() + head * depth * keys, keys},
                 {scores.data(), keys}, queries, depth, keys);
-    for (std::size_t i = 0; i < scores.size(); ++i) scores[i] += added[i];
-    for (std::int64_t row = 0; row < queries; ++row) softmax_in_place(std::span(&scores[row * keys], keys), false);
+    for (std::size_t i = 0; i < scores.size() && in[3]; ++i) {
+      // A huge mask swallows the score, as it does where a model adds the two itself.
+      scores[i] = in[0].dtype() == DType::f64 ? scores[i] + added[i] : static_cast<float>(scores[i] + added[i]);
+    }
+    for (std::int64_t row = 0; row < queries; ++row) scores_to_weights(std::span(&scores[row * keys], keys));
     add_product({scores.data(), keys}, {&v[head * keys * width], width}, {&y[head * queries * width], width}, queries,
                 keys, width);
   }

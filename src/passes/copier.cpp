@@ -20,8 +20,7 @@ bool wants_constant(const Op& op, std::size_t input) {
 
 }  // namespace
 
-Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder)
-    : source_(source), folder_(folder), counterparts_(source.value_capacity(), ValueId::none) {
+Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder) : top_(source), folder_(folder) {
   FERRULE_ASSERT(inputs.size() == source.inputs().size());
   if (!std::ranges::all_of(inputs, [](const Fact& input) { return input.type.shape.is_concrete(); })) {
     for (const std::string& symbol : source.symbols()) result_.symbol(symbol);
@@ -29,21 +28,21 @@ Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = source.inputs()[i];
     const ValueId input = result_.add_input(port.name, inputs[i].type);
-    counterparts_[index_of(port.value)] =
+    top_.counterparts[index_of(port.value)] =
         inputs[i].constant ? result_.add_constant(inputs[i].constant, port.name) : input;
   }
 }
 
-ValueId Copier::operator[](ValueId value) {
+ValueId Copier::counterpart(Scope& scope, ValueId value) {
   if (value == ValueId::none) return value;
-  ValueId& counterpart = counterparts_[index_of(value)];
-  if (counterpart == ValueId::none) counterpart = result_.add_constant(source_.constant(value), source_[value].name);
-  return counterpart;
+  ValueId& copy = scope.counterparts[index_of(value)];
+  if (copy == ValueId::none) copy = result_.add_constant(scope.graph.constant(value), scope.graph[value].name);
+  return copy;
 }
 
-ValueIds Copier::inputs_of(const Node& node) {
+ValueIds Copier::inputs_of(Scope& scope, const Node& node) {
   ValueIds inputs = node.inputs;
-  for (ValueId& input : inputs) input = (*this)[input];
+  for (ValueId& input : inputs) input = counterpart(scope, input);
   return inputs;
 }
 
@@ -80,6 +79,7 @@ ValueId Copier::constant_if_decided(ValueId value) {
   return result_.add_constant(integer_tensor(info.type, elements));
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): subgraphs nest to a bounded depth.
 ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
   const std::vector<Constant> folded = at_place([&] { return node.place(); }, [&] { return fold(op, inputs); });
   ValueIds outputs;
@@ -90,24 +90,26 @@ ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
   for (std::size_t i = 0; i < inputs.size() && !views_.empty(); ++i) {
     if (wants_constant(op, i) && views_.contains(inputs[i])) inputs[i] = result_.add_constant(known(inputs[i]));
   }
+  outputs = resolve(node, op, inputs);
+  if (!outputs.empty()) return outputs;
   const NodeId id = result_.add_node(op, std::move(inputs), node.origin);
-  result_.set_keep_fp32(id, node.keep_fp32);
+  result_.set_keep_fp32(id, node.keep_fp32 || within_pinned_);
   outputs = result_[id].outputs;
   if (!folded.empty()) views_[outputs[0]] = folded[0];
   for (ValueId& output : outputs) output = constant_if_decided(output);
   return outputs;
 }
 
-void Copier::define(const Node& node, const ValueIds& values) {
+void Copier::define(Scope& scope, const Node& node, const ValueIds& values) {
   FERRULE_ASSERT(values.size() == node.outputs.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    counterparts_[index_of(node.outputs[i])] = values[i];
-    if (result_[values[i]].name.empty()) result_.set_name(values[i], source_[node.outputs[i]].name);
+    scope.counterparts[index_of(node.outputs[i])] = values[i];
+    if (result_[values[i]].name.empty()) result_.set_name(values[i], scope.graph[node.outputs[i]].name);
   }
 }
 
 Graph Copier::finish() {
-  for (const Port& output : source_.outputs()) result_.add_output(output.name, (*this)[output.value]);
+  for (const Port& output : top_.graph.outputs()) result_.add_output(output.name, (*this)[output.value]);
   return std::move(result_);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/control.hpp"
 #include "passes/folder.hpp"
 
 namespace ferrule {
@@ -9,30 +10,49 @@ class Copier {
  public:
   Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder);
 
-  Graph& result() { return result_; }
   const Graph& result() const { return result_; }
   /// The counterpart of a value of the source, whose producer has been copied.
-  ValueId operator[](ValueId value);
-  ValueIds inputs_of(const Node& node);
-  /// Adds `op` on behalf of a node of the source, or else the constants that it comes to.
+  ValueId operator[](ValueId value) { return counterpart(top_, value); }
+  ValueIds inputs_of(const Node& node) { return inputs_of(top_, node); }
+  /// Adds `op` on behalf of a node of the source, or else the constants or the nodes that it comes to.
   ValueIds add(const Node& node, const Op& op, ValueIds inputs);
+  ValueId constant(const Tensor& tensor) { return result_.add_constant(tensor); }
   /// Makes these the counterparts of the node's outputs.
-  void define(const Node& node, const ValueIds& values);
+  void define(const Node& node, const ValueIds& values) { define(top_, node, values); }
   void copy(const Node& node) { define(node, add(node, node.op, inputs_of(node))); }
   Graph finish();
 
  private:
+  /// The source or one use of a subgraph.
+  struct Scope {
+    explicit Scope(const Graph& source) : graph(source), counterparts(source.value_capacity(), ValueId::none) {}
+    const Graph& graph;
+    ValueIds counterparts;
+  };
+  ValueId counterpart(Scope& scope, ValueId value);
+  ValueIds inputs_of(Scope& scope, const Node& node);
+  void define(Scope& scope, const Node& node, const ValueIds& values);
+
   const Constant& known(ValueId value) const;
   std::vector<Constant> fold(const Op& op, const ValueIds& inputs);
   bool stays_a_view(const Op& op, const ValueIds& inputs, const Constant& result) const;
   ValueId constant_if_decided(ValueId value);
 
-  const Graph& source_;
+  // In control.cpp. These give no values for a node that has to stay as it is.
+  ValueIds resolve(const Node& node, const Op& op, const ValueIds& inputs);
+  ValueIds unroll(const Node& node, const Loop& loop, const ValueIds& inputs);
+  ValueIds stack(const Node& node, ValueIds rows);
+  ValueIds inline_graph(const Node& owner, const Graph& graph, const ValueIds& inputs);
+
+  Scope top_;
   Folder& folder_;
   Graph result_;
-  ValueIds counterparts_;
   /// Views of constants. They stay nodes, so that plans share the constant, yet what reads only them still folds.
   std::unordered_map<ValueId, Constant> views_;
+  /// The values of all the subgraphs copied so far.
+  std::size_t inlined_ = 0;
+  /// Whether a node that owns the subgraph being copied is pinned.
+  bool within_pinned_ = false;
 };
 
 }  // namespace ferrule

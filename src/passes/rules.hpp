@@ -45,5 +45,7 @@ bool recognise_attention(const Site& site);
 
 /// Applies the rules that need concrete extents along with all the others.
 void rewrite_specialised(Graph& graph, Folder& folder);
+/// `pin_for_fp16` without reading any weight, for what only specialising brings to light.
+void pin_specialised(Graph& graph);
 
 }  // namespace ferrule
