@@ -173,13 +173,13 @@ DEVICE void take_item(const float (&sums)[COUNT], int group, int half, float (&v
 }
 
 /// `bias` is that of this thread's first column.
-template <int BLOCKS, int COUNT>
-DEVICE void start_from_bias(float (&sums)[BLOCKS][COUNT], const float* bias) {
+template <int LAYERS, int COUNT>
+DEVICE void start_from_bias(float (&sums)[LAYERS][COUNT], const float* bias) {
 #pragma unroll
   for (int quad = 0; quad < COUNT / 8; ++quad) {
     const float4 four = __ldg((const float4*)(bias + quad / 2 * 32 + quad % 2 * 4));
 #pragma unroll
-    for (int block = 0; block < BLOCKS; ++block) {
+    for (int block = 0; block < LAYERS; ++block) {
       float* at = &sums[block][quad * 8];
       at[0] = at[2] = four.x, at[1] = at[3] = four.y, at[4] = at[6] = four.z, at[5] = at[7] = four.w;
     }

@@ -134,8 +134,8 @@ DEVICE void products_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 /// Keeps the compiler from moving accesses to the sums across this point, which would make it serialise wgmma.
-template <int BLOCKS, int COUNT>
-DEVICE void pin(float (&sums)[BLOCKS][COUNT]) {
+template <int LAYERS, int COUNT>
+DEVICE void pin(float (&sums)[LAYERS][COUNT]) {
 #pragma unroll
-  for (int i = 0; i < BLOCKS * COUNT; ++i) asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
+  for (int i = 0; i < LAYERS * COUNT; ++i) asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
 }
