@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -18,25 +19,43 @@ bool ends_the_import(ErrorCode code) {
          code == ErrorCode::cancelled;
 }
 
-/// The nodes that `value` is computed by, in the order they were added. Empty unless they read constants alone.
-/// The bounds keep the cost of each question constant.
-std::vector<NodeId> constant_ancestors(const Graph& graph, ValueId value) {
+/// The elements of a constant or, if `trusts_shapes`, of a value that the declared shapes decide.
+Tensor stated_elements(const ValueInfo& info, bool trusts_shapes) {
+  if (info.constant) return info.constant.tensor();
+  const Fact* fact = &info;
+  const std::optional<Integers> values = trusts_shapes && info.partial ? Facts({&fact, 1}).integers(0) : std::nullopt;
+  return values ? integer_tensor(info.type, *values) : Tensor();
+}
+
+/// Computes `value` from stated elements, if they are all it depends on. The bounds keep each question cheap.
+Tensor compute(const Graph& graph, ValueId value, bool trusts_shapes) {
   constexpr std::size_t most_nodes = 64;
   constexpr std::int64_t most_elements = 1 << 20;
-  std::vector<NodeId> nodes;
+  std::map<ValueId, Tensor> tensors;
+  std::set<NodeId> nodes;
   for (ValueIds pending{value}; !pending.empty();) {
     const ValueId next = pending.back();
     pending.pop_back();
-    if (next == ValueId::none || graph.constant(next)) continue;
-    const NodeId producer = graph[next].producer;
-    if (producer == NodeId::none || graph[producer].op.is<Placeholder>()) return {};
-    if (graph.shape(next).count() > most_elements || nodes.size() == most_nodes) return {};
-    if (std::ranges::find(nodes, producer) != nodes.end()) continue;
-    nodes.push_back(producer);
-    pending.insert(pending.end(), graph[producer].inputs.begin(), graph[producer].inputs.end());
+    if (next == ValueId::none || tensors.contains(next)) continue;
+    const ValueInfo& info = graph[next];
+    const bool is_small = info.type.shape.is_concrete() && info.type.shape.count() <= most_elements;
+    if (!is_small) return {};
+    tensors[next] = stated_elements(info, trusts_shapes);
+    if (tensors[next]) continue;
+    if (info.producer == NodeId::none || nodes.size() == most_nodes) return {};
+    nodes.insert(info.producer);
+    pending.insert(pending.end(), graph[info.producer].inputs.begin(), graph[info.producer].inputs.end());
   }
-  std::ranges::sort(nodes);
-  return nodes;
+  // An importer adds each node after those it reads from.
+  for (const NodeId id : nodes) {
+    const Node& node = graph[id];
+    std::vector<Tensor> arguments;
+    arguments.reserve(node.inputs.size());
+    for (const ValueId input : node.inputs) arguments.push_back(tensors[input]);
+    const std::vector<Tensor> results = node.op.evaluate(arguments);
+    for (std::size_t i = 0; i < results.size(); ++i) tensors[node.outputs[i]] = results[i];
+  }
+  return tensors[value];
 }
 
 Tensor expect_known(const Tensor& tensor, std::string_view role) {
@@ -106,20 +125,9 @@ int Builder::rank(ValueId value) const {
 }
 
 Tensor Builder::known(ValueId value) const {
-  if (info(value).constant) return info(value).constant.tensor();
-  std::map<ValueId, Tensor> computed;
-  for (const NodeId id : constant_ancestors(graph(), value)) {
-    const Node& node = graph()[id];
-    std::vector<Tensor> arguments;
-    arguments.reserve(node.inputs.size());
-    for (const ValueId input : node.inputs) {
-      arguments.push_back(graph().constant(input) ? graph().constant(input).tensor() : computed[input]);
-    }
-    const std::vector<Tensor> results = node.op.evaluate(arguments);
-    for (std::size_t i = 0; i < results.size(); ++i) computed[node.outputs[i]] = results[i];
-  }
-  return computed[value];
+  return info(value).constant ? info(value).constant.tensor() : compute(graph(), value, false);
 }
+Tensor Builder::presumed(ValueId value) const { return compute(graph(), value, true); }
 
 Integers Builder::known_integers(ValueId value, std::string_view role) const {
   return read_integers(expect_known(known(value), role));

@@ -38,7 +38,9 @@ class Builder {
   int rank(ValueId value) const;
   /// The elements of a value that depends on constants alone, which it computes if need be. Else it tests false.
   Tensor known(ValueId value) const;
-  /// The same, but they throw an error that names `role`, such as "axes", if the value is not known.
+  /// Like `known`, for the input shapes that the model declares. It may choose only what the graph goes on to check.
+  Tensor presumed(ValueId value) const;
+  /// Like `known`, but they throw an error that names `role`, such as "axes", if the value is not known.
   Integers known_integers(ValueId value, std::string_view role) const;
   Reals known_reals(ValueId value, std::string_view role) const;
 

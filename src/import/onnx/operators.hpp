@@ -34,6 +34,15 @@ OperatorRows elementwise_operators();
 OperatorRows shape_operators();
 OperatorRows network_operators();
 OperatorRows reduction_operators();
+OperatorRows indexing_operators();
+OperatorRows sampling_operators();
+OperatorRows signal_operators();
+OperatorRows control_operators();
+OperatorRows recurrent_operators();
+OperatorRows quantised_operators();
+OperatorRows attention_operators();
+OperatorRows microsoft_operators();
+OperatorRows einsum_operators();
 OperatorRows plugin_operators();
 
 }  // namespace ferrule::onnx

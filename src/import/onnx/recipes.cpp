@@ -46,6 +46,18 @@ void require(bool holds, std::string_view rule) {
        "correct the node, or export the model again");
 }
 
+void refuse_input(const Layer& node, std::size_t index, std::string_view name) {
+  if (!node.has(index)) return;
+  fail(ErrorCode::unsupported, join("input ", index, " (", name, ") is not supported"), "export the model without it");
+}
+
+void refuse_setting(Layer& node, std::string_view name, std::int64_t usual) {
+  const std::int64_t value = node.get_integer(name, usual);
+  if (value == usual) return;
+  fail(ErrorCode::unsupported, join("attribute ", quote(name), " is ", value, ", which is not supported"),
+       join("export the model with it set to ", usual));
+}
+
 std::int64_t get_positive(Layer& node, std::string_view name, std::optional<std::int64_t> fallback) {
   const std::int64_t value = node.get_integer(name, fallback);
   if (value > 0 && value <= std::numeric_limits<std::int32_t>::max()) return value;
@@ -101,7 +113,7 @@ ValueId merge_axes(Builder& node, ValueId x, std::int64_t first, std::int64_t la
 
 ValueId replace_axis(Builder& node, ValueId x, std::int64_t axis, ValueId extents) {
   const int at = normalise_axis(axis, node.rank(x));
-  return node.reshape_to(x, node.concat({node.shape_of(x, 0, at), extents, node.shape_of(x, at + 1)}));
+  return reshape_from(node, x, {node.shape_of(x, 0, at), extents, node.shape_of(x, at + 1)});
 }
 
 ValueId split_axis(Builder& node, ValueId x, std::int64_t axis, const Integers& parts) {
@@ -142,6 +154,10 @@ ValueId pad_axis(Builder& node, ValueId x, std::int64_t axis, ValueId before, Va
   const auto zeros = [&](int count) { return node.integers(Integers(static_cast<std::size_t>(count))); };
   const ValueId amounts = node.concat({zeros(at), before, zeros(rank - 1), after, zeros(rank - 1 - at)});
   return node.add(Pad{}, {x, amounts, node.scalar_like(x, fill)});
+}
+
+ValueId reshape_from(Builder& node, ValueId x, ValueIds parts) {
+  return node.reshape_to(x, node.concat(std::move(parts)));
 }
 
 ValueId matrix_product(Builder& node, ValueId a, ValueId b) {

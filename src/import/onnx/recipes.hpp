@@ -11,6 +11,10 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// Throws ErrorCode::invalid_model unless `holds`. `rule` says what must be so.
 void require(bool holds, std::string_view rule);
+/// Throws ErrorCode::unsupported if this optional input is there.
+void refuse_input(const Layer& node, std::size_t index, std::string_view name);
+/// Throws ErrorCode::unsupported if this integer attribute has any value but `usual`.
+void refuse_setting(Layer& node, std::string_view name, std::int64_t usual = 0);
 /// An integer attribute that must be at least 1.
 std::int64_t get_positive(Layer& node, std::string_view name, std::optional<std::int64_t> fallback = {});
 
@@ -50,6 +54,8 @@ ValueId slice_between(Builder& node, ValueId x, std::int64_t axis, ValueId start
 ValueId positions(Builder& node, ValueId count);
 /// Adds `before` and `after`, vectors of one, copies of `fill` along `axis`.
 ValueId pad_axis(Builder& node, ValueId x, std::int64_t axis, ValueId before, ValueId after, double fill = 0);
+/// Reshapes to the extents that the vectors `parts` hold, one after another.
+ValueId reshape_from(Builder& node, ValueId x, ValueIds parts);
 /// NumPy's matmul, in which either side may be a vector.
 ValueId matrix_product(Builder& node, ValueId a, ValueId b);
 

@@ -1,0 +1,172 @@
+// Operators that read or write an image at computed positions.
+#include "base/text.hpp"
+#include "import/onnx/operators.hpp"
+#include "import/onnx/recipes.hpp"
+#include "ops/convolution.hpp"
+#include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
+#include "ops/movement.hpp"
+#include "ops/sampling.hpp"
+
+namespace ferrule::onnx {
+namespace {
+
+/// The number of elements of a list of extents, which is a rank and so cannot change with the inputs' sizes.
+int list_rank(Layer& node, std::size_t input, int least, int most) {
+  const std::int64_t count = node.graph().shape(node.input(input)).count();
+  require(count >= least && count <= most,
+          join("input ", input, " must have a fixed length from ", least, " to ", most));
+  return static_cast<int>(count);
+}
+
+ValueId element(Layer& node, ValueId list, std::int64_t index) { return node.slice(list, 0, index, index + 1); }
+
+ValueIds grid_sample(Layer& node) {
+  node.keep_fp32();
+  const std::size_t mode =
+      node.get_choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) % 3;
+  const std::size_t outside = node.get_choice("padding_mode", {"zeros", "border", "reflection"});
+  return {node.add(GridSample{static_cast<GridSample::Mode>(mode), static_cast<GridSample::Outside>(outside),
+                              node.get_flag("align_corners")},
+                   node.inputs())};
+}
+
+ValueIds affine_grid(Layer& node) {
+  node.keep_fp32();
+  const ValueId theta = widened(node, node.input(0));
+  const int axes = list_rank(node, 1, 4, 5) - 2;
+  const ValueId space = node.concat({node.slice(node.input(1), 0, 2, to_the_end), node.integers({1})});
+  ValueIds coordinates;
+  for (int axis = axes - 1; axis >= 0; --axis) {
+    const ValueId extent = node.cast(element(node, space, axis), node.dtype(theta));
+    const ValueId twice = scaled(node, node.cast(positions(node, element(node, space, axis)), node.dtype(theta)), 2);
+    const ValueId unit =
+        node.get_flag("align_corners")
+            ? quotient(node, twice, node.binary(Function::max, node.binary(Function::sub, extent, 1), 1))
+            : quotient(node, node.binary(Function::add, twice, 1), extent);
+    coordinates.push_back(
+        node.expand(node.unsqueeze(node.binary(Function::sub, unit, 1), count_up(1, axes + 1 - axis)), space));
+  }
+  coordinates.push_back(filled(node, node.dtype(theta), 1, space));
+  const ValueId points = merge_axes(node, node.concat(coordinates, -1), 0, axes);
+  const ValueId moved = node.add(MatMul{}, {points, node.transpose(theta, {0, 2, 1})});
+  return {node.cast(replace_axis(node, moved, 1, node.slice(space, 0, 0, axes)), node.dtype(node.input(0)))};
+}
+
+ValueIds roi_align(Layer& node) {
+  node.keep_fp32();
+  const std::size_t coordinates = node.get_choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"},
+                                                  node.opset() < 16 ? "output_half_pixel" : "half_pixel");
+  const RoiAlign op{.mode = static_cast<RoiAlign::Mode>(node.get_choice("mode", {"avg", "max"})),
+                    .height = node.get_integer("output_height", 1),
+                    .width = node.get_integer("output_width", 1),
+                    .samples = std::max<std::int64_t>(node.get_integer("sampling_ratio", 0), 0),
+                    .scale = node.get_real("spatial_scale", 1),
+                    .half_pixel = coordinates == 0};
+  return {node.add(op, node.inputs())};
+}
+
+ValueIds max_roi_pool(Layer& node) {
+  node.keep_fp32();
+  const Integers size = node.get_integers("pooled_shape");
+  require(size.size() == 2, "pooled_shape must be a height and a width");
+  const RoiAlign op{RoiAlign::Mode::whole_cells, size[0], size[1], 0, node.get_real("spatial_scale", 1)};
+  const ValueId images = node.cast(node.gather(node.input(1), node.integer(0), 1), DType::i64);
+  return {node.add(op, {node.input(0), node.slice(node.input(1), 1, 1, 5), images})};
+}
+
+/// The node's strides, dilations and pads for each of `count` spatial axes, checked.
+std::vector<WindowAxis> window_settings(Layer& node, int count) {
+  return node.get_window().axes(Shape::filled(count + 2, unknown_extent), Integers(count, 1));
+}
+
+ValueId spaced(Layer& node, ValueId count, std::int64_t step) {
+  return product(node, positions(node, count), node.integer(step));
+}
+
+/// Samples the input at every tap of every window, which leaves a convolution of one element.
+ValueIds deformable_convolution(Layer& node) {
+  node.ignore({"kernel_shape"});
+  node.keep_fp32();
+  const ValueId x = widened(node, node.input(0));
+  const ValueId weights = node.input(1);
+  require(node.rank(x) == 4, "only two spatial axes are supported");
+  const std::int64_t groups = get_positive(node, "offset_group", 1);
+  const auto by_group = [&](ValueId value) { return merge_axes(node, split_axis(node, value, 1, {groups, -1}), 0, 2); };
+  // [N * groups, kernel height, kernel width, 2, output height, output width]
+  const ValueId offsets = replace_axis(node, by_group(node.cast(node.input(2), node.dtype(x))), 1,
+                                       node.concat({node.shape_of(weights, 2), node.integers({2})}));
+  const std::vector<WindowAxis> axes = window_settings(node, 2);
+  ValueIds coordinates;
+  for (const int axis : {1, 0}) {
+    const ValueId shift = node.gather(offsets, node.integer(axis), 3);
+    const ValueId taps =
+        node.along_axis(spaced(node, node.extent(weights, 2 + axis), axes[axis].dilation), shift, 1 + axis);
+    const ValueId starts =
+        node.along_axis(spaced(node, node.extent(shift, 3 + axis), axes[axis].stride), shift, 3 + axis);
+    const ValueId regular =
+        node.cast(sum(node, taps, difference(node, starts, node.integer(axes[axis].pad_begin))), node.dtype(x));
+    const ValueId twice = node.binary(Function::add, scaled(node, sum(node, regular, shift), 2), 1);
+    const ValueId unit = quotient(node, twice, node.cast(node.extent(x, 2 + axis), node.dtype(x)));
+    coordinates.push_back(node.unsqueeze(merge_axes(node, node.binary(Function::sub, unit, 1), 1, 4), {3}));
+  }
+  ValueId samples = node.cast(node.add(GridSample{}, {by_group(x), node.concat(coordinates, 3)}), node.dtype(weights));
+  if (node.has(4))
+    samples = product(node, samples, node.unsqueeze(merge_axes(node, by_group(node.input(4)), 1, 3), {1}));
+  const ValueId columns =
+      reshape_from(node, samples, {node.extent(x, 0), node.integers({-1}), node.shape_of(offsets, 4)});
+  const ValueId filters = node.unsqueeze(merge_axes(node, weights, 1, 4), {2, 3});
+  return {node.add(Conv{.groups = node.get_integer("group", 1)}, {columns, filters, node.optional(3)})};
+}
+
+/// Adds each column into a padded image, and then crops that.
+ValueIds columns_to_image(Layer& node) {
+  const ValueId x = node.input(0);
+  const int count = list_rank(node, 1, 1, Shape::max_rank - 2);
+  const std::vector<WindowAxis> axes = window_settings(node, count);
+  ValueId taps = node.integers({0});
+  ValueId starts = taps;
+  ValueIds padded;
+  Integers crops(std::size_t{2} * (count + 2));
+  for (int i = 0; i < count; ++i) {
+    const WindowAxis& axis = axes[i];
+    const ValueId extent = sum(node, element(node, node.input(1), i), node.integer(axis.pad_begin + axis.pad_end));
+    const ValueId block = element(node, node.input(2), i);
+    const ValueId room =
+        difference(node, extent, product(node, node.binary(Function::sub, block, 1), node.integer(axis.dilation)));
+    const ValueId windows = quotient(node, sum(node, room, node.integer(axis.stride - 1)), node.integer(axis.stride));
+    const auto extend = [&](ValueId earlier, ValueId own) {
+      return as_vector(node, sum(node, node.unsqueeze(product(node, earlier, extent), {1}), own));
+    };
+    taps = extend(taps, spaced(node, block, axis.dilation));
+    starts = extend(starts, spaced(node, windows, axis.stride));
+    padded.push_back(extent);
+    crops[2 + i] = -axis.pad_begin;
+    crops[count + 4 + i] = -axis.pad_end;
+  }
+  const ValueId places = as_vector(node, sum(node, node.unsqueeze(taps, {1}), starts));
+  const ValueId channels = quotient(node, node.extent(x, 1), node.shape_of(taps));
+  const ValueId updates = reshape_from(node, x, {node.extent(x, 0), channels, node.shape_of(places)});
+  const ValueId shape = node.concat({node.shape_of(updates, 0, 2), node.concat(padded)});
+  const ValueId zeros = merge_axes(node, filled(node, node.dtype(x), 0, shape), 2, Shape::max_rank);
+  const ValueId image =
+      node.add(ScatterElements{2, ScatterMode::add}, {zeros, node.expand(places, node.shape_of(updates)), updates});
+  return {node.add(Pad{}, {node.reshape_to(image, shape), node.integers(crops)})};
+}
+
+}  // namespace
+
+OperatorRows sampling_operators() {
+  static constexpr auto rows = std::to_array<OperatorRow>({
+      {"AffineGrid", affine_grid},
+      {"Col2Im", columns_to_image},
+      {"DeformConv", deformable_convolution},
+      {"GridSample", grid_sample},
+      {"MaxRoiPool", max_roi_pool},
+      {"RoiAlign", roi_align},
+      {"com.microsoft.GridSample", grid_sample},
+  });
+  return rows;
+}
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,41 @@
+// Numerical operators that no others can express.
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace ferrule {
+
+/// The discrete Fourier transform. Inputs: data whose last axis holds a real part and, if it has two elements, an
+/// imaginary one; the axis to transform; and optionally the length that it is first cut or padded to.
+struct Fourier {
+  static constexpr std::string_view name = "Fourier";
+  static constexpr std::uint32_t shape_inputs = 0b110;
+  bool inverse = false;
+  /// The signal is real, and the spectrum has only the frequencies from 0 to half the length.
+  bool one_sided = false;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+/// Of each square matrix in the last two axes.
+struct Determinant {
+  static constexpr std::string_view name = "Determinant";
+
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+/// The same bits as another type of the same size.
+struct BitCast {
+  static constexpr std::string_view name = "BitCast";
+  static constexpr bool accepts_unranked = true;
+  DType to = DType::f32;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+}  // namespace ferrule

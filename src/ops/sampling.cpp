@@ -1,0 +1,223 @@
+#include "ops/sampling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/define_op.hpp"
+#include "ops/shared.hpp"
+
+namespace ferrule {
+namespace {
+
+struct Tap {
+  std::int64_t offset = 0;
+  double weight = 1;
+};
+using Taps = std::vector<Tap>;
+
+/// Every pair of a tap among the earlier axes and one along the next.
+Taps cross(const Taps& earlier, const Taps& next, std::int64_t extent) {
+  Taps taps;
+  taps.reserve(earlier.size() * next.size());
+  for (const Tap& a : earlier) {
+    for (const Tap& b : next) taps.push_back({a.offset * extent + b.offset, a.weight * b.weight});
+  }
+  return taps;
+}
+
+double reflect(double x, double low, double high) {
+  if (high <= low) return low;
+  const double folded = std::fmod(std::abs(x - low), 2 * (high - low));
+  return low + std::min(folded, 2 * (high - low) - folded);
+}
+
+/// Keys's cubic convolution kernel.
+double cubic_weight(double distance) {
+  constexpr double a = -0.75;
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+}
+
+Taps grid_taps(const GridSample& op, double position, std::int64_t extent) {
+  const auto last = static_cast<double>(extent - 1);
+  const double margin = op.align_corners ? 0 : 0.5;
+  // In float32, as the grid was made, so that a position meant to lie halfway between elements does.
+  const auto unit = static_cast<float>(position) + 1;
+  double x = op.align_corners ? unit / 2 * static_cast<float>(last) : (unit * static_cast<float>(extent) - 1) / 2;
+  const auto brought_inside = [&](double at) {
+    if (op.outside == GridSample::Outside::reflection) at = reflect(at, -margin, last + margin);
+    return op.outside == GridSample::Outside::zeros ? at : std::clamp(at, 0.0, last);
+  };
+  if (op.mode != GridSample::Mode::cubic) x = brought_inside(x);
+  Taps taps;
+  const auto add = [&](double at, double weight) {
+    at = brought_inside(at);
+    if (at >= 0 && at <= last) taps.push_back({static_cast<std::int64_t>(at), weight});
+  };
+  if (op.mode == GridSample::Mode::nearest) {
+    add(std::nearbyint(x), 1);
+    return taps;
+  }
+  const int reach = op.mode == GridSample::Mode::cubic ? 2 : 1;
+  for (int step = 1 - reach; step <= reach; ++step) {
+    const double at = std::floor(x) + step;
+    add(at, reach == 2 ? cubic_weight(std::abs(at - x)) : 1 - std::abs(at - x));
+  }
+  return taps;
+}
+
+/// For each bin along one side of a region, the two taps of each sample. Their weights add up to 1 for `average`.
+std::vector<Taps> sampled_bins(const RoiAlign& op, double from, double to, std::int64_t bins, std::int64_t extent) {
+  const double start = from * op.scale - (op.half_pixel ? 0.5 : 0);
+  const double length = op.half_pixel ? (to - from) * op.scale : std::max((to - from) * op.scale, 1.0);
+  const double bin = static_cast<float>(length) / static_cast<float>(bins);
+  const double samples = op.samples > 0 ? static_cast<double>(op.samples) : std::ceil(bin);
+  const auto last = static_cast<double>(extent - 1);
+  std::vector<Taps> result(bins);
+  if (!std::isfinite(start) || !std::isfinite(bin) || samples < 1) return result;
+  // Samples more than one element outside count as zero, so of a huge region only those near the image are visited.
+  const double spacing = bin / samples;
+  for (std::int64_t i = 0; i < bins; ++i) {
+    const double origin = start + static_cast<double>(i) * bin + spacing / 2;
+    const double skipped = op.samples > 0 ? 0 : std::clamp(std::floor((-1 - origin) / spacing), 0.0, samples);
+    const double count = op.samples > 0 ? samples : std::min(samples - skipped, (last + 3) / spacing + 1);
+    for (std::int64_t sample = 0; static_cast<double>(sample) < count; ++sample) {
+      const double x = origin + (skipped + static_cast<double>(sample)) * spacing;
+      const double inside = std::clamp(x, 0.0, last);
+      double share = op.mode == RoiAlign::Mode::average ? 1 / samples : 1;
+      if (x < -1 || x > last + 1) share = 0;
+      const auto low = static_cast<std::int64_t>(inside);
+      result[i].push_back({low, (1 - (inside - std::floor(inside))) * share});
+      result[i].push_back({std::min(low + 1, extent - 1), (inside - std::floor(inside)) * share});
+    }
+  }
+  return result;
+}
+
+std::vector<Taps> whole_cell_bins(const RoiAlign& op, double from, double to, std::int64_t bins, std::int64_t extent) {
+  const float start = std::round(static_cast<float>(from * op.scale));
+  const float bin =
+      std::max(std::round(static_cast<float>(to * op.scale)) - start + 1, 1.0F) / static_cast<float>(bins);
+  std::vector<Taps> result(bins);
+  if (!std::isfinite(start) || !std::isfinite(bin)) return result;
+  const auto inside = [&](double at) {
+    return static_cast<std::int64_t>(std::clamp(at + start, 0.0, static_cast<double>(extent)));
+  };
+  for (std::int64_t i = 0; i < bins; ++i) {
+    const std::int64_t end = inside(std::ceil(static_cast<float>(i + 1) * bin));
+    for (std::int64_t at = inside(std::floor(static_cast<float>(i) * bin)); at < end; ++at)
+      result[i].push_back({at, 1});
+  }
+  return result;
+}
+
+double combine(const Taps& taps, const double* plane, bool takes_largest) {
+  double result = takes_largest && !taps.empty() ? -HUGE_VAL : 0;
+  for (const Tap& tap : taps) {
+    const double term = tap.weight * plane[tap.offset];
+    result = takes_largest ? std::max(result, term) : result + term;
+  }
+  return result;
+}
+
+}  // namespace
+
+void GridSample::fields(Fields& field) {
+  field("mode", mode, {"linear", "nearest", "cubic"});
+  field("outside", outside, {"zeros", "border", "reflection"});
+  field("align_corners", align_corners);
+}
+
+Types GridSample::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 2);
+  in.expect_rank_at_least(0, 3, "input");
+  in.expect_float(1, "grid");
+  const int rank = in.shape(0).rank();
+  in.expect_rank(1, rank, "grid");
+  expect_same_extent(in.shape(1)[-1], rank - 2, "number of coordinates in the grid and of spatial axes");
+  Shape shape{expect_same_extent(in.shape(0)[0], in.shape(1)[0], "batch sizes"), in.shape(0)[1]};
+  for (int axis = 1; axis + 1 < rank; ++axis) shape.push_back(in.shape(1)[axis]);
+  return {{in.dtype(0), shape}};
+}
+
+void GridSample::evaluate(const Arguments& in, Results out) const {
+  if (in[0].count() == 0) return;
+  const Shape& shape = in[0].shape();
+  const Reals x = read_reals(in[0]);
+  const Reals grid = read_reals(in[1]);
+  const int axes = shape.rank() - 2;
+  const std::int64_t plane = extent_product(shape, 2, shape.rank());
+  const std::int64_t points = extent_product(out[0].shape(), 2, shape.rank());
+  Reals y(out[0].count());
+  for (std::int64_t point = 0; point < shape[0] * points; ++point) {
+    Taps taps(1);
+    for (int axis = 0; axis < axes; ++axis) {
+      taps = cross(taps, grid_taps(*this, grid[point * axes + axes - 1 - axis], shape[2 + axis]), shape[2 + axis]);
+    }
+    for (std::int64_t channel = 0; channel < shape[1]; ++channel) {
+      const std::int64_t row = point / points * shape[1] + channel;
+      y[row * points + point % points] = combine(taps, &x[row * plane], false);
+    }
+  }
+  write_reals(y, out[0]);
+}
+
+FERRULE_DEFINE_OP(GridSample)
+
+void RoiAlign::fields(Fields& field) {
+  field("mode", mode, {"average", "max", "whole_cells"});
+  field("height", height);
+  field("width", width);
+  field("samples", samples);
+  field("scale", scale);
+  field("half_pixel", half_pixel);
+}
+
+Types RoiAlign::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 3);
+  in.expect_float(0, "input");
+  in.expect_rank(0, 4, "input");
+  in.expect_float(1, "regions");
+  in.expect_rank(1, 2, "regions");
+  expect_same_extent(in.shape(1)[1], 4, "number of coordinates of a region and the number required");
+  in.expect_integer(2, "regions' images");
+  in.expect_rank(2, 1, "regions' images");
+  constexpr std::int64_t most_samples = 256;
+  if (height < 1 || width < 1 || samples < 0 || samples > most_samples) {
+    fail(ErrorCode::invalid_model, join("regions are pooled to ", height, "x", width, " with ", samples, " samples"),
+         join("both sides must be positive, and the samples from 0 to ", most_samples));
+  }
+  const std::int64_t regions =
+      expect_same_extent(in.shape(1)[0], in.shape(2)[0], "numbers of regions and of their images");
+  return {{in.dtype(0), {regions, in.shape(0)[1], height, width}}};
+}
+
+void RoiAlign::evaluate(const Arguments& in, Results out) const {
+  const Shape& shape = in[0].shape();
+  const Reals x = read_reals(in[0]);
+  const Reals regions = read_reals(in[1]);
+  const Integers images = read_integers(in[2]);
+  const auto bins_of = mode == Mode::whole_cells ? whole_cell_bins : sampled_bins;
+  Reals y(out[0].count());
+  for (std::int64_t i = 0; i < std::ssize(images); ++i) {
+    if (images[i] < 0 || images[i] >= shape[0]) {
+      fail(ErrorCode::bad_index, join("region ", i, " is in image ", images[i], " of a batch of ", shape[0]),
+           "check the values of the network's inputs");
+    }
+    if (x.empty()) continue;
+    const std::vector<Taps> rows = bins_of(*this, regions[4 * i + 1], regions[4 * i + 3], height, shape[2]);
+    const std::vector<Taps> columns = bins_of(*this, regions[4 * i], regions[4 * i + 2], width, shape[3]);
+    for (std::int64_t bin = 0; bin < height * width; ++bin) {
+      const Taps taps = cross(rows[bin / width], columns[bin % width], shape[3]);
+      for (std::int64_t channel = 0; channel < shape[1]; ++channel) {
+        const double* plane = &x[(images[i] * shape[1] + channel) * shape[2] * shape[3]];
+        y[(i * shape[1] + channel) * height * width + bin] = combine(taps, plane, mode != Mode::average);
+      }
+    }
+  }
+  write_reals(y, out[0]);
+}
+
+FERRULE_DEFINE_OP(RoiAlign)
+
+}  // namespace ferrule

@@ -1,0 +1,46 @@
+// Operators that read an image at positions that come from data. No position reaches outside the tensor.
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace ferrule {
+
+/// Inputs: data [N, C, spatial...] and a grid [N, outputs..., spatial axes] of positions, last axis first, in which
+/// the data spans -1 to 1. The result is [N, C, outputs...].
+struct GridSample {
+  static constexpr std::string_view name = "GridSample";
+  enum class Mode : std::uint8_t { linear, nearest, cubic };
+  enum class Outside : std::uint8_t { zeros, border, reflection };
+  Mode mode = Mode::linear;
+  Outside outside = Outside::zeros;
+  /// Whether -1 and 1 are the centres of the outermost elements, and not their edges.
+  bool align_corners = false;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+/// Inputs: data [N, C, H, W], regions [R, 4] as x1, y1, x2, y2, and the image of each [R]. The result is
+/// [R, C, height, width].
+struct RoiAlign {
+  static constexpr std::string_view name = "RoiAlign";
+  /// `average` combines bilinear samples, and `max` takes the largest of their weighted terms. `whole_cells` is
+  /// Fast R-CNN's pooling: the region is rounded, and each bin is the largest element it touches.
+  enum class Mode : std::uint8_t { average, max, whole_cells };
+  Mode mode = Mode::average;
+  std::int64_t height = 1;
+  std::int64_t width = 1;
+  /// Along each side of a bin; 0 takes one for each element it spans.
+  std::int64_t samples = 0;
+  /// From the regions' units to elements.
+  double scale = 1;
+  /// Shifts regions by half an element. Without it they span at least one.
+  bool half_pixel = true;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+}  // namespace ferrule
