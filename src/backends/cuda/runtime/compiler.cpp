@@ -115,6 +115,25 @@ std::string fetch(Handle program, int (*size_of_part)(Handle, std::size_t*), int
   return content;
 }
 
+std::string text_of(const Source& source) {
+  return join("#include \"common.cuh\"\n", source.prelude, "\n#include \"", source.file, "\"\n");
+}
+
+/// The files that `text` includes, directly or not.
+std::vector<const EmbeddedFile*> included_files(std::string_view text) {
+  constexpr std::string_view directive = "#include \"";
+  const std::span<const EmbeddedFile> all = embedded_files();
+  std::vector<const EmbeddedFile*> found;
+  for (std::size_t scanned = 0;; text = found[scanned++]->text) {
+    for (std::size_t at = text.find(directive); at != std::string_view::npos; at = text.find(directive)) {
+      text.remove_prefix(at + directive.size());
+      const auto file = std::ranges::find(all, text.substr(0, text.find('"')), &EmbeddedFile::name);
+      if (file != all.end() && std::ranges::find(found, &*file) == found.end()) found.push_back(&*file);
+    }
+    if (scanned == found.size()) return found;
+  }
+}
+
 }  // namespace
 
 void require_compiler(const Properties& target) { nvrtc_for(target); }
@@ -128,13 +147,13 @@ Compiled compile(const Source& source, const Properties& target) {
   const std::array<const char*, 2> options = {flag.c_str(),
                                               nvrtc.major >= 11 && architecture >= 75 ? "-std=c++17" : "-std=c++14"};
 
+  const std::string text = text_of(source);
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const EmbeddedFile& file : embedded_files()) {
-    names.push_back(file.name);
-    texts.push_back(file.text);
+  for (const EmbeddedFile* file : included_files(text)) {
+    names.push_back(file->name);
+    texts.push_back(file->text);
   }
-  const std::string text = join("#include \"common.cuh\"\n", source.prelude, "\n#include \"", source.file, "\"\n");
   Handle program = nullptr;
   int result =
       nvrtc.create(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data());
@@ -159,15 +178,12 @@ Compiled compile(const Source& source, const Properties& target) {
 }
 
 std::uint64_t compilation_key(const Source& source, const Properties& target) {
-  static const std::uint64_t of_files = [] {
-    std::uint64_t hash = 0;
-    for (const EmbeddedFile& file : embedded_files()) hash = hash_text(file.text, hash);
-    return hash;
-  }();
+  const std::string text = text_of(source);
+  std::uint64_t of_files = 0;
+  for (const EmbeddedFile* file : included_files(text)) of_files = hash_text(file->text, of_files);
   // A driver loads only what an NVRTC of its own major version, or an earlier one, has compiled.
-  return hash_text(join(source.file, " ", target.architecture, target.through_ptx ? " ptx " : " ",
-                        target.cuda_version / 1000, "\n", source.prelude),
-                   of_files);
+  return hash_text(
+      join(target.architecture, target.through_ptx ? " ptx " : " ", target.cuda_version / 1000, "\n", text), of_files);
 }
 
 }  // namespace ferrule::cuda

@@ -24,17 +24,26 @@ int attribute_of(int device, int attribute) {
   return value;
 }
 
-/// FERRULE_CUDA_ARCHITECTURE and FERRULE_CUDA_TIER make a card run the kernels of an older one.
+/// The value of an environment variable that may lower `own` as far as `least`.
+int lowered(const char* variable, int least, int own) {
+  const char* text = secure_getenv(variable);
+  if (text == nullptr || *text == 0) return own;
+  const long forced = std::strtol(text, nullptr, 10);
+  if (forced < least || forced > own) {
+    fail(ErrorCode::invalid_argument, join(variable, " is ", quote(text)),
+         join("give a number from ", least, " to this GPU's ", own));
+  }
+  return static_cast<int>(forced);
+}
+
+/// These settings make a card run the kernels of an older or smaller one.
 void apply_settings(Properties& properties) {
-  if (const char* text = secure_getenv("FERRULE_CUDA_ARCHITECTURE"); text != nullptr && *text != 0) {
-    const long forced = std::strtol(text, nullptr, 10);
-    if (forced < 50 || forced > properties.architecture) {
-      fail(ErrorCode::invalid_argument, join("FERRULE_CUDA_ARCHITECTURE is ", quote(text)),
-           join("give a number from 50 to this GPU's ", properties.architecture));
-    }
-    properties.through_ptx = forced != properties.architecture;
-    properties.architecture = static_cast<int>(forced);
-    if (forced < 80) properties.shared_bytes = std::min(properties.shared_bytes, (forced == 75 ? 64 : 48) << 10);
+  properties.multiprocessors = lowered("FERRULE_CUDA_MULTIPROCESSORS", 1, properties.multiprocessors);
+  const int architecture = lowered("FERRULE_CUDA_ARCHITECTURE", 50, properties.architecture);
+  properties.through_ptx = architecture != properties.architecture;
+  properties.architecture = architecture;
+  if (properties.through_ptx && architecture < 80) {
+    properties.shared_bytes = std::min(properties.shared_bytes, (architecture == 75 ? 64 : 48) << 10);
   }
   const bool has_maps = driver().encode_im2col != nullptr && driver().launch_with_attributes != nullptr;
   const bool is_hopper = properties.architecture == 90 && !properties.through_ptx && has_maps;
