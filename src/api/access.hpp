@@ -15,8 +15,11 @@ struct Network::State {
 
 struct Engine::State {
   std::shared_ptr<const Runtime> runtime;
-  /// Guards `idle`, the runners that `Engine::run` has finished with.
+  /// Guards what follows.
   std::mutex mutex;
+  /// Empty until it is asked for.
+  std::vector<TensorInfo> outputs;
+  /// The runners that `Engine::run` has finished with.
   std::vector<std::unique_ptr<Runner>> idle;
 };
 

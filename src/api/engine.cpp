@@ -90,9 +90,14 @@ std::vector<TensorInfo> Engine::inputs() const {
 
 std::vector<TensorInfo> Engine::outputs() const {
   return guarded([&] {
-    const Blueprint& blueprint = blueprint_of(*this);
-    const Graph graph = infer_types(blueprint.graph, blueprint.rules.resolve({}));
-    return describe_ports(graph, graph.outputs());
+    State& state = Access::state(*this);
+    const std::scoped_lock lock(state.mutex);
+    if (state.outputs.empty()) {
+      const Blueprint& blueprint = state.runtime->blueprint();
+      const Graph graph = infer_types(blueprint.graph, blueprint.rules.resolve({}));
+      state.outputs = describe_ports(graph, graph.outputs());
+    }
+    return state.outputs;
   });
 }
 

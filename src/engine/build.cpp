@@ -100,13 +100,13 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
   pin_by_name(blueprint.graph, options.keep_fp32);
   if (blueprint.precision == Precision::fp16) {
     for (const Pinned& pinned : pin_for_fp16(blueprint.graph)) {
-      if (options.log)
-        options.log(Severity::note, join("kept in FP32 for ", pinned.reason, ": ", quote_all(pinned.layers, 3)));
+      if (!options.log) continue;
+      options.log(Severity::note, join("kept in FP32 for ", pinned.reason, ": ", quote_all(pinned.layers, 3)));
     }
-    for (const Tensors& sample : options.check_inputs) {
-      report(options, "checking sample data");
-      pin_overflows(blueprint, sample, options.threads);
-    }
+  }
+  for (const Tensors& sample : options.check_inputs) {
+    report(options, "checking sample data");
+    pin_overflows(blueprint, sample, options.threads);
   }
 
   const Types wanted = blueprint.rules.resolve(options.shapes, blueprint.built_for);

@@ -1,0 +1,1 @@
+ferrule_test(api USES ferrule_api)
