@@ -115,10 +115,24 @@ class Command {
            [&to](const std::string& word) { to.precision = parse_precision(word); });
     count("--threads", to.threads, 1, 1024, "Default: the cores this process may use");
     count("--effort", to.effort, 0, 3, "From 0, which times no kernels, to 3. Default: 1");
+    parsed(
+        "--memory-limit", "MIB", "The most that the weights and working memory may take",
+        [&to](const std::string& word) { to.memory_limit = parse_bounded("--memory-limit", word, 1, 1 << 30) << 20; });
+    app_->add_option("--plugin", to.plugins, "A library of custom operators; repeatable")
+        ->type_name("LIB.so")
+        ->allow_extra_args(false);
+    app_->add_option("--keep-fp32", to.keep_fp32, "Layers that stay in FP32, by name or type, with * and ?; repeatable")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
   }
 
   CLI::Option* inputs(const char* help) const {
     return app_->add_option("--input", to_.inputs, help)->type_name("[NAME=]FILE");
+  }
+
+  void check_inputs() const {
+    app_->add_option("--check-input", to_.check_inputs, "Sample data; layers that it overflows in FP16 stay in FP32")
+        ->type_name("[NAME=]FILE");
   }
 
   void images() const {
@@ -152,6 +166,7 @@ void add_build(CLI::App& program, Arguments& to) {
   const Command command(program, to, "build", build_command, "Compile a model into an engine file");
   command.model();
   command.text("-o", "FILE", to.file, "The engine file to write")->required();
+  command.check_inputs();
   command.images();
 }
 
@@ -189,6 +204,18 @@ void add_inspect(CLI::App& program, Arguments& to) {
   command.json();
 }
 
+void add_compare(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "compare", compare_command, "Check each step against the plain reference");
+  command.model();
+  command.inputs("A .npy file or an image. Default: random data");
+  command->add_option("--expect", to.expected, "An output's right values, in the place of the reference's")
+      ->type_name("[NAME=]FILE.npy");
+  command.parsed("--tolerance", "X", "Relative L2 error. Default: 1e-4 in FP32, else 2e-2",
+                 [&to](const std::string& word) { to.tolerance = parse_real("--tolerance", word, 1e6); });
+  command.check_inputs();
+  command.images();
+}
+
 void add_cache(CLI::App& program, Arguments& to) {
   const Command command(program, to, "cache", cache_command, "Manage the compiled GPU kernels");
   command->require_subcommand(1);
@@ -219,7 +246,7 @@ Arguments parse_arguments(int count, const char* const* words) {
   program.set_version_flag("--version", "ferrule " FERRULE_VERSION);
   program.require_subcommand(1);
   program.get_formatter()->column_width(36);
-  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_cache}) add(program, arguments);
+  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_cache}) add(program, arguments);
   try {
     program.parse(count, words);
   } catch (const CLI::CallForVersion& version) {

@@ -25,6 +25,14 @@ struct Arguments {
   std::optional<Precision> precision;
   std::optional<int> effort;
   int threads = 0;
+  /// In bytes; 0 means no limit.
+  std::int64_t memory_limit = 0;
+  std::vector<std::string> plugins;
+  std::vector<std::string> keep_fp32;
+  /// Each is `[NAME=]FILE`.
+  std::vector<std::string> check_inputs;
+  std::vector<std::string> expected;
+  std::optional<double> tolerance;
 
   /// Each is `[NAME=]FILE`.
   std::vector<std::string> inputs;
@@ -52,6 +60,9 @@ struct Arguments {
   std::string cache_action;
 };
 
+/// A comparison has failed, and has said so itself.
+struct Mismatch : std::exception {};
+
 /// Gives no command after it has printed help or the version. Throws ErrorCode::invalid_argument for a wrong line.
 Arguments parse_arguments(int count, const char* const* words);
 
@@ -59,6 +70,7 @@ void build_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+void compare_command(const Arguments& arguments);
 void cache_command(const Arguments& arguments);
 
 }  // namespace ferrule::cli

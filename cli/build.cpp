@@ -65,6 +65,7 @@ void build_command(const Arguments& arguments) {
     add_tensor_rows(rows, "output", engine.outputs());
     rows.push_back({"layers", join(info.layers, " in the model, to be fused for each size of input")});
   }
+  if (!info.kept_fp32.empty()) rows.push_back({"kept in fp32", quote_all(info.kept_fp32, 12)});
   {
     const GentleStop finish_the_file;
     engine.save(arguments.file);

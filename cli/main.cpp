@@ -22,6 +22,8 @@ int main(int count, char** words) {
     return 0;
   } catch (const cli::OutputClosed&) {
     return failure;
+  } catch (const cli::Mismatch&) {
+    return failure;
   } catch (const Exception& exception) {
     cli::report(exception.error());
   } catch (const std::bad_alloc&) {

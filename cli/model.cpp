@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "feed.hpp"
+#include "ferrule/custom.hpp"
 #include "mean_file.hpp"
 #include "terminal.hpp"
 #include "vision/labels.hpp"
@@ -31,6 +33,14 @@ void check_engine_flags(const Arguments& arguments, const Engine& engine) {
   }
 }
 
+std::vector<Tensors> samples_of(const Arguments& arguments, const Model& model) {
+  std::vector<Tensors> samples;
+  if (arguments.check_inputs.empty()) return samples;
+  const Feed feed(find_input_files(arguments.check_inputs), model, arguments);
+  for (std::int64_t index = 0; index < feed.batch_count(); ++index) samples.push_back(feed.batch(index).tensors);
+  return samples;
+}
+
 bool show_progress(const Progress& progress) {
   show_status(progress.total > 0 ? join(progress.activity, " ", progress.done, "/", progress.total)
                                  : std::string(progress.activity));
@@ -40,10 +50,13 @@ bool show_progress(const Progress& progress) {
 }  // namespace
 
 Model::Model(const Arguments& arguments, const Shapes& shapes) : arguments_(arguments) {
+  for (const std::string& plugin : arguments.plugins) load_plugin(plugin);
   show_status(join("reading ", arguments.model));
   if (is_engine_file(arguments.model)) {
-    engine_ = Engine::load(
-        arguments.model, {.device = arguments.device.value_or("auto"), .threads = arguments.threads, .log = log_line});
+    engine_ = Engine::load(arguments.model, {.device = arguments.device.value_or("auto"),
+                                             .threads = arguments.threads,
+                                             .memory_limit = arguments.memory_limit,
+                                             .log = log_line});
     check_engine_flags(arguments, *engine_);
   } else {
     network_ = import_model(
@@ -57,7 +70,8 @@ Model::Model(const Arguments& arguments, const Shapes& shapes) : arguments_(argu
 Engine Model::engine(const Shapes& shapes) const {
   if (!engine_) return build(shapes);
   const bool same_precision = arguments_.precision.value_or(engine_->info().precision) == engine_->info().precision;
-  return same_precision && arguments_.effort.value_or(0) == 0 ? *engine_ : build(shapes);
+  const bool same_pins = arguments_.keep_fp32.empty() && arguments_.check_inputs.empty();
+  return same_precision && same_pins && arguments_.effort.value_or(0) == 0 ? *engine_ : build(shapes);
 }
 
 Engine Model::build(const Shapes& shapes, const Metadata& metadata) const {
@@ -66,6 +80,9 @@ Engine Model::build(const Shapes& shapes, const Metadata& metadata) const {
                              .shapes = shapes,
                              .threads = arguments_.threads,
                              .effort = arguments_.effort.value_or(BuildOptions{}.effort),
+                             .memory_limit = arguments_.memory_limit,
+                             .keep_fp32 = arguments_.keep_fp32,
+                             .check_inputs = samples_of(arguments_, *this),
                              .metadata = metadata,
                              .log = log_line,
                              .progress = show_progress};

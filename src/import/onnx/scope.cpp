@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "import/onnx/operators.hpp"
 #include "ops/control.hpp"
+#include "ops/custom.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -25,6 +26,25 @@ std::size_t count_outputs(const NodeProto& node) {
   std::size_t count = node.outputs.size();
   while (count > 0 && node.outputs[count - 1].empty()) --count;
   return count;
+}
+
+ValueIds lower_custom(Custom custom, Layer& layer) {
+  constexpr std::int64_t one_float = 1;
+  constexpr std::int64_t one_integer = 2;
+  for (const AttributeProto& listed : layer.proto().attributes) {
+    const AttributeProto* found = layer.scope().resolve(listed);
+    if (found == nullptr) continue;
+    if (found->graph || found->tensor || found->sparse_tensor || found->texts.size() > 1) {
+      fail(ErrorCode::unsupported, join("attribute ", quote(listed.name), " cannot be passed to a custom operator"),
+           "use a number, a list of numbers or a string; make a tensor an input");
+    }
+    LayerAttribute& setting = custom.settings[std::string(listed.name)] = found->integers;
+    if (!found->reals.empty()) setting = Reals(found->reals.begin(), found->reals.end());
+    if (!found->texts.empty()) setting = std::string(found->texts[0]);
+    if (found->type == one_integer) setting = layer.get_integer(listed.name, 0);
+    if (found->type == one_float) setting = layer.get_real(listed.name, 0);
+  }
+  return layer.add_all(custom, layer.inputs());
 }
 
 ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
@@ -145,8 +165,12 @@ ValueIds Scope::lower(const NodeProto& node) {
   const auto function = file_->functions.find({node.domain, node.op_type, node.overload});
   if (row == nullptr && function != file_->functions.end()) return call(*function->second, node, inputs, origin);
   Layer layer(*this, node, inputs);
-  if (row == nullptr)
-    return layer.unknown(std::move(origin), inputs, count_outputs(node), advice(node.domain, node.op_type));
+  if (row == nullptr) {
+    std::optional<Custom> custom = Custom::find(origin.kind);
+    if (!custom) custom = Custom::find(node.op_type);
+    if (!custom) return layer.unknown(origin, inputs, count_outputs(node), advice(node.domain, node.op_type));
+    return layer.lower(origin, inputs, count_outputs(node), [&] { return lower_custom(*custom, layer); });
+  }
   return layer.lower(std::move(origin), inputs, count_outputs(node), [&] { return run_lowering(*row, layer); });
 }
 
