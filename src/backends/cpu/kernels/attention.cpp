@@ -1,0 +1,127 @@
+#include "ops/attention.hpp"
+
+#include "backends/cpu/kernels/packing.hpp"
+#include "backends/cpu/kernels/walk.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// A task packs one head's keys and values, and then takes its queries a few at a time, so that the scores never
+/// leave the cache.
+class AttentionKernel final : public CpuKernel {
+ public:
+  AttentionKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        threads_(device.threads),
+        scale_(static_cast<float>(step.op.as<Attention>()->scale)),
+        query_(step.inputs[0].layout),
+        key_(step.inputs[1].layout),
+        value_(step.inputs[2].layout),
+        output_(step.outputs[0].layout),
+        keys_(key_.shape[2]),
+        depth_(key_.shape[3]),
+        width_(value_.shape[3]),
+        score_pitch_(round_up(keys_, line_floats) | line_floats),
+        batch_rows_(std::clamp<Index>(device.caches.first / 8 / score_pitch_ / tile_rows, 2, 8) * tile_rows) {
+    const Shape& shape = output_.shape;
+    if (step.has_input(3)) mask_ = broadcast(step.inputs[3].layout, {shape[0], shape[1], shape[2], keys_});
+    heads_ = shape[0] * shape[1];
+    const Index parts = threads_ == 1 ? 1 : divide_up(4 * Index{threads_}, heads_);
+    queries_ = Pieces::of(shape[2], std::max<Index>(divide_up(shape[2], parts), 24), tile_rows);
+    values_at_ = round_up(keys_, simd_->panel) * depth_;
+    scores_at_ = round_up(values_at_ + round_up(width_, simd_->panel) * keys_, line_floats);
+    mask_at_ = scores_at_ + batch_rows_ * score_pitch_;
+  }
+
+  std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
+
+  void run(const Call& call) const override {
+    call.pool->run(heads_ * queries_.count, [&](Index task, int thread) {
+      float* own = call.scratch + thread * thread_floats();
+      const Index head = task / queries_.count;
+      pack_panels(*simd_, {call.input(1) + offset(key_, head), key_.strides[3], key_.strides[2]}, depth_, keys_, own,
+                  depth_ * simd_->panel);
+      pack_panels(*simd_, {call.input(2) + offset(value_, head), value_.strides[2], value_.strides[3]}, keys_, width_,
+                  own + values_at_, keys_ * simd_->panel);
+      const Index part = task % queries_.count;
+      const Pieces batches = Pieces::of(queries_.length(part), batch_rows_, tile_rows);
+      for (Index i = 0; i < batches.count; ++i) {
+        attend(call, head, queries_.begin(part) + batches.begin(i), batches.length(i), own);
+      }
+    });
+  }
+
+ private:
+  Index thread_floats() const { return thread_share(mask_at_ + keys_); }
+
+  static Index offset(const Layout& layout, Index head, Index row = 0) {
+    return head / layout.shape[1] * layout.strides[0] + head % layout.shape[1] * layout.strides[1] +
+           row * layout.strides[2];
+  }
+
+  const float* mask_line(const Call& call, Index head, Index row, float* spare) const {
+    if (!mask_) return nullptr;
+    const float* line = call.input(3) + offset(*mask_, head, row);
+    if (stride_along(*mask_, 3) == 1) return line;
+    simd_->copy({line, 0, mask_->strides[3]}, {spare}, 1, keys_);
+    return spare;
+  }
+
+  void attend(const Call& call, Index head, Index first, Index rows, float* own) const {
+    float* scores = own + scores_at_;
+    simd_->multiply({.rows = rows,
+                     .columns = round_up(keys_, simd_->lanes),
+                     .depth = depth_,
+                     .a = call.input(0) + offset(query_, head, first),
+                     .a_pitch = query_.strides[2],
+                     .b = own,
+                     .panel_stride = depth_ * simd_->panel,
+                     .c = scores,
+                     .c_pitch = score_pitch_});
+    for (Index row = 0; row < rows; ++row) {
+      float* line = scores + row * score_pitch_;
+      simd_->softmax(line, line, keys_, scale_, mask_line(call, head, first + row, own + mask_at_), false);
+    }
+    simd_->multiply({.rows = rows,
+                     .columns = width_,
+                     .depth = keys_,
+                     .a = scores,
+                     .a_pitch = score_pitch_,
+                     .b = own + values_at_,
+                     .panel_stride = keys_ * simd_->panel,
+                     .c = call.output() + offset(output_, head, first),
+                     .c_pitch = output_.strides[2]});
+  }
+
+  const Routines* simd_;
+  int threads_;
+  float scale_;
+  Layout query_;
+  Layout key_;
+  Layout value_;
+  Layout output_;
+  std::optional<Layout> mask_;
+  Index keys_;
+  Index depth_;
+  Index width_;
+  Index score_pitch_;
+  Index batch_rows_;
+  Index heads_ = 0;
+  Pieces queries_;
+  // Places in a thread's scratch memory, which starts with the packed keys.
+  Index values_at_ = 0;
+  Index scores_at_ = 0;
+  Index mask_at_ = 0;
+};
+
+std::optional<Needs> needs(const Step& step) {
+  if (!computes_floats(step)) return std::nullopt;
+  const Need any = floats_in(Form::strided);
+  return Needs{.inputs = {floats_in(Form::lines), any, any, any}, .outputs = {floats_in(Form::lines)}};
+}
+
+}  // namespace
+
+const Family attention_family{Attention::name, needs, sole_candidate<AttentionKernel>};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,79 @@
+#include "backends/cpu/kernels/convolution.hpp"
+
+#include <numeric>
+
+namespace ferrule::cpu {
+namespace {
+
+/// With so few channels, the order that the caller's image has is as good as any, and saves a copy.
+constexpr Index most_stem_channels = 4;
+
+Needs convolution_needs(const Step& step, Form input) {
+  return with_extras({.inputs = {floats_in(input), PackedWeights::need(step), floats_in(Form::dense), {Form::packed}},
+                      .outputs = {floats_in(Form::pixels)}},
+                     step);
+}
+
+/// The direct kernel pads a copy of its input, so padding that dwarfs the tensors is left to the reference.
+bool pads_modestly(const Step& step, const std::vector<WindowAxis>& axes) {
+  auto padded = static_cast<double>(step.inputs[0].shape()[0] * step.inputs[0].shape()[1]);
+  for (const WindowAxis& axis : axes) {
+    padded *= static_cast<double>(axis.input) + static_cast<double>(axis.kernel - 1) * static_cast<double>(axis.dilation) +
+              std::abs(static_cast<double>(axis.pad_begin)) + std::abs(static_cast<double>(axis.pad_end));
+  }
+  return padded < 1e8 + 64 * static_cast<double>(step.inputs[0].shape().count() + step.outputs[0].shape().count());
+}
+
+std::optional<Needs> conv_needs(const Step& step) {
+  if (!computes_floats(step) || !pads_modestly(step, axes_of(step))) return std::nullopt;
+  return convolution_needs(step, step.inputs[0].shape()[1] <= most_stem_channels ? Form::strided : Form::pixels);
+}
+
+std::vector<Candidate> conv_candidates(const Step& step, const Device& device) {
+  const auto handle = std::make_shared<const Step>(step);
+  std::vector<Candidate> candidates;
+  if (step.inputs[0].shape().rank() == 4 && has_form(step.inputs[0].layout, Form::pixels)) {
+    add_depthwise_candidate(handle, device, candidates);
+    if (!candidates.empty()) return candidates;
+    add_winograd_candidates(handle, device, candidates);
+  }
+  candidates.push_back(direct_candidate(handle, device));
+  return candidates;
+}
+
+std::optional<Needs> transpose_needs(const Step& step) {
+  if (!computes_floats(step) || (step.has_input(3) && !step.inputs[3].constant)) return std::nullopt;
+  const Integers wanted = step.has_input(3) ? read_integers(step.inputs[3].constant.tensor()) : Integers{};
+  const auto axes = step.op.as<ConvTranspose>()->axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted);
+  constexpr double most_phases = 4096;
+  double phases = 1;
+  for (const WindowAxis& axis : axes) phases *= static_cast<double>(axis.stride);
+  if (phases > most_phases || !pads_modestly(step, axes)) return std::nullopt;
+  return convolution_needs(step, Form::pixels);
+}
+
+std::vector<Candidate> transpose_candidates(const Step& step, const Device& device) {
+  return {direct_candidate(std::make_shared<const Step>(step), device)};
+}
+
+}  // namespace
+
+MatrixSource filters_of(const Step& step) {
+  const Shape& weights = step.inputs[1].shape();
+  const Index groups = step.op.as<Conv>()->groups;
+  const Index taps = extent_product(weights, 2, weights.rank());
+  MatrixSource source{.groups = groups,
+                      .columns = weights[0] / groups,
+                      .channels = weights[1],
+                      .group_stride = weights.count() / groups,
+                      .column_stride = weights[1] * taps,
+                      .channel_stride = taps,
+                      .taps = Integers(taps)};
+  std::iota(source.taps.begin(), source.taps.end(), 0);
+  return source;
+}
+
+const Family conv_family{Conv::name, conv_needs, conv_candidates, true};
+const Family conv_transpose_family{ConvTranspose::name, transpose_needs, transpose_candidates, true};
+
+}  // namespace ferrule::cpu

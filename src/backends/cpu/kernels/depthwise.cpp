@@ -1,0 +1,88 @@
+#include "backends/cpu/kernels/convolution.hpp"
+#include "backends/cpu/kernels/epilogue.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+class DepthwiseKernel final : public CpuKernel {
+ public:
+  DepthwiseKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        epilogue_(step, Form::pixels, bias_input, *simd_),
+        axes_(axes_of(step)),
+        pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
+        weights_(depthwise_weights(step, device)) {}
+
+  std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
+
+  void run(const Call& call) const override {
+    const float* weights = weights_.ready(call);
+    const Finish finish = epilogue_.finish(call);
+    const WindowAxis& down = axes_[0];
+    const WindowAxis& across = axes_[1];
+    const Index channels = epilogue_.columns();
+    const Index lines = epilogue_.rows() / across.output;
+    call.pool->split(lines, 2 * across.output * channels, [&](Index first, Index last, int /*thread*/) {
+      for (Index line = first; line < last; ++line) {
+        const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
+        DepthwiseRow row =
+            depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_}, 0, weights, channels);
+        row.to = call.output() + line * across.output * epilogue_.pitch();
+        row.to_pitch = epilogue_.pitch();
+        row.finish = finish.at(line * across.output, 0);
+        simd_->depthwise(row);
+        epilogue_.complete(call, line * across.output, across.output, 0, channels);
+      }
+    });
+  }
+
+ private:
+  static PackedWeights depthwise_weights(const Step& step, const Device& device) {
+    const Shape& shape = step.inputs[1].shape();
+    const Index channels = shape[0];
+    const Index taps = shape.count() / channels;
+    return {step, device, "depthwise", shape.count(),
+            [=, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
+              simd->copy({from, 1, taps}, {to, channels}, taps, channels);
+            }};
+  }
+
+  const Routines* simd_;
+  Epilogue epilogue_;
+  std::vector<WindowAxis> axes_;
+  Index pitch_;
+  PackedWeights weights_;
+};
+
+}  // namespace
+
+DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Index y, Grid<const float> image,
+                           Index first_row, const float* weights, Index weight_pitch) {
+  const Index top = y * down.stride - down.pad_begin;
+  const auto taps_before = [&](Index limit) {
+    return std::min(down.kernel, divide_up(std::max<Index>(limit - top, 0), down.dilation));
+  };
+  const Index first = taps_before(0);
+  return {.rows = taps_before(down.input) - first,
+          .from = image.data + (top + first * down.dilation - first_row) * image.row,
+          .from_row = down.dilation * image.row,
+          .from_pitch = image.column,
+          .weights = weights + first * across.kernel * weight_pitch,
+          .weight_pitch = weight_pitch,
+          .inputs = across.input,
+          .outputs = across.output,
+          .taps = across.kernel,
+          .stride = across.stride,
+          .dilation = across.dilation,
+          .pad = across.pad_begin,
+          .channels = weight_pitch};
+}
+
+void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+  const Shape& weights = step->inputs[1].shape();
+  if (weights[1] != 1 || weights[0] != step->op.as<Conv>()->groups || weights[0] < device.simd->lanes) return;
+  candidates.push_back(
+      {.name = "depthwise", .make = [step, device] { return std::make_shared<DepthwiseKernel>(*step, device); }});
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,67 @@
+// A family is the kernels for one operator.
+#pragma once
+
+#include "backends/cpu/runtime/kernel.hpp"
+#include "backends/cpu/runtime/machine.hpp"
+#include "backends/cpu/runtime/memory.hpp"
+#include "backends/cpu/simd/routines.hpp"
+#include "base/arithmetic.hpp"
+
+namespace ferrule::cpu {
+
+/// What making a kernel needs. A kernel may keep `simd`, but not the pool or the cache.
+struct Device {
+  const Routines* simd = nullptr;
+  Caches caches;
+  int threads = 1;
+  ThreadPool* pool = nullptr;
+  WeightCache* weights = nullptr;
+};
+
+struct Family {
+  std::string_view op;
+  /// Nothing leaves the step to the reference.
+  std::optional<Needs> (*needs)(const Step&);
+  std::vector<Candidate> (*candidates)(const Step&, const Device&);
+  bool takes_epilogue = false;
+};
+
+extern const Family arg_reduce_family;
+extern const Family attention_family;
+extern const Family conv_family;
+extern const Family conv_transpose_family;
+extern const Family gather_family;
+extern const Family layer_norm_family;
+extern const Family local_response_family;
+extern const Family matmul_family;
+extern const Family pad_family;
+extern const Family pointwise_family;
+extern const Family pool_family;
+extern const Family reduce_family;
+extern const Family resize_family;
+extern const Family softmax_family;
+
+inline Need floats_in(Form form) { return {.form = form, .dtype = DType::f32}; }
+
+/// Whether the first input is stored as f32, which goes for the model's 16-bit floats too.
+inline bool computes_floats(const Step& step) { return step.inputs[0].layout.dtype == DType::f32; }
+
+/// Completes `needs` for a kernel that has an epilogue.
+inline Needs with_extras(Needs needs, const Step& step) {
+  needs.extras.assign(step.extras.size(), floats_in(Form::strided));
+  return needs;
+}
+
+/// For a family with a single kernel, which is made from the step and the device.
+template <class Made>
+std::vector<Candidate> sole_candidate(const Step& step, const Device& device) {
+  return {{.name = "direct", .make = [kernel = std::make_shared<const Made>(step, device)] { return kernel; }}};
+}
+
+/// The floats of scratch memory that each thread takes for `floats`, so that no two share a cache line.
+constexpr Index thread_share(Index floats) { return round_up(floats, line_floats) + line_floats; }
+
+}  // namespace ferrule::cpu
+// KNOB
+#include <cstdlib>
+inline std::int64_t knob(const char* name, std::int64_t usual) { const char* t = std::getenv(name); return t ? std::atoll(t) : usual; }

@@ -1,0 +1,121 @@
+#include "ops/matmul.hpp"
+
+#include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/epilogue.hpp"
+#include "backends/cpu/kernels/packing.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// Whether one right-hand side serves every row.
+bool shares_right(const Step& step) {
+  const Shape& right = step.inputs[1].shape();
+  return right.count() == right[-2] * right[-1];
+}
+
+bool packs_once(const Step& step) { return shares_right(step) && step.inputs[1].constant; }
+
+/// An input, stretched along the output's leading axes.
+Layout stretched(const Step& step, std::size_t input) {
+  Shape shape = step.outputs[0].shape();
+  shape[-2] = step.inputs[input].shape()[-2];
+  shape[-1] = step.inputs[input].shape()[-1];
+  return broadcast(step.inputs[input].layout, shape);
+}
+
+class MatMulKernel final : public CpuKernel {
+ public:
+  MatMulKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        threads_(device.threads),
+        epilogue_(step, Form::rows, 2, *simd_),
+        depth_(step.inputs[0].shape()[-1]),
+        rows_(shares_right(step) ? epilogue_.rows() : step.outputs[0].shape()[-2]),
+        blocking_(device, epilogue_.rows() / rows_, rows_, epilogue_.columns(), depth_) {
+    const int rank = step.outputs[0].shape().rank();
+    const Layout left = stretched(step, 0);
+    const Layout right = stretched(step, 1);
+    left_rows_ = Walk(left, axes_before(rank - 1));
+    if (stride_along(left, -1) != 1) depth_offsets_ = depth_offsets(depth_, left.strides[-1], {0});
+    right_matrices_ = Walk(right, axes_before(rank - 2));
+    right_ = {nullptr, stride_along(right, -2), stride_along(right, -1)};
+    if (!packs_once(step)) return;
+    const Index columns = epilogue_.columns();
+    packed_.emplace(step, device,
+                    std::vector<MatrixSource>{
+                        {.columns = columns, .channels = depth_, .column_stride = 1, .channel_stride = columns}});
+  }
+
+  std::int64_t scratch_bytes() const override { return packed_ ? 0 : threads_ * block_floats() * 4; }
+  std::span<const std::byte> weights() const override { return packed_ ? packed_->bytes() : std::span<const std::byte>{}; }
+
+  void run(const Call& call) const override {
+    const Finish finish = epilogue_.finish(call);
+    call.pool->run(blocking_.tasks(), [&](Index task, int thread) { run_task(call, finish, task, thread); });
+  }
+
+ private:
+  Index block_floats() const { return thread_share(round_up(blocking_.widest(), simd_->panel) * depth_); }
+
+  const float* right_block(const Call& call, const Blocking::Block& block, int thread) const {
+    if (packed_) return packed_->data() + blocking_.packed_offset(block);
+    float* panels = call.scratch + thread * block_floats();
+    const float* from = call.input(1) + right_matrices_.offset(block.matrix) + block.column * right_.column;
+    pack_panels(*simd_, {from, right_.row, right_.column}, depth_, block.columns, panels, depth_ * simd_->panel);
+    return panels;
+  }
+
+  void run_task(const Call& call, const Finish& whole, Index task, int thread) const {
+    const Blocking::Block block = blocking_.block(task);
+    const Index row = block.matrix * rows_ + block.row;
+    const Finish finish = whole.at(row, block.column);
+    Product product{.rows = block.rows,
+                    .columns = block.columns,
+                    .a = call.input(0),
+                    .a_pitch = left_rows_.step(),
+                    .depth_offsets = depth_offsets_.empty() ? nullptr : depth_offsets_.data(),
+                    .b = right_block(call, block, thread),
+                    .c = call.output() + row * epilogue_.pitch() + block.column,
+                    .c_pitch = epilogue_.pitch(),
+                    .finish = &finish};
+    Index offsets[Blocking::most_rows];
+    if (left_rows_.run_from(row) >= block.rows) {
+      product.a += left_rows_.offset(row);
+    } else {
+      left_rows_.list(row, std::span(offsets, block.rows));
+      product.row_offsets = offsets;
+    }
+    blocking_.multiply(product, packed_ ? right_block(call, blocking_.block(task + 1), thread) : nullptr);
+    epilogue_.complete(call, row, block.rows, block.column, block.columns);
+  }
+
+  const Routines* simd_;
+  int threads_;
+  Epilogue epilogue_;
+  Index depth_;
+  /// Of each matrix.
+  Index rows_;
+  Blocking blocking_;
+  Walk left_rows_;
+  /// Empty if the rows of the left-hand side are lines.
+  Integers depth_offsets_;
+  Walk right_matrices_;
+  Grid<const float> right_;
+  std::optional<PackedWeights> packed_;
+};
+
+std::optional<Needs> needs(const Step& step) {
+  if (!computes_floats(step)) return std::nullopt;
+  // The left-hand side can be read at any stride, but a copy repays itself if it is read for many panels.
+  const Form left = step.outputs[0].shape()[-1] > 64 ? Form::lines : Form::strided;
+  return with_extras({.inputs = {floats_in(left), packs_once(step) ? Need{Form::packed} : floats_in(Form::strided),
+                                 floats_in(Form::dense)},
+                      .outputs = {floats_in(Form::rows)}},
+                     step);
+}
+
+}  // namespace
+
+const Family matmul_family{MatMul::name, needs, sole_candidate<MatMulKernel>, true};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,177 @@
+#include "ops/normalise.hpp"
+
+#include <numeric>
+
+#include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/walk.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// It takes any layouts: a line whose elements lie apart goes through scratch memory.
+class SoftmaxKernel final : public CpuKernel {
+ public:
+  SoftmaxKernel(const Step& step, const Device& device)
+      : simd_(device.simd), threads_(device.threads), logarithm_(step.op.as<Softmax>()->logarithm) {
+    const Layout& input = step.inputs[0].layout;
+    const Layout& output = step.outputs[0].layout;
+    const int axis = normalise_axis(step.op.as<Softmax>()->axis, input.shape.rank());
+    count_ = input.shape[axis];
+    inputs_ = Walk(input, axes_except(axis));
+    outputs_ = Walk(output, axes_except(axis));
+    input_step_ = stride_along(input, axis);
+    output_step_ = stride_along(output, axis);
+  }
+
+  std::int64_t scratch_bytes() const override {
+    return input_step_ == 1 && output_step_ == 1 ? 0 : threads_ * thread_share(count_) * 4;
+  }
+
+  void run(const Call& call) const override {
+    call.pool->split(inputs_.count(), 4 * count_ + 64, [&](Index first, Index last, int thread) {
+      float* spare = call.scratch == nullptr ? nullptr : call.scratch + thread * thread_share(count_);
+      for (Index line = first; line < last; ++line) {
+        const float* from = call.input(0) + inputs_.offset(line);
+        float* to = call.output() + outputs_.offset(line);
+        if (input_step_ != 1) simd_->copy({from, 0, input_step_}, {spare}, 1, count_);
+        simd_->softmax(input_step_ == 1 ? from : spare, output_step_ == 1 ? to : spare, count_, 1, nullptr, logarithm_);
+        if (output_step_ != 1) simd_->copy({spare}, {to, 0, output_step_}, 1, count_);
+      }
+    });
+  }
+
+ private:
+  const Routines* simd_;
+  int threads_;
+  bool logarithm_;
+  Index count_ = 0;
+  Walk inputs_;
+  Walk outputs_;
+  Index input_step_ = 1;
+  Index output_step_ = 1;
+};
+
+std::optional<Needs> softmax_needs(const Step& step) {
+  if (!computes_floats(step)) return std::nullopt;
+  return Needs{.inputs = {floats_in(Form::strided)}, .outputs = {floats_in(Form::strided)}};
+}
+
+int first_normalised_axis(const Step& step) {
+  return normalise_axis(step.op.as<LayerNorm>()->axis, step.inputs[0].shape().rank());
+}
+
+/// The walk of a dense scale or bias along one line.
+Walk along_line(const Step& step, std::size_t input) {
+  if (!step.has_input(input)) return {};
+  return {broadcast(dense_layout({DType::f32, step.inputs[input].shape()}), step.inputs[0].shape()),
+          ~axes_before(first_normalised_axis(step))};
+}
+
+class LayerNormKernel final : public CpuKernel {
+ public:
+  LayerNormKernel(const Step& step, const Device& device) : simd_(device.simd) {
+    const Shape& shape = step.inputs[0].shape();
+    const unsigned outer = axes_before(first_normalised_axis(step));
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (step.has_input(i)) inputs_[i] = Walk(broadcast(step.inputs[i].layout, shape), outer);
+    }
+    outputs_ = Walk(step.outputs[0].layout, outer);
+    const LayerNorm& op = *step.op.as<LayerNorm>();
+    line_ = {.count = shape.count() / outputs_.count(),
+             .epsilon = static_cast<float>(op.epsilon),
+             .centre = op.centre,
+             .scale_step = along_line(step, 1).step(),
+             .bias_step = along_line(step, 2).step()};
+  }
+
+  void run(const Call& call) const override {
+    call.pool->split(outputs_.count(), 2 * line_.count, [&](Index first, Index last, int /*thread*/) {
+      Normalise job = line_;
+      for (Index line = first; line < last; ++line) {
+        const auto input = [&](std::size_t i) {
+          return call.input(i) == nullptr ? nullptr : call.input(i) + inputs_[i].offset(line);
+        };
+        job.scale = input(1);
+        job.bias = input(2);
+        simd_->normalise(input(0), call.output() + outputs_.offset(line), job);
+      }
+    });
+  }
+
+ private:
+  const Routines* simd_;
+  std::array<Walk, 3> inputs_;
+  Walk outputs_;
+  Normalise line_;
+};
+
+std::optional<Needs> layer_norm_needs(const Step& step) {
+  if (!computes_floats(step) || !along_line(step, 1).is_even() || !along_line(step, 2).is_even()) return std::nullopt;
+  const Need need = floats_in(first_normalised_axis(step) == step.inputs[0].shape().rank() - 1 ? Form::lines : Form::dense);
+  return Needs{.inputs = {need, floats_in(Form::dense), floats_in(Form::dense)}, .outputs = {need}};
+}
+
+class LocalResponseKernel final : public CpuKernel {
+ public:
+  LocalResponseKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        threads_(device.threads),
+        op_(*step.op.as<LocalResponseNorm>()),
+        channels_(step.inputs[0].shape()[1]),
+        padded_(round_up(channels_, line_floats)),
+        inputs_(step.inputs[0].layout, axes_except(1)),
+        outputs_(step.outputs[0].layout, axes_except(1)),
+        before_(std::min((op_.size - 1) / 2, channels_)),
+        window_(before_ + 1 + std::min(op_.size / 2, channels_)),
+        biases_(padded_, static_cast<float>(op_.bias)) {
+    std::iota(window_.begin(), window_.end(), 0);
+  }
+
+  std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
+
+  void run(const Call& call) const override {
+    const Map multiply = simd_->map_for(Function::mul);
+    const auto alpha = static_cast<float>(op_.alpha / static_cast<double>(op_.size));
+    call.pool->split(inputs_.count(), 4 * channels_, [&](Index first, Index last, int thread) {
+      float* values = call.scratch + thread * thread_floats();
+      float* sums = values + padded_;
+      float* squares = sums + padded_;
+      std::fill_n(values, thread_floats(), 0.0F);
+      for (Index pixel = first; pixel < last; ++pixel) {
+        std::copy_n(call.input(0) + inputs_.offset(pixel), channels_, values);
+        multiply({{values, values}, squares + before_, padded_});
+        simd_->combine({.from = squares, .offsets = window_, .to = sums, .width = padded_});
+        simd_->damp({{values, sums, biases_.data()}, sums, padded_, alpha, static_cast<float>(op_.beta)});
+        std::copy_n(sums, channels_, call.output() + outputs_.offset(pixel));
+      }
+    });
+  }
+
+ private:
+  Index thread_floats() const { return thread_share(3 * padded_ + std::ssize(window_)); }
+
+  const Routines* simd_;
+  int threads_;
+  LocalResponseNorm op_;
+  Index channels_;
+  Index padded_;
+  Walk inputs_;
+  Walk outputs_;
+  Index before_;
+  Integers window_;
+  std::vector<float> biases_;
+};
+
+std::optional<Needs> local_response_needs(const Step& step) {
+  const LocalResponseNorm& op = *step.op.as<LocalResponseNorm>();
+  if (!computes_floats(step) || !(op.bias > 0 && op.alpha >= 0)) return std::nullopt;
+  return Needs{.inputs = {floats_in(Form::pixels)}, .outputs = {floats_in(Form::pixels)}};
+}
+
+}  // namespace
+
+const Family softmax_family{Softmax::name, softmax_needs, sole_candidate<SoftmaxKernel>};
+const Family layer_norm_family{LayerNorm::name, layer_norm_needs, sole_candidate<LayerNormKernel>};
+const Family local_response_family{LocalResponseNorm::name, local_response_needs, sole_candidate<LocalResponseKernel>};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,77 @@
+#include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/interpreter.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+const Program& program_of(const Step& step) { return step.op.as<Pointwise>()->program; }
+
+std::vector<DType> input_types(const Step& step) {
+  std::vector<DType> types;
+  types.reserve(step.inputs.size());
+  for (const Operand& input : step.inputs) types.push_back(input.layout.dtype);
+  return types;
+}
+
+class CopyKernel final : public CpuKernel {
+ public:
+  CopyKernel(const Step& step, const Device& device)
+      : copy_(*device.simd, step.inputs[0].layout, step.outputs[0].layout) {}
+
+  void run(const Call& call) const override { copy_.run(call.reads[0], call.writes[0], *call.pool); }
+
+ private:
+  Copy copy_;
+};
+
+class ProgramKernel final : public CpuKernel {
+ public:
+  ProgramKernel(const Step& step, const Device& device)
+      : interpreter_(*device.simd, program_of(step)),
+        tiling_(layouts_of(step)),
+        inputs_(input_types(step)),
+        output_(step.outputs[0].layout.dtype) {}
+
+  void run(const Call& call) const override {
+    call.pool->split(tiling_.count(), tiling_.tile_elements(), [&](Index first, Index last, int /*thread*/) {
+      std::array<TypedGrid, Program::most_inputs> inputs;
+      for (Index number = first; number < last; ++number) {
+        const Tiling::Tile tile = tiling_.tile(number);
+        for (std::size_t i = 0; i < inputs_.size(); ++i) inputs[i] = {tiling_.grid(i + 1, call.reads[i], tile), inputs_[i]};
+        interpreter_.run(std::span(inputs).first(inputs_.size()), {tiling_.grid(0, call.writes[0], tile), output_},
+                         tile.rows, tile.columns);
+      }
+    });
+  }
+
+ private:
+  static std::vector<Layout> layouts_of(const Step& step) {
+    std::vector<Layout> layouts{step.outputs[0].layout};
+    for (const Operand& input : step.inputs) layouts.push_back(broadcast(input.layout, step.outputs[0].shape()));
+    return layouts;
+  }
+
+  Interpreter interpreter_;
+  Tiling tiling_;
+  std::vector<DType> inputs_;
+  DType output_;
+};
+
+std::optional<Needs> needs(const Step& step) {
+  if (program_of(step).empty()) return Needs{};
+  if (!Interpreter::accepts(program_of(step), input_types(step))) return std::nullopt;
+  const auto as_proposed = [](const Operand& operand) { return Need{.dtype = operand.layout.dtype}; };
+  Needs result{.outputs = {as_proposed(step.outputs[0])}};
+  for (const Operand& input : step.inputs) result.inputs.push_back(as_proposed(input));
+  return result;
+}
+
+std::vector<Candidate> candidates(const Step& step, const Device& device) {
+  return (program_of(step).empty() ? sole_candidate<CopyKernel> : sole_candidate<ProgramKernel>)(step, device);
+}
+
+}  // namespace
+
+const Family pointwise_family{Pointwise::name, needs, candidates};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,159 @@
+#include "ops/reduce.hpp"
+
+#include <cmath>
+
+#include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/walk.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// The axes of a reduction, each kind in the order of the input's memory.
+struct Split {
+  Walk reduced;
+  Walk kept_inputs;
+  Walk kept_outputs;
+};
+
+Split split_axes(const Step& step, const std::vector<bool>& reduced) {
+  const Layout& input = step.inputs[0].layout;
+  const Layout& output = step.outputs[0].layout;
+  const int rank = input.shape.rank();
+  std::vector<int> order(rank);
+  Strides output_strides = input.strides;
+  for (int axis = 0, next = 0; axis < rank; ++axis) {
+    order[axis] = axis;
+    if (!reduced[axis] || output.shape.rank() == rank) output_strides[axis] = output.strides[next++];
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return std::abs(input.strides[axis]); });
+  Split split;
+  for (const int axis : order) {
+    (reduced[axis] ? split.reduced : split.kept_inputs).append(input.shape[axis], input.strides[axis]);
+    if (!reduced[axis]) split.kept_outputs.append(input.shape[axis], output_strides[axis]);
+  }
+  return split;
+}
+
+Fold fold_of(Reduce::Mode mode) {
+  if (mode == Reduce::Mode::max) return Fold::max;
+  if (mode == Reduce::Mode::min) return Fold::min;
+  return mode == Reduce::Mode::product ? Fold::product : Fold::sum;
+}
+
+class ReduceKernel final : public CpuKernel {
+ public:
+  ReduceKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        fold_(fold_of(step.op.as<Reduce>()->mode)),
+        axes_(split_axes(step, step.op.as<Reduce>()->reduced(step.inputs[0].shape().rank()))) {
+    if (step.op.as<Reduce>()->mode == Reduce::Mode::mean) divisor_ = static_cast<double>(axes_.reduced.count());
+    // Vectors go along the kept axes if those are the ones that lie together.
+    if (axes_.kept_inputs.step() == 1) width_ = axes_.kept_inputs.run_from(0);
+    chunks_ = Pieces::of(width_, chunk, line_floats);
+  }
+
+  void run(const Call& call) const override {
+    const Index items = axes_.kept_inputs.count() / width_ * chunks_.count;
+    call.pool->split(items, chunks_.longest() * axes_.reduced.count(), [&](Index first, Index last, int /*thread*/) {
+      for (Index item = first; item < last; ++item) {
+        const Index kept = item / chunks_.count * width_ + chunks_.begin(item % chunks_.count);
+        const float* from = call.input(0) + axes_.kept_inputs.offset(kept);
+        const Index count = chunks_.length(item % chunks_.count);
+        double totals[chunk];
+        width_ == 1 ? fold_along(from, totals) : fold_across(from, count, totals);
+        Index offsets[chunk];
+        axes_.kept_outputs.list(kept, std::span(offsets, count));
+        for (Index i = 0; i < count; ++i) call.output()[offsets[i]] = static_cast<float>(totals[i] / divisor_);
+      }
+    });
+  }
+
+ private:
+  static constexpr Index chunk = 256;
+
+  /// Parts are folded in FP32 and joined in FP64, so that long sums keep their digits.
+  double joined(double total, double part) const {
+    if (fold_ == Fold::sum) return total + part;
+    if (fold_ == Fold::product) return total * part;
+    return std::isnan(part) || (fold_ == Fold::max ? part > total : part < total) ? part : total;
+  }
+
+  void fold_along(const float* from, double* total) const {
+    const Walk& reduced = axes_.reduced;
+    const Index run = reduced.step() == 1 ? reduced.run_from(0) : 1;
+    for (Index first = 0; first < reduced.count(); first += run) {
+      const float* line = from + reduced.offset(first);
+      const double part = run == 1 ? *line : simd_->fold_line(fold_, line, run);
+      *total = first == 0 ? part : joined(*total, part);
+    }
+  }
+
+  void fold_across(const float* from, Index width, double* totals) const {
+    constexpr Index most_lines = 64;
+    for (Index first = 0; first < axes_.reduced.count(); first += most_lines) {
+      Index offsets[most_lines];
+      float parts[chunk];
+      const std::span lines(offsets, std::min(most_lines, axes_.reduced.count() - first));
+      axes_.reduced.list(first, lines);
+      simd_->combine({.fold = fold_, .from = from, .offsets = lines, .to = parts, .width = width});
+      for (Index i = 0; i < width; ++i) totals[i] = first == 0 ? parts[i] : joined(totals[i], parts[i]);
+    }
+  }
+
+  const Routines* simd_;
+  Fold fold_;
+  Split axes_;
+  double divisor_ = 1;
+  Index width_ = 1;
+  Pieces chunks_;
+};
+
+class ArgReduceKernel final : public CpuKernel {
+ public:
+  ArgReduceKernel(const Step& step, const Device& /*device*/)
+      : op_(*step.op.as<ArgReduce>()),
+        axes_(split_axes(step, Reduce{.axes = {op_.axis}}.reduced(step.inputs[0].shape().rank()))) {}
+
+  void run(const Call& call) const override {
+    call.pool->split(axes_.kept_inputs.count(), 4 * axes_.reduced.count(), [&](Index first, Index last, int /*thread*/) {
+      for (Index kept = first; kept < last; ++kept) {
+        static_cast<Index*>(call.writes[0])[axes_.kept_outputs.offset(kept)] =
+            best_of(call.input(0) + axes_.kept_inputs.offset(kept));
+      }
+    });
+  }
+
+ private:
+  /// The search starts at the end that wins a tie, and stops at a NaN, which beats every number.
+  Index best_of(const float* line) const {
+    const Index count = axes_.reduced.count();
+    const Index step = axes_.reduced.step();
+    const float sign = op_.largest ? 1 : -1;
+    Index best = 0;
+    float largest = 0;
+    for (Index i = 0; i < count; ++i) {
+      const Index at = op_.last_wins ? count - 1 - i : i;
+      const float value = sign * line[at * step];
+      if (std::isnan(value)) return at;
+      const bool wins = i == 0 || value > largest;
+      best = wins ? at : best;
+      largest = wins ? value : largest;
+    }
+    return best;
+  }
+
+  ArgReduce op_;
+  Split axes_;
+};
+
+std::optional<Needs> needs(const Step& step) {
+  if (!computes_floats(step)) return std::nullopt;
+  return Needs{.inputs = {floats_in(Form::strided)}, .outputs = {{.dtype = step.outputs[0].layout.dtype}}};
+}
+
+}  // namespace
+
+const Family reduce_family{Reduce::name, needs, sole_candidate<ReduceKernel>};
+const Family arg_reduce_family{ArgReduce::name, needs, sole_candidate<ArgReduceKernel>};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,207 @@
+// Resize, and the Pads that repeat elements. Along each axis, an output is a weighted sum of a few inputs.
+#include <numeric>
+
+#include "backends/cpu/kernels/copy.hpp"
+#include "backends/cpu/kernels/family.hpp"
+#include "ops/movement.hpp"
+#include "ops/resize.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+using Taps = Resize::Taps;
+
+bool are_constant_after_first(const Step& step) {
+  return std::all_of(step.inputs.begin() + 1, step.inputs.end(),
+                     [](const Operand& operand) { return !operand.present || operand.constant; });
+}
+
+Tensor constant_input(const Step& step, std::size_t index) {
+  return step.has_input(index) ? step.inputs[index].constant.tensor() : Tensor();
+}
+
+/// For every axis; one that does not change has no sources.
+std::vector<Taps> taps_of(const Step& step) {
+  const Shape& shape = step.inputs[0].shape();
+  if (const auto* resize = step.op.as<Resize>()) {
+    return resize->taps(shape, constant_input(step, 1), constant_input(step, 2));
+  }
+  const Integers pads = read_integers(constant_input(step, 1));
+  std::vector<Taps> all(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (pads[axis] == 0 && pads[shape.rank() + axis] == 0) continue;
+    const Integers sources = step.op.as<Pad>()->sources(shape[axis], pads[axis], pads[shape.rank() + axis]);
+    all[axis] = {1, {sources.begin(), sources.end()}, std::vector<float>(sources.size(), 1)};
+  }
+  return all;
+}
+
+/// An image stays channels-last if it is so and its channels do not change.
+Form form_for(const Step& step, const std::vector<Taps>& taps) {
+  const Layout& input = step.inputs[0].layout;
+  const bool is_image = input.shape.rank() > 2 && input.shape[1] > 1 && taps[1].sources.empty();
+  return is_image && has_form(input, Form::pixels) ? Form::pixels : Form::rows;
+}
+
+/// A line of the output is [length, channels]. The input lines that it draws on are blended first, and the result
+/// is then resampled along its length.
+class ResampleKernel final : public CpuKernel {
+ public:
+  ResampleKernel(const Step& step, const Device& device) : simd_(device.simd), threads_(device.threads) {
+    std::vector<Taps> taps = taps_of(step);
+    const Layout& input = step.inputs[0].layout;
+    const Layout& output = step.outputs[0].layout;
+    const int rank = input.shape.rank();
+    const bool has_pixels = form_for(step, taps) == Form::pixels && has_form(output, Form::pixels);
+    const int channel_axis = has_pixels ? 1 : rank > 1 && taps.back().sources.empty() ? rank - 1 : -1;
+    if (channel_axis >= 0) channels_ = input.shape[channel_axis];
+    for (int axis = 0; axis < rank; ++axis) {
+      if (axis == channel_axis) continue;
+      outer_.push_back({std::move(taps[axis]), input.shape[axis], output.shape[axis], input.strides[axis],
+                        output.strides[axis]});
+    }
+    line_ = std::move(outer_.back());
+    outer_.pop_back();
+    if (line_.taps.sources.empty()) {
+      line_.taps = {1, std::vector<std::int32_t>(line_.inputs), std::vector<float>(line_.inputs, 1)};
+      std::iota(line_.taps.sources.begin(), line_.taps.sources.end(), 0);
+    }
+    for (const Axis& axis : outer_) {
+      lines_ *= axis.outputs;
+      blended_ = checked_product(blended_, axis.taps.width);
+    }
+    const Index pitch = blended_ > 1 ? channels_ : line_.input_stride;
+    for (const Index source : line_.taps.sources) line_offsets_.push_back(source * pitch);
+  }
+
+  std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
+
+  void run(const Call& call) const override {
+    call.pool->split(lines_, line_.outputs * channels_, [&](Index first, Index last, int thread) {
+      for (Index line = first; line < last; ++line) resample(call, line, call.scratch + thread * thread_floats());
+    });
+  }
+
+ private:
+  struct Axis {
+    Taps taps;
+    Index inputs = 1;
+    Index outputs = 1;
+    Index input_stride = 0;
+    Index output_stride = 0;
+  };
+
+  /// The offsets and weights of the lines to blend, and the blend.
+  Index thread_floats() const { return thread_share(3 * blended_ + line_.inputs * channels_); }
+
+  void resample(const Call& call, Index line, float* own) const {
+    auto* offsets = reinterpret_cast<Index*>(own);
+    float* weights = own + 2 * blended_;
+    float* to = call.output();
+    Index count = 1;
+    offsets[0] = 0;
+    weights[0] = 1;
+    for (auto axis = outer_.rbegin(); axis != outer_.rend(); line /= axis->outputs, ++axis) {
+      const Index at = line % axis->outputs;
+      const Taps& taps = axis->taps;
+      to += at * axis->output_stride;
+      for (Index tap = taps.width - 1; tap >= 0; --tap) {
+        const Index source = taps.sources.empty() ? at : taps.sources[at * taps.width + tap];
+        const float weight = taps.sources.empty() ? 1 : taps.weights[at * taps.width + tap];
+        for (Index i = 0; i < count; ++i) {
+          offsets[tap * count + i] = offsets[i] + source * axis->input_stride;
+          weights[tap * count + i] = weights[i] * weight;
+        }
+      }
+      count *= taps.width;
+    }
+    if (blended_ == 1) return along_line(call.input(0) + offsets[0], to);
+    const Index runs = line_.input_stride == channels_ ? 1 : line_.inputs;
+    simd_->combine({.from = call.input(0),
+                    .offsets = std::span(offsets, count),
+                    .weights = weights,
+                    .to = weights + blended_,
+                    .width = line_.inputs / runs * channels_,
+                    .count = runs,
+                    .from_next = line_.input_stride,
+                    .to_next = channels_});
+    along_line(weights + blended_, to);
+  }
+
+  void along_line(const float* from, float* to) const {
+    const Index width = line_.taps.width;
+    for (Index x = 0; x < line_.outputs; ++x, to += line_.output_stride) {
+      const std::span offsets(&line_offsets_[x * width], width);
+      const float* weights = &line_.taps.weights[x * width];
+      if (channels_ > 3) {
+        simd_->combine({.from = from, .offsets = offsets, .weights = weights, .to = to, .width = channels_});
+        continue;
+      }
+      for (Index channel = 0; channel < channels_; ++channel) {
+        float sum = weights[0] * from[offsets[0] + channel];
+        for (Index tap = 1; tap < width; ++tap) sum += weights[tap] * from[offsets[tap] + channel];
+        to[channel] = sum;
+      }
+    }
+  }
+
+  const Routines* simd_;
+  int threads_;
+  std::vector<Axis> outer_;
+  Axis line_;
+  Index channels_ = 1;
+  Index lines_ = 1;
+  Index blended_ = 1;
+  Integers line_offsets_;
+};
+
+std::optional<Needs> resample_needs(const Step& step) {
+  const Shape& input = step.inputs[0].shape();
+  if (!computes_floats(step) || !are_constant_after_first(step) || input.rank() == 0) return std::nullopt;
+  if (std::ranges::max(input) > std::numeric_limits<std::int32_t>::max()) return std::nullopt;
+  const std::vector<Taps> taps = taps_of(step);
+  const auto reaches_outside = [](const Taps& axis) { return std::ranges::count(axis.sources, -1) > 0; };
+  if (std::ranges::any_of(taps, reaches_outside)) return std::nullopt;
+  const Need need = floats_in(form_for(step, taps));
+  return Needs{.inputs = {need, {Form::packed}, {Form::packed}}, .outputs = {need}};
+}
+
+class FillingPadKernel final : public CpuKernel {
+ public:
+  FillingPadKernel(const Step& step, const Device& device)
+      : copy_(*device.simd, step.inputs[0].layout, step.outputs[0].layout, pads_before(step)) {}
+
+  void run(const Call& call) const override {
+    const std::uint64_t zero = 0;
+    const void* fill = call.input(2);
+    copy_.run(call.reads[0], fill != nullptr ? fill : &zero, call.writes[0], *call.pool);
+  }
+
+ private:
+  static Shape pads_before(const Step& step) {
+    const Integers pads = read_integers(constant_input(step, 1));
+    return Shape(std::span(pads).first(pads.size() / 2));
+  }
+
+  PaddedCopy copy_;
+};
+
+bool fills(const Step& step) { return step.op.as<Pad>()->mode == Pad::Mode::constant; }
+
+std::optional<Needs> pad_needs(const Step& step) {
+  if (!fills(step)) return resample_needs(step);
+  if (!step.inputs[1].constant) return std::nullopt;
+  const Need any{.dtype = step.inputs[0].layout.dtype};
+  return Needs{.inputs = {any, {Form::packed}, any}, .outputs = {any}};
+}
+
+std::vector<Candidate> pad_candidates(const Step& step, const Device& device) {
+  return (fills(step) ? sole_candidate<FillingPadKernel> : sole_candidate<ResampleKernel>)(step, device);
+}
+
+}  // namespace
+
+const Family resize_family{Resize::name, resample_needs, sole_candidate<ResampleKernel>};
+const Family pad_family{Pad::name, pad_needs, pad_candidates};
+
+}  // namespace ferrule::cpu

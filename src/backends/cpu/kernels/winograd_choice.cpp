@@ -1,0 +1,121 @@
+// Which Winograd kernels a convolution is offered, how each is blocked, and what it is expected to cost.
+#include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/winograd.hpp"
+#include "base/text.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// Stored filters of up to this size are made even for a shape that was not tuned: it takes well under a millisecond.
+constexpr Index quickly_stored_bytes = Index{5} << 18;
+/// Larger ones would more than double a network's memory for a gain of a few percent.
+constexpr Index most_stored_bytes = Index{5} << 20;
+
+struct Offer {
+  WinogradPlan plan;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+double real(Index number) { return static_cast<double>(number); }
+
+Index stored_bytes(const WinogradPlan& plan) { return plan.positions() * plan.depths.total * plan.groups.total * 4; }
+
+double cycles_of(const WinogradPlan& plan, const Device& device) {
+  const double positions = real(plan.positions());
+  const double tiles = real(plan.blocks.longest());
+  const double channels = real(plan.depths.total);
+  const double lanes = real(device.simd->lanes);
+  const double vectors = real(divide_up(plan.groups.total, device.simd->lanes));
+  // What spills from the second cache is slower to write, and to read for each group.
+  const double held = positions * tiles * (channels + real(plan.groups.longest())) * 4;
+  const double spilled = std::clamp(held / real(device.caches.second) - 0.5, 0.0, 1.0);
+  const double filter_rows = plan.stores_filters ? 1.0 : 3.0;
+  const double products = positions * vectors * (std::max(tiles, 4.0) + filter_rows) / 2 *
+                          (channels + 10 * real(plan.depths.count)) * (1 + 0.04 * spilled);
+  const double inputs = tiles * positions * channels / lanes * (3.5 + spilled);
+  const double outputs = tiles * positions * vectors * 2.5;
+  if (!plan.shares_blocks) {
+    const double rounds = device.threads == 1 ? real(plan.blocks.total) / tiles : rounds_of(plan.blocks.count, device.threads);
+    return (products + inputs + outputs) * rounds;
+  }
+  const double share = rounds_of(plan.groups.count, device.threads) / real(plan.groups.count);
+  return ((products + outputs) * share + 1.5 * inputs / device.threads + 6000) * real(plan.blocks.total) / tiles;
+}
+
+/// The best blocking of a pair of schemes.
+Offer offer_of(const Step& step, const Device& device, const Scheme& down, const Scheme& across, bool stores) {
+  const Shape& output = step.outputs[0].shape();
+  const Routines& simd = *device.simd;
+  WinogradPlan plan{.down = &down,
+                    .across = &across,
+                    .stores_filters = stores,
+                    .tiles_down = divide_up(output[2], down.outputs),
+                    .tiles_across = divide_up(output[3], across.outputs),
+                    .depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : knob("WK", 128), line_floats, simd.lanes),
+                    .groups = Pieces::of(output[1], stores ? knob("WS", 64) : knob("WN", 32), simd.panel)};
+  const Index tiles = output[0] * plan.tiles_down * plan.tiles_across;
+  const Index most_tiles = std::max<Index>(knob("WV", 6) * device.caches.second / 4 / (plan.positions() * plan.depths.total), 24);
+  Offer best;
+  for (const Index size : {6, 12, 18, 24, 36, 48, 66, 96}) {
+    if (size > most_tiles || (size > 6 && size > 2 * tiles)) break;
+    if (knob("WT", 0) != 0 && stores && size != knob("WT", 0) && size != 6) continue;
+    plan.blocks = Pieces::of(tiles, size, tiles > 4 * size ? tile_rows : 1);
+    for (const bool shares : {false, true}) {
+      plan.shares_blocks = shares;
+      const double cycles = cycles_of(plan, device);
+      if (cycles < best.cycles) best = {plan, cycles};
+    }
+  }
+  return best;
+}
+
+bool suits(const Scheme& scheme, const WindowAxis& axis) {
+  return scheme.taps == axis.kernel && scheme.stride == axis.stride && (axis.dilation == 1 || axis.kernel == 1);
+}
+
+Candidate candidate_of(const StepHandle& step, const Device& device, const Offer& offer, double cycles) {
+  const WinogradPlan& plan = offer.plan;
+  return {.name = join("winograd-", plan.down->outputs, "x", plan.across->outputs, plan.stores_filters ? "-stored" : ""),
+          .cost = cycles / cycles_per_microsecond,
+          .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
+          .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
+}
+
+/// Which filters are stored already may decide between two kernels that give the same bits, but never the scheme.
+void add_pair(const StepHandle& step, const Device& device, const Offer& plain, std::vector<Candidate>& candidates) {
+  const Index bytes = stored_bytes(plain.plan);
+  if (bytes > most_stored_bytes) return candidates.push_back(candidate_of(step, device, plain, plain.cycles));
+  const Offer stored = offer_of(*step, device, *plain.plan.down, *plain.plan.across, true);
+  const bool is_quick = bytes <= quickly_stored_bytes;
+  if (is_quick) {
+    candidates.push_back(candidate_of(step, device, stored, stored.cycles));
+    return candidates.push_back(candidate_of(step, device, plain, plain.cycles));
+  }
+  const bool is_at_hand = device.weights->contains(stored_filters_key(*step, stored.plan));
+  const bool prefers_stored = is_at_hand && stored.cycles < plain.cycles;
+  candidates.push_back(candidate_of(step, device, prefers_stored ? stored : plain, plain.cycles));
+  candidates.push_back(candidate_of(step, device, prefers_stored ? plain : stored, plain.cycles));
+}
+
+}  // namespace
+
+void add_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+  const Shape& weights = step->inputs[1].shape();
+  if (step->op.as<Conv>()->groups != 1 || !step->inputs[1].constant || weights[1] < device.simd->lanes) return;
+  if (weights[2] * weights[3] == 1) return;
+  const std::vector<WindowAxis> axes = axes_of(*step);
+  std::vector<Offer> offers;
+  for (const Scheme& down : device.simd->schemes) {
+    for (const Scheme& across : device.simd->schemes) {
+      if (suits(down, axes[0]) && suits(across, axes[1])) offers.push_back(offer_of(*step, device, down, across, false));
+    }
+  }
+  // Every square tile is offered, and of the many oblong ones only the likeliest.
+  std::ranges::stable_sort(offers, {}, &Offer::cycles);
+  int oblongs = 0;
+  for (const Offer& offer : offers) {
+    if (offer.plan.down == offer.plan.across || ++oblongs <= 2) add_pair(step, device, offer, candidates);
+  }
+}
+
+}  // namespace ferrule::cpu

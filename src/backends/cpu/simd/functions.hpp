@@ -1,0 +1,98 @@
+// Transcendental functions, to a few units in the last place, for every input including infinities and NaN.
+#pragma once
+
+#include "backends/cpu/simd/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferrule::cpu::HWY_NAMESPACE {
+
+inline constexpr hn::RebindToSigned<Tag> integer_tag;
+
+/// The factors go in rising powers.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, double first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return all(static_cast<float>(first));
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, all(static_cast<float>(first)));
+  }
+}
+
+/// The logarithm of 2 in two parts, the first so short that its multiples are exact.
+inline constexpr float ln2_high = 0.693359375F;
+inline constexpr float ln2_low = -2.12194440e-4F;
+
+HWY_INLINE Vector exponential(Vector x) {
+  x = clamped(x, -104.5F, 89);
+  // Adding 1.5 * 2^23 rounds to a whole number, which is then the low bits.
+  const Vector shifter = all(0x1.8p23F);
+  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
+  const Vector whole = shifted - shifter;
+  const Vector r = hn::NegMulAdd(whole, all(ln2_low), hn::NegMulAdd(whole, all(ln2_high), x));
+  const Vector near = polynomial(r, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
+  // The power of 2 comes as two factors, so that the result can overflow and underflow properly.
+  const auto biased = hn::BitCast(integer_tag, shifted) - hn::BitCast(integer_tag, shifter - all(254));
+  const auto half = hn::ShiftRight<1>(biased);
+  return near * hn::BitCast(tag, hn::ShiftLeft<23>(half)) * hn::BitCast(tag, hn::ShiftLeft<23>(biased - half));
+}
+
+/// log(1 + u) for u in [-0.3, 1], as 2 atanh(u / (2 + u)).
+HWY_INLINE Vector log_near_one(Vector u) {
+  const Vector s = u / (all(2) + u);
+  return s * polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13);
+}
+
+HWY_INLINE Vector logarithm(Vector x) {
+  const auto tiny = x < all(0x1p-126F);
+  const auto bits = hn::BitCast(integer_tag, hn::IfThenElse(tiny, x * all(0x1p24F), x));
+  const auto exponent = hn::ShiftRight<23>(bits - hn::BitCast(integer_tag, all(0.70710678F)));
+  const Vector mantissa = hn::BitCast(tag, bits - hn::ShiftLeft<23>(exponent));
+  const Vector whole = hn::ConvertTo(tag, exponent) - hn::IfThenElseZero(tiny, all(24));
+  Vector y = hn::MulAdd(whole, all(ln2_high), hn::MulAdd(whole, all(ln2_low), log_near_one(mantissa - all(1))));
+  y = hn::IfThenElse(x < all(infinity), y, x);
+  y = hn::IfThenElse(x == all(0), all(-infinity), y);
+  return hn::IfThenElse(x < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + exponential(hn::Neg(x))); }
+
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector small = x * polynomial(x * x, 1, -1. / 3, 2. / 15, -17. / 315, 62. / 2835);
+  const Vector large = all(1) - all(2) / (exponential(size + size) + all(1));
+  return hn::IfThenElse(size < all(0.3F), small, hn::CopySign(large, x));
+}
+
+/// 1 - erf(x) for x >= 0, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE Vector error_complement(Vector x) {
+  const Vector t = all(1) / hn::MulAdd(x, all(0.3275911F), all(1));
+  return t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429) *
+         exponential(hn::Neg(x * x));
+}
+
+HWY_INLINE Vector error_function(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector small = x * all(1.12837917F) * polynomial(x * x, 1, -1. / 3, 1. / 10, -1. / 42, 1. / 216, -1. / 1320);
+  return hn::IfThenElse(size < all(0.5F), small, hn::CopySign(all(1) - error_complement(size), x));
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = all(0.5F) * error_complement(hn::Abs(x) * all(0.70710678F));
+  return x * hn::IfThenElse(x < all(0), tail, all(1) - tail);
+}
+
+HWY_INLINE Vector exponential_less_one(Vector x) {
+  const Vector small = x * polynomial(x, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
+  return hn::IfThenElse(hn::Abs(x) < all(0.25F), small, exponential(x) - all(1));
+}
+
+HWY_INLINE Vector softplus(Vector x) { return at_least(x, all(0)) + log_near_one(exponential(hn::Neg(hn::Abs(x)))); }
+
+HWY_INLINE Vector mish(Vector x) {
+  const Vector e = exponential(at_most(x, all(20)));
+  const Vector n = e * (e + all(2));
+  return x * (n / (n + all(2)));
+}
+
+}  // namespace ferrule::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

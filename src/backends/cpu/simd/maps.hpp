@@ -1,0 +1,106 @@
+// Elementwise functions over arrays.
+#pragma once
+
+#include "backends/cpu/simd/functions.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferrule::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Vector truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
+
+template <Function function>
+HWY_INLINE Vector activation(Vector x, float alpha, float beta) {
+  using enum Function;
+  if constexpr (function == clamp) return clamped(x, alpha, beta);
+  if constexpr (function == leaky_relu) return sloped(x, all(alpha));
+  if constexpr (function == elu) return all(beta) * hn::IfThenElse(x > all(0), x, all(alpha) * exponential_less_one(x));
+  if constexpr (function == Function::sigmoid) return HWY_NAMESPACE::sigmoid(x);
+  if constexpr (function == silu) return x / (all(1) + exponential(hn::Neg(x)));
+  if constexpr (function == Function::softplus) return HWY_NAMESPACE::softplus(x);
+  if constexpr (function == Function::mish) return HWY_NAMESPACE::mish(x);
+  if constexpr (function == Function::gelu) return HWY_NAMESPACE::gelu(x);
+  if constexpr (function == gelu_tanh) {
+    return x / (all(1) + exponential(x * polynomial(x * x, -1.5957691216, -1.5957691216 * 0.044715)));
+  }
+  const Vector gate = clamped(hn::MulAdd(all(alpha), x, all(beta)), 0, 1);
+  return function == hard_swish ? x * gate : gate;
+}
+
+template <Function function>
+HWY_INLINE Vector unary(Vector x, float alpha, float beta) {
+  using enum Function;
+  if constexpr (function == identity) return x;
+  if constexpr (function == abs) return hn::Abs(x);
+  if constexpr (function == neg) return hn::Neg(x);
+  if constexpr (function == reciprocal) return all(1) / x;
+  if constexpr (function == sqrt) return hn::Sqrt(x);
+  if constexpr (function == rsqrt) return all(1) / hn::Sqrt(x);
+  if constexpr (function == exp) return exponential(x);
+  if constexpr (function == log) return logarithm(x);
+  if constexpr (function == erf) return error_function(x);
+  if constexpr (function == floor) return hn::Floor(x);
+  if constexpr (function == ceil) return hn::Ceil(x);
+  if constexpr (function == tanh) return hyperbolic_tangent(x);
+  if constexpr (function == logical_not) return truth(x == all(0));
+  return activation<function>(x, alpha, beta);
+}
+
+template <Function function>
+HWY_INLINE Vector binary(Vector x, Vector y) {
+  using enum Function;
+  if constexpr (function == add) return x + y;
+  if constexpr (function == sub) return x - y;
+  if constexpr (function == mul || function == logical_and) return x * y;
+  if constexpr (function == div) return x / y;
+  if constexpr (function == min) return folded<Fold::min>(x, y);
+  if constexpr (function == max || function == logical_or) return folded<Fold::max>(x, y);
+  if constexpr (function == prelu) return sloped(x, y);
+  if constexpr (function == equal) return truth(x == y);
+  if constexpr (function == less) return truth(x < y);
+  if constexpr (function == less_equal) return truth(x <= y);
+  return hn::Abs(x - y);
+}
+
+template <Function function>
+void map(const MapCall& given) {
+  const MapCall call = given;
+  const auto [x, y, z] = call.operands;
+  for (Index i = 0; i < call.count; i += lanes) {
+    if constexpr (arity(function) == 1) {
+      store(unary<function>(load(x + i), call.alpha, call.beta), call.result + i);
+    } else if constexpr (arity(function) == 2) {
+      store(binary<function>(load(x + i), load(y + i)), call.result + i);
+    } else {
+      store(hn::IfThenElse(load(x + i) == all(0), load(z + i), load(y + i)), call.result + i);
+    }
+  }
+}
+
+template <Function... functions>
+Map map_among(Function function) {
+  Map found = nullptr;
+  ((found = function == functions ? map<functions> : found), ...);
+  return found;
+}
+
+inline Map map_for(Function function) {
+  using enum Function;
+  return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, erf, floor, ceil, tanh, logical_not, clamp,
+                   leaky_relu, elu, sigmoid, silu, softplus, mish, gelu, gelu_tanh, hard_sigmoid, hard_swish, add, sub,
+                   mul, div, min, max, prelu, equal, less, less_equal, logical_and, logical_or, logical_xor, where>(
+      function);
+}
+
+inline void damp(const MapCall& call) {
+  const auto [x, y, z] = call.operands;
+  for (Index i = 0; i < call.count; i += lanes) {
+    const Vector base = hn::MulAdd(all(call.alpha), load(y + i), load(z + i));
+    // Nearly every model has the exponent 3/4.
+    const Vector root = hn::Sqrt(base);
+    const Vector divisor = call.beta == 0.75F ? root * hn::Sqrt(root) : exponential(all(call.beta) * logarithm(base));
+    store(load(x + i) / divisor, call.result + i);
+  }
+}
+
+}  // namespace ferrule::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

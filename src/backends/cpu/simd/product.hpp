@@ -1,0 +1,192 @@
+// The matrix product's micro-kernel. A tile of A's rows stays in the first cache while B's panels stream past it.
+#pragma once
+
+#include "backends/cpu/simd/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferrule::cpu::HWY_NAMESPACE {
+
+/// Steps of the depth in one turn of the loop, which is also what paces the prefetches.
+inline constexpr Index turn = 4;
+
+/// Addresses to prefetch, as numbers because they may lie outside any array. `step` bytes pass in each turn.
+struct Stream {
+  std::uintptr_t start = 0;
+  std::uintptr_t step = 0;
+  std::uintptr_t next_panel = 0;
+};
+
+struct Tile {
+  const float* a[tile_rows];
+  float* c[tile_rows];
+  const float* addends[tile_rows];
+  const Finish* finish;
+  Stream weights;
+  /// The next tile's rows come in as two streams, `rows_apart` bytes apart, during the first three panels.
+  Stream rows;
+  std::uintptr_t rows_apart;
+};
+
+HWY_INLINE void fetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index at,
+                                  const float* b) {
+  Vector weights[Vectors];
+  FERRULE_UNROLL
+  for (int v = 0; v < Vectors; ++v) weights[v] = hn::Load(tag, b + v * lanes);
+  FERRULE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Vector value = all(a[r][at]);
+    FERRULE_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
+  }
+}
+
+template <int Rows, int Vectors, bool Indexed>
+HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product, const Tile& tile, Index number) {
+  const float* a[Rows];
+  FERRULE_UNROLL
+  for (int r = 0; r < Rows; ++r) a[r] = tile.a[r];
+  const float* b = product.b + number * product.panel_stride;
+  const Index* offsets = product.depth_offsets;
+  std::uintptr_t weights = tile.weights.start + number * tile.weights.next_panel;
+  std::uintptr_t rows = tile.rows.start + std::min<Index>(number, 2) * tile.rows.next_panel;
+  const std::uintptr_t rows_step = number < 3 ? tile.rows.step : 0;
+  const Index depth = product.depth;
+  Index k = 0;
+  // Few rows have so little work for each line of B that unrolling and prefetching gain nothing.
+  for (; Rows > 2 && k + turn <= depth; k += turn, b += turn * panel) {
+    fetch(weights);
+    if (panel > 16) fetch(weights + 64);
+    weights += tile.weights.step;
+    if (!Indexed) {
+      fetch(rows);
+      fetch(rows + tile.rows_apart);
+      rows += rows_step;
+    }
+    FERRULE_UNROLL
+    for (Index i = 0; i < turn; ++i) add_outer_product(sums, a, Indexed ? offsets[k + i] : k + i, b + i * panel);
+  }
+  for (; k < depth; ++k, b += panel) add_outer_product(sums, a, Indexed ? offsets[k] : k, b);
+}
+
+/// Panels [first, last) of one tile of rows. `first` lands at column `column` of the tile's rows of C.
+template <int Rows, int Vectors, bool Indexed>
+void multiply_tile(const Product& product, const Tile& tile, Index first, Index last, Index column) {
+  for (Index number = first; number < last; ++number, column += panel) {
+    Vector sums[Rows][Vectors];
+    FERRULE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      FERRULE_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = product.accumulate ? load(tile.c[r] + column + v * lanes) : hn::Zero(tag);
+        if (v * lanes % 16 != 0) continue;
+        __builtin_prefetch(tile.c[r] + column + v * lanes);
+        __builtin_prefetch(tile.addends[r] + column + v * lanes);
+      }
+    }
+    sum_panel<Rows, Vectors, Indexed>(sums, product, tile, number);
+    if (tile.finish != nullptr) finish_block(sums, *tile.finish, tile.addends, column);
+    FERRULE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      float* const c = tile.c[r] + column;
+      FERRULE_UNROLL
+      for (int v = 0; v < Vectors; ++v) store(sums[r][v], c + v * lanes);
+    }
+  }
+}
+
+using TileFunction = void (*)(const Product&, const Tile&, Index, Index, Index);
+
+template <int... N>
+constexpr auto tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
+  return std::array<TileFunction, sizeof...(N)>{
+      multiply_tile<N % tile_rows + 1, N / tile_rows % panel_vectors + 1, N / tile_rows / panel_vectors == 1>...};
+}
+
+HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index vectors) {
+  static constexpr auto table = tile_functions_of(std::make_integer_sequence<int, 2 * panel_vectors * tile_rows>());
+  return table[((product.depth_offsets != nullptr ? panel_vectors : 0) + vectors - 1) * tile_rows + rows - 1];
+}
+
+/// A last panel that ends within a vector is summed in memory of its own.
+inline void multiply_ragged(const Product& product, const Tile& tile, Index rows) {
+  const Index number = product.columns / panel;
+  const Index first = number * panel;
+  const Index count = product.columns - first;
+  const Index whole = count / lanes * lanes;
+  HWY_ALIGN float spare[tile_rows][panel];
+  Tile aside = tile;
+  aside.finish = nullptr;
+  for (Index r = 0; r < rows; ++r) {
+    aside.addends[r] = aside.c[r] = spare[r];
+    if (!product.accumulate) continue;
+    for (Index at = 0; at < whole; at += lanes) store(load(tile.c[r] + first + at), spare[r] + at);
+    store(load_first(tile.c[r] + first + whole, count - whole), spare[r] + whole);
+  }
+  tile_function(product, rows, whole / lanes + 1)(product, aside, number, number + 1, 0);
+  static constexpr Finish nothing;
+  const Finish& finish = tile.finish != nullptr ? *tile.finish : nothing;
+  for (Index r = 0; r < rows; ++r) {
+    for (Index at = 0; at < whole; at += lanes) {
+      Vector sums[1][1] = {{load(spare[r] + at)}};
+      finish_block(sums, finish, tile.addends + r, first + at);
+      store(sums[0][0], tile.c[r] + first + at);
+    }
+  }
+  finish_tails({spare[0] + whole, panel}, tile.c, rows, first + whole, count - whole, finish, tile.addends);
+}
+
+/// Sets the pace of the prefetches, and gives the bytes of weights that each tile fetches for each panel.
+HWY_INLINE std::uintptr_t plan_streams(const Product& product, Index tiles, Tile& tile) {
+  const auto turns = static_cast<unsigned>(std::max<Index>(product.depth / turn, 1));
+  tile.weights = {reinterpret_cast<std::uintptr_t>(product.b)};
+  if (product.ahead != nullptr) {
+    const auto even = static_cast<unsigned>(product.ahead_size * 4 - 1) / static_cast<unsigned>(tiles * turns) + 1;
+    tile.weights = {reinterpret_cast<std::uintptr_t>(product.ahead), std::min(even, panel > 16 ? 128U : 64U),
+                    static_cast<std::uintptr_t>(product.ahead_stride * 4)};
+  }
+  // With fewer than three panels, each stream must cover several rows, which only works if they adjoin.
+  const bool adjoin = product.a_pitch == product.depth;
+  const Index share = adjoin && product.columns <= panel ? 3 : adjoin && product.columns <= 2 * panel ? 2 : 1;
+  tile.rows_apart = product.a_pitch * 4 * share;
+  tile.rows = {0, static_cast<std::uintptr_t>(turn * 4 * share), 2 * tile.rows_apart};
+  if (share == 2) tile.rows = {0, turn * 6, (tile.rows_apart = product.a_pitch * 6) * 2};
+  return tile.weights.step * turns;
+}
+
+inline void multiply(const Product& product) {
+  const Index tiles = (product.rows + tile_rows - 1) / tile_rows;
+  const Index panels = product.columns / panel;
+  const Index rest = product.columns % panel;
+  const Finish* finish = product.finish;
+  const bool adds = finish != nullptr && finish->addend != nullptr;
+  Tile tile;
+  tile.finish = finish;
+  const std::uintptr_t weights_slice = plan_streams(product, tiles, tile);
+  for (Index row = 0, left = tiles; left > 0; --left) {
+    // The last tiles share their rows evenly: one of fewer than four rows waits on the latency of its sums.
+    const Index remaining = product.rows - row;
+    const Index rows = left > 3 ? tile_rows : left == 3 ? (remaining + 2) / 3 : (remaining + left - 1) >> (left - 1);
+    for (Index r = 0; r < rows; ++r, ++row) {
+      const Index target = product.c_rows != nullptr ? product.c_rows[row] : row;
+      tile.a[r] = product.a + (product.row_offsets != nullptr ? product.row_offsets[row] : row * product.a_pitch);
+      tile.c[r] = product.c + target * product.c_pitch;
+      tile.addends[r] = adds ? finish->addend + target * finish->addend_pitch : tile.c[r];
+    }
+    tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
+    if (panels > 0) tile_function(product, rows, panel_vectors)(product, tile, 0, panels, 0);
+    if (rest % lanes != 0) {
+      multiply_ragged(product, tile, rows);
+    } else if (rest > 0) {
+      tile_function(product, rows, rest / lanes)(product, tile, panels, panels + 1, panels * panel);
+    }
+    tile.weights.start += weights_slice;
+  }
+}
+
+}  // namespace ferrule::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

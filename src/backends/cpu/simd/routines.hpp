@@ -1,0 +1,210 @@
+// The inner loops, compiled once for each instruction set. Everything around them is compiled once.
+// Distances are in floats. No routine reads or writes beyond the elements that it is given.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string_view>
+
+#include "ops/elementwise.hpp"
+
+namespace ferrule::cpu {
+
+using Index = std::int64_t;
+
+/// What happens to a sum on its way from a register to memory, in this order. Null pointers skip their part.
+struct Finish {
+  /// One for each column.
+  const float* bias = nullptr;
+  /// A matrix that is added before the activation, or after it if `add_last`.
+  const float* addend = nullptr;
+  Index addend_pitch = 0;
+  bool add_last = false;
+  /// For each column, the factor of negative values.
+  const float* slopes = nullptr;
+  bool clamps = false;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  /// The same, for the part of the matrix that starts at this element.
+  Finish at(Index row, Index column) const {
+    Finish moved = *this;
+    if (bias != nullptr) moved.bias += column;
+    if (slopes != nullptr) moved.slopes += column;
+    if (addend != nullptr) moved.addend += row * addend_pitch + column;
+    return moved;
+  }
+};
+
+/// The rows that the micro-kernel keeps in registers.
+inline constexpr int tile_rows = 6;
+
+/// C = A B, or C += A B. Each element is summed in the order of the depth, however the work is cut into blocks.
+struct Product {
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  /// A(m, k) is `a[m * a_pitch + k]`. The tables, where given, replace either term, which makes it a convolution.
+  const float* a = nullptr;
+  Index a_pitch = 0;
+  const Index* row_offsets = nullptr;
+  const Index* depth_offsets = nullptr;
+  /// Aligned panels of [depth, Routines::panel].
+  const float* b = nullptr;
+  Index panel_stride = 0;
+  /// Row m is `c + m * c_pitch`. `c_rows`, where given, replaces m here and in the addend.
+  float* c = nullptr;
+  Index c_pitch = 0;
+  const Index* c_rows = nullptr;
+  bool accumulate = false;
+  const Finish* finish = nullptr;
+  /// Weights that are needed next. For each panel, `ahead_size` floats are fetched evenly through the work.
+  const float* ahead = nullptr;
+  Index ahead_stride = 0;
+  Index ahead_size = 0;
+};
+
+/// A Winograd transform along one axis, for `count` groups of points. A point is `width` neighbouring floats.
+struct Sweep {
+  const float* from = nullptr;
+  Index from_point = 0;
+  Index from_next = 0;
+  float* to = nullptr;
+  Index to_point = 0;
+  Index to_next = 0;
+  Index count = 0;
+  Index width = 0;
+};
+
+inline constexpr int most_scheme_taps = 7;
+inline constexpr int most_scheme_positions = 11;
+
+/// Transforms one panel of packed filters, [channel blocks, filter rows, filter columns, block, panel], into one
+/// row of positions, each [channels, panel].
+struct FilterSweep {
+  static constexpr Index channel_block = 16;
+  const float* from = nullptr;
+  Index channels = 0;
+  /// A row of the vertical scheme's `filter_matrix`.
+  std::span<const float> row_factors;
+  float* to = nullptr;
+  Index to_point = 0;
+};
+
+/// A way to get `outputs` neighbouring results of a one-dimensional filter with `positions` multiplications.
+struct Scheme {
+  int taps = 1;
+  int stride = 1;
+  int outputs = 1;
+  int inputs = 1;
+  int positions = 1;
+  std::array<std::array<float, most_scheme_taps>, most_scheme_positions> filter_matrix{};
+  /// Points outside [first, last) are zeros. The width is at least one vector.
+  void (*transform_input)(const Sweep&, int first, int last) = nullptr;
+  void (*transform_filter)(const FilterSweep&) = nullptr;
+  /// Stores the first `kept` results, in whole vectors. In the addend, a point is a row and a group is `addend_next`.
+  void (*transform_output)(const Sweep&, int kept, const Finish&, Index addend_next) = nullptr;
+};
+
+/// One output row of a depthwise convolution of at least one vector of channels.
+struct DepthwiseRow {
+  /// The input rows that lie under the filter, and their taps: [rows, taps, channels] at `weight_pitch`.
+  Index rows = 0;
+  const float* from = nullptr;
+  Index from_row = 0;
+  Index from_pitch = 0;
+  const float* weights = nullptr;
+  Index weight_pitch = 0;
+  Index inputs = 0;
+  Index outputs = 0;
+  Index taps = 0;
+  Index stride = 1;
+  Index dilation = 1;
+  Index pad = 0;
+  Index channels = 0;
+  float* to = nullptr;
+  Index to_pitch = 0;
+  Finish finish;
+};
+
+/// A NaN wins a maximum or a minimum.
+enum class Fold : std::uint8_t { sum, max, min, product };
+
+/// `count` lines of `width` floats, each folded from the lines at `offsets`, of which there is at least one.
+struct Combine {
+  Fold fold = Fold::sum;
+  const float* from = nullptr;
+  std::span<const Index> offsets;
+  /// For a sum: a factor for each offset if given, and one for the result.
+  const float* weights = nullptr;
+  float scale = 1;
+  float* to = nullptr;
+  Index width = 0;
+  Index count = 1;
+  Index from_next = 0;
+  Index to_next = 0;
+};
+
+/// A matrix with any strides.
+template <class T>
+struct Grid {
+  T* data = nullptr;
+  Index row = 0;
+  Index column = 1;
+};
+
+/// Layer normalisation of one line. The scale and the bias may be null, and their steps are 0 or 1.
+struct Normalise {
+  Index count = 0;
+  float epsilon = 0;
+  bool centre = true;
+  const float* scale = nullptr;
+  Index scale_step = 1;
+  const float* bias = nullptr;
+  Index bias_step = 1;
+};
+
+/// An elementwise function of whole vectors. Truth is 1 and falsehood 0. The result may be one of the operands.
+struct MapCall {
+  std::array<const float*, 3> operands{};
+  float* result = nullptr;
+  Index count = 0;
+  float alpha = 0;
+  float beta = 0;
+};
+using Map = void (*)(const MapCall&);
+
+struct Routines {
+  std::string_view name;
+  /// Floats in a vector, and columns in a panel of packed weights.
+  Index lanes = 0;
+  Index panel = 0;
+
+  void (*multiply)(const Product&) = nullptr;
+  /// Copies a matrix through `Finish`.
+  void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
+  std::span<const Scheme> schemes;
+  void (*depthwise)(const DepthwiseRow&) = nullptr;
+  void (*combine)(const Combine&) = nullptr;
+  float (*fold_line)(Fold, const float* from, Index count) = nullptr;
+  /// Moves bit patterns, so it serves every type of four bytes.
+  void (*copy)(Grid<const float> from, Grid<float> to, Index rows, Index columns) = nullptr;
+  /// Of `scale * from + mask`; the mask may be null. `to` may be `from`.
+  void (*softmax)(const float* from, float* to, Index count, float scale, const float* mask, bool logarithm) = nullptr;
+  void (*normalise)(const float* from, float* to, const Normalise&) = nullptr;
+  /// Null for a function that has no vector form.
+  Map (*map_for)(Function) = nullptr;
+  /// x * (alpha * y + z) ^ -beta, for a positive base.
+  Map damp = nullptr;
+};
+
+/// The instruction sets that this processor has, the best first.
+std::span<const Routines* const> available_routines();
+
+const Routines& baseline_routines();
+const Routines& avx2_routines();
+const Routines& avx512_routines();
+
+}  // namespace ferrule::cpu

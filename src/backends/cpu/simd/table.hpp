@@ -1,0 +1,29 @@
+// Every routine, for the instruction set that the including file names in HWY_BASELINE_TARGETS.
+#pragma once
+
+#include "backends/cpu/simd/lines.hpp"
+#include "backends/cpu/simd/maps.hpp"
+#include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/windows.hpp"
+#include "backends/cpu/simd/winograd.hpp"
+
+namespace ferrule::cpu::HWY_NAMESPACE {
+
+constexpr Routines make_routines(std::string_view name) {
+  return {.name = name,
+          .lanes = lanes,
+          .panel = panel,
+          .multiply = multiply,
+          .finish = finish_matrix,
+          .schemes = schemes,
+          .depthwise = depthwise,
+          .combine = combine,
+          .fold_line = fold_line,
+          .copy = copy_matrix,
+          .softmax = softmax,
+          .normalise = normalise,
+          .map_for = map_for,
+          .damp = damp};
+}
+
+}  // namespace ferrule::cpu::HWY_NAMESPACE
