@@ -1,0 +1,1 @@
+ferrule_test(conformance USES ferrule_backend_cases ferrule_cpu ferrule_cuda)
