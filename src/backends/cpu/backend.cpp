@@ -44,7 +44,8 @@ class CpuBackend final : public Backend {
       : pool_(std::make_shared<ThreadPool>(threads)),
         device_{&simd, cache_sizes(), threads, pool_.get(), &weights()},
         traits_{.device = "cpu",
-                .description = join(processor_name(), ", ", simd.name, ", ", threads, threads == 1 ? " thread" : " threads"),
+                .description =
+                    join(processor_name(), ", ", simd.name, ", ", threads, threads == 1 ? " thread" : " threads"),
                 .target = join("cpu/", simd.name, "/", threads),
                 .shortlist = 6} {}
 
@@ -83,7 +84,8 @@ std::shared_ptr<Backend> make_backend(int threads) {
     fail(ErrorCode::invalid_argument, join("cannot run on ", threads, " threads"),
          join("use from 1 to ", most_threads, ", or 0 for the cores that this process may use"));
   }
-  return std::make_shared<CpuBackend>(choose_routines(), threads == 0 ? std::min(usable_cores(), most_threads) : threads);
+  return std::make_shared<CpuBackend>(choose_routines(),
+                                      threads == 0 ? std::min(usable_cores(), most_threads) : threads);
 }
 
 }  // namespace ferrule::cpu

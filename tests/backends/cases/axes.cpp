@@ -13,16 +13,22 @@ struct Along {
   Integers axes;
   bool is_image = false;
 
-  ValueId input(Sample& s, double low, double high) const { return is_image ? s.image(shape) : s.input(shape, low, high); }
+  ValueId input(Sample& s, double low, double high) const {
+    return is_image ? s.image(shape) : s.input(shape, low, high);
+  }
 };
 
 void add_reductions(Cases& cases) {
   using enum Reduce::Mode;
   const std::vector<Along> shapes = {
-      {"global", {2, 300, 7, 9}, {2, 3}, true}, {"global_large", {1, 19, 70, 61}, {2, 3}, true},
-      {"channels", {2, 19, 5, 6}, {1}, true},   {"last", {7, 255}, {1}},
-      {"first", {19, 3, 24}, {0}},              {"apart", {3, 5, 7, 4}, {0, 2}},
-      {"outer_and_last", {3, 5, 19}, {0, 2}},   {"everything", {3, 9001}, {0, 1}},
+      {"global", {2, 300, 7, 9}, {2, 3}, true},
+      {"global_large", {1, 19, 70, 61}, {2, 3}, true},
+      {"channels", {2, 19, 5, 6}, {1}, true},
+      {"last", {7, 255}, {1}},
+      {"first", {19, 3, 24}, {0}},
+      {"apart", {3, 5, 7, 4}, {0, 2}},
+      {"outer_and_last", {3, 5, 19}, {0, 2}},
+      {"everything", {3, 9001}, {0, 1}},
   };
   for (const Along& along : shapes) {
     cases.push_back({std::string("reduce_") + along.name, [along](Sample& s) {
@@ -47,8 +53,12 @@ void add_reductions(Cases& cases) {
 
 void add_softmaxes(Cases& cases) {
   const std::vector<Along> shapes = {
-      {"classes", {3, 1000}, {1}},  {"pairs", {300, 2}, {1}},     {"long", {1, 9001}, {1}},
-      {"middle", {2, 19, 35}, {1}}, {"channels", {2, 19, 5, 7}, {1}, true}, {"width", {2, 8, 3, 21}, {3}, true},
+      {"classes", {3, 1000}, {1}},
+      {"pairs", {300, 2}, {1}},
+      {"long", {1, 9001}, {1}},
+      {"middle", {2, 19, 35}, {1}},
+      {"channels", {2, 19, 5, 7}, {1}, true},
+      {"width", {2, 8, 3, 21}, {3}, true},
   };
   for (const Along& along : shapes) {
     cases.push_back({std::string("softmax_") + along.name, [along](Sample& s) {

@@ -16,7 +16,8 @@ struct Filter {
   Integers output_padding;
 };
 
-Window padded(const Integers& begin, const Integers& end, const Integers& strides = {}, const Integers& dilations = {}) {
+Window padded(const Integers& begin, const Integers& end, const Integers& strides = {},
+              const Integers& dilations = {}) {
   return {.strides = strides, .dilations = dilations, .pads_begin = begin, .pads_end = end};
 }
 
@@ -108,7 +109,8 @@ void add_epilogues(Cases& cases) {
       {"residual_relu", [](Sample& s, ValueId y) { return s.relu(s.apply(add, {s.image(s.shape(y)), y})); }},
       {"leaky_residual",
        [](Sample& s, ValueId y) { return s.apply(add, {s.apply(leaky_relu, {y}, 0.1), s.image(s.shape(y))}); }},
-      {"prelu_clamp", [=](Sample& s, ValueId y) { return s.apply(clamp, {s.apply(prelu, {y, channels(s, y)})}, -0.5, 1); }},
+      {"prelu_clamp",
+       [=](Sample& s, ValueId y) { return s.apply(clamp, {s.apply(prelu, {y, channels(s, y)})}, -0.5, 1); }},
       {"program",
        [=](Sample& s, ValueId y) {
          const Shape shape = s.shape(y);
@@ -121,7 +123,9 @@ void add_epilogues(Cases& cases) {
       {"3x3", [](Sample& s, ValueId x) { return s.conv(x, 19, 3); }},
       {"depthwise", [](Sample& s, ValueId x) { return s.conv(x, 24, 3, 1, 24); }},
       {"transposed",
-       [](Sample& s, ValueId x) { return s.add(ConvTranspose{{.strides = {2, 2}}}, {x, s.weights({24, 19, 2, 2}, 24)}); }},
+       [](Sample& s, ValueId x) {
+         return s.add(ConvTranspose{{.strides = {2, 2}}}, {x, s.weights({24, 19, 2, 2}, 24)});
+       }},
   };
   for (const auto& head : heads) {
     for (const auto& tail : tails) {
@@ -186,8 +190,9 @@ void add_blocks(Cases& cases) {
        }},
       {"conv_half_model",
        [](Sample& s) {
-         return s.relu(s.add(Conv{}, {s.input({1, 24, 7, 6}, -1, 1, DType::f16),
-                                      s.constant({19, 24, 3, 3}, -0.2, 0.2, DType::f16), s.constant({19}, -1, 1, DType::f16)}));
+         return s.relu(
+             s.add(Conv{}, {s.input({1, 24, 7, 6}, -1, 1, DType::f16),
+                            s.constant({19, 24, 3, 3}, -0.2, 0.2, DType::f16), s.constant({19}, -1, 1, DType::f16)}));
        }},
       {"conv_then_pool",
        [](Sample& s) {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "backends/cases/cases.hpp"
 #include "ops/movement.hpp"
@@ -81,7 +82,7 @@ ValueId broadcasts(Sample& s) {
   s.output(s.relu(s.apply(add, {s.apply(mul, {image, s.constant({19, 1, 1})}), s.constant({19, 1, 1})})));
   s.output(s.apply(mul, {image, s.input({2, 1, 21, 23})}));
   s.output(s.apply(sub, {image, s.input({2, 19, 21, 23})}));
-  s.output(s.apply(add, {s.input({}), s.input({})}));
+  s.output(s.apply(add, {s.input(Shape{}), s.input(Shape{})}));
   return s.apply(mul, {s.input({7, 1, 5}), s.slice(s.input({9, 1}), 0, 8, 0, -1)});
 }
 
@@ -94,7 +95,7 @@ ValueId long_chain(Sample& s) {
 }  // namespace
 
 void add_elementwise_cases(Cases& cases) {
-  const std::vector<Function> activations = {clamp, leaky_relu, elu,  sigmoid,   silu,         softplus,  mish,
+  const std::vector<Function> activations = {clamp, leaky_relu, elu, sigmoid,   silu,         softplus,  mish,
                                              gelu,  tanh,       erf, gelu_tanh, hard_sigmoid, hard_swish};
   const Cases all = {
       unary_case("activations", activations, -8, 8),

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "backends/cases/cases.hpp"
 #include "ops/attention.hpp"
 #include "ops/matmul.hpp"
@@ -14,12 +16,18 @@ struct Operands {
 
 void add_matmuls(Cases& cases) {
   const std::vector<Operands> shapes = {
-      {"aligned", {128, 64}, {64, 192}},     {"ragged", {37, 19}, {19, 255}},
-      {"vector", {1, 800}, {800, 250}},      {"few_rows", {3, 255}, {255, 10}},
-      {"one_column", {29, 72}, {72, 1}},     {"depth_one", {7, 1}, {1, 24}},
-      {"deep", {13, 1300}, {1300, 43}},      {"tall", {3, 197, 24}, {24, 72}},
-      {"batched", {2, 3, 11, 24}, {2, 3, 24, 19}}, {"broadcast", {2, 1, 9, 8}, {3, 8, 40}},
-      {"shared_left", {19, 24}, {3, 24, 35}}, {"large", {70, 544}, {544, 400}},
+      {"aligned", {128, 64}, {64, 192}},
+      {"ragged", {37, 19}, {19, 255}},
+      {"vector", {1, 800}, {800, 250}},
+      {"few_rows", {3, 255}, {255, 10}},
+      {"one_column", {29, 72}, {72, 1}},
+      {"depth_one", {7, 1}, {1, 24}},
+      {"deep", {13, 1300}, {1300, 43}},
+      {"tall", {3, 197, 24}, {24, 72}},
+      {"batched", {2, 3, 11, 24}, {2, 3, 24, 19}},
+      {"broadcast", {2, 1, 9, 8}, {3, 8, 40}},
+      {"shared_left", {19, 24}, {3, 24, 35}},
+      {"large", {70, 544}, {544, 400}},
   };
   for (const Operands& operands : shapes) {
     const std::string name = std::string("matmul_") + operands.name;
@@ -27,8 +35,9 @@ void add_matmuls(Cases& cases) {
                        return s.add(MatMul{}, {s.input(operands.left), s.weights(operands.right, operands.right[-2]),
                                                s.constant({operands.right[-1]})});
                      }});
-    cases.push_back({name + "_run_time",
-                     [operands](Sample& s) { return s.add(MatMul{}, {s.input(operands.left), s.input(operands.right)}); }});
+    cases.push_back({name + "_run_time", [operands](Sample& s) {
+                       return s.add(MatMul{}, {s.input(operands.left), s.input(operands.right)});
+                     }});
   }
 }
 
@@ -49,10 +58,13 @@ void add_matmul_blocks(Cases& cases) {
          return s.dense(s.slice(x, 2, 5, 29), 24);
        }},
       {"matmul_gelu", [](Sample& s) { return s.apply(gelu, {s.dense(s.input({2, 19, 72}), 264)}); }},
-      {"matmul_residual", [](Sample& s) { return s.apply(add, {s.dense(s.input({2, 19, 600}), 75), s.input({2, 19, 75})}); }},
-      {"matmul_positions", [](Sample& s) { return s.apply(add, {s.dense(s.input({3, 7, 24}), 40), s.constant({7, 40})}); }},
+      {"matmul_residual",
+       [](Sample& s) { return s.apply(add, {s.dense(s.input({2, 19, 600}), 75), s.input({2, 19, 75})}); }},
+      {"matmul_positions",
+       [](Sample& s) { return s.apply(add, {s.dense(s.input({3, 7, 24}), 40), s.constant({7, 40})}); }},
       {"matmul_row_scales", [](Sample& s) { return s.apply(mul, {s.dense(s.input({11, 24}), 19), s.input({11, 1})}); }},
-      {"matmul_flattened_image", [](Sample& s) { return s.relu(s.dense(s.reshape(s.image({2, 19, 4, 3}), {2, -1}), 24)); }},
+      {"matmul_flattened_image",
+       [](Sample& s) { return s.relu(s.dense(s.reshape(s.image({2, 19, 4, 3}), {2, -1}), 24)); }},
   };
   cases.insert(cases.end(), blocks.begin(), blocks.end());
 }

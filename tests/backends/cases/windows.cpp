@@ -31,7 +31,9 @@ void add_pools(Cases& cases) {
   for (const Pooling& pooling : shapes) {
     cases.push_back({std::string("pool_") + pooling.name, [pooling](Sample& s) {
                        const ValueId x = s.input(pooling.input);
-                       const auto pool = [&](Pool::Mode mode) { return s.add(Pool{mode, pooling.kernel, pooling.window}, {x}); };
+                       const auto pool = [&](Pool::Mode mode) {
+                         return s.add(Pool{mode, pooling.kernel, pooling.window}, {x});
+                       };
                        s.output(pool(Pool::Mode::average));
                        s.output(s.relu(pool(Pool::Mode::average_padded)));
                        return pool(Pool::Mode::max);
@@ -78,8 +80,11 @@ void add_resizes(Cases& cases) {
 
 void add_pads(Cases& cases) {
   using enum Pad::Mode;
-  for (const auto& [name, mode] : {std::pair{"constant", constant}, {"reflect", reflect}, {"symmetric", symmetric},
-                                   {"edge", edge}, {"wrap", wrap}}) {
+  for (const auto& [name, mode] : {std::pair{"constant", constant},
+                                   {"reflect", reflect},
+                                   {"symmetric", symmetric},
+                                   {"edge", edge},
+                                   {"wrap", wrap}}) {
     cases.push_back({std::string("pad_") + name, [pad = Pad{mode}](Sample& s) {
                        s.output(s.add(pad, {s.image({2, 19, 5, 6}), s.list({0, 0, 2, 1, 0, 0, 3, -2}), s.scalar(1.5)}));
                        s.output(s.add(pad, {s.image({1, 5, 3, 4}), s.list({0, 2, 0, 0, 0, 1, 1, 0})}));
@@ -87,7 +92,8 @@ void add_pads(Cases& cases) {
                      }});
   }
   cases.push_back({"pad_integers", [](Sample& s) {
-                     return s.add(Pad{}, {s.input({3, 5}, -9, 9, DType::i64), s.list({1, 0, 2, 3}), s.scalar(7, DType::i64)});
+                     return s.add(Pad{},
+                                  {s.input({3, 5}, -9, 9, DType::i64), s.list({1, 0, 2, 3}), s.scalar(7, DType::i64)});
                    }});
 }
 

@@ -26,7 +26,10 @@ struct Setting {
 
   std::string name() const {
     if (threads > 0) return join("cpu_", target, "_", threads);
-    return join("cuda_", target, precision == Precision::fp32 ? "_fp32" : precision == Precision::tf32 ? "_tf32" : "_fp16");
+    return join("cuda_", target,
+                precision == Precision::fp32   ? "_fp32"
+                : precision == Precision::tf32 ? "_tf32"
+                                               : "_fp16");
   }
 
   std::shared_ptr<Backend> make_backend() const {
@@ -48,10 +51,10 @@ void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.setting.name
 
 std::vector<Trial> all_trials() {
   using enum Precision;
-  const std::vector<Setting> settings = {
-      {"avx512", 1},      {"avx512", 3},      {"avx2", 1},        {"avx2", 3},         {"ssse3", 2},
-      {"neon", 3},        {"plain", 0, fp32}, {"plain", 0, fp16}, {"mma", 0, tf32},    {"mma", 0, fp16},
-      {"hopper", 0, fp32}, {"hopper", 0, tf32}, {"hopper", 0, fp16}};
+  const std::vector<Setting> settings = {{"avx512", 1},      {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
+                                         {"ssse3", 2},       {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
+                                         {"mma", 0, tf32},   {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
+                                         {"hopper", 0, fp16}};
   std::vector<Trial> trials;
   for (const Setting& setting : settings) {
     try {
@@ -201,7 +204,8 @@ class Conformance : public ::testing::TestWithParam<Trial> {
       executor_->synchronise();
     }
     check_outputs(first, *plan_);
-    for (std::size_t i = 0; i < first.size(); ++i) EXPECT_EQ(content_id(first[i]), content_id(second[i])) << "output " << i;
+    for (std::size_t i = 0; i < first.size(); ++i)
+      EXPECT_EQ(content_id(first[i]), content_id(second[i])) << "output " << i;
   }
 
  private:

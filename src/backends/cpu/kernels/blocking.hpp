@@ -25,7 +25,9 @@ class Blocking {
   Block block(Index task) const;
   Index widest() const { return columns_.longest(); }
   /// Where the block's first panel is among the packed matrices.
-  Index packed_offset(const Block& block) const { return (block.matrix * padded_columns_ + block.column) * depths_.total; }
+  Index packed_offset(const Block& block) const {
+    return (block.matrix * padded_columns_ + block.column) * depths_.total;
+  }
   /// The cost model's estimate.
   double cycles() const { return cycles_; }
 

@@ -18,7 +18,8 @@ Needs convolution_needs(const Step& step, Form input) {
 bool pads_modestly(const Step& step, const std::vector<WindowAxis>& axes) {
   auto padded = static_cast<double>(step.inputs[0].shape()[0] * step.inputs[0].shape()[1]);
   for (const WindowAxis& axis : axes) {
-    padded *= static_cast<double>(axis.input) + static_cast<double>(axis.kernel - 1) * static_cast<double>(axis.dilation) +
+    padded *= static_cast<double>(axis.input) +
+              static_cast<double>(axis.kernel - 1) * static_cast<double>(axis.dilation) +
               std::abs(static_cast<double>(axis.pad_begin)) + std::abs(static_cast<double>(axis.pad_end));
   }
   return padded < 1e8 + 64 * static_cast<double>(step.inputs[0].shape().count() + step.outputs[0].shape().count());

@@ -17,7 +17,10 @@ void copy_line(const char* from, Index from_step, char* to, Index to_step, Index
     std::memcpy(to, from, count * size);
     return;
   }
-  const auto copy = size == 1 ? copy_spaced<1> : size == 2 ? copy_spaced<2> : size == 4 ? copy_spaced<4> : copy_spaced<8>;
+  const auto copy = size == 1   ? copy_spaced<1>
+                    : size == 2 ? copy_spaced<2>
+                    : size == 4 ? copy_spaced<4>
+                                : copy_spaced<8>;
   copy(from, from_step, to, to_step, count);
 }
 

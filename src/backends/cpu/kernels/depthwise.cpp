@@ -25,8 +25,8 @@ class DepthwiseKernel final : public CpuKernel {
     call.pool->split(lines, 2 * across.output * channels, [&](Index first, Index last, int /*thread*/) {
       for (Index line = first; line < last; ++line) {
         const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
-        DepthwiseRow row =
-            depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_}, 0, weights, channels);
+        DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_}, 0,
+                                         weights, channels);
         row.to = call.output() + line * across.output * epilogue_.pitch();
         row.to_pitch = epilogue_.pitch();
         row.finish = finish.at(line * across.output, 0);

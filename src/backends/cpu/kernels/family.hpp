@@ -64,4 +64,7 @@ constexpr Index thread_share(Index floats) { return round_up(floats, line_floats
 }  // namespace ferrule::cpu
 // KNOB
 #include <cstdlib>
-inline std::int64_t knob(const char* name, std::int64_t usual) { const char* t = std::getenv(name); return t ? std::atoll(t) : usual; }
+inline std::int64_t knob(const char* name, std::int64_t usual) {
+  const char* t = std::getenv(name);
+  return t ? std::atoll(t) : usual;
+}

@@ -11,8 +11,8 @@ bool fits_float(DType dtype) { return is_narrow_float(dtype) || dtype == DType::
 
 bool gives_truth(Function function) {
   using enum Function;
-  return function == is_nan || function == is_inf || function == logical_not || function == cast ||
-         function == where || (function >= equal && function <= logical_xor);
+  return function == is_nan || function == is_inf || function == logical_not || function == cast || function == where ||
+         (function >= equal && function <= logical_xor);
 }
 
 template <float (*change)(float)>

@@ -47,7 +47,9 @@ class MatMulKernel final : public CpuKernel {
   }
 
   std::int64_t scratch_bytes() const override { return packed_ ? 0 : threads_ * block_floats() * 4; }
-  std::span<const std::byte> weights() const override { return packed_ ? packed_->bytes() : std::span<const std::byte>{}; }
+  std::span<const std::byte> weights() const override {
+    return packed_ ? packed_->bytes() : std::span<const std::byte>{};
+  }
 
   void run(const Call& call) const override {
     const Finish finish = epilogue_.finish(call);

@@ -107,7 +107,8 @@ class LayerNormKernel final : public CpuKernel {
 
 std::optional<Needs> layer_norm_needs(const Step& step) {
   if (!computes_floats(step) || !along_line(step, 1).is_even() || !along_line(step, 2).is_even()) return std::nullopt;
-  const Need need = floats_in(first_normalised_axis(step) == step.inputs[0].shape().rank() - 1 ? Form::lines : Form::dense);
+  const Need need =
+      floats_in(first_normalised_axis(step) == step.inputs[0].shape().rank() - 1 ? Form::lines : Form::dense);
   return Needs{.inputs = {need, floats_in(Form::dense), floats_in(Form::dense)}, .outputs = {need}};
 }
 

@@ -62,7 +62,8 @@ void pack_matrices(const Routines& simd, const MatrixSource& source, const float
       for (Index channel = 0; channel < source.channels; channel += run) {
         const Index channels = std::min(run, source.channels - channel);
         for (const Index tap : source.taps) {
-          pack_panels(simd, {matrix + channel * source.channel_stride + tap, source.channel_stride, source.column_stride},
+          pack_panels(simd,
+                      {matrix + channel * source.channel_stride + tap, source.channel_stride, source.column_stride},
                       channels, std::min(band, source.columns - column), target, depth * simd.panel);
           target += channels * simd.panel;
         }

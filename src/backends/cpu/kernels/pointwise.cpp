@@ -37,7 +37,8 @@ class ProgramKernel final : public CpuKernel {
       std::array<TypedGrid, Program::most_inputs> inputs;
       for (Index number = first; number < last; ++number) {
         const Tiling::Tile tile = tiling_.tile(number);
-        for (std::size_t i = 0; i < inputs_.size(); ++i) inputs[i] = {tiling_.grid(i + 1, call.reads[i], tile), inputs_[i]};
+        for (std::size_t i = 0; i < inputs_.size(); ++i)
+          inputs[i] = {tiling_.grid(i + 1, call.reads[i], tile), inputs_[i]};
         interpreter_.run(std::span(inputs).first(inputs_.size()), {tiling_.grid(0, call.writes[0], tile), output_},
                          tile.rows, tile.columns);
       }

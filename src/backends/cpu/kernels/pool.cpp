@@ -33,8 +33,8 @@ class PoolKernel final : public CpuKernel {
         input_(step.inputs[0].layout),
         axes_(step.op.as<Pool>()->axes(input_.shape)),
         channels_(input_.shape[1]),
- pixels_(step.outputs[0].shape().count() / channels_),
- pitch_(pitch_of(step.outputs[0].layout, Form::pixels)) {
+        pixels_(step.outputs[0].shape().count() / channels_),
+        pitch_(pitch_of(step.outputs[0].layout, Form::pixels)) {
     for (const WindowAxis& axis : axes_) most_cells_ *= std::min(axis.kernel, axis.input);
     for (Index x = 0; x < axes_.back().output; ++x) {
       const Reach reach = reach_of(axes_.back(), x, mode_);
@@ -68,7 +68,8 @@ class PoolKernel final : public CpuKernel {
   Index spread(const Index* from, Index count, int axis, Index output, const Reach& reach, Index* to) const {
     const WindowAxis& window = axes_[axis];
     for (Index tap = reach.last - 1; tap >= reach.first; --tap) {
-      const Index shift = (output * window.stride - window.pad_begin + tap * window.dilation) * input_.strides[axis + 2];
+      const Index shift =
+          (output * window.stride - window.pad_begin + tap * window.dilation) * input_.strides[axis + 2];
       for (Index i = 0; i < count; ++i) to[(tap - reach.first) * count + i] = from[i] + shift;
     }
     return count * (reach.last - reach.first);

@@ -115,12 +115,13 @@ class ArgReduceKernel final : public CpuKernel {
         axes_(split_axes(step, Reduce{.axes = {op_.axis}}.reduced(step.inputs[0].shape().rank()))) {}
 
   void run(const Call& call) const override {
-    call.pool->split(axes_.kept_inputs.count(), 4 * axes_.reduced.count(), [&](Index first, Index last, int /*thread*/) {
-      for (Index kept = first; kept < last; ++kept) {
-        static_cast<Index*>(call.writes[0])[axes_.kept_outputs.offset(kept)] =
-            best_of(call.input(0) + axes_.kept_inputs.offset(kept));
-      }
-    });
+    call.pool->split(axes_.kept_inputs.count(), 4 * axes_.reduced.count(),
+                     [&](Index first, Index last, int /*thread*/) {
+                       for (Index kept = first; kept < last; ++kept) {
+                         static_cast<Index*>(call.writes[0])[axes_.kept_outputs.offset(kept)] =
+                             best_of(call.input(0) + axes_.kept_inputs.offset(kept));
+                       }
+                     });
   }
 
  private:

@@ -57,8 +57,8 @@ class ResampleKernel final : public CpuKernel {
     if (channel_axis >= 0) channels_ = input.shape[channel_axis];
     for (int axis = 0; axis < rank; ++axis) {
       if (axis == channel_axis) continue;
-      outer_.push_back({std::move(taps[axis]), input.shape[axis], output.shape[axis], input.strides[axis],
-                        output.strides[axis]});
+      outer_.push_back(
+          {std::move(taps[axis]), input.shape[axis], output.shape[axis], input.strides[axis], output.strides[axis]});
     }
     line_ = std::move(outer_.back());
     outer_.pop_back();

@@ -33,14 +33,16 @@ class WinogradKernel final : public CpuKernel {
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
         plain_(step, device, {filters_of(step)}) {
     lay_out_scratch(device.caches);
-    if (plan.stores_filters) stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
+    if (plan.stores_filters)
+      stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
   }
 
   std::int64_t scratch_bytes() const override {
     return ((plan_.shares_blocks ? 1 : threads_) * inputs_floats_ + threads_ * thread_floats_) * 4;
   }
   std::span<const std::byte> weights() const override {
-    return stored_ ? std::as_bytes(std::span(static_cast<const float*>(stored_.get()), stored_floats())) : plain_.bytes();
+    return stored_ ? std::as_bytes(std::span(static_cast<const float*>(stored_.get()), stored_floats()))
+                   : plain_.bytes();
   }
 
   void run(const Call& call) const override {
@@ -58,9 +60,10 @@ class WinogradKernel final : public CpuKernel {
       });
     }
     for (Index block = 0; block < blocks.count; ++block) {
-      call.pool->split(blocks.length(block), plan_.positions() * plan_.depths.total, [&](Index first, Index last, int thread) {
-        transform_inputs(call, block, first, last, inputs, own(thread));
-      });
+      call.pool->split(blocks.length(block), plan_.positions() * plan_.depths.total,
+                       [&](Index first, Index last, int thread) {
+                         transform_inputs(call, block, first, last, inputs, own(thread));
+                       });
       call.pool->run(plan_.groups.count,
                      [&](Index group, int thread) { run_group(call, finish, block, group, inputs, own(thread)); });
     }
@@ -105,8 +108,8 @@ class WinogradKernel final : public CpuKernel {
   void transform_filters(Index group, Index depth, int row, float* to, Index position_stride) const {
     const Index channels = plan_.depths.length(depth);
     for (Index panel = 0; panel < panels_of(group); ++panel) {
-      across_.transform_filter({plain_filters(group, depth) + panel * simd_->panel * plan_.depths.total * taps(), channels,
-                                std::span(down_.filter_matrix[row]).first(down_.taps),
+      across_.transform_filter({plain_filters(group, depth) + panel * simd_->panel * plan_.depths.total * taps(),
+                                channels, std::span(down_.filter_matrix[row]).first(down_.taps),
                                 to + panel * channels * simd_->panel, position_stride});
     }
   }
@@ -115,7 +118,8 @@ class WinogradKernel final : public CpuKernel {
   WeightCache::Entry store(const Device& device) const {
     const std::shared_ptr<void> memory = allocate_bytes(stored_floats() * 4);
     device.pool->run(plan_.groups.count, [&](Index group, int /*thread*/) {
-      float* to = static_cast<float*>(memory.get()) + plan_.groups.begin(group) * plan_.depths.total * plan_.positions();
+      float* to =
+          static_cast<float*>(memory.get()) + plan_.groups.begin(group) * plan_.depths.total * plan_.positions();
       for (Index depth = 0; depth < plan_.depths.count; ++depth) {
         const Index position_stride = panels_of(group) * simd_->panel * plan_.depths.length(depth);
         for (int row = 0; row < down_.positions; ++row, to += across_.positions * position_stride) {
@@ -253,8 +257,9 @@ class WinogradKernel final : public CpuKernel {
     across_.transform_output(sweep, static_cast<int>(kept), finish, columns_.output * finish.addend_pitch);
     for (Index y = 0; ragged > 0 && y < sweep.count; ++y) {
       float spare[most_scheme_positions * line_floats];
-      across_.transform_output({sweep.from + y * sweep.from_next + whole, sweep.from_point, 0, spare, lanes, 0, 1, lanes},
-                               static_cast<int>(kept), {}, 0);
+      across_.transform_output(
+          {sweep.from + y * sweep.from_next + whole, sweep.from_point, 0, spare, lanes, 0, 1, lanes},
+          static_cast<int>(kept), {}, 0);
       simd_->finish({spare, lanes}, {sweep.to + y * sweep.to_next + whole, sweep.to_point}, kept, ragged,
                     finish.at(y * columns_.output, whole));
     }
@@ -289,8 +294,8 @@ class WinogradKernel final : public CpuKernel {
 }  // namespace
 
 std::uint64_t stored_filters_key(const Step& step, const WinogradPlan& plan) {
-  const Integers form{plan.down->outputs, plan.down->stride, plan.across->outputs,
-                      plan.across->stride, plan.depths.size, plan.groups.size};
+  const Integers form{plan.down->outputs,  plan.down->stride, plan.across->outputs,
+                      plan.across->stride, plan.depths.size,  plan.groups.size};
   return hash_text(join("winograd", form), step.inputs[1].constant.id());
 }
 

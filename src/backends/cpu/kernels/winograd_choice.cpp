@@ -35,7 +35,8 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
   const double inputs = tiles * positions * channels / lanes * (3.5 + spilled);
   const double outputs = tiles * positions * vectors * 2.5;
   if (!plan.shares_blocks) {
-    const double rounds = device.threads == 1 ? real(plan.blocks.total) / tiles : rounds_of(plan.blocks.count, device.threads);
+    const double rounds =
+        device.threads == 1 ? real(plan.blocks.total) / tiles : rounds_of(plan.blocks.count, device.threads);
     return (products + inputs + outputs) * rounds;
   }
   const double share = rounds_of(plan.groups.count, device.threads) / real(plan.groups.count);
@@ -46,15 +47,17 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
 Offer offer_of(const Step& step, const Device& device, const Scheme& down, const Scheme& across, bool stores) {
   const Shape& output = step.outputs[0].shape();
   const Routines& simd = *device.simd;
-  WinogradPlan plan{.down = &down,
-                    .across = &across,
-                    .stores_filters = stores,
-                    .tiles_down = divide_up(output[2], down.outputs),
-                    .tiles_across = divide_up(output[3], across.outputs),
-                    .depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : knob("WK", 128), line_floats, simd.lanes),
-                    .groups = Pieces::of(output[1], stores ? knob("WS", 64) : knob("WN", 32), simd.panel)};
+  WinogradPlan plan{
+      .down = &down,
+      .across = &across,
+      .stores_filters = stores,
+      .tiles_down = divide_up(output[2], down.outputs),
+      .tiles_across = divide_up(output[3], across.outputs),
+      .depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : knob("WK", 128), line_floats, simd.lanes),
+      .groups = Pieces::of(output[1], stores ? knob("WS", 64) : knob("WN", 32), simd.panel)};
   const Index tiles = output[0] * plan.tiles_down * plan.tiles_across;
-  const Index most_tiles = std::max<Index>(knob("WV", 6) * device.caches.second / 4 / (plan.positions() * plan.depths.total), 24);
+  const Index most_tiles =
+      std::max<Index>(knob("WV", 6) * device.caches.second / 4 / (plan.positions() * plan.depths.total), 24);
   Offer best;
   for (const Index size : {6, 12, 18, 24, 36, 48, 66, 96}) {
     if (size > most_tiles || (size > 6 && size > 2 * tiles)) break;
@@ -75,10 +78,11 @@ bool suits(const Scheme& scheme, const WindowAxis& axis) {
 
 Candidate candidate_of(const StepHandle& step, const Device& device, const Offer& offer, double cycles) {
   const WinogradPlan& plan = offer.plan;
-  return {.name = join("winograd-", plan.down->outputs, "x", plan.across->outputs, plan.stores_filters ? "-stored" : ""),
-          .cost = cycles / cycles_per_microsecond,
-          .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
-          .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
+  return {
+      .name = join("winograd-", plan.down->outputs, "x", plan.across->outputs, plan.stores_filters ? "-stored" : ""),
+      .cost = cycles / cycles_per_microsecond,
+      .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
+      .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
 }
 
 /// Which filters are stored already may decide between two kernels that give the same bits, but never the scheme.
@@ -107,7 +111,8 @@ void add_winograd_candidates(const StepHandle& step, const Device& device, std::
   std::vector<Offer> offers;
   for (const Scheme& down : device.simd->schemes) {
     for (const Scheme& across : device.simd->schemes) {
-      if (suits(down, axes[0]) && suits(across, axes[1])) offers.push_back(offer_of(*step, device, down, across, false));
+      if (suits(down, axes[0]) && suits(across, axes[1]))
+        offers.push_back(offer_of(*step, device, down, across, false));
     }
   }
   // Every square tile is offered, and of the many oblong ones only the likeliest.

@@ -9,7 +9,10 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
 
 template <Fold fold>
-inline constexpr float neutral = fold == Fold::sum ? 0 : fold == Fold::product ? 1 : fold == Fold::max ? -infinity : infinity;
+inline constexpr float neutral = fold == Fold::sum       ? 0
+                                 : fold == Fold::product ? 1
+                                 : fold == Fold::max     ? -infinity
+                                                         : infinity;
 
 template <Fold fold>
 HWY_INLINE float fold_lanes(Vector value) {

@@ -103,8 +103,8 @@ using TileFunction = void (*)(const Product&, const Tile&, Index, Index, Index);
 
 template <int... N>
 constexpr auto tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
-  return std::array<TileFunction, sizeof...(N)>{
-      multiply_tile<N % tile_rows + 1, N / tile_rows % panel_vectors + 1, N / tile_rows / panel_vectors == 1>...};
+  return std::array<TileFunction, sizeof...(N)>{multiply_tile < N % tile_rows + 1, N / tile_rows % panel_vectors + 1,
+                                                N / tile_rows / panel_vectors == 1 > ...};
 }
 
 HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index vectors) {

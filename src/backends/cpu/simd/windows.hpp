@@ -89,7 +89,9 @@ void depthwise_row(const DepthwiseRow& given) {
 }
 
 inline void depthwise(const DepthwiseRow& row) {
-  const auto is = [&](Index taps, Index stride) { return row.taps == taps && row.stride == stride && row.dilation == 1; };
+  const auto is = [&](Index taps, Index stride) {
+    return row.taps == taps && row.stride == stride && row.dilation == 1;
+  };
   if (is(3, 1)) return depthwise_row<3, 1>(row);
   if (is(3, 2)) return depthwise_row<3, 2>(row);
   if (is(5, 1)) return depthwise_row<5, 1>(row);
@@ -112,7 +114,8 @@ HWY_INLINE void combine_block(const Combine& job, const float* from, float* to) 
   for (std::size_t tap = 1; tap < job.offsets.size(); ++tap) {
     FERRULE_UNROLL
     for (int v = 0; v < count; ++v) {
-      sums[v] = Weighted ? hn::MulAdd(all(job.weights[tap]), read(tap, v), sums[v]) : folded<fold>(sums[v], read(tap, v));
+      sums[v] =
+          Weighted ? hn::MulAdd(all(job.weights[tap]), read(tap, v), sums[v]) : folded<fold>(sums[v], read(tap, v));
     }
   }
   FERRULE_UNROLL
