@@ -87,6 +87,7 @@ const Cases& all_cases() {
     add_elementwise_cases(cases);
     add_window_cases(cases);
     add_axis_cases(cases);
+    add_merged_cases(cases);
     return cases;
   }();
   return all;

@@ -65,5 +65,6 @@ void add_product_cases(Cases& cases);
 void add_elementwise_cases(Cases& cases);
 void add_window_cases(Cases& cases);
 void add_axis_cases(Cases& cases);
+void add_merged_cases(Cases& cases);
 
 }  // namespace ferrule::testing

@@ -1,0 +1,61 @@
+// Layers that a GPU merges into one implicit matrix product, and products with many tiles.
+#include "backends/cases/cases.hpp"
+#include "ops/convolution.hpp"
+#include "ops/movement.hpp"
+#include "ops/pool.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+ValueId halve(Sample& s, ValueId x) { return s.add(Pool{.kernel = {2, 2}, .window = {.strides = {2, 2}}}, {x}); }
+
+ValueId projection(Sample& s, std::int64_t channels, std::int64_t kernel, std::int64_t stride) {
+  const ValueId x = s.image({2, channels, 13, 11});
+  const ValueId body = s.conv(s.relu(s.conv(x, 44, 3, stride)), 136, kernel);
+  return s.relu(s.apply(Function::add, {body, s.conv(x, 136, 1, stride)}));
+}
+
+ValueId pooled_stem(Sample& s, std::int64_t filters, const Window& window) {
+  return s.add(Pool{.kernel = {3, 3}, .window = window},
+               {s.apply(Function::leaky_relu, {s.conv(s.input({2, 3, 61, 74}), filters, 7, 2)}, 0.5)});
+}
+
+}  // namespace
+
+void add_merged_cases(Cases& cases) {
+  const Cases added = {
+      {"merged_projection", [](Sample& s) { return projection(s, 72, 1, 1); }},
+      {"merged_projection_strided", [](Sample& s) { return projection(s, 128, 1, 2); }},
+      {"merged_projection_3x3", [](Sample& s) { return projection(s, 24, 3, 2); }},
+      {"merged_stem_pool",
+       [](Sample& s) { return pooled_stem(s, 64, {.strides = {2, 2}, .pads_begin = {1, 1}, .pads_end = {1, 1}}); }},
+      {"merged_stem_pool_overhanging",
+       [](Sample& s) { return pooled_stem(s, 20, {.strides = {2, 2}, .rounding = Window::Rounding::up}); }},
+      {"merged_stem_collapsed",
+       [](Sample& s) { return s.relu(s.conv(s.conv(s.input({2, 3, 21, 18}), 24, 7, 2, 3), 40, 1)); }},
+      {"merged_pool", [](Sample& s) { return halve(s, s.conv(s.image({2, 20, 19, 27}), 50, 5)); }},
+      {"merged_pool_and_skip",
+       [](Sample& s) {
+         const ValueId skip = s.relu(s.conv(s.image({2, 32, 24, 40}), 32, 3));
+         const ValueId up = s.add(ConvTranspose{{.strides = {2, 2}}}, {halve(s, skip), s.weights({32, 32, 2, 2}, 32)});
+         return s.conv(s.add(Concat{1}, {up, skip}), 19, 1);
+       }},
+      {"merged_siblings",
+       [](Sample& s) {
+         const ValueId x = s.image({2, 136, 13, 9});
+         const auto branch = [&](std::int64_t filters) { return s.relu(s.conv(x, filters, 1)); };
+         return s.conv(s.add(Concat{1}, {branch(40), s.conv(branch(104), 16, 1), s.conv(branch(16), 8, 1)}), 8, 1);
+       }},
+      {"many_tiles_1x1",
+       [](Sample& s) {
+         return s.conv(
+             s.relu(s.apply(Function::add, {s.conv(s.image({3, 200, 17, 19}), 384, 1), s.image({3, 384, 17, 19})})), 8,
+             1);
+       }},
+      {"many_tiles_3x3", [](Sample& s) { return s.relu(s.conv(s.image({3, 160, 17, 15}), 192, 3)); }},
+      {"many_tiles_deep", [](Sample& s) { return s.apply(Function::gelu, {s.dense(s.input({5, 131, 1050}), 256)}); }},
+  };
+  cases.insert(cases.end(), added.begin(), added.end());
+}
+
+}  // namespace ferrule::testing

@@ -1,0 +1,104 @@
+// Every kind of kernel that the conformance cases reach compiles, binds and launches, for every tier.
+#include <set>
+
+#include "backends/cases/cases.hpp"
+#include "backends/cuda/fake_gpu.hpp"
+#include "backends/cuda/launching.hpp"
+#include "backends/cuda/runtime/compiler.hpp"
+#include "base/text.hpp"
+#include "plan/planner.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+/// A back end that compiles nothing of its own accord.
+class Planner final : public Backend {
+ public:
+  explicit Planner(Backend& real) : real_(real) {}
+  const Traits& traits() const override { return real_.traits(); }
+  bool takes_epilogue(const Graph& graph, const Node& node) const override { return real_.takes_epilogue(graph, node); }
+  void rewrite(Graph& graph, Precision precision) const override { real_.rewrite(graph, precision); }
+  std::optional<Needs> needs(const Step& step) const override { return real_.needs(step); }
+  std::vector<Candidate> candidates(const Step& step) override { return real_.candidates(step); }
+  std::shared_ptr<const Kernel> reference_kernel(const Step& step) override { return real_.reference_kernel(step); }
+  void prepare(std::span<const std::shared_ptr<const Kernel>> /*kernels*/) override {}
+  Tensor allocate(const TensorType& type) override { return real_.allocate(type); }
+  void copy(const Tensor& source, const Tensor& target) override { real_.copy(source, target); }
+  std::unique_ptr<Executor> make_executor() override { return real_.make_executor(); }
+
+ private:
+  Backend& real_;
+};
+
+struct Card {
+  int architecture;
+  Precision precision;
+  /// With few, small cases reach the kernels that loop over tiles.
+  int multiprocessors = 132;
+};
+
+class EveryKernel : public FakeGpu, public ::testing::WithParamInterface<Card> {};
+
+/// Kernels that differ only in their sizes are of one kind. FERRULE_TEST_EVERY_SIZE compiles them all.
+std::string kind_of(const Candidate& candidate, const cuda::Module& module) {
+  if (std::getenv("FERRULE_TEST_EVERY_SIZE") != nullptr) return module.source.file + module.source.prelude;
+  std::string kind = module.source.file + candidate.name;
+  std::erase_if(kind, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return kind;
+}
+
+TEST_P(EveryKernel, CompilesAndLaunches) {
+  const Card card = GetParam();
+  const Variable architecture("FAKE_CUDA_ARCHITECTURE", join(card.architecture));
+  const Variable multiprocessors("FERRULE_CUDA_MULTIPROCESSORS", join(card.multiprocessors));
+  try {
+    cuda::require_compiler({.architecture = card.architecture, .cuda_version = 13000});
+  } catch (const Exception& exception) {
+    GTEST_SKIP() << exception.error().message;
+  }
+  const std::shared_ptr<Backend> backend = cuda::make_backend(std::nullopt);
+  Planner planner(*backend);
+  std::set<std::string> kinds;
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  std::vector<std::shared_ptr<Plan>> plans;
+  for (const Case& tried : all_cases()) {
+    const PlanHandle plan = make_plan(tried.sample().specialised(), planner, card.precision, {});
+    for (const Step& step : plan->steps) {
+      for (const Candidate& candidate :
+           step.kernel->is_reference() ? std::vector<Candidate>() : backend->candidates(step)) {
+        const std::shared_ptr<const Kernel> kernel = candidate.make();
+        const std::size_t known = kinds.size();
+        for (const cuda::ModuleHandle& module : cuda::gpu_kernel(*kernel).modules())
+          kinds.insert(kind_of(candidate, *module));
+        if (kinds.size() == known) continue;
+        kernels.push_back(kernel);
+        Plan& alone = *plans.emplace_back(std::make_shared<Plan>(*plan));
+        alone.steps = {step};
+        alone.steps[0].kernel = kernel;
+        alone.steps[0].after.clear();
+      }
+    }
+  }
+  backend->prepare(kernels);
+  const std::unique_ptr<Executor> executor = backend->make_executor();
+  for (const auto& plan : plans) {
+    const std::vector<Tensor> inputs(plan->inputs.begin(), plan->inputs.end());
+    const std::vector<Tensor> outputs(plan->outputs.begin(), plan->outputs.end());
+    EXPECT_NO_THROW(executor->enqueue(plan, {inputs, outputs}, std::nullopt)) << plan->steps[0].signature();
+  }
+  EXPECT_GT(kinds.size(), 10);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , EveryKernel,
+    ::testing::Values(Card{90, Precision::fp16}, Card{90, Precision::fp16, 2}, Card{90, Precision::tf32},
+                      Card{86, Precision::fp16}, Card{86, Precision::tf32}, Card{75, Precision::fp16},
+                      Card{75, Precision::fp32}, Card{53, Precision::fp16}, Card{61, Precision::fp32}),
+    [](const auto& card) {
+      constexpr std::array<const char*, 3> precisions = {"fp32", "tf32", "fp16"};
+      return join("sm_", card.param.architecture, "_", precisions[static_cast<std::size_t>(card.param.precision)], "_",
+                  card.param.multiprocessors);
+    });
+
+}  // namespace
+}  // namespace ferrule::testing

@@ -1,0 +1,1 @@
+ferrule_test(plan USES ferrule_backend_cases ferrule_cpu)
