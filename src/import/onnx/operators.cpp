@@ -10,7 +10,9 @@ OperatorRows operators() {
   static const std::vector<OperatorRow> all = [] {
     std::vector<OperatorRow> rows;
     for (const auto family :
-         {elementwise_operators, shape_operators, network_operators, reduction_operators, plugin_operators}) {
+         {elementwise_operators, shape_operators, network_operators, reduction_operators, indexing_operators,
+          sampling_operators, signal_operators, control_operators, recurrent_operators, quantised_operators,
+          attention_operators, microsoft_operators, einsum_operators, plugin_operators}) {
       for (const OperatorRow& row : family()) rows.push_back(row);
     }
     std::ranges::sort(rows, {}, &OperatorRow::name);
