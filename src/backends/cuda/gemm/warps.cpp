@@ -91,7 +91,8 @@ std::vector<Choice> choices_for(const Problem& problem, const Chunking& chunking
     if (tile.warps_k > (cores ? chunking.row_bytes / 32 : chunking.channels / 4)) continue;
     if (!tile.is_common && tile.columns() >= 2 * problem.columns) continue;
     const std::int64_t stage = (tile.rows() + tile.columns()) * chunking.row_bytes;
-    const std::int64_t by_registers = std::max<std::int64_t>(65536 / (tile.threads() * (tile.sums() + 64)), 1);
+    const std::int64_t by_registers =
+        std::max<std::int64_t>(65536 / (tile.threads() * (tile.sums() + (cores ? 72 : 80 + 12 * tile.blocks))), 1);
     for (const std::int64_t stages : {2, 3, 4, 8}) {
       if (stages > 2 && (device.architecture < 80 || stages > chunking.steps + 1 || (stages == 8 && tile.sums() > 32)))
         continue;
