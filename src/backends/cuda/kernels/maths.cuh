@@ -19,6 +19,8 @@ DEVICE float quick_reciprocal(float x) {
   return x;
 }
 
+DEVICE float quick_exp(float x) { return quick_exp2(x * log2_e); }
+
 // Both pass on a NaN from either side.
 template <class T>
 DEVICE T max(T x, T y) {
@@ -47,6 +49,11 @@ DEVICE float min(float x, float y) {
   float result;
   asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(y));
   return result;
+}
+/// For two halves in each word.
+DEVICE u32 max_of_pairs(u32 x, u32 y) {
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
 }
 DEVICE float at_least(float x, float bound) { return max(x, bound); }
 DEVICE float at_most(float x, float bound) { return min(x, bound); }

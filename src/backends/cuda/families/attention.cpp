@@ -1,0 +1,149 @@
+#include "ops/attention.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/families/operands.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+struct Sizes {
+  std::int64_t heads;
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t depth;
+  std::int64_t width;
+
+  explicit Sizes(const Step& step)
+      : heads(extent_product(step.inputs[0].shape(), 0, 2)),
+        queries(step.inputs[0].shape()[2]),
+        keys(step.inputs[1].shape()[2]),
+        depth(step.inputs[1].shape()[3]),
+        width(step.inputs[2].shape()[3]) {}
+};
+
+/// The parameters that both kernels take after their tiles.
+void pass_operands(Recipe& recipe, const Step& step, std::int64_t most_lanes, std::int64_t mask_lanes) {
+  struct Sequences {
+    std::int32_t queries;
+    std::int32_t keys;
+    float scale;
+  };
+  const Sizes sizes(step);
+  recipe.define("DEPTH", sizes.depth).define("WIDTH", sizes.width);
+  recipe.pass(Sequences{static_cast<std::int32_t>(sizes.queries), static_cast<std::int32_t>(sizes.keys),
+                        static_cast<float>(step.op.as<Attention>()->scale)});
+  std::size_t input = 0;
+  for (const char* name : {"QUERIES", "KEYS", "VALUES"}) {
+    const Bound operand = input_of(step, input++);
+    recipe.view(name, operand, lanes_along(operand.layout, 3, most_lanes));
+  }
+  const bool masked = step.has_input(3);
+  Bound mask = masked ? input_of(step, 3) : Bound{.layout = dense_layout({})};
+  const Shape& shape = step.outputs[0].shape();
+  mask.layout = broadcast(mask.layout, {shape[0], shape[1], sizes.queries, sizes.keys});
+  recipe.define("MASKED", masked ? 1 : 0).define("MASK_HAS_ROWS", mask.layout.strides[2] != 0 ? 1 : 0);
+  recipe.define("IS_NARROWED", masked && mask.layout.dtype != step.inputs[3].model_dtype ? 1 : 0);
+  recipe.view("MASK", mask, lanes_along(mask.layout, 3, masked ? mask_lanes : 1));
+  recipe.result({}, results_of(step), {3, std::gcd(sizes.width, most_lanes)});
+}
+
+std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit) {
+  constexpr std::int64_t side = 64;
+  const Sizes sizes(step);
+  Shape tiles = step.outputs[0].shape();
+  for (const int axis : {2, 3}) tiles[axis] = divide_up(tiles[axis], side);
+  Recipe recipe("plain_attention.cuh");
+  recipe.space("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
+  pass_operands(recipe, step, 4, 1);
+  const double terms = static_cast<double>(round_up(sizes.keys, side)) * static_cast<double>(sizes.depth + side);
+  const double cost =
+      5 + terms / 1000 + issuing_time(2 * terms * static_cast<double>(tiles.count() * side), toolkit.properties());
+  return {offer("plain", cost, toolkit, {recipe})};
+}
+
+std::optional<Needs> plain_needs(const Step& step, const Properties& /*properties*/) {
+  if (!step.op.is<Attention>() || !is_single(step.inputs[0].model_dtype) || !is_countable(step)) return std::nullopt;
+  return Needs{.outputs = {{.preferred = Form::dense}}};
+}
+
+/// See kernels/flash_attention.cuh.
+struct Block {
+  std::int64_t groups = 4;
+  std::int64_t splits = 1;
+  std::int64_t step = 64;
+
+  std::int64_t warps() const { return groups * splits; }
+  std::int64_t shared_bytes(const Sizes& sizes) const {
+    const std::int64_t stages = sizes.keys > splits * step ? 2 : 1;
+    const std::int64_t width = round_up(sizes.width, 16);
+    return std::max(stages * splits * step * 2 * (round_up(sizes.depth, 16) + width + 16),
+                    warps() * 16 * 4 * (width + 8));
+  }
+};
+
+Candidate flash_candidate(const Step& step, const Block& block, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const Sizes sizes(step);
+  Shape tiles = step.outputs[0].shape();
+  tiles[2] = divide_up(sizes.queries, 16 * block.groups);
+  const std::int64_t blocks = sizes.heads * tiles[2];
+  Recipe recipe("flash_attention.cuh");
+  recipe.define("GROUPS", block.groups).define("SPLITS", block.splits).define("STEP", block.step);
+  recipe.space("SPACE", tiles, axis_range(0, 3))
+      .grid(blocks, 32 * block.warps())
+      .shared_bytes(block.shared_bytes(sizes));
+  pass_operands(recipe, step, 8, 2);
+
+  // In microseconds: one warp's wait for its steps, and a multiprocessor's work for one block.
+  const auto steps = static_cast<double>(divide_up(sizes.keys, block.splits * block.step));
+  const auto bytes = static_cast<double>(2 * (sizes.depth + sizes.width));
+  const double wait = steps * (0.3 + static_cast<double>(block.step) * bytes / 50e3);
+  const double work =
+      static_cast<double>(sizes.keys) * bytes * (1 / 100e3 + static_cast<double>(block.groups) / 150e3) +
+      0.05 * static_cast<double>(block.warps());
+  const double cost = 2 + wait + work * static_cast<double>(divide_up(blocks, properties.multiprocessors));
+  return offer(join("flash", block.groups, "x", block.splits, "_", block.step), cost, toolkit, {recipe});
+}
+
+std::vector<Candidate> flash_candidates(const Step& step, const Toolkit& toolkit) {
+  const Sizes sizes(step);
+  const std::int64_t longest = sizes.depth + sizes.width > 160 ? 32 : 64;
+  const std::int64_t tiles = divide_up(sizes.queries, 16);
+  // The fewest groups that need no more blocks than 8 do.
+  const std::int64_t even = std::max<std::int64_t>(divide_up(tiles, divide_up(tiles, 8)), 5);
+  std::vector<Candidate> all;
+  for (const Block block : {Block{4, 1, longest},
+                            {even, 1, longest},
+                            {2, 2, longest},
+                            {2, 4, longest},
+                            {1, 4, longest},
+                            {1, 4, 32},
+                            {2, 4, 32}}) {
+    if (block.shared_bytes(sizes) > toolkit.properties().shared_bytes) continue;
+    Candidate candidate = flash_candidate(step, block, toolkit);
+    if (std::ranges::count(all, candidate.name, &Candidate::name) == 0) all.push_back(std::move(candidate));
+  }
+  std::ranges::stable_sort(all, {}, &Candidate::cost);
+  all.resize(std::min<std::size_t>(all.size(), 4));
+  return all;
+}
+
+std::optional<Needs> flash_needs(const Step& step, const Properties& properties) {
+  std::optional<Needs> stated = plain_needs(step, properties);
+  if (!stated || properties.tier == Tier::plain || step.precision != Precision::fp16) return std::nullopt;
+  const Sizes sizes(step);
+  const double scale = step.op.as<Attention>()->scale;
+  if (sizes.depth % 8 != 0 || sizes.width % 8 != 0 || std::max(sizes.depth, sizes.width) > 160) return std::nullopt;
+  if (!(scale > 1e-10 && scale < 1e10) || step.inputs[0].model_dtype == DType::bf16) return std::nullopt;
+  stated->inputs.assign(3, {Form::lines, 8, DType::f16});
+  return stated;
+}
+
+const bool registered =
+    register_family({.needs = plain_needs, .candidates = plain_candidates, .name = "plain attention"}) &&
+    register_family({.needs = flash_needs, .candidates = flash_candidates, .priority = 5, .name = "flash attention"});
+
+}  // namespace
+}  // namespace ferrule::cuda

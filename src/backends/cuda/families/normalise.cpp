@@ -1,0 +1,99 @@
+// Softmax and layer normalisation.
+#include "ops/normalise.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/families/teams.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// The epilogue with the scale and the bias ahead of it. Those are its last inputs.
+Program affine_epilogue(const Step& step) {
+  Program program{.inputs = step.epilogue.inputs};
+  const int own = program.inputs;
+  int value = 0;
+  for (const std::size_t input : {1, 2}) program.inputs += step.has_input(input) ? 1 : 0;
+  for (const std::size_t input : {1, 2}) {
+    if (!step.has_input(input)) continue;
+    const int operand = own + static_cast<int>(program.instructions.size());
+    program.instructions.push_back(
+        {.operation = {input == 1 ? Function::mul : Function::add}, .operands = {value, operand}});
+    value = program.result();
+  }
+  const int moved = program.result() + 1 - own;
+  for (Instruction instruction : step.epilogue.instructions) {
+    for (int& operand : instruction.operands)
+      operand = operand == 0 ? value : operand < own ? operand : operand + moved;
+    program.instructions.push_back(instruction);
+  }
+  return program;
+}
+
+/// The input, the output, and the other inputs of `affine_epilogue`.
+Lines lines_of(const Step& step) {
+  const Shape& shape = step.inputs[0].shape();
+  Bounds tensors = results_of(step);
+  tensors.insert(tensors.begin(), input_of(step, 0));
+  for (const std::size_t input : {1, 2}) {
+    if (!step.has_input(input)) continue;
+    tensors.push_back(input_of(step, input));
+    tensors.back().layout = broadcast(tensors.back().layout, shape);
+  }
+  const auto* softmax = step.op.as<Softmax>();
+  const int first = normalise_axis(softmax != nullptr ? softmax->axis : step.op.as<LayerNorm>()->axis, shape.rank());
+  std::vector<bool> is_inner(shape.rank());
+  std::fill_n(is_inner.begin() + first, softmax != nullptr ? 1 : shape.rank() - first, true);
+  return {tensors, is_inner};
+}
+
+/// The packets that a thread keeps in registers.
+std::int64_t most_held(const Lines& lines) { return lines.lanes.count >= 4 ? 8 : 16; }
+
+enum class Stage : std::uint8_t { whole, measures, merges };
+
+Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage stage) {
+  const auto* norm = step.op.as<LayerNorm>();
+  const bool holds = teams.packets_each() <= most_held(lines);
+  const std::span results = std::span(lines.tensors).subspan(1);
+  Recipe recipe("normalise.cuh");
+  pass_teams(recipe, lines, teams);
+  recipe.define("METHOD", norm != nullptr ? join("Standardise<", norm->centre ? 1 : 0, ">")
+                                          : join("Softmax<", step.op.as<Softmax>()->logarithm ? 1 : 0, ">"));
+  recipe.define("HOLDS", holds ? 1 : 0).define("BATCH", holds ? teams.packets_each() : 4);
+  recipe.define("MEASURES", stage == Stage::measures ? 1 : 0).define("MERGES", stage == Stage::merges ? 1 : 0);
+  recipe.define("CONSTANT", std::ranges::all_of(results.subspan(1), &Bound::is_constant) ? 1 : 0);
+  recipe.pass(static_cast<float>(norm != nullptr ? norm->epsilon : 0)).pointer({Place::Kind::scratch});
+  return recipe.view("INPUT", lines.tensors[0], lines.lanes).result(affine_epilogue(step), results, lines.lanes);
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Lines lines = lines_of(step);
+  std::vector<Candidate> all;
+  for (const Teams& teams : likely_teams(lines, most_held(lines), toolkit.properties())) {
+    const double cost = moving_time(step, toolkit.properties()) + teams.delay;
+    if (teams.parts == 1) {
+      all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, lines, teams, Stage::whole)}));
+      continue;
+    }
+    const std::int64_t moments = lines.outer * teams.parts * (lines.across ? lines.lanes.count : 1);
+    all.push_back(offer(teams.name(), cost, toolkit,
+                        {recipe_of(step, lines, teams, Stage::measures), recipe_of(step, lines, teams, Stage::merges)},
+                        moments * 2 * std::int64_t{sizeof(float)}));
+  }
+  return all;
+}
+
+std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  if (!step.op.is<Softmax>() && !step.op.is<LayerNorm>()) return std::nullopt;
+  const Operand& input = step.inputs[0];
+  return is_single(input.model_dtype) && input.shape().rank() < Shape::max_rank ? any_layouts(step) : std::nullopt;
+}
+
+const bool registered = register_family({.needs = needs,
+                                         .candidates = candidates,
+                                         .takes_epilogue = takes_epilogue_on<Softmax, LayerNorm>,
+                                         .name = "normalise"});
+
+}  // namespace
+}  // namespace ferrule::cuda

@@ -1,0 +1,98 @@
+// Elementwise programs, and with them every copy between layouts and types.
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/families/operands.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// The output and then the inputs, coalesced in the output's order.
+Bounds tensors_of(const Step& step) {
+  Bounds tensors{output_of(step, 0)};
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    tensors.push_back(input_of(step, i));
+    tensors.back().layout = broadcast(tensors.back().layout, tensors[0].layout.shape);
+  }
+  return coalesced(tensors, axis_range(0, tensors[0].layout.shape.rank()));
+}
+
+/// Passes input `head` as INPUT, and the rest as the Result.
+void pass_tensors(Recipe& recipe, const Step& step, Bounds tensors, std::size_t head, Lanes read, Lanes written) {
+  const Bound input = tensors[head + 1];
+  tensors.erase(tensors.begin() + static_cast<std::ptrdiff_t>(head) + 1);
+  recipe.view("INPUT", input, read)
+      .result(step.op.as<Pointwise>()->program, tensors, written, input.layout.dtype, head);
+}
+
+/// Neighbouring threads move along `fastest`.
+Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest, const Properties& properties) {
+  const Shape packets = in_packets(tensors[0].layout.shape, lanes);
+  Shape order;
+  for (const std::int64_t axis : axis_range(0, packets.rank())) {
+    if (axis != fastest) order.push_back(axis);
+  }
+  order.push_back(fastest);
+  // Narrow packets need several loads in flight to keep the memory busy.
+  const bool is_large = packets.count() > std::int64_t{4096} * properties.multiprocessors;
+  const std::int64_t items = !is_large ? 1 : lanes.count < 4 ? 4 : 2;
+  Recipe recipe("pointwise.cuh");
+  recipe.define("ITEMS", items).space("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
+  pass_tensors(recipe, step, tensors, 0, lanes, lanes);
+  return recipe;
+}
+
+Recipe tiled(const Step& step, const Bounds& tensors, std::size_t head, int read_axis) {
+  constexpr std::int64_t area = 2048;
+  Shape tiles = tensors[0].layout.shape;
+  const int write_axis = tiles.rank() - 1;
+  const auto side = [&](int axis) {
+    return std::clamp<std::int64_t>(static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(tiles[axis])), 8, 64);
+  };
+  const std::int64_t write_tile = side(read_axis) < 32 ? area / side(read_axis) : side(write_axis);
+  const std::int64_t read_tile = area / write_tile;
+  const auto read_extent = static_cast<std::int32_t>(tiles[read_axis]);
+  const auto write_extent = static_cast<std::int32_t>(tiles[write_axis]);
+  tiles[read_axis] = divide_up(read_extent, read_tile);
+  tiles[write_axis] = divide_up(write_extent, write_tile);
+  Recipe recipe("transpose.cuh");
+  recipe.define("READ_AXIS", read_axis).define("WRITE_AXIS", write_axis);
+  recipe.define("READ_TILE", read_tile).define("WRITE_TILE", write_tile).grid(tiles.count(), 256);
+  recipe.space("SPACE", tiles, axis_range(0, tiles.rank())).pass(read_extent).pass(write_extent);
+  pass_tensors(recipe, step, tensors, head, lanes_along(tensors[head + 1].layout, read_axis),
+               lanes_along(tensors[0].layout, write_axis));
+  return recipe;
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const Bounds tensors = tensors_of(step);
+  const Shape& shape = tensors[0].layout.shape;
+  const int last = shape.rank() - 1;
+  const double time = moving_time(step, properties);
+  Lanes lanes{last};
+  for (const Bound& tensor : tensors) lanes.count = std::max(lanes.count, lanes_along(tensor.layout, last).count);
+
+  for (std::size_t head = 0; head < step.inputs.size(); ++head) {
+    const Layout& layout = tensors[head + 1].layout;
+    const auto inner = static_cast<int>(memory_order(layout)[-1]);
+    if (inner == last || layout.strides[last] == 0 || layout.strides[inner] == 0) continue;
+    // This input runs across the output. Where either side's lines are short, a thread can take a whole one.
+    if (shape[last] < 8)
+      return {offer("across", time, toolkit, {direct(step, tensors, {last, shape[last]}, inner, properties)})};
+    if (shape[inner] < 8)
+      return {offer("along", time, toolkit, {direct(step, tensors, {inner, shape[inner]}, last, properties)})};
+    return {offer("tiled", time, toolkit, {tiled(step, tensors, head, inner)}),
+            offer("across", time * 1.2, toolkit, {direct(step, tensors, lanes, inner, properties)})};
+  }
+  return {offer("direct", time, toolkit, {direct(step, tensors, lanes, last, properties)})};
+}
+
+std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  return step.op.is<Pointwise>() ? any_layouts(step) : std::nullopt;
+}
+
+const bool registered = register_family({.needs = needs, .candidates = candidates, .name = "pointwise"});
+
+}  // namespace
+}  // namespace ferrule::cuda

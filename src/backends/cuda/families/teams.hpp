@@ -1,0 +1,44 @@
+// How the kernels that reduce along some axes share that work among threads. See kernels/team.cuh.
+#pragma once
+
+#include "backends/cuda/families/operands.hpp"
+
+namespace ferrule::cuda {
+
+/// Tensors of one shape, whose axes are the coalesced outer ones and then the coalesced inner, reduced ones.
+struct Lines {
+  /// The first is the input, whose order in memory decides the rest.
+  Bounds tensors;
+  Shape outer_axes;
+  Shape inner_axes;
+  Lanes lanes;
+  /// Whether the lanes lie along an outer axis.
+  bool across = false;
+  /// Both count packets.
+  std::int64_t outer = 1;
+  std::int64_t inner = 1;
+
+  /// The rank must be below the greatest.
+  Lines(const Bounds& all, const std::vector<bool>& is_inner);
+};
+
+struct Teams {
+  std::int64_t size = 1;
+  /// Rows of the grid, each of which takes `share` inner packets.
+  std::int64_t parts = 1;
+  std::int64_t share = 1;
+  /// Microseconds beyond those of moving the data.
+  double delay = 0;
+
+  std::int64_t packets_each() const { return divide_up(share, size); }
+  std::string name() const { return join("team", size, parts > 1 ? "_split" : ""); }
+};
+
+/// A few that may be the quickest, of which at least one is not split. A member should have no more than
+/// `most_each` packets.
+std::vector<Teams> likely_teams(const Lines& lines, std::int64_t most_each, const Properties& properties);
+
+/// Sets the grid, defines THREADS, TEAM and ACROSS, and passes the Spaces OUTER and INNER and the share.
+void pass_teams(Recipe& recipe, const Lines& lines, const Teams& teams);
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,65 @@
+// A two-dimensional convolution in which each channel feeds MULTIPLIER filters of its own. A thread makes one packet
+// of filters for a tile of outputs, and so loads each input once for all of them.
+//
+// A tile is one output long along an axis that is dilated, and one row high unless the kernel HOLDS_WEIGHTS.
+#include "result.cuh"
+#include "window.cuh"
+
+typedef INPUT Input;
+typedef WEIGHTS Weights;
+constexpr int lanes = Result::lanes;
+constexpr int kernel_y = KERNEL::at(0), kernel_x = KERNEL::at(1), stride_y = STRIDE::at(0), stride_x = STRIDE::at(1);
+constexpr int rows = (TILE_Y - 1) * stride_y + kernel_y, columns = (TILE_X - 1) * stride_x + kernel_x;
+
+/// The axes of `weights` are the filter, the row and the column. They and the bias are constants.
+extern "C" __global__ void __launch_bounds__(128)
+    run(SPACE space, Window window, Input input, Weights weights, BIAS bias, Result result) {
+  let_next_start();
+  Result::At at;
+  space.locate(min(thread_index(), space.count - 1), at);
+  const int top = at[2] * (TILE_Y * stride_y) - window.pad_begin[0];
+  const int left = at[3] * (TILE_X * stride_x) - window.pad_begin[1];
+  const Offset corner = input.offset(Result::At{{at[0], at[1] * lanes / (MULTIPLIER * Input::lanes), top, left}});
+  const auto start = bias.load(Position<1>{{at[1]}});
+  Weights::Lanes held[HOLDS_WEIGHTS ? kernel_y * kernel_x : 1];
+#pragma unroll
+  for (int tap = 0; tap < (HOLDS_WEIGHTS ? kernel_y * kernel_x : 0); ++tap) {
+    held[tap] = weights.load(at[1] * lanes + tap * FILTERS);
+  }
+  float sums[TILE_Y * TILE_X][lanes];
+#pragma unroll
+  for (int i = 0; i < TILE_Y * TILE_X * lanes; ++i) sums[i / lanes][i % lanes] = start[i % lanes];
+  wait_for_previous();
+  if (thread_index() >= space.count) return;
+
+#pragma unroll(HOLDS_WEIGHTS ? rows : 1)
+  for (int row = 0; row < rows; ++row) {
+    const int down = row * DILATION::at(0);
+    Input::Lanes cells[columns];
+#pragma unroll
+    for (int column = 0; column < columns; ++column) {
+      const int across = column * DILATION::at(1);
+      cells[column] = input.load_if(within(top + down, window.input[0]) && within(left + across, window.input[1]),
+                                    corner + down * input.stride(2) + across * input.stride(3));
+    }
+#pragma unroll
+    for (int y = 0; y < TILE_Y; ++y) {
+      if (!within(row - y * stride_y, kernel_y)) continue;
+#pragma unroll
+      for (int k = 0; k < kernel_x; ++k) {
+        const int tap = (row - y * stride_y) * kernel_x + k;
+        const Weights::Lanes factors = HOLDS_WEIGHTS ? held[tap] : weights.load(at[1] * lanes + tap * FILTERS);
+#pragma unroll
+        for (int i = 0; i < TILE_X * lanes; ++i) {
+          const int x = i / lanes, lane = i % lanes;
+          sums[y * TILE_X + x][lane] += cells[x * stride_x + k][lane / MULTIPLIER] * factors[lane];
+        }
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < TILE_Y * TILE_X; ++i) {
+    const Result::At target = {{at[0], at[1], at[2] * TILE_Y + i / TILE_X, at[3] * TILE_X + i % TILE_X}};
+    if (target[2] < window.output[0] && target[3] < window.output[1]) result.store(target, sums[i]);
+  }
+}

@@ -1,0 +1,187 @@
+// Attention on the tensor cores, with a running softmax so that the scores never leave the registers.
+//
+// A block has GROUPS x SPLITS warps. A group has 16 queries, and its warps share the keys, STEP at a time each, which
+// shortens the wait when there are few queries. Keys and values go through two stages of shared memory.
+#include "attention_scores.cuh"
+#include "result.cuh"
+#include "warp.cuh"
+
+constexpr int threads = 32 * GROUPS * SPLITS, staged_keys = SPLITS * STEP;
+constexpr int depth = (DEPTH + 15) / 16 * 16, width = (WIDTH + 15) / 16 * 16;
+// In bytes. The extra 16 spread the rows over the banks.
+constexpr int key_pitch = 2 * depth + 16, value_pitch = 2 * width + 16,
+              stage_bytes = staged_keys * (key_pitch + value_pitch);
+typedef MASK Mask;
+
+template <int length, class Source>
+DEVICE void start_rows(u32 target, const Source& source, Offset head, int first, int count) {
+  constexpr int packets = (length + 15) / 16 * 2;
+#pragma unroll
+  for (int done = 0; done < staged_keys * packets; done += threads) {
+    const u32 item = done + threadIdx.x, row = item / packets, packet = item % packets;
+    if (done + threads > staged_keys * packets && row >= staged_keys) break;
+    const bool wanted = first + (int)row < count && packet < length / 8;
+    const Offset offset = head + (wanted ? (first + (int)row) * source.stride(2) + (int)packet * 8 : 0);
+    warp::start_copy(target + (row * (packets + 1) + packet) * 16, source.data + offset, wanted);
+  }
+}
+
+/// One warp's 16 queries. A lane has part of two rows.
+struct Rows {
+  u32 queries[depth / 16][4];
+  float sums[width / 8][4], largest[2], totals[2];
+  Offset mask_rows[2];
+
+  /// Takes the keys from `first` on, of which there are `left`; at least STEP if `whole`.
+  template <bool whole>
+  DEVICE void attend(u32 keys, u32 values, const Mask& mask, int first, int left, float scale, float rate) {
+    const int lane = threadIdx.x % 32, column = lane % 4 * 2;
+    float scores[STEP / 8][4] = {};
+#pragma unroll
+    for (int term = 0; term < depth / 16; ++term) {
+#pragma unroll
+      for (int j = 0; j < STEP / 8; j += 2) {
+        if (!whole && 8 * j >= left) continue;
+        u32 b[4];
+        warp::load_matrices(b, keys + (8 * j + lane % 16) * key_pitch + term * 32 + lane / 16 * 16);
+        warp::multiply(scores[j], queries[term], b[0], b[2]);
+        warp::multiply(scores[j + 1], queries[term], b[1], b[3]);
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float peak = largest[row];
+#pragma unroll
+      for (int i = 0; i < STEP / 4; ++i) {
+        float& score = scores[i / 2][2 * row + i % 2];
+        const int key = i / 2 * 8 + column + i % 2;
+        if (MASKED) {
+          const int packet = (first + i / 2 * 8 + column) / Mask::lanes + i % 2 / Mask::lanes;
+          const Offset offset = mask_rows[MASK_HAS_ROWS ? row : 0] + packet * mask.stride(3);
+          score = masked(score, scale, mask.load_if(whole || key - i % Mask::lanes < left, offset)[i % Mask::lanes]);
+        }
+        if (!whole && key >= left) score = -maths::infinity();
+        peak = fmaxf(peak, score);
+      }
+      peak = largest_among<4>(peak);
+      const float correction = maths::quick_exp2((largest[row] - peak) * rate);
+      largest[row] = peak, totals[row] *= correction;
+#pragma unroll
+      for (int i = 0; i < width / 4; ++i) sums[i / 2][2 * row + i % 2] *= correction;
+#pragma unroll
+      for (int i = 0; i < STEP / 4; ++i) {
+        float& score = scores[i / 2][2 * row + i % 2];
+        score = maths::quick_exp2(MASKED ? (score - peak) * rate : fmaf(score, rate, -peak * rate));
+        totals[row] += score;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < STEP / 8; j += 2) {
+      if (!whole && 8 * j >= left) continue;
+      u32 weights[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        weights[i] = pack_halves(scores[j + i / 2][i % 2 * 2], scores[j + i / 2][i % 2 * 2 + 1]);
+#pragma unroll
+      for (int n = 0; n < width / 8; n += 2) {
+        u32 b[4];
+        warp::load_transposed(b, values + (8 * j + lane % 16) * value_pitch + n * 16 + lane / 16 * 16);
+        warp::multiply(sums[n], weights, b[0], b[1]);
+        warp::multiply(sums[n + 1], weights, b[2], b[3]);
+      }
+    }
+  }
+};
+
+/// What one warp found for one query.
+struct alignas(16) Partial {
+  float sums[width], largest, total, unused[6];
+};
+
+DEVICE void merge(const Partial* partials, float rate, int queries, Result::At at, const Result& result) {
+  const int top = at[2];
+#pragma unroll
+  for (int done = 0; done < GROUPS * 16 * (WIDTH / 8); done += threads) {
+    const u32 item = done + threadIdx.x, row = item / (WIDTH / 8);
+    at[2] = top + row, at[3] = item % (WIDTH / 8);
+    if (row >= GROUPS * 16 || at[2] >= queries) break;
+    float peak = lowest_score, total = 0, values[8] = {};
+#pragma unroll
+    for (int split = 0; split < SPLITS; ++split) peak = fmaxf(peak, partials[split * GROUPS * 16 + row].largest);
+#pragma unroll
+    for (int split = 0; split < SPLITS; ++split) {
+      const Partial& partial = partials[split * GROUPS * 16 + row];
+      const float weight = SPLITS == 1 ? 1 : maths::quick_exp2((partial.largest - peak) * rate);
+      const auto part = *(const Vector<float, 8>*)&partial.sums[8 * at[3]];
+      total += weight * partial.total;
+#pragma unroll
+      for (int lane = 0; lane < 8; ++lane) values[lane] += weight * part.at[lane];
+    }
+    const float share = maths::quick_reciprocal(total);
+#pragma unroll
+    for (int lane = 0; lane < 8; ++lane) values[lane] *= share;
+    result.store(at, values);
+  }
+}
+
+/// The scale is positive.
+extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512 / threads : 1)
+    run(SPACE tiles, Sequences lengths, QUERIES queries, KEYS keys, VALUES values, Mask mask, Result result) {
+  let_next_start();
+  extern __shared__ Partial partials[];
+  const u32 stages = warp::shared_address(partials);
+  const int lane = threadIdx.x % 32, group = threadIdx.x / 32 % GROUPS,
+            split = SPLITS == 1 ? 0 : threadIdx.x / 32 / GROUPS;
+  Result::At at;
+  tiles.locate(blockIdx.x, at);
+  at[2] *= GROUPS * 16;
+  const Result::At head = {{at[0], at[1]}};
+  const float rate = (MASKED ? 1 : lengths.scale) * maths::log2_e;
+  const auto start_stage = [&](int first) {
+    const u32 stage = stages + first / staged_keys % 2 * stage_bytes;
+    start_rows<DEPTH>(stage, keys, keys.offset(head), first, lengths.keys);
+    start_rows<WIDTH>(stage + staged_keys * key_pitch, values, values.offset(head), first, lengths.keys);
+  };
+  wait_for_previous();
+
+  start_stage(0);
+  Rows rows = {};
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const Result::At line = {{at[0], at[1], min(at[2] + 16 * group + 8 * row + lane / 4, lengths.queries - 1)}};
+    const u32* const pairs = (const u32*)(queries.data + queries.offset(line)) + lane % 4;
+#pragma unroll
+    for (int i = 0; i < DEPTH / 8; ++i) rows.queries[i / 2][i % 2 * 2 + row] = pairs[4 * i];
+    rows.largest[row] = lowest_score, rows.mask_rows[row] = mask.offset(line);
+  }
+#pragma unroll 1
+  for (int first = 0; first < lengths.keys; first += staged_keys) {
+    warp::finish_copies();
+    __syncthreads();
+    if (first + staged_keys < lengths.keys) start_stage(first + staged_keys);
+    const u32 stage = stages + first / staged_keys % 2 * stage_bytes;
+    const u32 own_keys = stage + split * STEP * key_pitch,
+              own_values = stage + staged_keys * key_pitch + split * STEP * value_pitch;
+    const int own = first + split * STEP, left = lengths.keys - own;
+    if (left <= 0 || at[2] + 16 * group >= lengths.queries) continue;
+    if (left >= STEP) {
+      rows.attend<true>(own_keys, own_values, mask, own, left, lengths.scale, rate);
+    } else {
+      rows.attend<false>(own_keys, own_values, mask, own, left, lengths.scale, rate);
+    }
+  }
+
+  __syncthreads();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    Partial& partial = partials[threadIdx.x / 32 * 16 + 8 * row + lane / 4];
+#pragma unroll
+    for (int n = 0; n < width / 8; ++n) {
+      *(Vector<float, 2>*)&partial.sums[8 * n + lane % 4 * 2] = {{rows.sums[n][2 * row], rows.sums[n][2 * row + 1]}};
+    }
+    const float total = sum_among<4>(rows.totals[row]);
+    if (lane % 4 == 0) partial.largest = rows.largest[row], partial.total = total;
+  }
+  __syncthreads();
+  merge(partials, rate, lengths.queries, at, result);
+}

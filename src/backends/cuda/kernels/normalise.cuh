@@ -1,0 +1,173 @@
+// Softmax and layer normalisation. Both find a pivot (the maximum or the mean), then a spread about it, and then
+// map each element. A team takes one line, or one packet of lines if the lanes lie ACROSS them.
+//
+// A member loads BATCH packets at a time, and if that is all it has (HOLDS), it loads them only once. A long line is
+// divided among the rows of the grid, and takes two launches: the first MEASURES the parts, the second MERGES them.
+#include "result.cuh"
+#include "team.cuh"
+
+typedef INPUT Input;
+typedef Team<THREADS, TEAM, ACROSS> Members;
+constexpr int lanes = Input::lanes, lines = ACROSS ? lanes : 1;
+
+using maths::quick_exp;
+
+struct Add {
+  DEVICE float operator()(float a, float b) const { return a + b; }
+};
+struct Larger {
+  DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+template <bool logarithm>
+struct Softmax {
+  typedef Larger Merge;
+  /// Finite, so that a part that is all minus infinity has a spread of 0.
+  static DEVICE float start() { return -3.402823466e38f; }
+  static DEVICE float pivot(float merged, float) { return merged; }
+  static DEVICE float weighted(float pivot, float) { return pivot; }
+  static DEVICE float spread(float distance) { return quick_exp(distance); }
+  static DEVICE float moved_spread(float spread, float distance, float) { return spread * quick_exp(distance); }
+  static DEVICE float factor(float spread, float, float) { return logarithm ? logf(spread) : 1 / spread; }
+  static DEVICE float map(float distance, float factor) {
+    return logarithm ? distance - factor : quick_exp(distance) * factor;
+  }
+};
+
+template <bool centre>
+struct Standardise {
+  typedef Add Merge;
+  static DEVICE float start() { return 0; }
+  static DEVICE float pivot(float sum, float length) { return centre ? __fdividef(sum, length) : 0; }
+  static DEVICE float weighted(float pivot, float length) { return pivot * length; }
+  static DEVICE float spread(float distance) { return distance * distance; }
+  static DEVICE float moved_spread(float spread, float distance, float length) {
+    return spread + distance * distance * length;
+  }
+  static DEVICE float factor(float spread, float length, float epsilon) {
+    return rsqrtf(__fdividef(spread, length) + epsilon);
+  }
+  static DEVICE float map(float distance, float factor) { return distance * factor; }
+};
+
+typedef METHOD Method;
+
+struct Moments {
+  float pivot[lines], spread[lines];
+};
+
+/// One member's packets of the inner positions [begin, end).
+struct Line {
+  const INNER& inner;
+  const Input& input;
+  Result::At at;
+  u32 begin, end;
+  Input::Lanes packets[BATCH];
+
+  DEVICE const Result::At& seek(u32 index) {
+    inner.locate(min(index, end - 1), at);
+    return at;
+  }
+  /// Calls `visit` with the packet's place in the batch and its inner position.
+  template <class Visit>
+  DEVICE void each(bool loads, Visit visit) {
+    u32 first = begin + Members::member();
+    do {
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        if (loads) packets[i] = input.load(seek(first + i * TEAM));
+      }
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        if (first + i * TEAM < end) visit(i, first + i * TEAM);
+      }
+      first += BATCH * TEAM;
+    } while (!HOLDS && first < end);
+  }
+};
+
+DEVICE float length_of(u32 packets) { return packets * (lanes / lines); }
+
+DEVICE void finish_pivots(Moments& moments, float length) {
+  Members::combine<true>(moments.pivot, Method::Merge());
+#pragma unroll
+  for (int i = 0; i < lines; ++i) moments.pivot[i] = Method::pivot(moments.pivot[i], length);
+}
+
+DEVICE void measure(Line& line, Moments& moments) {
+  line.each(true, [&](int i, u32) {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      moments.pivot[lane % lines] = Method::Merge()(moments.pivot[lane % lines], line.packets[i][lane]);
+    }
+  });
+  finish_pivots(moments, length_of(line.end - line.begin));
+  line.each(!HOLDS, [&](int i, u32) {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      moments.spread[lane % lines] += Method::spread(line.packets[i][lane] - moments.pivot[lane % lines]);
+    }
+  });
+}
+
+DEVICE void merge(const Moments* parts, u32 share, u32 count, Moments& moments) {
+  for (u32 part = Members::member(); part < gridDim.y; part += TEAM) {
+    const float length = length_of(min(share, count - part * share));
+#pragma unroll
+    for (int i = 0; i < lines; ++i) {
+      moments.pivot[i] = Method::Merge()(moments.pivot[i], Method::weighted(parts[part].pivot[i], length));
+    }
+  }
+  finish_pivots(moments, length_of(count));
+  for (u32 part = Members::member(); part < gridDim.y; part += TEAM) {
+    const float length = length_of(min(share, count - part * share));
+#pragma unroll
+    for (int i = 0; i < lines; ++i) {
+      moments.spread[i] += Method::moved_spread(parts[part].spread[i], parts[part].pivot[i] - moments.pivot[i], length);
+    }
+  }
+}
+
+/// The scale and the bias are operands of the epilogue. If all of those are CONSTANT, they are fetched early.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    run(OUTER outer, INNER inner, u32 share, float epsilon, Moments* scratch, Input input, Result result) {
+  let_next_start();
+  const u32 number = min(Members::number(), outer.count - 1);
+  Line line = {inner, input, {}, blockIdx.y * share, min(inner.count, (blockIdx.y + 1) * share)};
+  outer.locate(number, line.at);
+  constexpr bool early = CONSTANT && HOLDS && !MEASURES && BATCH * lanes <= 24;
+  Result::Extras extras[BATCH];
+#pragma unroll
+  for (int i = 0; i < (early ? BATCH : 0); ++i)
+    extras[i] = result.fetch(line.seek(line.begin + Members::member() + i * TEAM));
+  Moments moments;
+#pragma unroll
+  for (int i = 0; i < lines; ++i) moments.pivot[i] = Method::start(), moments.spread[i] = 0;
+  wait_for_previous();
+
+  Moments* const parts = scratch + (u64)number * gridDim.y;
+  if (MERGES) {
+    merge(parts, share, inner.count, moments);
+  } else {
+    measure(line, moments);
+  }
+  Members::combine<true>(moments.spread, Add());
+  if (Members::number() >= outer.count) return;
+  if (MEASURES) {
+    if (Members::member() == 0) parts[blockIdx.y] = moments;
+    return;
+  }
+
+  float factors[lines];
+#pragma unroll
+  for (int i = 0; i < lines; ++i) factors[i] = Method::factor(moments.spread[i], length_of(inner.count), epsilon);
+  line.each(!HOLDS || MERGES, [&](int i, u32 index) {
+    float values[lanes];
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      values[lane] = Method::map(line.packets[i][lane] - moments.pivot[lane % lines], factors[lane % lines]);
+    }
+    const Result::At at = line.seek(index);
+    result.store(at, values, early ? extras[i] : result.fetch(at));
+  });
+}
