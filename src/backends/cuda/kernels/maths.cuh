@@ -55,6 +55,10 @@ DEVICE u32 max_of_pairs(u32 x, u32 y) {
   asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
   return x;
 }
+DEVICE u32 min_of_pairs(u32 x, u32 y) {
+  asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
 DEVICE float at_least(float x, float bound) { return max(x, bound); }
 DEVICE float at_most(float x, float bound) { return min(x, bound); }
 #endif

@@ -63,4 +63,18 @@ DEVICE void finish_copies() {
 #endif
 }
 
+/// The same place in the shared memory of block `rank` of the cluster, which is this block before sm_90.
+DEVICE const float* in_block(const float* pointer, u32 rank) {
+#if __CUDA_ARCH__ >= 900
+  asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(rank));
+#endif
+  return pointer;
+}
+/// A barrier for all threads of the cluster.
+DEVICE void meet_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 }  // namespace warp
