@@ -10,7 +10,7 @@ constexpr int threads = 32 * GROUPS * SPLITS, staged_keys = SPLITS * STEP;
 constexpr int depth = (DEPTH + 15) / 16 * 16, width = (WIDTH + 15) / 16 * 16;
 // In bytes. The extra 16 spread the rows over the banks.
 constexpr int key_pitch = 2 * depth + 16, value_pitch = 2 * width + 16,
-              stage_bytes = staged_keys * (key_pitch + value_pitch);
+              stage_size = staged_keys * (key_pitch + value_pitch);
 typedef MASK Mask;
 
 template <int length, class Source>
@@ -22,7 +22,7 @@ DEVICE void start_rows(u32 target, const Source& source, Offset head, int first,
     if (done + threads > staged_keys * packets && row >= staged_keys) break;
     const bool wanted = first + (int)row < count && packet < length / 8;
     const Offset offset = head + (wanted ? (first + (int)row) * source.stride(2) + (int)packet * 8 : 0);
-    warp::start_copy(target + (row * (packets + 1) + packet) * 16, source.data + offset, wanted);
+    stage_bytes(target + (row * (packets + 1) + packet) * 16, source.data + offset, wanted);
   }
 }
 
@@ -43,9 +43,9 @@ struct Rows {
       for (int j = 0; j < STEP / 8; j += 2) {
         if (!whole && 8 * j >= left) continue;
         u32 b[4];
-        warp::load_matrices(b, keys + (8 * j + lane % 16) * key_pitch + term * 32 + lane / 16 * 16);
-        warp::multiply(scores[j], queries[term], b[0], b[2]);
-        warp::multiply(scores[j + 1], queries[term], b[1], b[3]);
+        load_matrices(b, keys + (8 * j + lane % 16) * key_pitch + term * 32 + lane / 16 * 16);
+        multiply_halves(scores[j], queries[term], b[0], b[2]);
+        multiply_halves(scores[j + 1], queries[term], b[1], b[3]);
       }
     }
 #pragma unroll
@@ -85,9 +85,9 @@ struct Rows {
 #pragma unroll
       for (int n = 0; n < width / 8; n += 2) {
         u32 b[4];
-        warp::load_transposed(b, values + (8 * j + lane % 16) * value_pitch + n * 16 + lane / 16 * 16);
-        warp::multiply(sums[n], weights, b[0], b[1]);
-        warp::multiply(sums[n + 1], weights, b[2], b[3]);
+        load_transposed(b, values + (8 * j + lane % 16) * value_pitch + n * 16 + lane / 16 * 16);
+        multiply_halves(sums[n], weights, b[0], b[1]);
+        multiply_halves(sums[n + 1], weights, b[2], b[3]);
       }
     }
   }
@@ -129,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     run(SPACE tiles, Sequences lengths, QUERIES queries, KEYS keys, VALUES values, Mask mask, Result result) {
   let_next_start();
   extern __shared__ Partial partials[];
-  const u32 stages = warp::shared_address(partials);
+  const u32 stages = shared_address(partials);
   const int lane = threadIdx.x % 32, group = threadIdx.x / 32 % GROUPS,
             split = SPLITS == 1 ? 0 : threadIdx.x / 32 / GROUPS;
   Result::At at;
@@ -138,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
   const Result::At head = {{at[0], at[1]}};
   const float rate = (MASKED ? 1 : lengths.scale) * maths::log2_e;
   const auto start_stage = [&](int first) {
-    const u32 stage = stages + first / staged_keys % 2 * stage_bytes;
+    const u32 stage = stages + first / staged_keys % 2 * stage_size;
     start_rows<DEPTH>(stage, keys, keys.offset(head), first, lengths.keys);
     start_rows<WIDTH>(stage + staged_keys * key_pitch, values, values.offset(head), first, lengths.keys);
   };
@@ -156,10 +156,10 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
   }
 #pragma unroll 1
   for (int first = 0; first < lengths.keys; first += staged_keys) {
-    warp::finish_copies();
+    finish_staging();
     __syncthreads();
     if (first + staged_keys < lengths.keys) start_stage(first + staged_keys);
-    const u32 stage = stages + first / staged_keys % 2 * stage_bytes;
+    const u32 stage = stages + first / staged_keys % 2 * stage_size;
     const u32 own_keys = stage + split * STEP * key_pitch,
               own_values = stage + staged_keys * key_pitch + split * STEP * value_pitch;
     const int own = first + split * STEP, left = lengths.keys - own;

@@ -103,7 +103,7 @@ struct Share {
       const Words b = record.expand[term][lane];
 #pragma unroll
       for (int i = 0; i < 2 * INPUT_TILES; ++i) {
-        warp::multiply(values[i / 2][i % 2], inputs[i / 2][term], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        multiply_halves(values[i / 2][i % 2], inputs[i / 2][term], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
       }
     }
 #pragma unroll
@@ -136,8 +136,8 @@ struct Share {
         for (int plane = 0; plane < 2; ++plane) {
           const u32 word = words[tap / 4].at[tap % 4 + plane];
           const u32 b0 = __byte_perm(word, 0, first), b1 = is_odd ? 0 : __byte_perm(word, 0, second);
-          if (plane == 0 || !is_odd) warp::load_matrices(a, source + windows[tile] + plane * plane_bytes);
-          warp::multiply(values[tile][plane], a, is_odd && plane ? 0 : b0, is_odd && plane ? b0 : b1);
+          if (plane == 0 || !is_odd) load_matrices(a, source + windows[tile] + plane * plane_bytes);
+          multiply_halves(values[tile][plane], a, is_odd && plane ? 0 : b0, is_odd && plane ? b0 : b1);
         }
       }
     }
@@ -155,7 +155,7 @@ struct Share {
       const Words b = record.project[n / 2][lane];
 #pragma unroll
       for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
-        if (n + i % 2 < filter_tiles) warp::multiply(sums[i / 2][n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        if (n + i % 2 < filter_tiles) multiply_halves(sums[i / 2][n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
       }
     }
   }
@@ -190,7 +190,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
     Four sum = {};
 #pragma unroll
     for (int i = 0; i < 4 * count; i += 4) {
-      const Four part = *(const Four*)(remote ? warp::in_block(totals[0] + offset, i / 4) : totals[i / 4] + offset);
+      const Four part = *(const Four*)(remote ? in_cluster(totals[0] + offset, i / 4) : totals[i / 4] + offset);
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) sum.at[lane] += part.at[lane];
     }
@@ -200,7 +200,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
     for (u32 item = threadIdx.x; TEAMS > 1 && item < items; item += threads) {
       *(Four*)&totals[0][offset_of(item)] = sum_of(offset_of(item), TEAMS, false);
     }
-    warp::meet_cluster();
+    meet_cluster();
   }
 #pragma unroll 2
   for (u32 item = (threadIdx.x / 32 * PARTS + blockIdx.x % PARTS) * 32 + share.lane; item < items; item += threads * PARTS) {
@@ -210,7 +210,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
     result.store(at, sum_of(offset_of(item), PARTS > 1 ? PARTS : TEAMS, PARTS > 1).at, extras);
   }
   // A block's shared memory must outlive the others' reads of it.
-  if (PARTS > 1) warp::meet_cluster();
+  if (PARTS > 1) meet_cluster();
 }
 #endif
 
@@ -230,11 +230,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
   const auto start_round = [&](int round) {
     if (!has_slice(round)) return;
     const Words* const source = (const Words*)(records + first_slice + round * TEAMS + team);
-    const u32 target = warp::shared_address(&shared.records[round % stages][team]);
+    const u32 target = shared_address(&shared.records[round % stages][team]);
 #pragma unroll
     for (int done = 0; done < sizeof(Record) / 16; done += 32 * TEAM_WARPS) {
       const int i = done + threadIdx.x % (32 * TEAM_WARPS);
-      if (i < sizeof(Record) / 16) warp::start_copy(target + 16 * i, source + i);
+      if (i < sizeof(Record) / 16) stage_bytes(target + 16 * i, source + i);
     }
   };
 #pragma unroll
@@ -258,7 +258,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
 
 #pragma unroll 1
   for (int round = -1; round < ROUNDS; ++round) {
-    warp::finish_copies();
+    finish_staging();
     __syncthreads();
     if (round > 0 && round + 2 < ROUNDS) start_round(round + 2);
     if (round + 1 < ROUNDS && has_slice(round + 1)) {
@@ -267,7 +267,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
     if (round < 0 || !has_slice(round)) continue;
     const Record& record = shared.records[round % stages][team];
     float values[OUTPUT_TILES][2][4];
-    share.filter(record, warp::shared_address(shared.planes[round % buffers][team]), values);
+    share.filter(record, shared_address(shared.planes[round % buffers][team]), values);
 #if PROJECTS
     share.project(record, values);
 #else

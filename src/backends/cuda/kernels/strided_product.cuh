@@ -25,8 +25,8 @@ struct Product {
   static DEVICE void load(u32 (&to)[4], const f16* tile, int side, int term) {
     const int lane = threadIdx.x % 32;
     side += lane & 8, term += lane / 16 * 8;
-    if (depth_last) return warp::load_matrices(to, warp::shared_address(tile + (side + lane % 8) * (depth + 8) + term));
-    warp::load_transposed(to, warp::shared_address(tile + (term + lane % 8) * (tile_side + 8) + side));
+    if (depth_last) return load_matrices(to, shared_address(tile + (side + lane % 8) * (depth + 8) + term));
+    load_transposed(to, shared_address(tile + (term + lane % 8) * (tile_side + 8) + side));
   }
 
   DEVICE void add(const Shared& shared) {
@@ -40,7 +40,7 @@ struct Product {
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i)
-        warp::multiply((float*)sums + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
+        multiply_halves((float*)sums + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
     }
   }
 };
