@@ -71,12 +71,18 @@ class GpuBackend final : public Backend {
 
   std::vector<Candidate> candidates(const Step& step) override {
     std::vector<Candidate> all;
+    int leading = 0;
     for (const Family& family : families()) {
       const std::optional<Needs> stated = needs_of(family, step);
       if (!stated || !meets(step.inputs, stated->inputs) || !meets(step.extras, stated->extras) ||
           !meets(step.outputs, stated->outputs))
         continue;
-      for (Candidate& candidate : family.candidates(step, toolkit_)) all.push_back(std::move(candidate));
+      if (all.empty()) leading = family.priority;
+      for (Candidate& candidate : family.candidates(step, toolkit_)) {
+        // Estimates are good within a family, but only timing can show that a general kernel beats a special one.
+        candidate.needs_timing = candidate.needs_timing || family.priority < leading;
+        all.push_back(std::move(candidate));
+      }
     }
     return all;
   }
