@@ -46,23 +46,6 @@ bool fits(const Shape& stored, const Shape& wanted) {
   return stored.count() == wanted.count() && (ours.size() != theirs.size() || ours == theirs);
 }
 
-/// Made at each use, so that looking at a network costs nothing.
-Constant random_constant(const BlobRequest& request, std::uint64_t seed) {
-  const TensorType type{DType::f32, request.shape};
-  const auto low = static_cast<float>(request.centre - request.spread);
-  const auto step = static_cast<float>(request.spread * 0x1p-23);
-  const std::uint64_t id = hash_text(join("caffe random ", type, " ", request.centre, " ", request.spread), seed);
-  return Constant::deferred(type, id, [=] {
-    Tensor tensor = uninitialised_tensor(type);
-    std::uint64_t state = id;
-    for (float& value : tensor.values<float>()) {
-      state = state * 6364136223846793005U + 1442695040888963407U;
-      value = low + step * static_cast<float>(static_cast<std::int32_t>(state >> 40));
-    }
-    return tensor;
-  });
-}
-
 /// The values of a filler that uses no random numbers; else the tensor tests false.
 Tensor filled(const TextField& filler, const Shape& shape) {
   const std::string type = filler.text("type", "constant");
@@ -81,8 +64,6 @@ Tensor filled(const TextField& filler, const Shape& shape) {
 }
 
 }  // namespace
-
-double spread_for(std::int64_t fan_in) { return std::sqrt(3 / static_cast<double>(std::max<std::int64_t>(fan_in, 1))); }
 
 WeightSource::WeightSource(const ImportOptions& options, Model& model) : options_(options), model_(model) {
   if (!options.weights.empty()) file_ = load_caffemodel(options.weights);
@@ -171,7 +152,7 @@ Constant LayerWeights::without_file(const BlobRequest& request, const TextField*
     source_.warn(join("the caffemodel lacks layer ", quote(name), ", so its weights are random"));
   }
   source_.model_.has_random_weights = true;
-  return random_constant(request, hash_text(name, taken_));
+  return random_constant({DType::f32, request.shape}, request.centre, request.spread, hash_text(name, taken_));
 }
 
 void LayerWeights::refuse_missing(const BlobRequest& request) const {

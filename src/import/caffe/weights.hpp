@@ -6,6 +6,7 @@
 #include "graph/constant.hpp"
 #include "import/caffe/caffemodel.hpp"
 #include "import/import.hpp"
+#include "import/random_weights.hpp"
 #include "import/text_proto.hpp"
 
 namespace ferrule::caffe {
@@ -21,9 +22,6 @@ struct BlobRequest {
   /// How the prototxt initialises it, if it may say.
   const TextField* filler = nullptr;
 };
-
-/// Random weights of this spread keep the size of what passes through a sum of `fan_in` products.
-double spread_for(std::int64_t fan_in);
 
 /// The weights of a whole network.
 class WeightSource {
