@@ -9,6 +9,8 @@
 #include "import/caffe/caffe.hpp"
 #include "import/format.hpp"
 #include "import/onnx/onnx.hpp"
+#include "import/tensorflow/tensorflow.hpp"
+#include "import/uff/uff.hpp"
 #include "import/wire.hpp"
 
 namespace ferrule {
@@ -17,6 +19,8 @@ namespace {
 /// The first that recognises a file reads it.
 std::vector<Format> formats() {
   return {
+      {"UFF", uff::recognise, uff::read},
+      {"frozen TensorFlow graphs", tensorflow::recognise, tensorflow::read},
       {"ONNX", is_onnx, import_onnx},
       {"Caffe", caffe::recognise, caffe::import_model},
   };
