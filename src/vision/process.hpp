@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace ferrule::vision {
+
+/// Asked now and then during a wait. True ends it.
+using StopCheck = std::function<bool()>;
+
+/// Reads until `size` bytes have come, the stream ends or `stop` says so, and gives the count.
+std::size_t read_fully(int descriptor, void* target, std::size_t size, const StopCheck& stop);
+
+/// Another program, with a pipe to it or from it. It has its own process group, so that Ctrl-C reaches only us.
+/// The caller must ignore SIGPIPE.
+class Process {
+ public:
+  enum class Pipe : std::uint8_t { from_it, to_it };
+
+  Process(std::vector<std::string> command, Pipe direction);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  /// A program that we write to may finish; one that we read from is killed.
+  ~Process();
+
+  std::size_t read(void* target, std::size_t size, const StopCheck& stop);
+  /// False if the program has gone.
+  bool write(const void* source, std::size_t size);
+  /// Closes the pipe and waits. Gives whether it succeeded.
+  bool finish();
+  /// The first lines of its standard error, on one line.
+  std::string complaint() const;
+
+ private:
+  /// Gives false at the end of its standard error.
+  bool gather_errors();
+
+  Pipe direction_;
+  pid_t id_ = -1;
+  int data_ = -1;
+  int errors_ = -1;
+  bool succeeded_ = false;
+  std::string said_;
+};
+
+}  // namespace ferrule::vision
