@@ -5,7 +5,6 @@
 
 #include "base/fail.hpp"
 #include "terminal.hpp"
-#include "vision/settings.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -62,7 +61,7 @@ Precision parse_precision(const std::string& text) {
   refuse(join(quote(text), " is not a value for --precision"), "use fp32, tf32 or fp16");
 }
 
-double parse_real(const std::string& flag, const std::string& text, double most) {
+float parse_real(const std::string& flag, const std::string& text, float most) {
   const std::vector<float> numbers = vision::parse_numbers(text).value_or(std::vector<float>{});
   if (numbers.size() != 1 || numbers[0] < 0 || numbers[0] > most) {
     refuse(join(quote(text), " is not a value for ", flag), join("give a number from 0 to ", most));
@@ -202,6 +201,50 @@ void add_inspect(CLI::App& program, Arguments& to) {
   const Command command(program, to, "inspect", inspect_command, "Describe a model or an engine");
   command.model();
   command.json();
+  command
+      .parsed("--html", "[FILE]", "Make a page of the fused graph, the time of each step and the arena",
+              [&to](const std::string& word) { to.html = word; })
+      ->expected(0, 1)
+      ->excludes("--json");
+}
+
+std::vector<float> parse_anchors(const std::string& text) {
+  std::vector<float> numbers = vision::parse_numbers(text).value_or(std::vector<float>{});
+  if (numbers.empty() || numbers.size() % 2 != 0 || std::ranges::min(numbers) <= 0) {
+    refuse(join(quote(text), " is not a value for --anchors"), "give widths and heights in pixels, as in 10,13,16,30");
+  }
+  return numbers;
+}
+
+vision::Size parse_frame_size(const std::string& text) {
+  const std::vector<std::string_view> sides = vision::split(text, 'x');
+  if (sides.size() != 2) refuse(join(quote(text), " is not a value for --raw"), "give WIDTHxHEIGHT, as in 1280x720");
+  return {.height = parse_bounded("--raw", sides[1], 1, 1 << 14),
+          .width = parse_bounded("--raw", sides[0], 1, 1 << 14)};
+}
+
+void add_detect(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "detect", detect_command, "Find objects in images or video");
+  command.model();
+  command.inputs("Images, a folder, a video, /dev/video0, a URL, or -")->type_name("SOURCE")->required();
+  command.text("-o", "FILE", to.file, "The annotated image or video; a folder for several images");
+  command.json();
+  command.parsed("--threshold", "SCORE", "Default: 0.25 for YOLO, 0.5 for most others",
+                 [&to](const std::string& word) { to.detector.threshold = parse_real("--threshold", word, 100); });
+  command.parsed("--iou", "SHARE", "The overlap that suppresses a box. Default: 0.45",
+                 [&to](const std::string& word) { to.detector.iou = parse_real("--iou", word, 1); });
+  command.parsed("--anchors", "W,H,W,H...", "For raw YOLOv3 heads, smallest first",
+                 [&to](const std::string& word) { to.detector.anchors = parse_anchors(word); });
+  command
+      .parsed("--boxes", "xyxy|yxyx", "The order of corners after a graph's own NMS",
+              [&to](const std::string& word) { to.detector.y_first = word == "yxyx"; })
+      ->check(CLI::IsMember({"xyxy", "yxyx"}).description(""));
+  command.parsed("--raw", "WIDTHxHEIGHT", "The source is bare rgb24 frames of this size",
+                 [&to](const std::string& word) { to.raw_size = parse_frame_size(word); });
+  command.parsed("--fps", "RATE", "Of the video written. Default: the source's, else 25",
+                 [&to](const std::string& word) { to.frame_rate = parse_real("--fps", word, 1000); });
+  command->add_flag("--live", to.live, "Drop stale frames, as is done for cameras");
+  command.images();
 }
 
 void add_compare(CLI::App& program, Arguments& to) {
@@ -246,7 +289,7 @@ Arguments parse_arguments(int count, const char* const* words) {
   program.set_version_flag("--version", "ferrule " FERRULE_VERSION);
   program.require_subcommand(1);
   program.get_formatter()->column_width(36);
-  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_cache}) add(program, arguments);
+  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_detect, add_cache}) add(program, arguments);
   try {
     program.parse(count, words);
   } catch (const CLI::CallForVersion& version) {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "ferrule/engine.hpp"
-#include "ferrule/vision.hpp"
+#include "ferrule/detector.hpp"
+#include "vision/settings.hpp"
 
 namespace ferrule::cli {
 
@@ -57,6 +57,11 @@ struct Arguments {
   /// Empty for standard output.
   std::optional<std::string> html;
 
+  vision::DetectorOptions detector;
+  std::optional<vision::Size> raw_size;
+  std::optional<double> frame_rate;
+  bool live = false;
+
   std::string cache_action;
 };
 
@@ -71,6 +76,7 @@ void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void compare_command(const Arguments& arguments);
+void detect_command(const Arguments& arguments);
 void cache_command(const Arguments& arguments);
 
 }  // namespace ferrule::cli

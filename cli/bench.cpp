@@ -38,18 +38,14 @@ Shapes with_batch(Shapes shapes, std::int64_t from, std::int64_t to) {
 }
 
 Tensors make_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes, const InputFiles& files) {
-  Tensors tensors;
-  for (const auto& [name, array] : files.arrays) {
-    const TensorInfo input = find_input(inputs, name);
-    tensors[input.name] = adapt_array(array, input);
-    if (array.shape() == shapes.at(input.name)) continue;
+  Tensors tensors = adapt_arrays(files.arrays, inputs);
+  for (const auto& [name, array] : tensors) {
+    if (array.shape() == shapes.at(name)) continue;
     fail(ErrorCode::invalid_shape,
-         join("the array for ", quote(input.name), " is ", array.shape(), ", not ", shapes.at(input.name)),
+         join("the array for ", quote(name), " is ", array.shape(), ", not ", shapes.at(name)),
          "leave out --batch and --shape; an array is timed as it is");
   }
-  for (const TensorInfo& input : inputs) {
-    if (!tensors.contains(input.name)) tensors[input.name] = random_input({input.type.dtype, shapes.at(input.name)});
-  }
+  tensors.merge(random_inputs(inputs, shapes));
   return tensors;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "files.hpp"
 #include "model.hpp"
 #include "terminal.hpp"
 #include "vision/labels.hpp"
@@ -14,14 +15,12 @@ using Rows = std::vector<std::vector<std::string>>;
 
 /// Finds out before the build, which may be long.
 void check_target(const Arguments& arguments, const Model& model) {
-  std::error_code error;
-  const auto is_target = [&](const std::string& path) {
-    return std::filesystem::equivalent(path, arguments.file, error);
-  };
-  if ((!model.is_engine() && is_target(arguments.model)) || is_target(arguments.weights)) {
+  if ((!model.is_engine() && is_same_file(arguments.model, arguments.file)) ||
+      is_same_file(arguments.weights, arguments.file)) {
     fail(ErrorCode::invalid_argument, join("the engine would replace the model's file ", quote(arguments.file)),
          "give -o another name, such as model.engine");
   }
+  std::error_code error;
   if (!std::filesystem::is_fifo(arguments.file, error)) const OutputFile trial(arguments.file);
 }
 

@@ -69,7 +69,9 @@ class Presenter {
   Presenter(const Arguments& arguments, std::vector<std::string> labels, std::int64_t total)
       : arguments_(arguments), labels_(std::move(labels)), total_(total) {}
 
-  void write_video(const std::string& frame_rate, bool is_live) { video_.emplace(arguments_.file, frame_rate, is_live); }
+  void write_video(const std::string& frame_rate, bool is_live) {
+    video_.emplace(arguments_.file, frame_rate, is_live);
+  }
 
   void show(const Frame& frame, const std::vector<Detection>& found) {
     if (!arguments_.file.empty()) write(frame, vision::draw_detections(frame.image, found, labels_));
@@ -162,7 +164,9 @@ void detect_command(const Arguments& arguments) {
                       video ? video->facts().frames : std::ssize(images));
   if (video && !arguments.file.empty()) {
     const std::string& own_rate = video->facts().frame_rate;
-    presenter.write_video(arguments.frame_rate ? join(*arguments.frame_rate) : own_rate.empty() ? "25" : own_rate,
+    presenter.write_video(arguments.frame_rate ? join(*arguments.frame_rate)
+                          : own_rate.empty()   ? "25"
+                                               : own_rate,
                           is_live);
   }
 

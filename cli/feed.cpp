@@ -6,10 +6,9 @@
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "base/file.hpp"
+#include "files.hpp"
 #include "npy.hpp"
 #include "terminal.hpp"
-#include "vision/image.hpp"
 #include "vision/image_axes.hpp"
 
 namespace ferrule::cli {
@@ -17,55 +16,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string first_bytes(const std::string& path) {
-  const InputFile file(path);
-  return file.read(0, std::min<std::uint64_t>(file.size(), 8));
-}
-
-std::vector<std::string> images_in(const std::string& folder) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string path = entry->path().string();
-    std::error_code ignored;
-    if (entry->path().filename().string().starts_with('.') || !entry->is_regular_file(ignored)) continue;
-    // A damaged file with an image's name is reported later, not passed over.
-    if (vision::is_image_name(path) || vision::is_image(first_bytes(path))) {
-      paths.push_back(path);
-    } else {
-      note(join("passing over ", quote(path), ", which is not a JPEG, PNG, BMP or PNM image"));
-    }
-  }
-  if (error) {
-    fail(ErrorCode::file_access, join("cannot list ", quote(folder), ": ", error.message()), "check its permissions");
-  }
-  if (paths.empty()) {
-    fail(ErrorCode::file_not_found, join("the folder ", quote(folder), " holds no images"),
-         "name a folder of JPEG, PNG, BMP or PNM files, or one .npy file");
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
 [[noreturn]] void refuse_second_file(const std::string& name) {
   fail(ErrorCode::invalid_argument,
        join(name.empty() ? "one input" : join("input ", quote(name)), " is given a .npy file and another file"),
        "name each input, as in --input a=a.npy --input b=b.npy; a batch goes in one array");
 }
 
-void check_channels(const Shape& given, const TensorInfo& input) {
-  const Shape& wanted = input.type.shape;
-  if (given.rank() != 4 || wanted.rank() != 4) return;
-  const auto is_moved = [&](int from, int to) {
-    return wanted[to] >= 1 && wanted[to] <= 4 && given[to] != wanted[to] && given[from] == wanted[to];
-  };
-  const bool is_last = is_moved(3, 1);
-  if (!is_last && !is_moved(1, 3)) return;
-  fail(ErrorCode::invalid_shape,
-       join("input ", quote(input.name), " is ", input.type, " but the array is ", given,
-            is_last ? ": NHWC in place of NCHW" : ": NCHW in place of NHWC"),
-       join("save array.transpose(", is_last ? "0, 3, 1, 2" : "0, 2, 3, 1", ")"));
+Tensor adapt_array(const Tensor& array, const TensorInfo& input) {
+  const DType wanted = input.type.dtype;
+  if (array.dtype() == wanted) return array;
+  const std::string found = join("input ", quote(input.name), " is ", wanted, " but the array is ", array.dtype());
+  const bool are_integers = is_integer(wanted) && is_integer(array.dtype());
+  if (!are_integers && !(is_float(wanted) && is_float(array.dtype()))) {
+    fail(ErrorCode::invalid_type, found,
+         join("if the values are right as they are, save array.astype(\"", wanted, "\")"));
+  }
+  Tensor converted = array.as(wanted);
+  if (are_integers && read_reals(converted) != read_reals(array)) {
+    fail(ErrorCode::invalid_type, join(found, ", and some of its values do not fit"),
+         join("give values in the range of ", wanted));
+  }
+  note(join(found, "; converted"));
+  return converted;
 }
 
 }  // namespace
@@ -97,23 +69,16 @@ InputFiles find_input_files(const std::vector<std::string>& words) {
   return files;
 }
 
-Tensor adapt_array(const Tensor& array, const TensorInfo& input) {
-  check_channels(array.shape(), input);
-  const DType wanted = input.type.dtype;
-  if (array.dtype() == wanted) return array;
-  const std::string found = join("input ", quote(input.name), " is ", wanted, " but the array is ", array.dtype());
-  const bool are_integers = is_integer(wanted) && is_integer(array.dtype());
-  if (!are_integers && !(is_float(wanted) && is_float(array.dtype()))) {
-    fail(ErrorCode::invalid_type, found,
-         join("if the values are right as they are, save array.astype(\"", wanted, "\")"));
+Tensors adapt_arrays(const Tensors& arrays, const std::vector<TensorInfo>& inputs) {
+  Tensors result;
+  for (const auto& [given, array] : arrays) {
+    const std::string name = given.empty() ? find_input(inputs, given).name : given;
+    const auto input = std::ranges::find(inputs, name, &TensorInfo::name);
+    if (!result.emplace(name, input == inputs.end() ? array : adapt_array(array, *input)).second) {
+      refuse_second_file(name);
+    }
   }
-  Tensor converted = array.as(wanted);
-  if (are_integers && read_reals(converted) != read_reals(array)) {
-    fail(ErrorCode::invalid_type, join(found, ", and some of its values do not fit"),
-         join("give values in the range of ", wanted));
-  }
-  note(join(found, "; converted"));
-  return converted;
+  return result;
 }
 
 Shapes Batch::shapes() const {
@@ -124,19 +89,13 @@ Shapes Batch::shapes() const {
 
 Feed::Feed(const InputFiles& files, const Model& model, const Arguments& arguments) {
   const std::vector<TensorInfo> inputs = model.inputs();
-  std::vector<std::string> given;
-  for (const auto& [name, array] : files.arrays) {
-    const TensorInfo input = find_input(inputs, name);
-    arrays_[input.name] = adapt_array(array, input);
-    given.push_back(input.name);
-  }
-  for (const auto& [name, paths] : files.images) {
-    add_images(find_input(inputs, name), paths, model, arguments);
-    given.push_back(image_inputs_.back().name);
-  }
+  arrays_ = adapt_arrays(files.arrays, inputs);
+  for (const auto& [name, paths] : files.images) add_images(find_input(inputs, name), paths, model, arguments);
   for (const TensorInfo& input : inputs) {
-    const auto count = std::ranges::count(given, input.name);
+    const auto count = std::ranges::count(image_inputs_, input.name, &ImageInput::name) + arrays_.count(input.name);
     if (count == 1) continue;
+    // A misspelt name is the likelier fault.
+    for (const auto& [name, array] : arrays_) find_input(inputs, name);
     fail(ErrorCode::invalid_argument,
          join("input ", quote(input.name), " (", input.type, ") is ", count == 0 ? "not given" : "given twice"),
          join("give it once, as in --input ", printable(input.name), "=FILE"));
@@ -160,8 +119,6 @@ void Feed::add_images(TensorInfo input, const std::vector<std::string>& paths, c
   const bool has_batch = vision::image_axes(input).batch >= 0 && input.type.shape[0] > 0;
   batch_size_ = has_batch ? input.type.shape[0] : 1;
   if (!arguments.batches.empty()) batch_size_ = arguments.batches[0];
-  // A model is built for its first batch, and may then take no other.
-  pads_ = has_batch && (arguments.batches.empty() || model.is_engine() || image_count_ > batch_size_);
   const vision::Preprocessing settings = vision::with_stored(preprocessing_of(arguments), model.metadata());
   image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings)});
 }
@@ -172,7 +129,6 @@ Batch Feed::batch(std::int64_t index) const {
   Batch result{.tensors = arrays_};
   const std::int64_t first = index * batch_size_;
   const std::int64_t count = std::min(batch_size_, image_count_ - first);
-  result.padding = pads_ ? batch_size_ - count : 0;
   for (const ImageInput& input : image_inputs_) {
     Tensor& tensor = result.tensors[input.name];
     for (std::int64_t row = 0; row < count; ++row) {
@@ -180,7 +136,7 @@ Batch Feed::batch(std::int64_t index) const {
       const Tensor image = vision::read_image(path);
       at_place([&] { return join("in ", path); },
                [&] {
-                 if (row == 0) tensor = Tensor(input.preprocessor.type(count + result.padding, image));
+                 if (row == 0) tensor = Tensor(input.preprocessor.type(count, image));
                  input.preprocessor.fill(tensor, row, image);
                });
       if (&input != image_inputs_.data()) continue;

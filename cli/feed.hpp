@@ -22,17 +22,17 @@ struct InputFiles {
 
 InputFiles find_input_files(const std::vector<std::string>& words);
 
-/// `array` in the input's own type. Throws if that would change its meaning, or if its channels are misplaced.
-Tensor adapt_array(const Tensor& array, const TensorInfo& input);
+/// The arrays in their inputs' own types. Throws if that would change their meaning. A name that is not among `inputs`
+/// is left for the engine to judge, since it may be one that the outputs do not need.
+Tensors adapt_arrays(const Tensors& arrays, const std::vector<TensorInfo>& inputs);
 
 /// The inputs of one run.
 struct Batch {
   Tensors tensors;
-  /// The first image input's files and pictures. The tensors may have more rows, which are padding.
+  /// The first image input's files and pictures.
   std::vector<std::string> paths;
   std::vector<Tensor> images;
   std::vector<vision::Placement> placements;
-  std::int64_t padding = 0;
 
   Shapes shapes() const;
 };
@@ -60,8 +60,6 @@ class Feed {
   std::vector<ImageInput> image_inputs_;
   std::int64_t image_count_ = 0;
   std::int64_t batch_size_ = 1;
-  /// Whether a short batch must be filled up, because the model takes no other size.
-  bool pads_ = false;
 };
 
 }  // namespace ferrule::cli

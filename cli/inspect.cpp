@@ -1,7 +1,11 @@
 #include "base/fail.hpp"
+#include "base/file.hpp"
+#include "files.hpp"
+#include "html.hpp"
 #include "json.hpp"
 #include "model.hpp"
 #include "terminal.hpp"
+#include "timing.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -13,17 +17,17 @@ struct Description {
   std::vector<TensorInfo> outputs;
 };
 
-Description describe(const Model& model, const Shapes& given) {
-  const Shapes shapes = named_shapes(model.inputs(), given);
-  const Engine engine = model.engine(shapes);
-  Description description{model.is_engine(), engine.info(), engine.inputs(),
-                          shapes.empty() ? engine.outputs() : engine.outputs(shapes)};
-  Shapes used = shapes;
-  if (!shapes.empty()) used.merge(model.built_shapes());
-  for (TensorInfo& input : description.inputs) {
-    if (used.contains(input.name)) input.type.shape = used.at(input.name);
+Description describe(const Model& model, const Shapes& shapes) {
+  if (!model.is_engine()) {
+    const Network& network = model.network();
+    return {false,
+            {.source = network.format(), .metadata = network.metadata()},
+            network.inputs(shapes),
+            network.outputs(shapes)};
   }
-  return description;
+  const Engine engine = model.engine(shapes);
+  if (shapes.empty()) return {true, engine.info(), engine.inputs(), engine.outputs()};
+  return {true, engine.info(), engine.inputs(shapes), engine.outputs(shapes)};
 }
 
 void print_json(const Description& description) {
@@ -32,14 +36,14 @@ void print_json(const Description& description) {
   for (const auto& [key, value] : info.metadata) metadata.set(key, value);
   Json result = Json::object({{"format", info.source},
                               {"is_engine", description.is_engine},
-                              {"layers", info.layers},
-                              {"random_weights", info.has_random_weights},
                               {"inputs", description.inputs},
                               {"outputs", description.outputs},
                               {"metadata", metadata}});
   if (description.is_engine) {
     Json shapes = Json::object();
     for (const auto& [name, shape] : info.shapes) shapes.set(name, shape);
+    result.set("layers", info.layers);
+    result.set("random_weights", info.has_random_weights);
     result.set("precision", precision_name(info.precision));
     result.set("built_for", shapes);
     result.set("tuned_for", info.tuned_for);
@@ -67,11 +71,26 @@ void print_text(const Description& description) {
   print_table(rows);
 }
 
+void write_page(const Arguments& arguments) {
+  const Model model(arguments, arguments.shapes);
+  const Shapes shapes = complete_shapes(model, arguments.shapes);
+  const Engine engine = model.engine(shapes);
+  const std::string page = plan_page(arguments.model.substr(arguments.model.rfind('/') + 1), engine.info(),
+                                     engine.plan(shapes), profile(engine, random_inputs(model.inputs(), shapes), 1));
+  if (arguments.html->empty()) return print(page);
+  if (is_same_file(*arguments.html, arguments.model)) {
+    fail(ErrorCode::invalid_argument, join("the page would replace the model ", quote(arguments.model)),
+         "give --html another name, such as model.html");
+  }
+  write_file(*arguments.html, page);
+}
+
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
   Arguments quick = arguments;
   quick.random_weights = true;
+  if (arguments.html) return write_page(quick);
   quick.effort = 0;
   quick.device = arguments.device.value_or("cpu");
   const Model model(quick, arguments.shapes);

@@ -106,7 +106,7 @@ TensorInfo find_input(const std::vector<TensorInfo>& inputs, const std::string& 
 
 Shapes named_shapes(const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
   Shapes result;
-  for (const auto& [name, shape] : shapes) result[find_input(inputs, name).name] = shape;
+  for (const auto& [name, shape] : shapes) result[name.empty() ? find_input(inputs, name).name : name] = shape;
   return result;
 }
 
@@ -134,6 +134,10 @@ vision::Preprocessing preprocessing_of(const Arguments& arguments) {
 
 std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& metadata) {
   return arguments.labels.empty() ? vision::stored_labels(metadata) : vision::read_labels(arguments.labels);
+}
+
+void warn_of_random_weights(const Engine& engine) {
+  if (engine.info().has_random_weights) log_line(Severity::warning, "the weights are random, so the results are too");
 }
 
 std::string describe_device(const EngineInfo& info) {

@@ -14,12 +14,13 @@ class Model {
   /// `shapes` are for inputs whose rank the file does not state.
   Model(const Arguments& arguments, const Shapes& shapes);
 
-  std::vector<TensorInfo> inputs() const { return engine_ ? engine_->inputs() : network().inputs(); }
-  Metadata metadata() const { return engine_ ? engine_->info().metadata : network().metadata(); }
+  /// Those that the outputs need.
+  std::vector<TensorInfo> inputs() const { return engine_ ? engine_->inputs() : network_.inputs({}); }
+  Metadata metadata() const { return engine_ ? engine_->info().metadata : network_.metadata(); }
   /// The shapes that an engine was built for.
   Shapes built_shapes() const { return engine_ ? engine_->info().shapes : Shapes{}; }
   bool is_engine() const { return engine_.has_value(); }
-  /// Not for an engine.
+  /// Empty for an engine.
   const Network& network() const { return network_; }
 
   /// Builds a network for these shapes. An engine serves as it is, unless --precision or --effort asks for more.
@@ -35,7 +36,7 @@ class Model {
 
 /// The empty name means the only input. Throws, naming the real ones, if there is no such input.
 TensorInfo find_input(const std::vector<TensorInfo>& inputs, const std::string& name);
-/// `shapes`, under the inputs' real names.
+/// `shapes`, with the only input's name in the place of the empty one.
 Shapes named_shapes(const std::vector<TensorInfo>& inputs, const Shapes& shapes);
 /// A concrete shape for each input: the given one, else the one built for, else the declared one with a batch of 1.
 Shapes complete_shapes(const Model& model, const Shapes& given);
@@ -45,6 +46,7 @@ vision::Preprocessing preprocessing_of(const Arguments& arguments);
 /// The names of --labels, else those that the model holds.
 std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& metadata);
 
+void warn_of_random_weights(const Engine& engine);
 /// Such as `cuda:0 (NVIDIA H100), fp16`.
 std::string describe_device(const EngineInfo& info);
 /// Rows of a table: `heading`, then each tensor's name and type.

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <filesystem>
 #include <numeric>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "files.hpp"
 #include "npy.hpp"
 #include "terminal.hpp"
 
@@ -74,15 +74,6 @@ void check_labels(const Results& results, const std::vector<std::string>& labels
        "give one line for each class of an output, with the background if the model has one");
 }
 
-void make_folder(const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) {
-    fail(ErrorCode::file_access, join("cannot make the folder ", quote(folder), ": ", error.message()),
-         "check the path and its permissions");
-  }
-}
-
 std::string file_stem(std::string_view name) {
   std::string stem;
   for (const char letter : name) {
@@ -139,8 +130,7 @@ void write_masks(const Results& results, const Batch& batch, const std::string& 
   if (to_folder) make_folder(target);
   for (std::int64_t row = 0; row < std::ssize(batch.images); ++row) {
     const Tensor classes = vision::best_classes(found->second, row);
-    const std::string name = std::filesystem::path(batch.paths[row]).filename().string();
-    vision::write_image(to_folder ? join(target, "/", name, ".mask.png") : target,
+    vision::write_image(to_folder ? picture_path(target, batch.paths[row]) : target,
                         vision::draw_mask(batch.images[row], classes, batch.placements[row]));
   }
 }

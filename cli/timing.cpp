@@ -50,8 +50,6 @@ Tensors on_device(const Engine& engine, const Tensors& tensors) {
   return copies;
 }
 
-}  // namespace
-
 Tensor random_input(const TensorType& type) {
   Tensor values = uninitialised_tensor({DType::f32, type.shape});
   std::minstd_rand generator(1);
@@ -59,6 +57,14 @@ Tensor random_input(const TensorType& type) {
   const float least = is_float(type.dtype) ? -1 : 0;
   for (float& value : values.values<float>()) value = least + range * static_cast<float>(generator() >> 7) / (1 << 24);
   return (type.dtype == DType::boolean ? values.as(DType::u8) : values).as(type.dtype);
+}
+
+}  // namespace
+
+Tensors random_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
+  Tensors tensors;
+  for (const TensorInfo& input : inputs) tensors[input.name] = random_input({input.type.dtype, shapes.at(input.name)});
+  return tensors;
 }
 
 Timing measure(const Engine& engine, const Tensors& inputs, double seconds) {

@@ -21,7 +21,7 @@ struct Timing {
 };
 
 /// Seeded data. Integers other than pixels are 0 or 1, which are safe as indices and masks.
-Tensor random_input(const TensorType& type);
+Tensors random_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes);
 
 Timing measure(const Engine& engine, const Tensors& inputs, double seconds);
 /// The median time of each step, over the runs that fit in `seconds`.

@@ -50,6 +50,16 @@ struct StepInfo {
   std::vector<TensorType> outputs;
   /// Whether it runs the plain reference on the host.
   bool is_reference = false;
+  /// In a PlanInfo, the positions of the earlier steps whose results it reads.
+  std::vector<int> sources;
+};
+
+/// A part of the working memory, and the steps through which it is in use.
+struct ArenaBlock {
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+  int first_step = 0;
+  int last_step = 0;
 };
 
 /// How an engine runs inputs of certain shapes on its device.
@@ -59,6 +69,7 @@ struct PlanInfo {
   std::vector<StepInfo> steps;
   std::int64_t weight_bytes = 0;
   std::int64_t arena_bytes = 0;
+  std::vector<ArenaBlock> arena;
 };
 
 struct EngineInfo {

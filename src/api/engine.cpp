@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/access.hpp"
+#include "api/plan_map.hpp"
 #include "base/file.hpp"
 #include "engine/build.hpp"
 #include "engine/engine_file.hpp"
@@ -146,6 +147,7 @@ PlanInfo Engine::plan(const Shapes& shapes) const {
       for (const Step& step : stage->plan->steps) info.steps.push_back(describe_step(step));
       info.weight_bytes = stage->plan->weight_bytes;
       info.arena_bytes = stage->plan->arena_bytes;
+      map_plan(*stage->plan, info);
     }
     if (stage->next) {
       describe_continuation(stage->graph, *stage->next, info);

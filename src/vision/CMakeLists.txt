@@ -4,3 +4,17 @@ ferrule_dependency(stb HEADER stb/stb_image.h PACKAGE libstb-dev)
 
 # Of the core it sees the public API, and the base layer's helpers for messages and files.
 ferrule_layer(vision HOT USES base LIBRARIES ferrule_dep::jpeg ferrule_dep::png ferrule_dep::stb)
+
+# The core library hides those helpers, so this one takes private copies of the few that it calls from an archive.
+add_library(ferrule_vision_helpers STATIC $<TARGET_OBJECTS:ferrule_base>)
+
+# The library that other projects link, as Ferrule::vision.
+add_library(ferrule_vision_shared SHARED $<TARGET_OBJECTS:ferrule_vision>)
+add_library(Ferrule::vision ALIAS ferrule_vision_shared)
+target_link_libraries(ferrule_vision_shared PUBLIC ferrule_shared PRIVATE ferrule_vision_helpers ferrule_dep::jpeg ferrule_dep::png)
+target_link_options(ferrule_vision_shared PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map)
+set_target_properties(ferrule_vision_shared PROPERTIES
+  OUTPUT_NAME ferrule_vision EXPORT_NAME vision VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  INSTALL_RPATH $ORIGIN)
+install(TARGETS ferrule_vision_shared EXPORT Ferrule COMPONENT library)

@@ -82,7 +82,9 @@ Detections suppress(const Detections& best_first, float iou) {
   Detections kept;
   for (const Detection& box : best_first) {
     if (kept.size() == most_kept) break;
-    const auto hides = [&](const Detection& other) { return other.class_id == box.class_id && overlaps(other, box, iou); };
+    const auto hides = [&](const Detection& other) {
+      return other.class_id == box.class_id && overlaps(other, box, iou);
+    };
     if (std::ranges::none_of(kept, hides)) kept.push_back(box);
   }
   return kept;
@@ -142,7 +144,8 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
   if (input.type.shape.rank() == 4 && input.type.shape[image_axes(input).channel] == 1) usual.mean = "";
   head.preprocessing = with_stored(chosen, to_metadata(usual));
   head.threshold = options.threshold.value_or(head.threshold);
-  state_ = std::make_shared<State>(State{engine, input.name, head, Preprocessor(input, head.preprocessing), options.iou});
+  state_ =
+      std::make_shared<State>(State{engine, input.name, head, Preprocessor(input, head.preprocessing), options.iou});
 }
 
 Tensors Detector::prepare(const Tensor& image) const {

@@ -57,7 +57,8 @@ void draw_caption(const Pixels& image, std::string text, Point corner, std::int6
 
 }  // namespace
 
-Tensor draw_detections(const Tensor& image, std::span<const Detection> detections, std::span<const std::string> labels) {
+Tensor draw_detections(const Tensor& image, std::span<const Detection> detections,
+                       std::span<const std::string> labels) {
   const Pixels result = colour_copy(Pixels(image));
   const std::int64_t zoom = 1 + std::max(result.height, result.width) / 600;
   const std::int64_t line = zoom + 1;

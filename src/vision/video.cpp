@@ -19,7 +19,9 @@ using Words = std::vector<std::string>;
 
 void add(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
 
-bool is_camera(const std::string& source) { return source.starts_with("/dev/video") || source.starts_with("/dev/v4l/"); }
+bool is_camera(const std::string& source) {
+  return source.starts_with("/dev/video") || source.starts_with("/dev/v4l/");
+}
 bool is_url(const std::string& source) { return source.find("://") != std::string::npos; }
 
 /// Without the prefix, FFmpeg would take a name with a colon for a protocol, and one with a dash for an option.

@@ -192,7 +192,9 @@ std::optional<Head> raw_yolo_head(const Evidence& evidence) {
   const std::vector<float>& anchors = evidence.options.anchors;
   std::vector<TensorInfo> grids = evidence.outputs;
   if (anchors.empty()) {
-    const auto is_raw = [&](const TensorInfo& grid) { return match_grid(grid.type.shape, 3, evidence.size).has_value(); };
+    const auto is_raw = [&](const TensorInfo& grid) {
+      return match_grid(grid.type.shape, 3, evidence.size).has_value();
+    };
     if (!std::ranges::all_of(grids, is_raw)) return {};
     fail(ErrorCode::invalid_argument,
          join("output ", quote(grids[0].name), " is ", grids[0].type, ", like a raw YOLOv3 head, which needs anchors"),
