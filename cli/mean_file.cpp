@@ -1,9 +1,10 @@
 #include "mean_file.hpp"
 
 #include "base/fail.hpp"
-#include "base/file.hpp"
+#include "ferrule/caffe.hpp"
 #include "ferrule/caffe.hpp"
 #include "ferrule/vision.hpp"
+#include "files.hpp"
 #include "npy.hpp"
 
 namespace ferrule::cli {

@@ -8,10 +8,10 @@ ferrule_layer(vision HOT USES base LIBRARIES ferrule_dep::jpeg ferrule_dep::png 
 # The core library hides those helpers, so this one takes private copies of the few that it calls from an archive.
 add_library(ferrule_vision_helpers STATIC $<TARGET_OBJECTS:ferrule_base>)
 
-# The library that other projects link, as Ferrule::vision.
+# The library that other projects link, as Ferrule::vision. The codecs' archives cannot go into a shared library.
 add_library(ferrule_vision_shared SHARED $<TARGET_OBJECTS:ferrule_vision>)
 add_library(Ferrule::vision ALIAS ferrule_vision_shared)
-target_link_libraries(ferrule_vision_shared PUBLIC ferrule_shared PRIVATE ferrule_vision_helpers ferrule_dep::jpeg ferrule_dep::png)
+target_link_libraries(ferrule_vision_shared PUBLIC ferrule_shared PRIVATE ferrule_vision_helpers jpeg png)
 target_link_options(ferrule_vision_shared PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map)
 set_target_properties(ferrule_vision_shared PROPERTIES
