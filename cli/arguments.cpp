@@ -289,7 +289,8 @@ Arguments parse_arguments(int count, const char* const* words) {
   program.set_version_flag("--version", "ferrule " FERRULE_VERSION);
   program.require_subcommand(1);
   program.get_formatter()->column_width(36);
-  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_detect, add_cache}) add(program, arguments);
+  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_detect, add_cache})
+    add(program, arguments);
   try {
     program.parse(count, words);
   } catch (const CLI::CallForVersion& version) {
