@@ -21,11 +21,7 @@ Tensors inputs_of(const InputFiles& files, const Model& model, const Arguments& 
     fail(ErrorCode::invalid_argument, "--expect needs the inputs that the expected values came from", "add --input");
   }
   note("there is no --input, so the data is random");
-  Tensors tensors;
-  for (const auto& [name, shape] : complete_shapes(model, arguments.shapes)) {
-    tensors[name] = random_input({find_input(inputs, name).type.dtype, shape});
-  }
-  return tensors;
+  return random_inputs(inputs, complete_shapes(model, arguments.shapes));
 }
 
 Tensors expected_of(const Arguments& arguments) {
