@@ -182,7 +182,7 @@ class Rebuilder {
     return patch_.add(Elementwise{function}, inputs);
   }
 
-  /// What the mask adds to the scores, broadcasting to [B, H, S, T].
+  /// What the mask adds to the scores, broadcasting to [B, H, S, T]; none if that is zero.
   ValueId additive(const Mask& mask) {
     const Node& node = *mask.node;
     const auto number = [&](double x) { return patch_.constant(scalar_tensor(site_.dtype(), x)); };
@@ -190,6 +190,7 @@ class Rebuilder {
     inputs[mask.scores] = number(0);
     ValueId term = applies(&node, Function::where) ? compute(Function::where, inputs) : inputs[1 - mask.scores];
     if (graph_.producer_as<Expand>(term) != nullptr) term = graph_.producer(term)->input(0);
+    if (uniform_value(graph_.constant(term)) == 0) return ValueId::none;
     if (mask.factor != 1) term = compute(Function::mul, {term, number(mask.factor)});
     const Shape& stack = graph_.shape(node.output());
     const Shape own = with_rank(graph_.shape(term), stack.rank());
@@ -202,7 +203,7 @@ class Rebuilder {
     ValueId total = ValueId::none;
     for (const Mask& mask : match_.masks) {
       const ValueId term = additive(mask);
-      total = total == ValueId::none ? term : compute(Function::add, {total, term});
+      if (term != ValueId::none) total = total == ValueId::none ? term : compute(Function::add, {total, term});
     }
     return total;
   }

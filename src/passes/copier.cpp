@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
@@ -9,6 +10,7 @@
 #include "ops/placeholder.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "passes/match.hpp"
 
 namespace ferrule {
 namespace {
@@ -79,8 +81,35 @@ ValueId Copier::constant_if_decided(ValueId value) {
   return result_.add_constant(integer_tensor(info.type, elements));
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): subgraphs nest to a bounded depth.
+ValueId Copier::without_repeats(ValueId value) {
+  if (result_.producer_as<Expand>(value) != nullptr) return result_.producer(value)->input(0);
+  const Constant& truths = result_.constant(value);
+  if (!truths || truths.type().dtype != DType::boolean || truths.type().shape.count() == 1) return value;
+  const std::optional<double> truth = uniform_value(truths);
+  return truth ? constant(scalar_tensor(DType::boolean, *truth)) : value;
+}
+
+// NOLINTBEGIN(misc-no-recursion): subgraphs nest to a bounded depth.
+
+/// Computes on elements before they are repeated, which keeps an attention mask as small as its information.
 ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
+  const auto is_concrete = [&](ValueId input) { return result_.shape(input).is_concrete(); };
+  if ((!op.is<Elementwise>() && !op.is<Cast>()) || !std::ranges::all_of(inputs, is_concrete)) {
+    return add_as_written(node, op, std::move(inputs));
+  }
+  ValueIds narrow = inputs;
+  for (ValueId& input : narrow) input = without_repeats(input);
+  if (narrow == inputs) return add_as_written(node, op, std::move(inputs));
+  Shape shape;
+  for (const ValueId input : inputs) {
+    shape = at_place([&] { return node.place(); }, [&] { return broadcast_shapes(shape, result_.shape(input)); });
+  }
+  const ValueId result = add_as_written(node, op, narrow)[0];
+  if (result_.shape(result) == shape) return {result};
+  return add_as_written(node, Expand{}, {result, constant(shape_tensor(shape))});
+}
+
+ValueIds Copier::add_as_written(const Node& node, const Op& op, ValueIds inputs) {
   const std::vector<Constant> folded = at_place([&] { return node.place(); }, [&] { return fold(op, inputs); });
   ValueIds outputs;
   if (!folded.empty() && !stays_a_view(op, inputs, folded[0])) {
@@ -99,6 +128,8 @@ ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
   for (ValueId& output : outputs) output = constant_if_decided(output);
   return outputs;
 }
+
+// NOLINTEND(misc-no-recursion)
 
 void Copier::define(Scope& scope, const Node& node, const ValueIds& values) {
   FERRULE_ASSERT(values.size() == node.outputs.size());

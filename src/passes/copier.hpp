@@ -33,6 +33,8 @@ class Copier {
   ValueIds inputs_of(Scope& scope, const Node& node);
   void define(Scope& scope, const Node& node, const ValueIds& values);
 
+  ValueIds add_as_written(const Node& node, const Op& op, ValueIds inputs);
+  ValueId without_repeats(ValueId value);
   const Constant& known(ValueId value) const;
   std::vector<Constant> fold(const Op& op, const ValueIds& inputs);
   bool stays_a_view(const Op& op, const ValueIds& inputs, const Constant& result) const;

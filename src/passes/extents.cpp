@@ -98,19 +98,6 @@ bool merge_reshapes(const Site& site) {
   return patch.commit({add_reshape(patch, earlier->input(0), site.shape())});
 }
 
-/// Computes on the elements before they are repeated, which keeps an attention mask as small as its information.
-bool postpone_expand(const Site& site) {
-  if (!site.node.op.is<Elementwise>() && !site.node.op.is<Cast>()) return false;
-  ValueIds inputs = site.node.inputs;
-  for (ValueId& input : inputs) {
-    if (site.graph.producer_as<Expand>(input) != nullptr) input = site.graph.producer(input)->input(0);
-  }
-  if (inputs == site.node.inputs) return false;
-  Patch patch(site.graph, site.id);
-  return patch.commit(
-      {patch.add(Expand{}, {patch.add(site.node.op, inputs), patch.constant(shape_tensor(site.shape()))})});
-}
-
 bool gather_to_slice(const Site& site) {
   const auto* gather = site.node.op.as<Gather>();
   std::optional<Integers> indices = gather != nullptr ? integers_of(site.graph, site.node.input(1)) : std::nullopt;

@@ -48,6 +48,13 @@ std::optional<double> scalar_of(const Graph& graph, ValueId value) {
   return number;
 }
 
+std::optional<double> uniform_value(const Constant& constant) {
+  if (!constant || constant.type().shape.count() == 0 || constant.type().shape.count() > Folder::trifle)
+    return std::nullopt;
+  const Reals elements = read_reals(constant.tensor());
+  return std::ranges::count(elements, elements[0]) == std::ssize(elements) ? std::optional(elements[0]) : std::nullopt;
+}
+
 std::optional<Integers> integers_of(const Graph& graph, ValueId value) {
   const Constant& constant = graph.constant(value);
   if (!constant || constant.type().shape.count() > 8 * Folder::trifle) return std::nullopt;

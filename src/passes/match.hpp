@@ -32,6 +32,8 @@ const Node* private_producer(const Graph& graph, ValueId value);
 
 /// The value of a constant with one element.
 std::optional<double> scalar_of(const Graph& graph, ValueId value);
+/// The value that every element of a short constant has.
+std::optional<double> uniform_value(const Constant& constant);
 /// The elements of a short constant.
 std::optional<Integers> integers_of(const Graph& graph, ValueId value);
 /// Whether broadcasting with `other` leaves the shape of `value` as it is, whatever its extents.

@@ -234,7 +234,7 @@ class Pinner {
       for (const ValueId output : node.outputs) passed = std::max(passed, demanded[index_of(output)]);
       if (!is_pointwise(node.op)) passed = Hazard::none;
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        if (!is_real(node.inputs[i])) continue;
+        if (!is_real(node.inputs[i]) || is_fixed(node.inputs[i])) continue;
         const Hazard demand = std::max(passed, demand_of(graph_, node, i));
         demanded[index_of(node.inputs[i])] = std::max(demanded[index_of(node.inputs[i])], demand);
         pin(*id, demand);
