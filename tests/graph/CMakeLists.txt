@@ -1,0 +1,1 @@
+ferrule_test(graph USES ferrule_ops)

@@ -1,0 +1,1 @@
+ferrule_test(ops USES ferrule_ops)

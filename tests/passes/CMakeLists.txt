@@ -1,0 +1,1 @@
+ferrule_test(passes USES ferrule_passes)
