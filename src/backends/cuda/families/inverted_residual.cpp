@@ -22,7 +22,8 @@ class Packer {
  public:
   /// `constants` has the places of the step's inputs.
   Packer(const ResidualSizes& sizes, const std::vector<Constant>& constants) : sizes_(sizes) {
-    for (const Constant& constant : constants) tensors_.push_back(constant ? constant.tensor().as(DType::f32) : Tensor());
+    for (const Constant& constant : constants)
+      tensors_.push_back(constant ? constant.tensor().as(DType::f32) : Tensor());
     tensors_.resize(Slots::project_weights + 1);
   }
 
@@ -40,7 +41,9 @@ class Packer {
     const Tensor& tensor = tensors_[input];
     if (!tensor) return input == Slots::expand_weights && row == column ? 1 : 0;
     const std::int64_t columns = tensor.count() / tensor.shape()[0];
-    return row < tensor.shape()[0] && column < columns ? static_cast<const float*>(tensor.data())[row * columns + column] : 0;
+    return row < tensor.shape()[0] && column < columns
+               ? static_cast<const float*>(tensor.data())[row * columns + column]
+               : 0;
   }
 
   /// Two tiles of 8 columns by 16 terms. `row` gives the model's filter for a tile and a column.
@@ -52,10 +55,13 @@ class Packer {
   }
 
   void add_record(std::int64_t first) {
-    const auto channel = [&](std::int64_t plane, std::int64_t column) { return first + column / 2 * 4 + 2 * plane + column % 2; };
+    const auto channel = [&](std::int64_t plane, std::int64_t column) {
+      return first + column / 2 * 4 + 2 * plane + column % 2;
+    };
     for (std::int64_t term = 0; term < sizes_.channels; term += 16) add_fragments(Slots::expand_weights, term, channel);
     for (std::int64_t filter = 0; filter < sizes_.filters; filter += 16) {
-      add_fragments(Slots::project_weights, first, [&](std::int64_t tile, std::int64_t column) { return filter + 8 * tile + column; });
+      add_fragments(Slots::project_weights, first,
+                    [&](std::int64_t tile, std::int64_t column) { return filter + 8 * tile + column; });
     }
     for (std::int64_t column = 0; column < 8; ++column) {
       for (std::int64_t i = 0; i < 2 * round_up(sizes_.taps(), 4); ++i) {
@@ -91,12 +97,13 @@ void define_activation(Recipe& recipe, std::string_view name, const Program& pro
   const std::string function = join("activate_", name);
   recipe.code(program_source(function, program, std::array{DType::f32}));
   const bool clamps = program.instructions.size() == 1 && program.instructions[0].operation.function == Function::clamp;
-  recipe.define(join(name, "(a, b)"),
-                clamps ? join("clamped(pack_halves(a, b), ", function, "(-maths::infinity()), ", function, "(maths::infinity()))")
-                       : join("pack_halves(", function, "(a), ", function, "(b))"));
+  recipe.define(join(name, "(a, b)"), clamps ? join("clamped(pack_halves(a, b), ", function, "(-maths::infinity()), ",
+                                                    function, "(maths::infinity()))")
+                                             : join("pack_halves(", function, "(a), ", function, "(b))"));
 }
 
-Candidate candidate(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling, const Toolkit& toolkit) {
+Candidate candidate(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling,
+                    const Toolkit& toolkit) {
   const InvertedResidual& op = *step.op.as<InvertedResidual>();
   Shape tiles = step.outputs[0].shape();
   tiles[1] = tiling.parts;
@@ -115,29 +122,37 @@ Candidate candidate(const Step& step, const ResidualSizes& sizes, const Residual
   const Shape filters{std::max<std::int64_t>(sizes.filters, 1)};
   const std::size_t bias = Slots::project_weights + 1;
   recipe.view("INPUT", input_of(step, 0), {1, 4}).pointer(records_of(step, sizes));
-  recipe.pointer(packed_as(step.has_input(bias) ? step.inputs[bias].constant : Constant(Tensor(DType::f32, filters)), dense_layout({DType::f32, filters})).place);
+  recipe.pointer(packed_as(step.has_input(bias) ? step.inputs[bias].constant : Constant(Tensor(DType::f32, filters)),
+                           dense_layout({DType::f32, filters}))
+                     .place);
   recipe.result(step.epilogue, results_of(step), {1, 4});
   recipe.grid(tiles.count(), 32 * tiling.teams * tiling.team_warps).shared_bytes(tiling.shared_bytes);
-  return offer(join("fused", tiling.tile_y, "x", tiling.tile_x, "_", tiling.teams, "x", tiling.team_warps, "_", tiling.parts),
-               tiling.cost, toolkit, {recipe});
+  return offer(
+      join("fused", tiling.tile_y, "x", tiling.tile_x, "_", tiling.teams, "x", tiling.team_warps, "_", tiling.parts),
+      tiling.cost, toolkit, {recipe});
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const ResidualSizes sizes = sizes_of(step);
   std::vector<Candidate> all;
-  for (const ResidualTiling& tiling : likely_tilings(sizes, toolkit.properties())) all.push_back(candidate(step, sizes, tiling, toolkit));
+  for (const ResidualTiling& tiling : likely_tilings(sizes, toolkit.properties()))
+    all.push_back(candidate(step, sizes, tiling, toolkit));
   return all;
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   if (!step.op.is<InvertedResidual>() || !is_countable(step)) return std::nullopt;
-  Needs stated{.inputs = std::vector<Need>(step.inputs.size(), {Form::packed}), .outputs = {{.preferred = Form::pixels}}};
+  Needs stated{.inputs = std::vector<Need>(step.inputs.size(), {Form::packed}),
+               .outputs = {{.preferred = Form::pixels}}};
   stated.inputs[0] = {Form::pixels, 4, DType::f16};
   return stated;
 }
 
-const bool registered = register_family(
-    {.needs = needs, .candidates = candidates, .rewrite = fuse_inverted_residuals, .priority = 9, .name = "inverted residual"});
+const bool registered = register_family({.needs = needs,
+                                         .candidates = candidates,
+                                         .rewrite = fuse_inverted_residuals,
+                                         .priority = 9,
+                                         .name = "inverted residual"});
 
 }  // namespace
 }  // namespace ferrule::cuda

@@ -36,7 +36,9 @@ struct ResidualSizes {
   std::int64_t slices() const { return divide_up(expanded, 16); }
   std::int64_t terms() const { return divide_up(channels, 16); }
   /// The size of the kernel's Record.
-  std::int64_t record_bytes() const { return (terms() + divide_up(filters, 16)) * 512 + (divide_up(taps(), 4) + 1) * 128; }
+  std::int64_t record_bytes() const {
+    return (terms() + divide_up(filters, 16)) * 512 + (divide_up(taps(), 4) + 1) * 128;
+  }
 };
 
 /// How the kernel divides its work. The names are those of its macros.

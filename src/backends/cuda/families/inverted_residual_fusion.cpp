@@ -52,7 +52,8 @@ struct Layer {
   }
   bool is_depthwise() const {
     return conv.groups == weights[0] && weights[1] == 1 && is_countable(axes) &&
-           std::ranges::all_of(axes, [](const WindowAxis& axis) { return axis.kernel <= 7 && axis.stride <= 2 && axis.dilation == 1; });
+           std::ranges::all_of(
+               axes, [](const WindowAxis& axis) { return axis.kernel <= 7 && axis.stride <= 2 && axis.dilation == 1; });
   }
 };
 
@@ -64,7 +65,8 @@ std::optional<Layer> layer_of(const Graph& graph, const Node* node) {
   if (parts.input(2) != ValueId::none && !graph.constant(parts.input(2))) return std::nullopt;
   const auto& [dtype, input] = graph.type(parts.input(0));
   const Shape& weights = graph.shape(parts.input(1));
-  if ((dtype != DType::f32 && dtype != DType::f16) || input.rank() != 4 || input[1] % 8 != 0 || weights[0] % 8 != 0) return std::nullopt;
+  if ((dtype != DType::f32 && dtype != DType::f16) || input.rank() != 4 || input[1] % 8 != 0 || weights[0] % 8 != 0)
+    return std::nullopt;
   if (input.count() == 0 || graph.shape(node->output()).count() == 0) return std::nullopt;
   return Layer{node, parts, *conv, weights, conv->axes(input, weights)};
 }
@@ -73,7 +75,8 @@ std::optional<Layer> layer_of(const Graph& graph, const Node* node) {
 std::optional<Layer> layer_before(const Graph& graph, const Layer& reader) {
   const ValueId value = reader.parts.input(0);
   std::optional<Layer> layer = graph.use_count(value) == 1 ? layer_of(graph, graph.producer(value)) : std::nullopt;
-  if (!layer || !layer->parts.extras.empty() || graph.dtype(layer->parts.input(0)) != graph.dtype(value)) return std::nullopt;
+  if (!layer || !layer->parts.extras.empty() || graph.dtype(layer->parts.input(0)) != graph.dtype(value))
+    return std::nullopt;
   const Tensor at_zero = layer->parts.epilogue.evaluate(std::array{scalar_tensor(DType::f32, 0)});
   return std::abs(read_reals(at_zero)[0]) < 1e4 ? layer : std::nullopt;
 }
@@ -86,11 +89,13 @@ double time_alone(const Graph& graph, const Layer& layer, const Properties& prop
   return 2.8 + (elements / 8e3 + products / (layer.conv.groups == 1 ? 2e6 : 2e5)) / properties.multiprocessors;
 }
 
-bool fuse_layers(Graph& graph, NodeId id, const std::array<std::optional<Layer>, 3>& layers, const Properties& properties) {
+bool fuse_layers(Graph& graph, NodeId id, const std::array<std::optional<Layer>, 3>& layers,
+                 const Properties& properties) {
   const auto& [expand, depthwise, project] = layers;
   if (!depthwise || (!expand && !project)) return false;
   const ValueId input = (expand ? expand : depthwise)->parts.input(0);
-  const ResidualSizes sizes{graph.shape(input)[0], graph.shape(input)[1], depthwise->weights[0], project ? project->weights[0] : 0, depthwise->axes};
+  const ResidualSizes sizes{graph.shape(input)[0], graph.shape(input)[1], depthwise->weights[0],
+                            project ? project->weights[0] : 0, depthwise->axes};
   // Without an expansion the kernel multiplies by an identity matrix, which pays only while that is small.
   if (sizes.channels > (expand ? 512 : 64) || sizes.filters > 512) return false;
   double apart = 0;
@@ -99,7 +104,8 @@ bool fuse_layers(Graph& graph, NodeId id, const std::array<std::optional<Layer>,
   if (tilings.empty() || tilings[0].cost >= apart) return false;
 
   Parts fused = (project ? project : depthwise)->parts;
-  fused.head = InvertedResidual{depthwise->conv, expand ? expand->parts.epilogue : Program{}, project ? depthwise->parts.epilogue : Program{}};
+  fused.head = InvertedResidual{depthwise->conv, expand ? expand->parts.epilogue : Program{},
+                                project ? depthwise->parts.epilogue : Program{}};
   fused.inputs = {input};
   Patch patch(graph, id);
   for (const std::optional<Layer>& layer : layers) {
@@ -125,7 +131,8 @@ bool fuse_at(Graph& graph, NodeId id, bool projects, const Properties& propertie
 void fuse_inverted_residuals(Graph& graph, const Properties& properties, Precision precision) {
   if (properties.tier == Tier::plain || precision != Precision::fp16) return;
   for (const bool projects : {true, false}) {
-    apply_rules(graph, std::array{Rule([&](Graph& edited, NodeId id) { return fuse_at(edited, id, projects, properties); })});
+    apply_rules(graph,
+                std::array{Rule([&](Graph& edited, NodeId id) { return fuse_at(edited, id, projects, properties); })});
   }
 }
 

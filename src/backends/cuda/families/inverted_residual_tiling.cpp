@@ -27,13 +27,16 @@ bool complete(ResidualTiling& tiling, const ResidualSizes& sizes, const Properti
 
   const std::int64_t planes = std::min<std::int64_t>(tiling.rounds, 2) * 32 * (halo_y * tiling.pitch + 1);
   const std::int64_t totals = sizes.filters > 0 ? pixels * (sizes.filters | 8) * 4 : 0;
-  tiling.shared_bytes = tiling.teams * std::max(std::min<std::int64_t>(tiling.rounds, 3) * sizes.record_bytes() + planes, totals);
+  tiling.shared_bytes =
+      tiling.teams * std::max(std::min<std::int64_t>(tiling.rounds, 3) * sizes.record_bytes() + planes, totals);
   const std::int64_t registers = round_up(36 + sizes.taps() + tiling.input_tiles * (4 * sizes.terms() + 2) +
                                               tiling.output_tiles * (sizes.filters / 2 + 1) +
-                                              std::max(6 * tiling.input_tiles, 12 * tiling.output_tiles), 8);
+                                              std::max(6 * tiling.input_tiles, 12 * tiling.output_tiles),
+                                          8);
   // Each quarter of a multiprocessor has its own registers.
   const std::int64_t warps = std::min<std::int64_t>(512 / registers, 8) * 4;
-  tiling.resident = std::min(warps / (tiling.teams * tiling.team_warps), (properties.shared_bytes + 1024) / (tiling.shared_bytes + 1024));
+  tiling.resident = std::min(warps / (tiling.teams * tiling.team_warps),
+                             (properties.shared_bytes + 1024) / (tiling.shared_bytes + 1024));
   const bool has_idle_part = (tiling.parts - 1) * tiling.rounds * tiling.teams >= sizes.slices();
   return registers <= 256 && tiling.resident > 0 && !has_idle_part && tiling.teams <= sizes.slices();
 }
@@ -45,28 +48,32 @@ double cost_of(const ResidualTiling& tiling, const ResidualSizes& sizes, const P
   const double products = inputs * real(2 * sizes.terms()) + outputs * real(sizes.taps() + 1 + sizes.filters / 8);
   const double weight_loads = real(sizes.record_bytes() / 512 + 4);
   const double banks = inputs * real(4 * sizes.axes[1].stride) + outputs * real(4 * sizes.taps()) + 4 * weight_loads;
-  const double instructions = products + inputs * 20 + outputs * real(2 * sizes.taps() + (sizes.filters > 0 ? 12 : 60)) +
-                              weight_loads + real(2 * sizes.taps()) + 40;
+  const double instructions = products + inputs * 20 +
+                              outputs * real(2 * sizes.taps() + (sizes.filters > 0 ? 12 : 60)) + weight_loads +
+                              real(2 * sizes.taps()) + 40;
   const double busy = 0.6 * std::max(1.5 * products, banks) + 0.3 * (1.5 * products + banks) + 0.15 * instructions;
 
   const double warps = real(tiling.teams * tiling.team_warps);
   const double fetching = real(tiling.teams * sizes.record_bytes()) / 30;
   const double results = real(tiling.tile_y * tiling.tile_x * sizes.filters);
-  const double ends = warps * (60 + inputs * real(12 + 8 * sizes.terms())) + results * (0.1 + 0.07 * real(tiling.teams));
+  const double ends =
+      warps * (60 + inputs * real(12 + 8 * sizes.terms())) + results * (0.1 + 0.07 * real(tiling.teams));
   const double work = real(tiling.rounds) * std::max(warps * busy, fetching) + ends;
   const bool is_cluster = tiling.parts > 1 && sizes.filters > 0;
   const double wait = 2000 + (is_cluster ? 1200 : 0) + real(tiling.rounds) * (250 + 2 * instructions + 3 * products);
 
   const std::int64_t blocks = sizes.images * tiling.parts * divide_up(sizes.axes[0].output, tiling.tile_y) *
                               divide_up(sizes.axes[1].output, tiling.tile_x);
-  const std::int64_t each = divide_up(blocks, is_cluster ? properties.multiprocessors * 7 / 8 + 1 : properties.multiprocessors);
+  const std::int64_t each =
+      divide_up(blocks, is_cluster ? properties.multiprocessors * 7 / 8 + 1 : properties.multiprocessors);
   const double working = real(each) * work;
   const double waiting = real(divide_up(each, tiling.resident)) * wait;
   return 1 + (std::max(working, waiting) + 0.4 * std::min(working, waiting)) / cycles_per_microsecond;
 }
 
 /// The best way to divide among warps for each tile and number of parts.
-std::optional<ResidualTiling> best_teams(ResidualTiling tiling, const ResidualSizes& sizes, const Properties& properties) {
+std::optional<ResidualTiling> best_teams(ResidualTiling tiling, const ResidualSizes& sizes,
+                                         const Properties& properties) {
   std::optional<ResidualTiling> best;
   for (const std::int64_t team_warps : {1, 2, 4, 7, 8, 13, 16}) {
     for (const std::int64_t teams : {1, 2, 3, 4, 6, 8, 9, 12}) {

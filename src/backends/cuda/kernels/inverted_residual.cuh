@@ -88,7 +88,8 @@ struct Share {
 #pragma unroll
     for (int i = 0; i < 2 * INPUT_TILES * terms; ++i) {
       const int term = i % terms, row = i / terms;
-      const Input::Lanes four = input.load_if(inside[row] && 16 * term + lane % 4 * 4 < CHANNELS, offsets[row] + 16 * term);
+      const Input::Lanes four =
+          input.load_if(inside[row] && 16 * term + lane % 4 * 4 < CHANNELS, offsets[row] + 16 * term);
       inputs[row / 2][term][row % 2] = four.pairs[0], inputs[row / 2][term][row % 2 + 2] = four.pairs[1];
     }
   }
@@ -128,7 +129,9 @@ struct Share {
     for (int tap = 0; tap < TAPS; tap += 2) {
       // A last, odd tap takes both planes in one load.
       const bool is_odd = tap + 1 == TAPS;
-      const u32 source = planes + (lane < 16 ? tap_bytes(tap) : is_odd ? tap_bytes(tap) + plane_bytes : tap_bytes(tap + 1));
+      const u32 source = planes + (lane < 16 ? tap_bytes(tap)
+                                   : is_odd  ? tap_bytes(tap) + plane_bytes
+                                             : tap_bytes(tap + 1));
 #pragma unroll
       for (int tile = 0; tile < OUTPUT_TILES; ++tile) {
         u32 a[4];
@@ -155,7 +158,8 @@ struct Share {
       const Words b = record.project[n / 2][lane];
 #pragma unroll
       for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
-        if (n + i % 2 < filter_tiles) multiply_halves(sums[i / 2][n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        if (n + i % 2 < filter_tiles)
+          multiply_halves(sums[i / 2][n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
       }
     }
   }
@@ -169,10 +173,11 @@ DEVICE bool place(u32 pixel, int packet, const Window& window, Result::At& at) {
 
 #if PROJECTS
 /// Adds up the teams, and then the parts, in a fixed order.
-DEVICE void finish(const Share& share, void* memory, int team, const Window& window, const Result::At& corner, const Result& result) {
+DEVICE void finish(const Share& share, void* memory, int team, const Window& window, const Result::At& corner,
+                   const Result& result) {
   constexpr int pixels = TILE_Y * TILE_X, pitch = FILTERS | 8, items = pixels * (FILTERS / 4);
   typedef Vector<float, 4> Four;
-  float(*const totals)[pixels * pitch] = (float(*)[pixels * pitch])memory;
+  float(*const totals)[pixels * pitch] = (float(*)[pixels * pitch]) memory;
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
@@ -203,7 +208,8 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
     meet_cluster();
   }
 #pragma unroll 2
-  for (u32 item = (threadIdx.x / 32 * PARTS + blockIdx.x % PARTS) * 32 + share.lane; item < items; item += threads * PARTS) {
+  for (u32 item = (threadIdx.x / 32 * PARTS + blockIdx.x % PARTS) * 32 + share.lane; item < items;
+       item += threads * PARTS) {
     Result::At at = corner;
     if (!place(item / (FILTERS / 4), item % (FILTERS / 4), window, at)) continue;
     const Result::Extras extras = result.fetch(at);
@@ -225,8 +231,11 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
   let_next_start();
   extern __shared__ Shared memory[];
   Shared& shared = memory[0];
-  const int team = TEAMS == 1 ? 0 : threadIdx.x / (32 * TEAM_WARPS), first_slice = blockIdx.x % PARTS * (ROUNDS * TEAMS);
-  const auto has_slice = [&](int round) { return slices == PARTS * ROUNDS * TEAMS || first_slice + round * TEAMS + team < slices; };
+  const int team = TEAMS == 1 ? 0 : threadIdx.x / (32 * TEAM_WARPS),
+            first_slice = blockIdx.x % PARTS * (ROUNDS * TEAMS);
+  const auto has_slice = [&](int round) {
+    return slices == PARTS * ROUNDS * TEAMS || first_slice + round * TEAMS + team < slices;
+  };
   const auto start_round = [&](int round) {
     if (!has_slice(round)) return;
     const Words* const source = (const Words*)(records + first_slice + round * TEAMS + team);
@@ -277,7 +286,8 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
       const float *low = values[i / 2][0] + i % 2 * 2, *high = values[i / 2][1] + i % 2 * 2;
       const float four[4] = {low[0], low[1], high[0], high[1]};
       Result::At at = corner;
-      if (place(share.pixel(i / 2, i % 2 * 8 + share.lane / 4), packet, window, at) && packet < EXPANDED / 4) result.store(at, four);
+      if (place(share.pixel(i / 2, i % 2 * 8 + share.lane / 4), packet, window, at) && packet < EXPANDED / 4)
+        result.store(at, four);
     }
 #endif
   }
