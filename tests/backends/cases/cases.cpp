@@ -66,6 +66,12 @@ ValueId Sample::dense(ValueId value, std::int64_t columns) {
 
 void Sample::output(ValueId value) { graph_.add_output(join("output", graph_.outputs().size()), value); }
 
+ValueId Sample::outputs(const Op& op, const ValueIds& inputs) {
+  const ValueIds& results = graph_[graph_.add_node(op, inputs)].outputs;
+  for (std::size_t i = 0; i + 1 < results.size(); ++i) output(results[i]);
+  return results.back();
+}
+
 Graph Sample::specialised() const {
   std::vector<Fact> facts;
   facts.reserve(inputs_.size());
@@ -88,6 +94,8 @@ const Cases& all_cases() {
     add_window_cases(cases);
     add_axis_cases(cases);
     add_merged_cases(cases);
+    add_large_tile_cases(cases);
+    add_selection_cases(cases);
     return cases;
   }();
   return all;

@@ -34,6 +34,8 @@ class Sample {
   /// With constant weights and a bias.
   ValueId dense(ValueId value, std::int64_t columns);
   void output(ValueId value);
+  /// Makes outputs of all the results but the last, which it returns.
+  ValueId outputs(const Op& op, const ValueIds& inputs);
 
   const Shape& shape(ValueId value) const { return graph_.shape(value); }
   const Graph& graph() const { return graph_; }
@@ -52,6 +54,8 @@ struct Case {
   std::string name;
   /// What it returns becomes the last output.
   std::function<ValueId(Sample&)> build;
+  /// Set where the CPU runs the reference, which leaves nothing to compare.
+  bool only_for_gpus = false;
 
   Sample sample() const;
 };
@@ -66,5 +70,7 @@ void add_elementwise_cases(Cases& cases);
 void add_window_cases(Cases& cases);
 void add_axis_cases(Cases& cases);
 void add_merged_cases(Cases& cases);
+void add_large_tile_cases(Cases& cases);
+void add_selection_cases(Cases& cases);
 
 }  // namespace ferrule::testing

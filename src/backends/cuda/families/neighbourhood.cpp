@@ -1,9 +1,11 @@
-// Pooling and local response normalisation.
+// Operators that make each output from a few neighbouring inputs: pooling, response normalisation and grid sampling.
 #include <algorithm>
 
 #include "backends/cuda/families/operands.hpp"
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
+#include "ops/sampling.hpp"
+#include "ops/select.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -42,25 +44,61 @@ Recipe response_recipe(const Step& step, const LocalResponseNorm& norm, const Pr
   return recipe.view("INPUT", input_of(step, 0), lanes).result(step.epilogue, results_of(step), lanes);
 }
 
+Recipe position_recipe(const Step& step, const ArgMaxPool& pool, const Properties& properties) {
+  Recipe recipe("arg_max_pool.cuh");
+  const Lanes lanes = pass_space(recipe, step, properties);
+  pass_window(recipe, pool.window.axes(step.inputs[0].shape(), pool.kernel));
+  return recipe.view("INPUT", input_of(step, 0), lanes).result({}, results_of(step), lanes, DType::i32);
+}
+
+Recipe sampling_recipe(const Step& step, const GridSample& sample, const Properties& properties) {
+  const Shape& shape = step.inputs[0].shape();
+  const int spatial = shape.rank() - 2;
+  Recipe recipe("grid_sample.cuh");
+  const Lanes lanes = pass_space(recipe, step, properties);
+  const std::vector<std::int32_t> extents(shape.begin() + 2, shape.end());
+  Bound grid = input_of(step, 1);
+  Integers order{0, spatial + 1};
+  for (const std::int64_t axis : axis_range(1, spatial + 1)) order.push_back(axis);
+  grid.layout = transposed(grid.layout, order);
+  recipe.define("SPATIAL", spatial).define("OUTSIDE", static_cast<int>(sample.outside));
+  recipe.define("WIDTH", sample.mode == GridSample::Mode::nearest  ? 1
+                         : sample.mode == GridSample::Mode::linear ? 2
+                                                                   : 4);
+  recipe.define("ALIGNS_CORNERS", sample.align_corners ? 1 : 0)
+      .pass_all(std::span(extents))
+      .view("GRID", grid, {1, spatial});
+  return recipe.view("INPUT", input_of(step, 0), lanes).result(step.epilogue, results_of(step), lanes);
+}
+
+Recipe recipe_of(const Step& step, const Properties& properties) {
+  if (const auto* pool = step.op.as<Pool>()) return pool_recipe(step, *pool, properties);
+  if (const auto* pool = step.op.as<ArgMaxPool>()) return position_recipe(step, *pool, properties);
+  if (const auto* sample = step.op.as<GridSample>()) return sampling_recipe(step, *sample, properties);
+  return response_recipe(step, *step.op.as<LocalResponseNorm>(), properties);
+}
+
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
-  const auto* pool = step.op.as<Pool>();
-  return {offer("direct", moving_time(step, properties), toolkit,
-                {pool != nullptr ? pool_recipe(step, *pool, properties)
-                                 : response_recipe(step, *step.op.as<LocalResponseNorm>(), properties)})};
+  return {offer("direct", moving_time(step, toolkit.properties()), toolkit, {recipe_of(step, toolkit.properties())})};
+}
+
+bool suits(const Step& step) {
+  if (step.inputs.empty()) return false;
+  const Shape& shape = step.inputs[0].shape();
+  const bool has_floats = is_single(step.inputs[0].model_dtype);
+  if (const auto* pool = step.op.as<Pool>())
+    return (has_floats || pool->mode == Pool::Mode::max) && is_countable(pool->axes(shape));
+  if (const auto* pool = step.op.as<ArgMaxPool>()) return is_countable(pool->window.axes(shape, pool->kernel));
+  return has_floats && (step.op.is<LocalResponseNorm>() || (step.op.is<GridSample>() && shape.rank() <= 5));
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
-  const auto* pool = step.op.as<Pool>();
-  if (pool == nullptr && !step.op.is<LocalResponseNorm>()) return std::nullopt;
-  if (!is_single(step.inputs[0].model_dtype) && (pool == nullptr || pool->mode != Pool::Mode::max)) return std::nullopt;
-  if (pool != nullptr && !is_countable(pool->axes(step.inputs[0].shape()))) return std::nullopt;
-  return any_layouts(step);
+  return suits(step) ? any_layouts(step) : std::nullopt;
 }
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
-                                         .takes_epilogue = takes_epilogue_on<Pool, LocalResponseNorm>,
+                                         .takes_epilogue = takes_epilogue_on<Pool, LocalResponseNorm, GridSample>,
                                          .name = "neighbourhood"});
 
 }  // namespace

@@ -1,0 +1,96 @@
+// What detectors do after their network.
+#include "ops/detection.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/families/operands.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+constexpr std::int64_t block_threads = 512;
+
+std::int32_t narrow(std::int64_t number) { return static_cast<std::int32_t>(number); }
+std::int32_t limit(std::int64_t number) { return number == MulticlassNms::no_limit ? INT32_MAX : narrow(number); }
+
+/// The images by their (box, class) pairs, in whole groups.
+Shape pairs_of(const Step& step) {
+  const Shape& scores = step.inputs[1].shape();
+  return {scores[0], round_up(scores[1] * scores[2], 32)};
+}
+
+Candidate suppression(const Step& step, const MulticlassNms& nms, const Toolkit& toolkit) {
+  struct Settings {
+    std::array<std::int32_t, 8> numbers;
+    std::array<float, 7> reals;
+  };
+  const Shape pairs = pairs_of(step);
+  const Shape& scores = step.inputs[1].shape();
+  const std::int64_t rows = step.outputs[1].shape()[1];
+  // The walk stops only between runs of 32, and a box that clipping empties is a rival without taking a row.
+  const std::int64_t rivals = nms.clip == MulticlassNms::Clip::after ? pairs[1] : std::min(pairs[1], rows + 32);
+  const auto real = [](double number) { return static_cast<float>(number); };
+  const Settings settings{
+      {narrow(scores[1]), narrow(rows), limit(nms.candidates), limit(nms.candidates_per_class),
+       limit(nms.kept_per_class), narrow(nms.background_class), narrow(nms.padding_class), narrow(rivals)},
+      {real(nms.score_threshold), real(nms.iou_threshold), real(nms.eta), real(nms.window[0]), real(nms.window[1]),
+       real(nms.window[2]), real(nms.window[3])}};
+  Recipe recipe("multiclass_nms.cuh");
+  recipe.define("CLASSES", scores[2])
+      .define("INCLUSIVE", nms.inclusive ? 1 : 0)
+      .define("AGNOSTIC", nms.class_agnostic ? 1 : 0);
+  recipe.define("ORDERS_CORNERS", nms.order_corners ? 1 : 0).define("PIXELS", static_cast<int>(nms.pixels));
+  recipe.define("CLIP", static_cast<int>(nms.clip)).space("SPACE", pairs, {0, 1}).pass(settings);
+  std::int64_t scratch = 0;
+  // The peaks, the tallies and the rivals.
+  for (const std::int64_t bytes : {pairs[1] / 32 * 8, scores[2] * 12, rivals * 20}) {
+    recipe.pointer({Place::Kind::scratch, scratch});
+    scratch += round_up(pairs[0] * bytes, 16);
+  }
+  recipe.view("BOXES", input_of(step, 0), {3, 4}).view("SCORES", input_of(step, 1), {});
+  recipe.view("FOUND_BOXES", output_of(step, 0), {2, 4}).view("FOUND_SCORES", output_of(step, 1), {});
+  recipe.view("LABELS", output_of(step, 2), {}).view("COUNTS", output_of(step, 3), {});
+  Recipe peaks = recipe;
+  peaks.define("STAGE", 1).spread(pairs.count(), toolkit.properties());
+  recipe.define("STAGE", 2).grid(pairs[0], block_threads);
+  return offer("ranked", 30, toolkit, {peaks, recipe}, scratch);
+}
+
+Candidate clustering(const Step& step, const ClusterBoxes& op, const Toolkit& toolkit) {
+  struct Settings {
+    std::array<double, 6> reals;
+    std::array<std::int32_t, 4> numbers;
+  };
+  constexpr std::int64_t group_bytes = 40;
+  const Shape& shape = step.inputs[0].shape();
+  const std::int64_t cells = (op.grid_rows < 0 ? shape[2] : std::min(op.grid_rows, shape[2])) * shape[3];
+  const auto real = [](std::int64_t number) { return static_cast<double>(number); };
+  std::vector<Recipe> launches;
+  for (std::int64_t label = 0; label < op.classes; ++label) {
+    Recipe& recipe = launches.emplace_back("cluster_boxes.cuh");
+    recipe.pass(Settings{{real(op.cell_width), real(op.cell_height), op.coverage_threshold, op.epsilon,
+                          real(op.least_height), real(op.group_threshold)},
+                         {narrow(label), narrow(shape[3]), narrow(cells), narrow(op.rows)}});
+    recipe.pointer({Place::Kind::scratch})
+        .view("COVERAGE", input_of(step, 0), {})
+        .view("OFFSETS", input_of(step, 1), {1, 4});
+    recipe.view("TABLE", output_of(step, label), {2, 5}).grid(shape[0], block_threads);
+  }
+  return offer("blocks", 30, toolkit, launches, shape[0] * 2 * cells * group_bytes);
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const auto* nms = step.op.as<MulticlassNms>();
+  return {nms != nullptr ? suppression(step, *nms, toolkit) : clustering(step, *step.op.as<ClusterBoxes>(), toolkit)};
+}
+
+std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  const bool suits = step.op.is<MulticlassNms>() ? pairs_of(step).count() < INT32_MAX / 2 : step.op.is<ClusterBoxes>();
+  if (!suits || !is_countable(step)) return std::nullopt;
+  return Needs{.outputs = std::vector<Need>(step.outputs.size(), {.preferred = Form::dense})};
+}
+
+const bool registered = register_family({.needs = needs, .candidates = candidates, .name = "detection"});
+
+}  // namespace
+}  // namespace ferrule::cuda

@@ -1,0 +1,69 @@
+// Sizes and channel counts that reach the GPU's fused, split and unrolled kernels.
+#include "backends/cases/cases.hpp"
+#include "ops/normalise.hpp"
+#include "ops/reduce.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+struct Bottleneck {
+  const char* name;
+  Shape input;
+  std::int64_t expanded;
+  std::int64_t kernel;
+  std::int64_t stride;
+  /// 0 leaves out the projection.
+  std::int64_t filters;
+  Elementwise activation{Function::clamp, 0, 6};
+};
+
+void add_bottlenecks(Cases& cases) {
+  const std::vector<Bottleneck> blocks = {
+      {"deep", {1, 64, 7, 7}, 384, 3, 1, 64},
+      {"strided", {2, 24, 13, 18}, 72, 3, 2, 40},
+      {"5x5", {1, 40, 9, 11}, 120, 5, 2, 48, {Function::hard_swish, 1.0 / 6, 0.5}},
+      {"even_window", {1, 8, 6, 5}, 16, 2, 1, 16},
+      {"unprojected", {2, 16, 9, 10}, 88, 3, 1, 0, {Function::silu}},
+  };
+  for (const Bottleneck& block : blocks) {
+    cases.push_back({std::string("bottleneck_") + block.name, [block](Sample& s) {
+                       const ValueId x = s.input(block.input);
+                       const ValueId wide = s.add(block.activation, {s.conv(x, block.expanded, 1)});
+                       const ValueId filtered =
+                           s.add(block.activation,
+                                 {s.conv(wide, block.expanded, block.kernel, block.stride, block.expanded)});
+                       if (block.filters == 0) return filtered;
+                       const ValueId y = s.conv(filtered, block.filters, 1);
+                       return s.shape(y) == block.input ? s.apply(Function::add, {y, x}) : y;
+                     }});
+  }
+}
+
+ValueId split_lines(Sample& s) {
+  const ValueId image = s.transpose(s.input({1, 101, 103, 16}), {0, 3, 1, 2});
+  s.output(s.relu(s.add(LayerNorm{2}, {image, s.constant({16, 1, 1}), s.constant({16, 1, 1})})));
+  s.output(s.apply(Function::sigmoid, {s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {image})}));
+  return s.add(Softmax{}, {s.input({2, 30011}, -4, 4)});
+}
+
+ValueId integer_reductions(Sample& s) {
+  using enum Reduce::Mode;
+  s.output(s.add(Reduce{max, {1}}, {s.input({5, 70}, 0, 1.02, DType::boolean)}));
+  s.output(s.add(Reduce{min, {0}}, {s.input({43, 8}, -100, 100, DType::i8)}));
+  s.output(s.add(Reduce{mean, {1}}, {s.input({2, 20001}, -900, 100, DType::i32)}));
+  return s.add(ArgReduce{1}, {s.input({3, 50}, -9, 9, DType::i64)});
+}
+
+}  // namespace
+
+void add_large_tile_cases(Cases& cases) {
+  add_bottlenecks(cases);
+  const Cases others = {
+      {"split_lines", split_lines},
+      {"integer_reductions", integer_reductions, true},
+      {"pointwise_large", [](Sample& s) { return s.relu(s.input({541, 1001})); }},
+  };
+  cases.insert(cases.end(), others.begin(), others.end());
+}
+
+}  // namespace ferrule::testing
