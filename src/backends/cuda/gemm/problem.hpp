@@ -46,7 +46,7 @@ struct Problem {
   /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `tap_columns` for each.
   WindowAxis scatter_y;
   WindowAxis scatter_x;
-  std::int64_t tap_columns = 1;
+  std::int64_t tap_columns = 0;
   /// The axes of a max pool whose result is the last output.
   std::vector<WindowAxis> pool;
   /// Over the result and `extras`.

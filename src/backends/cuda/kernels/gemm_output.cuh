@@ -51,8 +51,8 @@ struct Item {
 
 DEVICE Item locate(const Destination& to, Pixel pixel, int column) {
   Item item = {pixel, 0, 0, 0};
-  if (SCATTER_Y * SCATTER_X > 1) {
-    const u32 tap = (u32)column / TAP_COLUMNS;
+  if (TAP_COLUMNS) {
+    const u32 tap = (u32)column / (TAP_COLUMNS ? TAP_COLUMNS : 1);
     column -= tap * TAP_COLUMNS;
     item.pixel.y = pixel.y * SCATTER_Y + tap / SCATTER_X - to.top;
     item.pixel.x = pixel.x * SCATTER_X + tap % SCATTER_X - to.left;
@@ -68,9 +68,10 @@ DEVICE Item locate(const Destination& to, Pixel pixel, int column) {
   return item;
 }
 
-#define IS_WHOLE(index, first, channels) &&channels % 8 == 0
-constexpr bool ITEMS_ARE_WHOLE = true FOR_OUTPUTS(IS_WHOLE);
-#undef IS_WHOLE
+// Only a lone output may end in part of an item, so such an item has just these channels.
+#define REMAINDER(index, first, channels) +channels % 8
+constexpr int TAIL = 0 FOR_OUTPUTS(REMAINDER);
+#undef REMAINDER
 
 template <class T, bool IS_VECTOR>
 DEVICE T* address_of(const Place& place, const Item& item) {
@@ -99,13 +100,11 @@ DEVICE Words<T> load_item(const Place& place, const Item& item) {
   if (IS_VECTOR && item.count >= 8) {
 #pragma unroll
     for (int i = 0; i < sizeof(T) / 2; ++i) words.quads[i] = ((const uint4*)at)[i];
-  } else if (!IS_VECTOR || !ITEMS_ARE_WHOLE) {
+  } else if ((!IS_VECTOR || TAIL) && item.count > 0) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (i >= item.count) continue;
-      const T* element = at + (IS_VECTOR ? i : i * place.channel);
-      words.word(i * sizeof(T) / 4) |=
-          sizeof(T) == 4 ? *(const u32*)element : (u32) * (const u16*)element << i % 2 * 16;
+    for (int i = 0; i < (IS_VECTOR ? TAIL : 8); ++i, at += IS_VECTOR ? 1 : place.channel) {
+      if (TAIL && i == TAIL && item.count < 8) break;
+      words.word(i * sizeof(T) / 4) |= sizeof(T) == 4 ? *(const u32*)at : (u32) * (const u16*)at << i % 2 * 16;
     }
   }
   return words;
@@ -123,10 +122,11 @@ DEVICE void store_item(const Place& place, const Item& item, const float (&value
     }
 #pragma unroll
     for (int i = 0; i < sizeof(T) / 2; ++i) ((uint4*)at)[i] = words.quads[i];
-  } else if (!IS_VECTOR || !ITEMS_ARE_WHOLE) {
+  } else if ((!IS_VECTOR || TAIL) && item.count > 0) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (i < item.count) assign(at[IS_VECTOR ? i : i * place.channel], values[i]);
+    for (int i = 0; i < (IS_VECTOR ? TAIL : 8); ++i, at += IS_VECTOR ? 1 : place.channel) {
+      if (TAIL && i == TAIL && item.count < 8) break;
+      assign(*at, values[i]);
     }
   }
 }

@@ -28,6 +28,7 @@ struct Nvrtc {
   int (*architectures)(int*) = nullptr;
 
   int major = 0;
+  int minor = 0;
   /// In rising order.
   std::vector<int> supported = {50, 52, 53, 60, 61, 62, 70, 72, 75};
 };
@@ -59,7 +60,7 @@ std::optional<Nvrtc> open_nvrtc(const std::string& path) {
   find(nvrtc.cubin_size, "nvrtcGetCUBINSize");
   find(nvrtc.cubin, "nvrtcGetCUBIN");
   int number = 0;
-  nvrtc.version(&nvrtc.major, &number);
+  nvrtc.version(&nvrtc.major, &nvrtc.minor);
   if (nvrtc.major == 11) nvrtc.supported.push_back(80);
   if (find(nvrtc.architecture_count, "nvrtcGetNumSupportedArchs") &&
       find(nvrtc.architectures, "nvrtcGetSupportedArchs") && nvrtc.architecture_count(&number) == 0 && number > 0) {
@@ -144,8 +145,11 @@ Compiled compile(const Source& source, const Properties& target) {
   const bool to_ptx = target.through_ptx || architecture != target.architecture || nvrtc.cubin == nullptr;
   const std::string flag = join("-arch=", to_ptx ? "compute_" : "sm_", architecture,
                                 architecture == 90 && !to_ptx && nvrtc.major >= 12 ? "a" : "");
-  const std::array<const char*, 2> options = {flag.c_str(),
-                                              nvrtc.major >= 11 && architecture >= 75 ? "-std=c++17" : "-std=c++14"};
+  std::vector<const char*> options = {flag.c_str(),
+                                      nvrtc.major >= 11 && architecture >= 75 ? "-std=c++17" : "-std=c++14"};
+  // Both save time: the kernels use little of the language, and NVRTC's own cache would only repeat ours.
+  if (nvrtc.major * 100 + nvrtc.minor >= 1204) options.push_back("--minimal");
+  if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.push_back("--no-cache");
 
   const std::string text = text_of(source);
   std::vector<const char*> names;
