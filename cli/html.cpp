@@ -107,7 +107,7 @@ std::string table(const std::vector<StepInfo>& steps, const std::vector<double>&
   const double longest = milliseconds.empty() ? 0 : std::ranges::max(milliseconds);
   const auto cell = [](std::string_view text) { return join("<td title='", escaped(text), "'>", escaped(text)); };
   std::string html =
-      "<table><tr><th style='width:34%'>layers<th style='width:10%'>operation<th>kernel<th>output"
+      "<table><tr><th>layers<th style='width:11%'>operation<th style='width:16%'>kernel<th style='width:20%'>output"
       "<th class='time' style='width:56px'>ms<th style='width:12%'>\n";
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepInfo& step = steps[i];

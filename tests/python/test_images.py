@@ -1,6 +1,7 @@
 """Decoding and preprocessing, against Pillow."""
 
 import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -132,3 +133,17 @@ def test_a_mask_tints_the_pixels_of_each_class(ferrule, picture, tmp_path, form)
     ferrule("run", model, "--input", picture, "--mask", tmp_path / "mask.png")
     tinted = (np.asarray(Image.open(tmp_path / "mask.png")) != PHOTO).any(axis=2)
     np.testing.assert_array_equal(tinted, np.kron(classes[0], np.ones((5, 5))))
+
+
+def test_the_cpp_example_segments_a_batch_of_64(ferrule, picture, tmp_path):
+    program = ferrule.path.with_name("segment_example")
+    if not program.exists():
+        pytest.skip("segment_example is not built; make test builds it")
+    # Each colour is the score of a class, so red pixels are background.
+    model = echo(tmp_path / "m.onnx", [1, 3, 256, 512])
+    Image.new("RGB", (8, 8), "red").save(red := tmp_path / "red.png")
+    subprocess.run([program, model, tmp_path, *[picture] * 63, red], check=True)
+    assert (np.asarray(Image.open(tmp_path / "62.png")) != PHOTO).any()
+    np.testing.assert_array_equal(Image.open(tmp_path / "63.png"), Image.open(red))
+    failed = subprocess.run([program, model, tmp_path, model], capture_output=True, text=True, check=False)
+    assert failed.returncode == 1 and "wrong_format" in failed.stderr
