@@ -15,7 +15,7 @@ const Family* family_of(const Op& op) {
   for (const Family* family :
        {&pointwise_family, &conv_family, &matmul_family, &pool_family, &conv_transpose_family, &attention_family,
         &layer_norm_family, &softmax_family, &reduce_family, &arg_reduce_family, &resize_family, &pad_family,
-        &gather_family, &local_response_family}) {
+        &gather_family, &local_response_family, &multiclass_nms_family}) {
     if (family->op == op.name()) return family;
   }
   return nullptr;

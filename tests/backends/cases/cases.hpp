@@ -72,5 +72,6 @@ void add_axis_cases(Cases& cases);
 void add_merged_cases(Cases& cases);
 void add_large_tile_cases(Cases& cases);
 void add_selection_cases(Cases& cases);
+void add_detection_cases(Cases& cases);
 
 }  // namespace ferrule::testing

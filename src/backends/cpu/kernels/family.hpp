@@ -34,6 +34,7 @@ extern const Family gather_family;
 extern const Family layer_norm_family;
 extern const Family local_response_family;
 extern const Family matmul_family;
+extern const Family multiclass_nms_family;
 extern const Family pad_family;
 extern const Family pointwise_family;
 extern const Family pool_family;

@@ -176,6 +176,22 @@ struct MapCall {
 };
 using Map = void (*)(const MapCall&);
 
+/// Whether a box's intersection over union with any rival of its group passes a threshold.
+struct OverlapTest {
+  static constexpr Index columns = 6;
+  std::array<float, 4> box{};
+  float area = 0;
+  float group = 0;
+  /// Columns of the four corners, the areas and the groups. They are read in whole vectors.
+  const float* rivals = nullptr;
+  Index pitch = 0;
+  Index count = 0;
+  /// Added to the sides of the intersection.
+  float margin = 0;
+  float threshold = 0;
+  bool inclusive = false;
+};
+
 struct Routines {
   std::string_view name;
   /// Floats in a vector, and columns in a panel of packed weights.
@@ -198,6 +214,9 @@ struct Routines {
   Map (*map_for)(Function) = nullptr;
   /// x * (alpha * y + z) ^ -beta, for a positive base.
   Map damp = nullptr;
+  /// Writes the positions of the values in [low, high], and gives their number. There must be room for `count`.
+  Index (*find_between)(const float* from, Index count, float low, float high, std::int32_t* positions) = nullptr;
+  bool (*any_overlap)(const OverlapTest&) = nullptr;
 };
 
 /// The instruction sets that this processor has, the best first.

@@ -1,6 +1,7 @@
 // Every routine, for the instruction set that the including file names in HWY_BASELINE_TARGETS.
 #pragma once
 
+#include "backends/cpu/simd/boxes.hpp"
 #include "backends/cpu/simd/lines.hpp"
 #include "backends/cpu/simd/maps.hpp"
 #include "backends/cpu/simd/product.hpp"
@@ -23,7 +24,9 @@ constexpr Routines make_routines(std::string_view name) {
           .softmax = softmax,
           .normalise = normalise,
           .map_for = map_for,
-          .damp = damp};
+          .damp = damp,
+          .find_between = find_between,
+          .any_overlap = any_overlap};
 }
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE
