@@ -97,7 +97,7 @@ void add_detection_cases(Cases& cases) {
       {"one_box", {1, 1, 1}, {.rows = 3, .score_threshold = -1}},
   };
   for (const Problem& problem : problems) {
-    cases.push_back({std::string("nms_") + problem.name, [problem](Sample& s) {
+    cases.push_back({std::string("exact_nms_") + problem.name, [problem](Sample& s) {
                        const ValueId boxes =
                            s.add(problem.nms, {s.input(boxes_of(problem)), s.input(scores_of(problem))});
                        const ValueIds found = s.graph().producer(boxes)->outputs;
