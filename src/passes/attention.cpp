@@ -189,7 +189,7 @@ class Rebuilder {
     ValueIds inputs = node.inputs;
     inputs[mask.scores] = number(0);
     ValueId term = applies(&node, Function::where) ? compute(Function::where, inputs) : inputs[1 - mask.scores];
-    if (graph_.producer_as<Expand>(term) != nullptr) term = graph_.producer(term)->input(0);
+    while (graph_.producer_as<Expand>(term) != nullptr) term = graph_.producer(term)->input(0);
     if (uniform_value(graph_.constant(term)) == 0) return ValueId::none;
     if (mask.factor != 1) term = compute(Function::mul, {term, number(mask.factor)});
     const Shape& stack = graph_.shape(node.output());

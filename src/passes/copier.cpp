@@ -82,7 +82,9 @@ ValueId Copier::constant_if_decided(ValueId value) {
 }
 
 ValueId Copier::without_repeats(ValueId value) {
-  if (result_.producer_as<Expand>(value) != nullptr) return result_.producer(value)->input(0);
+  constexpr int most_expands = 4;
+  for (int i = 0; i < most_expands && result_.producer_as<Expand>(value) != nullptr; ++i)
+    value = result_.producer(value)->input(0);
   const Constant& truths = result_.constant(value);
   if (!truths || truths.type().dtype != DType::boolean || truths.type().shape.count() == 1) return value;
   const std::optional<double> truth = uniform_value(truths);

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "ops/convolution.hpp"
+#include "ops/indexing.hpp"
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
@@ -96,6 +97,28 @@ bool merge_reshapes(const Site& site) {
   if (!only_reshapes(earlier->op)) return false;
   Patch patch(site.graph, site.id);
   return patch.commit({add_reshape(patch, earlier->input(0), site.shape())});
+}
+
+/// Constant positions along several axes are positions along one, where they often turn out to be evenly spaced.
+bool flatten_gather(const Site& site) {
+  const auto* gather = site.node.op.as<GatherND>();
+  if (gather == nullptr || gather->batch_axes != 0 || site.input_shape(1).count() == 0) return false;
+  const std::optional<Integers> positions = integers_of(site.graph, site.node.input(1));
+  if (!positions) return false;
+  const Shape& data = site.input_shape();
+  const auto depth = static_cast<int>(site.input_shape(1)[-1]);
+  Integers rows(positions->size() / depth);
+  for (std::size_t i = 0; i < positions->size(); ++i) {
+    const std::int64_t extent = data[static_cast<int>(i % depth)];
+    const std::int64_t position = (*positions)[i];
+    if (position < -extent || position >= extent) return false;
+    rows[i / depth] = rows[i / depth] * extent + (position < 0 ? position + extent : position);
+  }
+  Patch patch(site.graph, site.id);
+  const ValueId table = add_reshape(patch, site.node.input(0),
+                                    {extent_product(data, 0, depth), extent_product(data, depth, data.rank())});
+  return patch.commit(
+      {add_reshape(patch, patch.add(Gather{}, {table, patch.constant(integer_tensor(rows))}), site.shape())});
 }
 
 bool gather_to_slice(const Site& site) {

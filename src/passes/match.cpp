@@ -57,7 +57,7 @@ std::optional<double> uniform_value(const Constant& constant) {
 
 std::optional<Integers> integers_of(const Graph& graph, ValueId value) {
   const Constant& constant = graph.constant(value);
-  if (!constant || constant.type().shape.count() > 8 * Folder::trifle) return std::nullopt;
+  if (!constant || constant.type().shape.count() > 64 * Folder::trifle) return std::nullopt;
   return read_integers(constant.tensor());
 }
 

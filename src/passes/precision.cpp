@@ -303,7 +303,12 @@ void pin_specialised(Graph& graph) {
       const Node* source = graph.producer(input);
       return source != nullptr && source->keep_fp32 && is_float(graph.dtype(input));
     };
-    if (pins[id] != Hazard::none || (only_moves(node.op) && std::ranges::any_of(node.inputs, is_pinned))) {
+    // In FP16 a mask's minus infinity could not be told from a huge number, which leaves a masked row other than zero.
+    const bool makes_mask = applies(&node, Function::where) && std::ranges::any_of(node.inputs, [&](ValueId input) {
+                              return std::isinf(scalar_of(graph, input).value_or(0));
+                            });
+    if (pins[id] != Hazard::none || makes_mask ||
+        (only_moves(node.op) && std::ranges::any_of(node.inputs, is_pinned))) {
       graph.set_keep_fp32(id, true);
     }
   }

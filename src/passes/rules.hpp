@@ -35,6 +35,7 @@ bool merge_repeated_nodes(Graph& graph);
 // extents.cpp
 bool drop_idle_movement(const Site& site);
 bool merge_reshapes(const Site& site);
+bool flatten_gather(const Site& site);
 bool gather_to_slice(const Site& site);
 bool pool_to_reduce(const Site& site);
 bool add_spatial_axis(const Site& site);

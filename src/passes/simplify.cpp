@@ -28,8 +28,8 @@ constexpr std::array general_rules = {drop_identity,
                                       merge_constant_steps,
                                       fold_padding};
 
-constexpr std::array extent_rules = {drop_idle_movement, merge_reshapes,      gather_to_slice,       pool_to_reduce,
-                                     add_spatial_axis,   recognise_attention, multiply_by_reciprocal};
+constexpr std::array extent_rules = {drop_idle_movement, merge_reshapes,   flatten_gather,      gather_to_slice,
+                                     pool_to_reduce,     add_spatial_axis, recognise_attention, multiply_by_reciprocal};
 
 bool fold_constants(const Site& site) {
   const auto is_computed = [&](ValueId input) { return input != ValueId::none && !site.graph.constant(input); };

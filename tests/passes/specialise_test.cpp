@@ -5,6 +5,7 @@
 #include "ops/attention.hpp"
 #include "ops/control.hpp"
 #include "ops/convolution.hpp"
+#include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
@@ -43,6 +44,23 @@ TEST(Specialise, EvenlySpacedGathersAreSlices) {
   n.output(n(Gather{1}, {x, n.ints({-1, 3, 0})}));
   n.output(n(Gather{-1}, {x, n.graph.add_constant(scalar_tensor(DType::i64, 2))}));
   EXPECT_EQ(n.specialised(n(Gather{1}, {x, n.ints({0, 1, 3})})), "Slice Slice Reshape Gather");
+}
+
+TEST(Specialise, ConstantPositionsOnSeveralAxesBecomeRows) {
+  Net n;
+  const ValueId positions = n.reshape(n.ints({0, -1, 1, 0, -1, 1}), {3, 2});
+  EXPECT_EQ(n.specialised(n(GatherND{}, {n.input({2, 3, 4}), positions})), "Reshape Slice");
+}
+
+TEST(Specialise, MasksAreComputedBeforeTheyAreRepeated) {
+  Net n;
+  const ValueId always = n(F::less, {n.weights({5, 1}), n.number(2)});
+  const ValueId mask =
+      n(Expand{}, {n(F::logical_and, {always, n.input({2, 1, 7}, DType::boolean)}), n.ints({2, 5, 7})});
+  n.specialised(n(F::where, {mask, n.number(0), n.number(-9)}));
+  const Node& last = *n.rewritten.producer(n.rewritten.outputs()[0].value);
+  EXPECT_EQ(n.rewritten.shape(n.rewritten[n.rewritten.order()[0]].output()), (Shape{2, 1, 7}));
+  EXPECT_TRUE(last.op.is<Expand>());
 }
 
 TEST(Specialise, LargeConstantsAreNeitherFetchedNorBlownUp) {

@@ -116,6 +116,12 @@ void add_attention(Cases& cases) {
                      return s.add(Attention{0.3}, {s.input({1, 2, length, 64}), keys, s.input({1, 2, length, 64}),
                                                    s.input(real_tensor({DType::f32, {length, length}}, mask))});
                    }});
+  cases.push_back({"attention_with_a_row_masked_out", [](Sample& s) {
+                     const Reals mask{-std::numeric_limits<double>::infinity(), 0, 0};
+                     return s.add(Attention{0.3},
+                                  {s.input({1, 2, 3, 32}), s.input({1, 2, 20, 32}), s.input({1, 2, 20, 32}),
+                                   s.input(real_tensor({DType::f32, {3, 1}}, mask))});
+                   }});
   cases.push_back({"attention_in_encoder", encoder});
 }
 

@@ -1,5 +1,8 @@
 #include "ops/attention.hpp"
 
+#include <algorithm>
+#include <limits>
+
 #include "backends/cpu/kernels/packing.hpp"
 #include "backends/cpu/kernels/walk.hpp"
 
@@ -80,7 +83,10 @@ class AttentionKernel final : public CpuKernel {
                      .c_pitch = score_pitch_});
     for (Index row = 0; row < rows; ++row) {
       float* line = scores + row * score_pitch_;
-      simd_->softmax(line, line, keys_, scale_, mask_line(call, head, first + row, own + mask_at_), false);
+      const float* mask = mask_line(call, head, first + row, own + mask_at_);
+      simd_->softmax(line, line, keys_, scale_, mask, false);
+      const auto hides = [](float added) { return added == -std::numeric_limits<float>::infinity(); };
+      if (mask != nullptr && std::all_of(mask, mask + keys_, hides)) std::fill_n(line, keys_, 0.0F);
     }
     simd_->multiply({.rows = rows,
                      .columns = width_,

@@ -117,7 +117,7 @@ DEVICE void merge(const Partial* partials, float rate, int queries, Result::At a
 #pragma unroll
       for (int lane = 0; lane < 8; ++lane) values[lane] += weight * part.at[lane];
     }
-    const float share = maths::quick_reciprocal(total);
+    const float share = MASKED && total == 0 ? 0 : maths::quick_reciprocal(total);
 #pragma unroll
     for (int lane = 0; lane < 8; ++lane) values[lane] *= share;
     result.store(at, values);

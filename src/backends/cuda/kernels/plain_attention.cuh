@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(256)
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float share = 1 / sum_among<16>(totals[i]);
+    const float total = sum_among<16>(totals[i]), share = total == 0 ? 0 : 1 / total;
 #pragma unroll
     for (int first = 0; first < 4; first += Result::lanes) {
       at[2] = top + first_row() + i, at[3] = (start + first_column() + first) / Result::lanes;
