@@ -94,6 +94,17 @@ void check_nesting(const Graph& body) {
   }
 }
 
+/// A loop over an empty axis makes no trip, so its body need not accept that axis.
+void forget_empty_axes(KnownFacts& facts) {
+  for (Fact& fact : facts) {
+    Shape shape = fact.type.shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] == 0) shape[axis] = unknown_extent;
+    }
+    if (shape != fact.type.shape) fact = {.type = {fact.type.dtype, shape}};
+  }
+}
+
 /// Widens the carried values' types, which follow the trip's number and the condition, until they hold for every
 /// trip. Gives the body's outputs.
 KnownFacts settle(const Loop& loop, KnownFacts& inputs) {
@@ -167,6 +178,7 @@ class TripCounter {
 void assign_empty_stacks(const Loop& loop, const std::vector<Tensor>& inputs, Results stacks) {
   KnownFacts facts;
   for (const Tensor& input : inputs) facts.push_back({.type = input.type()});
+  forget_empty_axes(facts);
   const KnownFacts rows = retype(*loop.body, facts);
   for (std::size_t i = 0; i < stacks.size(); ++i) {
     const TensorType& row = rows[1 + loop.carried + i].type;
@@ -235,6 +247,7 @@ Types Loop::infer(const Facts& in) const {
   if (in.has(1)) expect_one(in.type(1), DType::boolean, "condition");
   for (std::int64_t i = 0; i < carried; ++i) inputs[i] = {.type = inputs[i].type};
   inputs.insert(inputs.begin(), {{.type = {DType::i64, {}}}, {.type = {DType::boolean, {}}}});
+  forget_empty_axes(inputs);
   const KnownFacts outputs = settle(*this, inputs);
   if (in.has(1)) expect_one(outputs[0].type, DType::boolean, "body's condition");
 

@@ -100,7 +100,8 @@ void combine_rows(ScatterMode mode, std::vector<T>& x, const std::vector<T>& upd
     x[at] = apply(x[at], updates[i], functions.at(static_cast<std::size_t>(mode)));
     if (!counts.empty()) ++counts[at];
   }
-  for (std::size_t i = 0; i < counts.size(); ++i) x[i] = apply(x[i], counts[i], Function::div);
+  constexpr Function division = std::is_integral_v<T> ? Function::floor_div : Function::div;
+  for (std::size_t i = 0; i < counts.size(); ++i) x[i] = apply(x[i], counts[i], division);
 }
 
 /// The updates are one equal run of elements for each of `rows`.

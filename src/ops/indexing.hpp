@@ -27,7 +27,8 @@ struct GatherND {
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// How an update meets what is there. With `replace` the last one wins; `mean` counts the original too.
+/// How an update meets what is there. With `replace` the last one wins; `mean` counts the original too, and
+/// rounds integers down.
 enum class ScatterMode : std::uint8_t { replace, add, multiply, max, min, mean };
 
 /// Inputs: data, indices and updates. The result is the data, updated where GatherElements would read.

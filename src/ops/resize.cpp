@@ -103,7 +103,7 @@ double source_position(Coordinates coordinates, const Stretch& axis, double o) {
     case Coordinates::pytorch_half_pixel:
       return axis.output > 1 ? unscaled(o + 0.5) - 0.5 : 0;
     case Coordinates::align_corners:
-      return axis.output > 1 ? o * (input - 1) / (axis.length - 1) : 0;
+      return axis.output > 1 ? o * (input - 1) / static_cast<double>(axis.output - 1) : 0;
     case Coordinates::asymmetric:
       return unscaled(o);
     case Coordinates::tf_half_pixel:

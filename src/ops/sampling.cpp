@@ -44,6 +44,7 @@ Taps grid_taps(const GridSample& op, double position, std::int64_t extent) {
   // In float32, as the grid was made, so that a position meant to lie halfway between elements does.
   const auto unit = static_cast<float>(position) + 1;
   double x = op.align_corners ? unit / 2 * static_cast<float>(last) : (unit * static_cast<float>(extent) - 1) / 2;
+  if (op.in_elements) x = position;
   const auto brought_inside = [&](double at) {
     if (op.outside == GridSample::Outside::reflection) at = reflect(at, -margin, last + margin);
     return op.outside == GridSample::Outside::zeros ? at : std::clamp(at, 0.0, last);
@@ -126,6 +127,7 @@ void GridSample::fields(Fields& field) {
   field("mode", mode, {"linear", "nearest", "cubic"});
   field("outside", outside, {"zeros", "border", "reflection"});
   field("align_corners", align_corners);
+  field("in_elements", in_elements);
 }
 
 Types GridSample::infer(const Facts& in) const {

@@ -15,6 +15,8 @@ struct GridSample {
   Outside outside = Outside::zeros;
   /// Whether -1 and 1 are the centres of the outermost elements, and not their edges.
   bool align_corners = false;
+  /// The positions count elements from the centre of the first, and do not span -1 to 1.
+  bool in_elements = false;
 
   void fields(Fields& field);
   Types infer(const Facts& in) const;

@@ -102,10 +102,13 @@ Tensor with_axis_last(const Tensor& tensor, int axis) {
 
 void softmax_in_place(std::span<double> row, bool logarithm) {
   if (row.empty()) return;
-  const double largest = std::ranges::max(row);
-  double sum = 0;
-  for (const double x : row) sum += std::exp(x - largest);
-  for (double& x : row) x = logarithm ? x - largest - std::log(sum) : std::exp(x - largest) / sum;
+  const double* top = &*std::ranges::max_element(row);
+  const double largest = *top;
+  // The largest element's own 1 is kept out of the sum, where it would swallow the logarithm of a near certainty.
+  double rest = std::isfinite(largest) ? 0 : std::nan("");
+  for (const double& x : row) rest += &x == top ? 0 : std::exp(x - largest);
+  const double shift = std::log1p(rest);
+  for (double& x : row) x = logarithm ? x - largest - shift : std::exp(x - largest) / (1 + rest);
 }
 
 }  // namespace ferrule

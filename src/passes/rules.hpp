@@ -27,6 +27,9 @@ bool recognise_plain_activation(const Site& site);
 bool recognise_norm(const Site& site);
 bool recognise_expanded_norm(const Site& site);
 bool fold_into_norm(const Site& site);
+// softmax.cpp
+bool recognise_softmax(const Site& site);
+bool fold_into_attention(const Site& site);
 // repeats.cpp
 bool merge_repeated_nodes(Graph& graph);
 

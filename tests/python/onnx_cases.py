@@ -27,6 +27,16 @@ NOT_NUMBERS = re.compile("Sequence(?<!ReverseSequence)|Optional|String|Regex|TfI
 RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 
+def inverse_fourier(x, *_):
+    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1], axis=1)
+    return np.stack([y.real, y.imag], axis=-1)
+
+
+# The stated results of these cases hold more rounding error than their tolerance allows, so that the exact result
+# misses them. Each maps to a function that gives the exact result from float64 inputs.
+INEXACT = {"test_dft_inverse": inverse_fourier, "test_dft_inverse_opset19": inverse_fourier}
+
+
 @dataclasses.dataclass
 class Case:
     name: str

@@ -1,6 +1,7 @@
 // If, Loop and Scan.
 #include <algorithm>
 
+#include "ferrule/error.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
 #include "import/onnx/scope.hpp"
@@ -61,15 +62,23 @@ ValueIds choose(Layer& node) {
   if (const std::optional<bool> taken = truth_of(node.known(node.input(0)))) {
     return run_subgraph(node, *protos.at(*taken ? 1 : 0), node, {}, node.captures());
   }
-  std::array<Subgraph, 2> branches;
   ValueIds inputs;
-  for (std::size_t i = 0; i < 2; ++i) {
-    SubgraphBuilder branch(node);
-    branches.at(i) =
-        branch.finish(run_subgraph(node, *protos.at(i), branch.builder(), {}, branch.capture(node.captures())));
+  const auto build = [&](const GraphProto& proto, bool keeps_lists) {
+    SubgraphBuilder branch(node, keeps_lists);
+    const ValueIds captures = branch.capture(node.captures());
     inputs = joined({node.input(0)}, branch.passed());
-  }
-  const If op{branches[1], branches[0]};
+    return branch.finish(run_subgraph(node, proto, branch.builder(), {}, captures));
+  };
+  const auto branch = [&](const GraphProto& proto) {
+    try {
+      return build(proto, true);
+    } catch (const Exception& exception) {
+      // The condition may be there to keep a list of this length from this branch.
+      if (exception.error().code != ErrorCode::invalid_shape) throw;
+      return build(proto, false);
+    }
+  };
+  const If op{branch(*protos[1]), branch(*protos[0])};
   ValueIds results = node.add_all(op, inputs);
   presume_ranks(node, op, inputs, results);
   return results;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
 #include "ops/convolution.hpp"
@@ -40,14 +41,27 @@ ValueIds causal_convolution(Layer& node) {
       node.has(3) ? node.concat({node.input(3), x}, 2) : pad_axis(node, x, 2, reach, node.integers({0}));
   const Shape& kernel = node.graph().shape(weights);
   require(kernel.rank() == 3 && is_known(kernel[0]), "its weights must have three axes and a fixed number of channels");
-  ValueId y = node.add(Conv{{.dilations = {dilation}}, kernel[0]}, {history, weights, node.optional(2)});
+  // An empty input borrows one sample, so that a window fits.
+  const ValueId length = node.extent(x, 2);
+  const ValueId borrowed = node.cast(node.binary(Function::equal, length, 0), DType::i64);
+  const ValueId samples = pad_axis(node, history, 2, node.integers({0}), borrowed);
+  ValueId y = node.add(Conv{{.dilations = {dilation}}, kernel[0]}, {samples, weights, node.optional(2)});
   if (node.get_choice("activation", {"none", "silu", "swish"}) != 0) y = node.unary(Function::silu, y);
-  return {y, slice_between(node, history, 2, node.extent(x, 2), node.integers({to_the_end}))};
+  return {slice_between(node, y, 2, node.integers({0}), length),
+          slice_between(node, history, 2, length, node.integers({to_the_end}))};
 }
 
 ValueIds average_pool(Layer& node) {
   const Pool::Mode mode = node.get_flag("count_include_pad") ? Pool::Mode::average_padded : Pool::Mode::average;
-  return {node.add(Pool{mode, node.get_integers("kernel_shape"), node.get_window()}, {node.input(0)})};
+  const Window window = node.get_window();
+  // Without dilations, PyTorch's definition settles whether the overhang of the last window counts. It does not.
+  if (mode == Pool::Mode::average_padded && window.rounding == Window::Rounding::up &&
+      std::ranges::any_of(window.dilations, [](std::int64_t dilation) { return dilation > 1; })) {
+    fail(ErrorCode::unsupported,
+         "AveragePool with dilations, ceil_mode and count_include_pad together is not supported",
+         "ONNX's reference and ONNX Runtime divide the last window differently; use pads in place of ceil_mode");
+  }
+  return {node.add(Pool{mode, node.get_integers("kernel_shape"), window}, {node.input(0)})};
 }
 
 /// Turns row-major positions among the spatial axes of `x` into column-major ones.

@@ -82,8 +82,8 @@ ValueIds quantise_dynamically(Layer& node) {
   };
   const ValueId low = end(Reduce::Mode::min, Function::min);
   const ValueId range = difference(node, end(Reduce::Mode::max, Function::max), low);
-  const ValueId scale = node.binary(
-      Function::div, node.where(node.binary(Function::equal, range, 0), node.scalar_like(x, 1), range), 255);
+  const ValueId scale = node.where(node.binary(Function::equal, range, 0), node.scalar_like(x, 1),
+                                   node.binary(Function::div, range, 255));
   const ElementType& type = element_type(DType::u8);
   const ValueId zero = to_codes(node, node.unary(Function::neg, quotient(node, low, scale)), ValueId::none, type);
   return {to_codes(node, quotient(node, x, scale), zero, type), scale, zero};

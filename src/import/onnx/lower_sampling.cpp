@@ -106,11 +106,10 @@ ValueIds deformable_convolution(Layer& node) {
         node.along_axis(spaced(node, node.extent(shift, 3 + axis), axes[axis].stride), shift, 3 + axis);
     const ValueId regular =
         node.cast(sum(node, taps, difference(node, starts, node.integer(axes[axis].pad_begin))), node.dtype(x));
-    const ValueId twice = node.binary(Function::add, scaled(node, sum(node, regular, shift), 2), 1);
-    const ValueId unit = quotient(node, twice, node.cast(node.extent(x, 2 + axis), node.dtype(x)));
-    coordinates.push_back(node.unsqueeze(merge_axes(node, node.binary(Function::sub, unit, 1), 1, 4), {3}));
+    coordinates.push_back(node.unsqueeze(merge_axes(node, sum(node, regular, shift), 1, 4), {3}));
   }
-  ValueId samples = node.cast(node.add(GridSample{}, {by_group(x), node.concat(coordinates, 3)}), node.dtype(weights));
+  ValueId samples = node.cast(node.add(GridSample{.in_elements = true}, {by_group(x), node.concat(coordinates, 3)}),
+                              node.dtype(weights));
   if (node.has(4))
     samples = product(node, samples, node.unsqueeze(merge_axes(node, by_group(node.input(4)), 1, 3), {1}));
   const ValueId columns =

@@ -7,7 +7,10 @@
 
 namespace ferrule::onnx {
 
-SubgraphBuilder::SubgraphBuilder(const Builder& outer) : outer_(outer.graph()) { builder_.set_origin(outer.origin()); }
+SubgraphBuilder::SubgraphBuilder(const Builder& outer, bool keeps_lists)
+    : outer_(outer.graph()), keeps_lists_(keeps_lists) {
+  builder_.set_origin(outer.origin());
+}
 
 ValueId SubgraphBuilder::add_input(const TensorType& type) {
   return model_.graph.add_input(join("input ", model_.graph.inputs().size()), type);
@@ -15,8 +18,7 @@ ValueId SubgraphBuilder::add_input(const TensorType& type) {
 
 ValueId SubgraphBuilder::add_input_like(ValueId outer) {
   TensorType type = outer_.type(outer);
-  // The length of a list of extents or axes decides ranks.
-  const bool is_list = is_integer(type.dtype) && type.shape.rank() == 1 && type.shape[0] > 0 &&
+  const bool is_list = keeps_lists_ && is_integer(type.dtype) && type.shape.rank() == 1 && type.shape[0] > 0 &&
                        type.shape[0] <= std::int64_t{2} * Shape::max_rank;
   if (type.shape.has_rank() && !is_list) type.shape = Shape::filled(type.shape.rank(), unknown_extent);
   return add_input(type);

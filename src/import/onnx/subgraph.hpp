@@ -10,7 +10,8 @@ namespace ferrule::onnx {
 /// A graph under construction that will be a node's subgraph. Its layers have the node's origin.
 class SubgraphBuilder {
  public:
-  explicit SubgraphBuilder(const Builder& outer);
+  /// The length of a list of extents or axes decides ranks, so it is the one extent that `keeps_lists` lets in.
+  explicit SubgraphBuilder(const Builder& outer, bool keeps_lists = true);
   SubgraphBuilder(const SubgraphBuilder&) = delete;
   SubgraphBuilder& operator=(const SubgraphBuilder&) = delete;
   ~SubgraphBuilder() = default;
@@ -28,6 +29,7 @@ class SubgraphBuilder {
 
  private:
   const Graph& outer_;
+  bool keeps_lists_;
   Model model_;
   Builder builder_{model_};
   ValueIds passed_;

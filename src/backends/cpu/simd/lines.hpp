@@ -77,8 +77,13 @@ inline void softmax(const float* from, float* to, Index count, float scale, cons
   const Vector largest = all(fold_line(Fold::max, from, count));
   const Vector factor = all(scale);
   if (logarithm) {
-    const float sum = fold_terms<Fold::sum>(from, count, [&](Vector x) { return exponential((x - largest) * factor); });
-    const Vector shift = all(std::log(sum));
+    // The largest elements are counted apart, since their 1 would swallow the logarithm of a near certainty.
+    const float ties =
+        fold_terms<Fold::sum>(from, count, [&](Vector x) { return hn::IfThenElseZero(x == largest, all(1)); });
+    const float rest = fold_terms<Fold::sum>(from, count, [&](Vector x) {
+      return hn::IfThenZeroElse(x - largest == all(0), exponential((x - largest) * factor));
+    });
+    const Vector shift = all(std::log1p(rest + (ties - 1)));
     return fill_line(to, count, [&](auto read) { return (read(from) - largest) * factor - shift; });
   }
   fill_line(to, count, [&](auto read) {
