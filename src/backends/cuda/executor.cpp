@@ -59,6 +59,7 @@ void check_pointer(const Tensor& tensor, const std::string& role) {
 GpuExecutor::GpuExecutor(std::shared_ptr<Device> device)
     : device_(std::move(device)),
       recorder_(device_),
+      courier_(device_),
       stream_(device_->make_stream(true)),
       status_(device_->allocate_pinned(status_words * sizeof(std::int64_t))),
       started_(device_->make_event(true)),
@@ -141,11 +142,15 @@ GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<v
   return bound_.emplace_front(std::move(bound));
 }
 
-void GpuExecutor::copy_in(const Bound& bound, const Bindings& bindings, Handle stream) {
+void GpuExecutor::copy_in(const Bound& bound, const Bindings& bindings, Handle stream, bool capturing) {
   for (std::size_t i = 0; i < bindings.inputs.size(); ++i) {
     const Tensor& input = bindings.inputs[i];
     if (bound.given[i] != nullptr || input.count() == 0) continue;
-    check(driver().copy(bound.ports[i], input.data(), input.byte_count(), stream), "copy an input");
+    if (input.memory() == Memory::host && !capturing) {
+      courier_.send(input, bound.ports[i], stream);
+    } else {
+      check(driver().copy(bound.ports[i], input.data(), input.byte_count(), stream), "copy an input");
+    }
   }
 }
 
@@ -155,7 +160,11 @@ bool GpuExecutor::copy_out(const Bound& bound, const Bindings& bindings, Handle 
     const Tensor& output = port(bindings, i);
     on_host = on_host || output.memory() == Memory::host;
     if (bound.given[i] != nullptr || output.count() == 0) continue;
-    check(driver().copy(output.data(), bound.ports[i], output.byte_count(), stream), "finish the run");
+    if (output.memory() == Memory::host) {
+      courier_.fetch(bound.ports[i], output, stream);
+    } else {
+      check(driver().copy(output.data(), bound.ports[i], output.byte_count(), stream), "copy an output");
+    }
   }
   return on_host;
 }
@@ -199,7 +208,7 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
   Bound& bound = bind(plan, bindings);
   holds_sample_ = false;
   if (capturing != 0) {
-    copy_in(bound, bindings, target);
+    copy_in(bound, bindings, target, true);
     for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, target);
     copy_out(bound, bindings, target);
     last_plan_ = plan;

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "backends/cuda/courier.hpp"
 #include "backends/cuda/launching.hpp"
 
 namespace ferrule::cuda {
@@ -45,7 +46,8 @@ class GpuExecutor final : public Executor {
   Bound& bind(const PlanHandle& plan, const Bindings& bindings);
   Bound& bind_anew(const PlanHandle& plan, std::vector<void*> given);
   Bases bases_of(const Bound& bound) const;
-  void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
+  /// A capturing stream must read the caller's own memory at each replay, so nothing is staged for it.
+  void copy_in(const Bound& bound, const Bindings& bindings, Handle stream, bool capturing = false);
   /// Says whether any output is on the host.
   bool copy_out(const Bound& bound, const Bindings& bindings, Handle stream);
   void run(Bound& bound, Handle stream);
@@ -61,6 +63,7 @@ class GpuExecutor final : public Executor {
 
   std::shared_ptr<Device> device_;
   Recorder recorder_;
+  Courier courier_;
   std::shared_ptr<void> stream_;
   std::shared_ptr<void> status_;
   std::shared_ptr<void> started_;

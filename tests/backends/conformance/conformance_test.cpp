@@ -94,6 +94,19 @@ double tolerance_of(Precision precision, const Step& step) {
   return tolerance;
 }
 
+/// Compiling every GPU kernel takes an hour of a core. FERRULE_TEST_MOST_KERNELS keeps so many for each step, evenly
+/// spaced from a start that differs from step to step.
+std::vector<Candidate> thinned(std::vector<Candidate> all, const Step& step) {
+  const char* setting = std::getenv("FERRULE_TEST_MOST_KERNELS");
+  const std::size_t most = setting != nullptr ? std::strtoul(setting, nullptr, 10) : 0;
+  if (most == 0 || most >= all.size()) return all;
+  const std::size_t start = hash_text(step.signature()) % all.size();
+  std::vector<Candidate> kept;
+  kept.reserve(most);
+  for (std::size_t i = 0; i < most; ++i) kept.push_back(all[(start + i * all.size() / most) % all.size()]);
+  return kept;
+}
+
 struct Contender {
   std::string name;
   std::shared_ptr<const Kernel> kernel;
@@ -130,7 +143,7 @@ class Conformance : public ::testing::TestWithParam<Trial> {
         contenders[i].push_back({step.kernel_name, step.kernel});
         continue;
       }
-      for (const Candidate& candidate : backend().candidates(step)) {
+      for (const Candidate& candidate : thinned(backend().candidates(step), step)) {
         contenders[i].push_back({candidate.name, kernels.emplace_back(candidate.make())});
       }
     }

@@ -7,6 +7,9 @@ namespace ferrule::cuda {
 
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
+/// Defines the macro WGMMA, whose instruction lists every sum and so is written out for each width. Its left operand
+/// is four registers, or two words like the right one (see kernels/hopper.cuh).
+void define_wgmma(Source& source, DType element, std::int64_t columns, bool from_registers);
 bool suits_hopper(const Problem& problem, const Properties& device);
 /// Whether the Hopper kernel can read this window from a patch, which is also what lets it pool.
 bool suits_patches(const WindowAxis& y, const WindowAxis& x);

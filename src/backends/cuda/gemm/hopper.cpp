@@ -57,21 +57,6 @@ TensorMap map_of(const Problem& problem, const Term& term, const Chunking& chunk
   return map;
 }
 
-/// The instruction lists every sum, so it is written out for each width.
-std::string wgmma_macro(const Problem& problem, std::int64_t columns) {
-  std::string registers;
-  std::string operands;
-  for (std::int64_t i = 0; i < columns / 2; ++i) {
-    const std::string number = std::to_string(i);
-    registers.append(i > 0 ? ",%" : "%").append(number);
-    operands.append(i > 0 ? "," : "").append("\"+f\"(d[").append(number).append("])");
-  }
-  const bool halves = problem.element() == DType::f16;
-  return join("asm volatile(\"wgmma.mma_async.sync.aligned.m64n", columns,
-              halves ? "k16.f32.f16.f16" : "k8.f32.tf32.tf32", " {", registers, "}, %", columns / 2, ", %",
-              columns / 2 + 1, halves ? ", 1, 1, 1, 0, 0" : ", 1, 1, 1", ";\" : ", operands, R"( : "l"(a), "l"(b)))");
-}
-
 Source source_of(const Problem& problem, const Chunking& chunking, const HopperTile& tile) {
   Source source = gemm_source("gemm_hopper.cuh", problem, tile.patch_x == 0);
   define_chunking(source, problem, chunking);
@@ -83,7 +68,7 @@ Source source_of(const Problem& problem, const Chunking& chunking, const HopperT
   source.define("PIXEL_STAGES", tile.pixel_stages).define("WEIGHT_STAGES", tile.weight_stages);
   source.define("THREADS", tile.threads()).define("RESIDENT_BLOCKS", tile.sharing);
   source.define("WIDE_REGISTERS", tile.wide_registers).define("EARLY_ITEMS", tile.early_items);
-  source.define("WGMMA(d, a, b)", wgmma_macro(problem, tile.columns));
+  define_wgmma(source, problem.element(), tile.columns, false);
   return source;
 }
 
@@ -112,6 +97,28 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
 }
 
 }  // namespace
+
+void define_wgmma(Source& source, DType element, std::int64_t columns, bool from_registers) {
+  std::string sums;
+  std::string operands;
+  for (std::int64_t i = 0; i < columns / 2; ++i) {
+    const std::string number = std::to_string(i);
+    sums.append(i > 0 ? ",%" : "%").append(number);
+    operands.append(i > 0 ? "," : "").append("\"+f\"(d[").append(number).append("])");
+  }
+  const auto at = [&](int index) { return join("%", columns / 2 + index); };
+  const bool halves = element == DType::f16;
+  const std::string setup = join("{ .reg .b64 a, b; mov.b64 b, {", at(0), ",", at(1), "}; ",
+                                 from_registers ? "" : join("mov.b64 a, {", at(2), ",", at(3), "}; "));
+  const std::string left = from_registers ? join("{", at(2), ",", at(3), ",", at(4), ",", at(5), "}") : "a";
+  const char* untransposed = !halves ? "" : from_registers ? ", 0" : ", 0, 0";
+  source.define(
+      from_registers ? "WGMMA(d, a, b, b_shape)" : "WGMMA(d, a, a_shape, b, b_shape)",
+      join("asm volatile(\"", setup, "wgmma.mma_async.sync.aligned.m64n", columns,
+           halves ? "k16.f32.f16.f16" : "k8.f32.tf32.tf32", " {", sums, "}, ", left, ", b, 1, 1, 1", untransposed,
+           "; }\" : ", operands, R"( : "r"(b), "r"(b_shape), )",
+           from_registers ? R"x("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])))x" : R"x("r"(a), "r"(a_shape)))x"));
+}
 
 bool suits_hopper(const Problem& problem, const Properties& device) {
   // The limits of an im2col tensor map.

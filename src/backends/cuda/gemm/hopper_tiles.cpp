@@ -137,8 +137,11 @@ class Chooser {
                         real(chunking_.chunks * chunking_.row_bytes);
     const double slices = fillings * real(chunking_.row_bytes / 32) * used;
     // A narrow product is bound by reading its operands from shared memory.
+    // One group alone also leaves a gap after each step.
+    const double gaps =
+        (tile.alternate || tile.groups == 1) && together == 1 ? 45 * (tile.resident ? real(steps(tile)) : fillings) : 0;
     const double products =
-        slices * real(tile.rows() / 64) * std::max(real(tile.columns) / 2, 18 + real(tile.columns) / 4);
+        gaps + slices * real(tile.rows() / 64) * std::max(real(tile.columns) / 2, 18 + real(tile.columns) / 4);
     const double weights =
         tile.resident ? 0 : fillings * real(tile.columns * chunking_.row_bytes) * (tile.pair > 1 ? 0.6 : 1);
     const double pixels = real(steps(tile) * pixel_bytes(tile)) * (chunking_.row_bytes < 128 ? 1.3 : 1);
@@ -159,7 +162,9 @@ class Chooser {
             ? 700
             : 0;
     const double cycles = real(turns) * each + (hidden ? ending : 0) + exchange + crowding;
-    return 1.6 + std::pow(std::pow(cycles / 1700, 3) + std::pow(problem_.activation_bytes() / 3.2e6, 3), 1.0 / 3);
+    // Memory is quickest when whole rows are written at once.
+    const double scattered = column_tiles(tile) > 1 ? 1 + 4.0 * real(tile.blocks) / real(tile.columns) : 1;
+    return 1.6 + std::cbrt(std::pow(cycles / 1700, 3) + std::pow(scattered * problem_.activation_bytes() / 3.2e6, 3));
   }
 
   bool offer(HopperTile tile) {
@@ -187,9 +192,10 @@ class Chooser {
   }
 
   bool is_common(const HopperTile& tile) const {
-    if (tile.pair > 1 || (tile.patch_x != 0 && problem_.pool.empty())) return false;
+    if (tile.pair > 1 || (tile.patch_x != 0 && problem_.pool.empty() && !tile.resident)) return false;
     if (tile.groups == 1)
       return tile.blocks == 1 && tile.sharing == 2 && tile.columns <= 64 && (tile.split == 1 || tile.split == 4);
+    if (tile.groups == 3) return tile.columns == 128 && tile.sharing == 1 && tile.split == 1 && tile.patch_x == 0;
     return tile.alternate && tile.blocks == 2 && tile.sharing == 1 && (tile.columns >= 96 || column_tiles(tile) == 1);
   }
 

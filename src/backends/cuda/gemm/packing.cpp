@@ -116,10 +116,9 @@ std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& t
     Tensor packed(DType::u16, {divide_up(problem.main.taps(), 4) * problem.columns * 16});
     for (const Run& run : runs_of(problem, problem.main, problem.filters[0])) {
       const std::int64_t row = row_of_column(run.column);
-      const std::int64_t lane = row % 8 * 4 + run.tap % 4;
-      const std::int64_t quad = (run.tap / 4 * (problem.columns / 16) + row / 16) * 32 + lane;
+      const std::int64_t first = (run.tap / 4 * problem.columns + row / 8 * 8) * 16 + row % 8 * 8 + run.tap % 4 * 2;
       for (std::int64_t c = 0; c < problem.main.channels(); ++c) {
-        static_cast<std::uint16_t*>(packed.data())[quad * 8 + row / 8 % 2 * 4 + c] =
+        static_cast<std::uint16_t*>(packed.data())[first + c / 2 * 64 + c % 2] =
             static_cast<const std::uint16_t*>(weights.data())[run.first + c * run.stride];
       }
     }

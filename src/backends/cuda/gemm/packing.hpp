@@ -10,7 +10,7 @@ inline constexpr std::int64_t widest_tile = 256;
 
 /// [chunk][tap][column] rows, swizzled as shared memory wants them, so that any tile of a step is one run of bytes.
 std::shared_ptr<const void> packed_rows(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit);
-/// For kernels/gemm_stem.cuh: the operands of mma.sync, for four taps of four channels at a time.
+/// For kernels/gemm_stem.cuh: for four taps of four channels at a time.
 std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& toolkit);
 /// A float for each column.
 std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& toolkit);

@@ -63,15 +63,22 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
       problem.pool.empty() ? 0 : tile_y * tile_x * (problem.columns * 2 + (problem.columns % 64 == 0 ? 64 : 0));
   choice.shared_bytes = steps * problem.columns * 32 + results + patch * 8;
   if (choice.shared_bytes > device.shared_bytes || patch > 24 * choice.warps * 32) return false;
-  const std::int64_t registers = choice.blocks * choice.pass_columns / 2 + 10 * choice.blocks + 48;
+  const bool by_groups = device.tier == Tier::hopper;
+  const std::int64_t operands = by_groups ? choice.pass_columns / 2 + 4 * std::min<std::int64_t>(steps, 7)
+                                          : choice.blocks * (choice.pass_columns / 2 + 8);
+  const std::int64_t registers =
+      operands + 7 * divide_up(patch, choice.warps * 32) + 2 * choice.blocks + std::min<std::int64_t>(steps, 16) + 36;
   choice.resident = std::clamp<std::int64_t>(
       std::min(device.shared_bytes / (choice.shared_bytes + 1024), 2048 / (choice.warps * registers)), 1, 6);
 
+  // In cycles of a multiprocessor. The phases of a tile overlap only as far as there are other warps.
   const std::int64_t each = divide_up(tile_count(problem, choice), device.multiprocessors);
-  const std::int64_t reads =
-      choice.warps * steps * (problem.columns / choice.pass_columns) * (4 * choice.blocks + choice.pass_columns / 4);
-  const std::int64_t work = std::max(reads, rows * problem.columns * steps / 160) + patch + rows * problem.columns / 24;
-  choice.cost = 2 + static_cast<double>(each * (work + 1500 / std::min(each, choice.resident))) / 1750;
+  const std::int64_t reads = choice.warps * steps * (problem.columns / choice.pass_columns) *
+                             (4 * choice.blocks + (by_groups ? 0 : choice.pass_columns / 4));
+  const std::int64_t work =
+      reads / 2 + rows * problem.columns * steps / (by_groups ? 128 : 80) + patch / 2 + rows * problem.columns / 24;
+  const std::int64_t together = std::min(each, choice.resident);
+  choice.cost = 2 + static_cast<double>(each * (work + work * 8 / (together * choice.warps) + 1000 / together)) / 1750;
   return true;
 }
 
@@ -86,6 +93,8 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
   source.define("POOL_Y", problem->pool.empty() ? 0 : pool[0].kernel)
       .define("POOL_X", pool[1].kernel)
       .define("POOL_STRIDE", pool[1].stride);
+  source.define("WARPGROUPS", toolkit.properties().tier == Tier::hopper);
+  if (toolkit.properties().tier == Tier::hopper) define_wgmma(source, DType::f16, choice.pass_columns, true);
   const std::int64_t tiles = tile_count(*problem, choice);
   const Launch shape{
       .module = toolkit.device->module(std::move(source)),

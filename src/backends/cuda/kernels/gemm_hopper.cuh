@@ -33,6 +33,9 @@ constexpr int PIXEL_BYTES = (PATCH_X ? PATCH_WIDTH * PATCH_HEIGHT : BM) * ROW_BY
 using PixelRing = Ring<PIXEL_STAGES, (PIXEL_BYTES + 1023) / 1024 * 1024>;
 using WeightRing = Ring<RESIDENT ? 1 : WEIGHT_STAGES, RESIDENT ? WEIGHT_STAGES * WEIGHT_BYTES : WEIGHT_BYTES>;
 
+// Where each step takes a stage of each ring, the rings share their barriers.
+constexpr bool IN_STEP = !RESIDENT && !PATCH_X;
+
 constexpr int ITEMS = BLOCKS * BN / 16;
 // With SPLIT, each warp's items are dealt out to the blocks, a kilobyte each.
 constexpr int PARCELS = GROUPS * 4 * ITEMS, PARCELS_EACH = (PARCELS + SPLIT - 1) / SPLIT;
@@ -68,15 +71,15 @@ DEVICE void fetch_pixels(const Block& block, const Schedule& schedule, const Des
                          const TensorMap& shortcut) {
   prefetch_map(input);
   if (SHORTCUT_CHUNKS) prefetch_map(shortcut);
-  u32 count = 0;
+  PixelRing ring = block.pixels;
   for (u32 index = block.first_tile; index < block.tiles; index += block.tile_stride) {
     const Tile tile = tile_at(index, block, schedule);
     const Pixel at = PATCH_X ? tile.corner : split_row(to, tile.row);
     const int x = at.x * STRIDE_X - schedule.pad_left, y = at.y * STRIDE_Y - schedule.pad_top;
-    if (count == 0) wait_for_previous();
-    for (u32 step = block.first_step; step < block.last_step; ++step, ++count) {
-      block.pixels.begin_filling(count, PIXEL_BYTES);
-      const u32 target = block.pixels.stage(count), full = block.pixels.full(count);
+    if (index == block.first_tile) wait_for_previous();
+    for (u32 step = block.first_step; step < block.last_step; ++step, ring.advance()) {
+      ring.begin_filling(PIXEL_BYTES);
+      const u32 target = ring.stage(), full = ring.full();
       const int channel = step / CHUNK_STEPS * CHUNK_CHANNELS, tap = step % CHUNK_STEPS;
       if (SHORTCUT_CHUNKS && step >= MAIN_STEPS) {
         const int other = (step - MAIN_STEPS) * CHUNK_CHANNELS;
@@ -100,11 +103,11 @@ DEVICE void fetch_weights(const Block& block, const char* weights, int lane) {
   const u32 first = block.first_step * STEP_TAPS, last = block.last_step * STEP_TAPS;
   const char* own = weights + block.first_tile % COLUMN_TILES * WEIGHT_BYTES;
   if (RESIDENT) {
-    if (lane == 0) barrier_expect(block.weights.full(0), (last - first) * WEIGHT_BYTES);
+    if (lane == 0) barrier_expect(block.weights.full(), (last - first) * WEIGHT_BYTES);
     __syncwarp();
     for (u32 i = first + lane; i < last; i += 32) {
       load_bytes(block.weights.memory + (i - first) * WEIGHT_BYTES, own + i * PITCH, WEIGHT_BYTES,
-                 block.weights.full(0));
+                 block.weights.full());
     }
     return;
   }
@@ -112,72 +115,88 @@ DEVICE void fetch_weights(const Block& block, const char* weights, int lane) {
     for (u32 i = first + WEIGHT_STAGES + lane; i < last; i += 32) prefetch_bytes(own + i * PITCH, WEIGHT_BYTES);
   }
   if (lane != 0) return;
-  u32 count = 0;
+  WeightRing ring = block.weights;
   for (u32 index = block.first_tile; index < block.tiles; index += block.tile_stride) {
     const u32 part = PAIR > 1 ? block.rank * (WEIGHT_BYTES / 2) : 0;
     const char* source = weights + index % COLUMN_TILES * WEIGHT_BYTES + first * PITCH + part;
-    for (u32 i = first; i < last; ++i, ++count, source += PITCH) {
-      block.weights.begin_filling(count, WEIGHT_BYTES);
-      const u32 target = block.weights.stage(count) + part, full = block.weights.full(count);
+    for (u32 i = first; i < last; ++i, ring.advance(), source += PITCH) {
+      ring.begin_filling(WEIGHT_BYTES);
+      const u32 target = ring.stage() + part, full = ring.full();
       PAIR > 1 ? load_bytes_for_pair(target, source, WEIGHT_BYTES / 2, full)
                : load_bytes(target, source, WEIGHT_BYTES, full);
     }
   }
 }
 
+/// A group's products for one tile. A stage is released once the products after its own have been started.
 struct Multiplier {
   const Block& block;
   int first_block, lane;
-  /// The pixel ring's count.
-  u32 count;
+  PixelRing pixels;
+  WeightRing weights;
+  u32 first_pixels, first_weights;
+  /// The barriers of the stages that are still being read, or 0.
+  u32 held_pixels, held_weights;
   float sums[BLOCKS][BN / 2];
-
-  DEVICE void release_pixels(u32 which) const {
-    if (lane == 0) barrier_arrive(block.pixels.empty(which));
-  }
-  DEVICE void release_weights(u32 which) const {
-    if (RESIDENT || lane >= PAIR) return;
-    PAIR > 1 ? barrier_arrive_in(block.weights.empty(which), lane) : barrier_arrive(block.weights.empty(which));
-  }
 
   /// The first row of 64-row block `index` within a stage.
   static DEVICE int first_row(int index) {
     return PATCH_X ? (index / ACROSS * PATCH_WIDTH + index % ACROSS) * 8 : index * 64;
   }
 
-  /// Runs those of the steps [first, last) that are this block's, on the first SLICES x 32 bytes of each row.
+  DEVICE void release() {
+    if (!IN_STEP && held_pixels != 0 && lane == 0) barrier_arrive(held_pixels);
+    if (!RESIDENT && held_weights != 0 && lane < PAIR)
+      PAIR > 1 ? barrier_arrive_in(held_weights, lane) : barrier_arrive(held_weights);
+    held_pixels = 0;
+  }
+
+  /// One tap's products, on the first SLICES x 32 bytes of each row.
   template <int SLICES>
-  DEVICE void run_steps(u32 first, u32 last) {
-#pragma unroll 1
-    for (u32 step = max(first, block.first_step); step < min(last, block.last_step); ++step, ++count) {
-      block.pixels.wait_until_full(count);
-      const u32 pixels = block.pixels.stage(count) + first_row(first_block) * ROW_BYTES;
-      const u64 a = operand_at<ROW_BYTES>(pixels, (PATCH_X ? PATCH_WIDTH : 8) * ROW_BYTES);
-      const u64 kept =
-          operand_at<ROW_BYTES>(block.weights.memory + (step - block.first_step) * STEP_TAPS * WEIGHT_BYTES);
+  DEVICE void run_tap(u32 a) {
+    if (!RESIDENT) weights.wait_until_full(), products_begin();
+    const u32 b = first_weights + weights.slot * (WEIGHT_BYTES / 16);
 #pragma unroll
-      for (int tap = 0; tap < STEP_TAPS; ++tap) {
-        const u32 filling = count * STEP_TAPS + tap;
-        if (!RESIDENT) block.weights.wait_until_full(filling);
-        const u64 b = RESIDENT ? kept + tap * WEIGHT_BYTES / 16 : operand_at<ROW_BYTES>(block.weights.stage(filling));
-        const int shift = tap / TAPS_X * DILATION_Y * PATCH_WIDTH + tap % TAPS_X * DILATION_X;
-        if (!RESIDENT || tap == 0) products_begin();
-#pragma unroll
-        for (int i = 0; i < SLICES * BLOCKS; ++i) {
-          const int slice = i / BLOCKS, index = i % BLOCKS;
-          WGMMA(sums[index], a + (first_row(index) + shift) * (ROW_BYTES / 16) + 2 * slice, b + 2 * slice);
-        }
-        if (RESIDENT && tap + 1 < STEP_TAPS) continue;
-        products_commit();
-        products_wait<1>();
-        if (step > block.first_step && (RESIDENT || tap == 0)) release_pixels(count - 1);
-        if (step > block.first_step || tap > 0) release_weights(filling - 1);
-      }
+    for (int i = 0; i < SLICES * BLOCKS; ++i) {
+      const int slice = i / BLOCKS, index = i % BLOCKS;
+      WGMMA(sums[index], a + first_row(index) * (ROW_BYTES / 16) + 2 * slice,
+            operand_shape(ROW_BYTES, PATCH_X ? PATCH_WIDTH : 8), b + 2 * slice, operand_shape(ROW_BYTES));
+    }
+    if (RESIDENT) {
+      ++weights.slot;
+    } else {
+      products_commit(), products_wait<1>(), release();
+      held_weights = weights.empty();
+      weights.advance();
     }
   }
 
-  DEVICE void start() {
+  /// Runs those of the steps [first, last) that are this block's.
+  template <int SLICES>
+  DEVICE void run_steps(u32 first, u32 last) {
+#pragma unroll 1
+    for (u32 step = max(first, block.first_step); step < min(last, block.last_step); ++step) {
+      if (!IN_STEP) pixels.wait_until_full();
+      u32 a = first_pixels + (IN_STEP ? weights.slot : pixels.slot) * (PixelRing::BYTES / PIXEL_STAGES / 16);
+      // Unrolled, this loop has its operands worked out ahead, and they overflow the registers.
+#pragma unroll 1
+      for (int y = 0; y < (PATCH_X ? TAPS_Y : 1); ++y, a += DILATION_Y * PATCH_WIDTH * ROW_BYTES / 16) {
+        if (RESIDENT) products_begin();
+#pragma unroll
+        for (int x = 0; x < (PATCH_X ? TAPS_X : 1); ++x) run_tap<SLICES>(a + x * DILATION_X * ROW_BYTES / 16);
+      }
+      if (RESIDENT) products_commit(), products_wait<1>(), release();
+      held_pixels = pixels.empty();
+      pixels.advance();
+    }
+  }
+
+  /// For the block's tile number `turn`.
+  DEVICE void start(u32 turn) {
     constexpr int WHOLE = ROW_BYTES / 32;
+    pixels.seek(turn * (block.last_step - block.first_step));
+    weights.seek(RESIDENT ? 0 : turn * (block.last_step - block.first_step) * STEP_TAPS);
+    held_pixels = held_weights = 0;
     pin(sums);
     if (LAST_SLICES == WHOLE) return run_steps<WHOLE>(0, STEPS);
     if (CHUNKS > 1) run_steps<WHOLE>(0, MAIN_STEPS - CHUNK_STEPS);
@@ -188,8 +207,7 @@ struct Multiplier {
   DEVICE void finish() {
     products_wait<0>();
     pin(sums);
-    release_pixels(count - 1);
-    release_weights(count * STEP_TAPS - 1);
+    release();
   }
 };
 
@@ -286,7 +304,9 @@ struct Share {
 DEVICE void multiply(const Block& block, const Schedule& schedule, const Destination& to, const float* bias, int warp,
                      int lane) {
   const int group = warp / 4;
-  Multiplier multiplier = {block, ALTERNATE ? 0 : group * BLOCKS, lane};
+  Multiplier multiplier = {block, ALTERNATE ? 0 : group * BLOCKS, lane, block.pixels, block.weights};
+  multiplier.first_pixels = operand_at(block.pixels.memory + Multiplier::first_row(multiplier.first_block) * ROW_BYTES);
+  multiplier.first_weights = operand_at(block.weights.memory);
   Share share = {to, block};
   share.warp = warp, share.lane = lane;
   for (u32 turn = ALTERNATE ? group : 0;; turn += ALTERNATE ? GROUPS : 1) {
@@ -295,16 +315,15 @@ DEVICE void multiply(const Block& block, const Schedule& schedule, const Destina
     share.place(tile_at(index, block, schedule), multiplier.first_block);
     // The bias is followed by zeros, from which the other parts of a split sum start.
     start_from_bias(multiplier.sums, bias + (SPLIT > 1 && block.rank > 0 ? COLUMNS + lane % 4 * 8 : share.column));
-    if (RESIDENT) block.weights.wait_until_full(0);
+    if (RESIDENT) block.weights.wait_until_full();
     wait_for_previous();
 #pragma unroll
     for (int i = 0; i < EARLY_ITEMS; ++i) share.fetch_extras(i);
 
     // The groups must reach the rings in order, as a barrier's parity tells only one round from the next.
     if (ALTERNATE && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-    multiplier.count = turn * (block.last_step - block.first_step);
     __syncwarp();
-    multiplier.start();
+    multiplier.start(turn);
     if (ALTERNATE && index + block.tile_stride < block.tiles)
       asm volatile("bar.arrive %0, 256;" ::"r"(1 + (group + 1) % GROUPS) : "memory");
     multiplier.finish();
@@ -324,12 +343,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   let_next_start();
   // The shuffle shows ptxas that a warp's role is uniform; otherwise it serialises wgmma.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  Block block;
-  block.pixels.memory = (u32)__cvta_generic_to_shared(shared);
+  Block block = {};
+  // This shuffle keeps the address in a register, where it would be read from a slow special one at every use.
+  block.pixels.memory = __shfl_sync(~0u, (u32)__cvta_generic_to_shared(shared), 0);
   block.weights.memory = block.pixels.memory + PixelRing::BYTES;
   block.inbox = block.weights.memory + WeightRing::BYTES;
   block.pixels.barriers = block.inbox + INBOX_BYTES;
-  block.weights.barriers = block.pixels.barriers + PixelRing::BARRIER_BYTES;
+  block.weights.barriers = block.pixels.barriers + (IN_STEP ? 0 : PixelRing::BARRIER_BYTES);
   block.delivered = block.weights.barriers + WeightRing::BARRIER_BYTES;
   block.rank = CLUSTER > 1 ? cluster_rank() : 0;
   block.first_step = SPLIT > 1 ? block.rank * STEPS / SPLIT : 0;
@@ -338,8 +358,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   block.tiles = schedule.row_tiles * COLUMN_TILES;
 
   if (warp == 0) {
-    block.pixels.init(lane, SHARING * 4);
-    block.weights.init(lane, SHARING * 4 * PAIR);
+    if (!IN_STEP) block.pixels.init(lane, 1, SHARING * 4);
+    block.weights.init(lane, IN_STEP ? 2 : 1, SHARING * 4 * PAIR);
     if (SPLIT > 1 && lane == 0) {
       barrier_init(block.delivered, 1);
       barrier_expect(block.delivered, (PARCELS - block.rank + SPLIT - 1) / SPLIT * SPLIT * 1024);

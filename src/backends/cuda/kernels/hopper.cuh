@@ -45,23 +45,30 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
-/// STAGES buffers that one thread fills and some warps empty. `count` numbers the fillings from 0.
+/// A place in a ring of STAGES buffers, each with a barrier that says it is full and one that says it is empty.
+/// It moves by additions alone, since whatever runs between two steps' products leaves the tensor cores idle.
 template <int STAGES, int STAGE_BYTES>
 struct Ring {
   static constexpr int BYTES = STAGES * STAGE_BYTES, BARRIER_BYTES = STAGES * 16;
   u32 memory, barriers;
+  u32 slot, round;
 
-  DEVICE void init(int thread, u32 readers) const {
-    for (int i = thread; i < STAGES; i += 32) barrier_init(full(i), 1), barrier_init(empty(i), readers);
+  DEVICE void init(int lane, u32 writers, u32 readers) const {
+    for (int i = lane; i < STAGES; i += 32)
+      barrier_init(barriers + i * 16, writers), barrier_init(barriers + i * 16 + 8, readers);
   }
-  DEVICE u32 stage(u32 count) const { return memory + count % STAGES * STAGE_BYTES; }
-  DEVICE u32 full(u32 count) const { return barriers + count % STAGES * 16; }
-  DEVICE u32 empty(u32 count) const { return full(count) + 8; }
-  DEVICE void begin_filling(u32 count, u32 bytes) const {
-    if (count >= STAGES) barrier_wait(empty(count), (count / STAGES & 1) ^ 1);
-    barrier_expect(full(count), bytes);
+  DEVICE void seek(u32 count) { slot = count % STAGES, round = count / STAGES; }
+  DEVICE void advance() {
+    if (++slot == STAGES) slot = 0, ++round;
   }
-  DEVICE void wait_until_full(u32 count) const { barrier_wait(full(count), count / STAGES & 1); }
+  DEVICE u32 stage() const { return memory + slot * STAGE_BYTES; }
+  DEVICE u32 full() const { return barriers + slot * 16; }
+  DEVICE u32 empty() const { return full() + 8; }
+  DEVICE void begin_filling(u32 bytes) const {
+    if (round > 0) barrier_wait(empty(), ~round & 1);
+    barrier_expect(full(), bytes);
+  }
+  DEVICE void wait_until_full() const { barrier_wait(full(), round & 1); }
 };
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
@@ -120,12 +127,12 @@ DEVICE float4 read_four(u32 address) {
   return four;
 }
 
-/// A wgmma operand of swizzled rows of BYTES, whose groups of 8 rows lie `group_pitch` bytes apart. The swizzle
-/// follows the address, so an operand may start at any row. Adding n moves it on by 16 n bytes.
-template <int BYTES>
-DEVICE u64 operand_at(u32 address, u32 group_pitch = 8 * BYTES) {
-  constexpr u64 swizzle = BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3;
-  return (address & 0x3FFFF) >> 4 | 1ull << 16 | (u64)(group_pitch >> 4) << 32 | swizzle << 62;
+// A wgmma operand is two words. The first holds its address, and adding n moves it on by 16 n bytes. The second
+// describes swizzled rows. The swizzle follows the address, so an operand may start at any row.
+DEVICE u32 operand_at(u32 address) { return (address & 0x3FFFF) / 16 + 0x10000; }
+/// For rows of `row_bytes`, whose groups of 8 start `group_rows` rows apart.
+__device__ constexpr u32 operand_shape(u32 row_bytes, u32 group_rows = 8) {
+  return group_rows * row_bytes / 16 | (row_bytes == 128 ? 1u : row_bytes == 64 ? 2u : 3u) << 30;
 }
 DEVICE void products_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void products_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -1,15 +1,12 @@
 #include "backends/cuda/runtime/device.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <functional>
-#include <thread>
 
 #include "backends/cuda/runtime/compiler.hpp"
 #include "backends/cuda/runtime/kernel_store.hpp"
+#include "backends/cuda/runtime/parallel.hpp"
 #include "base/fail.hpp"
 
 namespace ferrule::cuda {
@@ -59,30 +56,6 @@ void apply_settings(Properties& properties) {
          "unset FERRULE_CUDA_TIER");
   }
   properties.tier = static_cast<Tier>(index);
-}
-
-/// Calls `work` for each index on all the cores this process may use, and throws the first failure.
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  cpu_set_t cores;
-  const int available = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  std::atomic<std::size_t> next = 0;
-  std::mutex mutex;
-  std::exception_ptr failure;
-  const auto drain = [&] {
-    try {
-      for (std::size_t index = next++; index < count; index = next++) work(index);
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!failure) failure = std::current_exception();
-      next = count;
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(count, static_cast<std::size_t>(available))) helpers.emplace_back(drain);
-    drain();
-  }
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace

@@ -1,0 +1,72 @@
+#include "backends/cuda/courier.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cuda/runtime/parallel.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+constexpr std::size_t tray_bytes = std::size_t{1} << 20;
+constexpr std::size_t most_threads = 6;
+
+}  // namespace
+
+std::size_t Courier::hire(const Tensor& tensor) {
+  // Starting a thread costs as much as copying a tray.
+  const std::size_t threads = std::min(tensor.byte_count() / (2 * tray_bytes), most_threads);
+  unsigned kind = 0;
+  if (threads < 2 ||
+      (driver().pointer_attribute(&kind, cu::pointer_attribute_memory_type, tensor.data()) == 0 && kind != 0))
+    return 0;
+  while (trays_.size() < 2 * threads)
+    trays_.push_back({device_->allocate_pinned(tray_bytes), device_->make_event(false)});
+  return threads;
+}
+
+void Courier::send(const Tensor& source, void* target, Handle stream) {
+  const Driver& calls = driver();
+  const std::size_t bytes = source.byte_count();
+  const std::size_t threads = hire(source);
+  if (threads == 0) return check(calls.copy(target, source.data(), bytes, stream), "copy an input");
+  in_parallel(threads, [&](std::size_t thread) {
+    const Device::Scope scope(*device_);
+    for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {
+      const Tray& tray = trays_[part % (2 * threads)];
+      const std::size_t first = part * tray_bytes;
+      const std::size_t length = std::min(tray_bytes, bytes - first);
+      check(calls.wait_for_event(tray.event.get()), "copy an input");
+      std::memcpy(tray.memory.get(), static_cast<const char*>(source.data()) + first, length);
+      check(calls.copy(static_cast<char*>(target) + first, tray.memory.get(), length, stream), "copy an input");
+      check(calls.record_event(tray.event.get(), stream), "copy an input");
+    }
+  });
+}
+
+void Courier::fetch(const void* source, const Tensor& target, Handle stream) {
+  const Driver& calls = driver();
+  const std::size_t bytes = target.byte_count();
+  const std::size_t threads = hire(target);
+  if (threads == 0) return check(calls.copy(target.data(), source, bytes, stream), "finish the run");
+  const auto length = [&](std::size_t part) { return std::min(tray_bytes, bytes - part * tray_bytes); };
+  const auto order = [&](std::size_t part) {
+    if (part * tray_bytes >= bytes) return;
+    const Tray& tray = trays_[part % (2 * threads)];
+    check(calls.copy(tray.memory.get(), static_cast<const char*>(source) + part * tray_bytes, length(part), stream),
+          "finish the run");
+    check(calls.record_event(tray.event.get(), stream), "finish the run");
+  };
+  in_parallel(threads, [&](std::size_t thread) {
+    const Device::Scope scope(*device_);
+    order(thread);
+    for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {
+      order(part + threads);
+      const Tray& tray = trays_[part % (2 * threads)];
+      check(calls.wait_for_event(tray.event.get()), "finish the run");
+      std::memcpy(static_cast<char*>(target.data()) + part * tray_bytes, tray.memory.get(), length(part));
+    }
+  });
+}
+
+}  // namespace ferrule::cuda
