@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/rewrites.hpp"
 #include "backends/cpu/runtime/executor.hpp"
 #include "base/fail.hpp"
 
@@ -15,7 +16,7 @@ const Family* family_of(const Op& op) {
   for (const Family* family :
        {&pointwise_family, &conv_family, &matmul_family, &pool_family, &conv_transpose_family, &attention_family,
         &layer_norm_family, &softmax_family, &reduce_family, &arg_reduce_family, &resize_family, &pad_family,
-        &gather_family, &local_response_family, &multiclass_nms_family}) {
+        &gather_family, &local_response_family, &separable_family, &multiclass_nms_family}) {
     if (family->op == op.name()) return family;
   }
   return nullptr;
@@ -56,7 +57,7 @@ class CpuBackend final : public Backend {
     return family != nullptr && family->takes_epilogue;
   }
 
-  void rewrite(Graph& /*graph*/, Precision /*precision*/) const override {}
+  void rewrite(Graph& graph, Precision /*precision*/) const override { apply_rewrites(graph, device_); }
 
   std::optional<Needs> needs(const Step& step) const override {
     const Family* family = family_of(step.op);

@@ -23,9 +23,13 @@ Candidate direct_candidate(const StepHandle& step, const Device& device);
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
 void add_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
 
-/// The row of a depthwise convolution that gives output row `y`, but for its target and its finish. `image` holds
-/// the input's rows from `first_row` on, and `weights` are [taps, weight_pitch].
+/// Whether a Conv with these weights gives each channel one filter of its own, and has a vector of channels.
+bool is_depthwise(const Conv& conv, const Shape& weights, const Routines& simd);
+/// As [taps, channels].
+PackedWeights depthwise_weights(const Step& step, const Device& device);
+/// What gives output row `y` of a depthwise convolution, but for its target and its finish. `image` holds the input's
+/// rows, each at its number modulo `ring_rows`.
 DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Index y, Grid<const float> image,
-                           Index first_row, const float* weights, Index weight_pitch);
+                           Index ring_rows, const float* weights, Index channels);
 
 }  // namespace ferrule::cpu

@@ -25,8 +25,8 @@ class DepthwiseKernel final : public CpuKernel {
     call.pool->split(lines, 2 * across.output * channels, [&](Index first, Index last, int /*thread*/) {
       for (Index line = first; line < last; ++line) {
         const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
-        DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_}, 0,
-                                         weights, channels);
+        DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
+                                         down.input, weights, channels);
         row.to = call.output() + line * across.output * epilogue_.pitch();
         row.to_pitch = epilogue_.pitch();
         row.finish = finish.at(line * across.output, 0);
@@ -37,16 +37,6 @@ class DepthwiseKernel final : public CpuKernel {
   }
 
  private:
-  static PackedWeights depthwise_weights(const Step& step, const Device& device) {
-    const Shape& shape = step.inputs[1].shape();
-    const Index channels = shape[0];
-    const Index taps = shape.count() / channels;
-    return {step, device, "depthwise", shape.count(),
-            [=, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
-              simd->copy({from, 1, taps}, {to, channels}, taps, channels);
-            }};
-  }
-
   const Routines* simd_;
   Epilogue epilogue_;
   std::vector<WindowAxis> axes_;
@@ -56,31 +46,44 @@ class DepthwiseKernel final : public CpuKernel {
 
 }  // namespace
 
+bool is_depthwise(const Conv& conv, const Shape& weights, const Routines& simd) {
+  return weights.rank() == 4 && weights[1] == 1 && weights[0] == conv.groups && weights[0] >= simd.lanes;
+}
+
+PackedWeights depthwise_weights(const Step& step, const Device& device) {
+  const Shape& shape = step.inputs[1].shape();
+  const Index channels = shape[0];
+  const Index taps = shape.count() / channels;
+  return {step, device, "depthwise", shape.count(),
+          [=, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
+            simd->copy({from, 1, taps}, {to, channels}, taps, channels);
+          }};
+}
+
 DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Index y, Grid<const float> image,
-                           Index first_row, const float* weights, Index weight_pitch) {
+                           Index ring_rows, const float* weights, Index channels) {
   const Index top = y * down.stride - down.pad_begin;
-  const auto taps_before = [&](Index limit) {
-    return std::min(down.kernel, divide_up(std::max<Index>(limit - top, 0), down.dilation));
-  };
-  const Index first = taps_before(0);
-  return {.rows = taps_before(down.input) - first,
-          .from = image.data + (top + first * down.dilation - first_row) * image.row,
+  const Index first = taps_before(down, top, 0);
+  const Index slot = (top + first * down.dilation) % ring_rows;
+  return {.rows = taps_before(down, top, down.input) - first,
+          .from = image.data + slot * image.row,
           .from_row = down.dilation * image.row,
+          .rows_before_wrap = taps_before(down, slot, ring_rows),
+          .ring_size = ring_rows * image.row,
           .from_pitch = image.column,
-          .weights = weights + first * across.kernel * weight_pitch,
-          .weight_pitch = weight_pitch,
+          .weights = weights + first * across.kernel * channels,
+          .weight_pitch = channels,
           .inputs = across.input,
           .outputs = across.output,
           .taps = across.kernel,
           .stride = across.stride,
           .dilation = across.dilation,
           .pad = across.pad_begin,
-          .channels = weight_pitch};
+          .channels = channels};
 }
 
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
-  const Shape& weights = step->inputs[1].shape();
-  if (weights[1] != 1 || weights[0] != step->op.as<Conv>()->groups || weights[0] < device.simd->lanes) return;
+  if (!is_depthwise(*step->op.as<Conv>(), step->inputs[1].shape(), *device.simd)) return;
   candidates.push_back(
       {.name = "depthwise", .make = [step, device] { return std::make_shared<DepthwiseKernel>(*step, device); }});
 }

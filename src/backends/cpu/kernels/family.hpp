@@ -40,6 +40,7 @@ extern const Family pointwise_family;
 extern const Family pool_family;
 extern const Family reduce_family;
 extern const Family resize_family;
+extern const Family separable_family;
 extern const Family softmax_family;
 
 inline Need floats_in(Form form) { return {.form = form, .dtype = DType::f32}; }

@@ -1,6 +1,7 @@
 #include "ops/pool.hpp"
 
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/walk.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -16,12 +17,10 @@ struct Reach {
 
 Reach reach_of(const WindowAxis& axis, Index output, Pool::Mode mode) {
   const Index start = output * axis.stride - axis.pad_begin;
-  const auto taps_before = [&](Index limit) {
-    return std::min(axis.kernel, divide_up(std::max<Index>(limit - start, 0), axis.dilation));
-  };
-  const Index first = taps_before(0);
-  const Index last = taps_before(axis.input);
-  return {first, last, mode == Pool::Mode::average_padded ? taps_before(axis.input + axis.pad_end) : last - first};
+  const Index first = taps_before(axis, start, 0);
+  const Index last = taps_before(axis, start, axis.input);
+  const Index padded = taps_before(axis, start, axis.input + axis.pad_end);
+  return {first, last, mode == Pool::Mode::average_padded ? padded : last - first};
 }
 
 class PoolKernel final : public CpuKernel {

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/simd/routines.hpp"
 #include "base/arithmetic.hpp"
+#include "ops/window.hpp"
 #include "plan/layout.hpp"
 
 namespace ferrule::cpu {
@@ -41,6 +42,11 @@ constexpr unsigned axes_except(int axis) { return ~(1U << axis); }
 
 /// The stride of an axis, taken as 1 where it means nothing.
 inline Index stride_along(const Layout& layout, int axis) { return layout.shape[axis] == 1 ? 1 : layout.strides[axis]; }
+
+/// How many taps of a window that starts at `start` lie before `limit`.
+inline Index taps_before(const WindowAxis& axis, Index start, Index limit) {
+  return std::min(axis.kernel, divide_up(std::max<Index>(limit - start, 0), axis.dilation));
+}
 
 /// [0, total) in pieces of `size`, except the last.
 struct Pieces {

@@ -83,7 +83,7 @@ class WinogradKernel final : public CpuKernel {
     half_at_ = filters_at_ + (plan_.stores_filters ? 0 : across_.positions * filter_position_);
 
     const Index budget = caches.first / knob("HB", 8);
-    chunk_ = knob("CH", 32);
+    chunk_ = knob("CH", 128);
     const Index chunk = std::min(chunk_, plan_.depths.longest());
     input_run_ = std::max<Index>(budget / (down_.positions * chunk * across_.outputs * across_.stride), 2);
     output_run_ = std::max<Index>(budget / (down_.outputs * across_.positions * width), 1);

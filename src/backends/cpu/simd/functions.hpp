@@ -22,18 +22,32 @@ HWY_INLINE Vector polynomial(Vector x, double first, Rest... rest) {
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = -2.12194440e-4F;
 
-HWY_INLINE Vector exponential(Vector x) {
-  x = clamped(x, -104.5F, 89);
-  // Adding 1.5 * 2^23 rounds to a whole number, which is then the low bits.
-  const Vector shifter = all(0x1.8p23F);
-  const Vector shifted = hn::MulAdd(x, all(1.44269504F), shifter);
-  const Vector whole = shifted - shifter;
+/// Adding 1.5 * 2^23 rounds to a whole number, which is then the low bits.
+inline constexpr float shifter = 0x1.8p23F;
+
+/// exp(x) / 2^n, where `shifted` is set to n + `shifter`.
+HWY_INLINE Vector reduced_exponential(Vector x, Vector& shifted) {
+  shifted = hn::MulAdd(x, all(1.44269504F), all(shifter));
+  const Vector whole = shifted - all(shifter);
   const Vector r = hn::NegMulAdd(whole, all(ln2_low), hn::NegMulAdd(whole, all(ln2_high), x));
-  const Vector near = polynomial(r, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
+  return polynomial(r, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
+}
+
+HWY_INLINE Vector exponential(Vector x) {
+  Vector shifted;
+  const Vector near = reduced_exponential(clamped(x, -104.5F, 89), shifted);
   // The power of 2 comes as two factors, so that the result can overflow and underflow properly.
-  const auto biased = hn::BitCast(integer_tag, shifted) - hn::BitCast(integer_tag, shifter - all(254));
+  const auto biased = hn::BitCast(integer_tag, shifted) - hn::BitCast(integer_tag, all(shifter - 254));
   const auto half = hn::ShiftRight<1>(biased);
   return near * hn::BitCast(tag, hn::ShiftLeft<23>(half)) * hn::BitCast(tag, hn::ShiftLeft<23>(biased - half));
+}
+
+/// exp(x) for x <= 0, with 0 for what would be subnormal, which some processors multiply very slowly.
+HWY_INLINE Vector decay(Vector x) {
+  Vector shifted;
+  const Vector near = reduced_exponential(x, shifted);
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(integer_tag, shifted + all(127)));
+  return hn::IfThenZeroElse(x < all(-87), near * hn::BitCast(tag, power));
 }
 
 /// log(1 + u) for u in [-0.3, 1], as 2 atanh(u / (2 + u)).
@@ -66,8 +80,7 @@ HWY_INLINE Vector hyperbolic_tangent(Vector x) {
 /// 1 - erf(x) for x >= 0, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun.
 HWY_INLINE Vector error_complement(Vector x) {
   const Vector t = all(1) / hn::MulAdd(x, all(0.3275911F), all(1));
-  return t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429) *
-         exponential(hn::Neg(x * x));
+  return t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429) * decay(hn::Neg(x * x));
 }
 
 HWY_INLINE Vector error_function(Vector x) {

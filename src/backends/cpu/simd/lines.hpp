@@ -68,13 +68,25 @@ HWY_INLINE void fill_line(float* to, Index count, const Make& make) {
   store_first(make([&](const float* from) { return load_first(from + i, count - i); }), to + i, count - i);
 }
 
+/// It may pass over a NaN.
+HWY_INLINE Vector largest_of(const float* from, Index count) {
+  Vector largest[2] = {count < lanes ? load_first(from, count, -infinity) : load(from + count - lanes)};
+  largest[1] = largest[0];
+  Index i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    for (int v = 0; v < 2; ++v) largest[v] = hn::Max(largest[v], load(from + i + v * lanes));
+  }
+  if (i + lanes <= count) largest[0] = hn::Max(largest[0], load(from + i));
+  return hn::MaxOfLanes(tag, hn::Max(largest[0], largest[1]));
+}
+
 inline void softmax(const float* from, float* to, Index count, float scale, const float* mask, bool logarithm) {
   if (mask != nullptr || !(scale > 0)) {
     fill_line(to, count, [&](auto read) { return hn::MulAdd(read(from), all(scale), mask ? read(mask) : all(0)); });
     from = to;
     scale = 1;
   }
-  const Vector largest = all(fold_line(Fold::max, from, count));
+  const Vector largest = largest_of(from, count);
   const Vector factor = all(scale);
   if (logarithm) {
     // The largest elements are counted apart, since their 1 would swallow the logarithm of a near certainty.
@@ -86,12 +98,8 @@ inline void softmax(const float* from, float* to, Index count, float scale, cons
     const Vector shift = all(std::log1p(rest + (ties - 1)));
     return fill_line(to, count, [&](auto read) { return (read(from) - largest) * factor - shift; });
   }
-  fill_line(to, count, [&](auto read) {
-    // Subnormal weights would slow the product that follows many times over on some processors.
-    const Vector x = (read(from) - largest) * factor;
-    return hn::IfThenZeroElse(x < all(-87), exponential(at_least(x, all(-87))));
-  });
-  const Vector inverse = all(1 / fold_line(Fold::sum, to, count));
+  fill_line(to, count, [&](auto read) { return decay((read(from) - largest) * factor); });
+  const Vector inverse = all(1 / fold_terms<Fold::sum>(to, count, [](Vector x) { return x; }));
   fill_line(to, count, [&](auto read) { return read(to) * inverse; });
 }
 

@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
 
 /// Steps of the depth in one turn of the loop, which is also what paces the prefetches.
-inline constexpr Index turn = 4;
+inline constexpr Index turn = HWY_TARGET == HWY_AVX2 ? 8 : 4;
 
 /// Addresses to prefetch, as numbers because they may lie outside any array. `step` bytes pass in each turn.
 struct Stream {
@@ -21,6 +21,8 @@ struct Tile {
   float* c[tile_rows];
   const float* addends[tile_rows];
   const Finish* finish;
+  bool fetches_c;
+  bool fetches_addends;
   Stream weights;
   /// The next tile's rows come in as two streams, `rows_apart` bytes apart, during the first three panels.
   Stream rows;
@@ -32,16 +34,26 @@ HWY_INLINE void fetch(std::uintptr_t address) {
 }
 
 template <int Rows, int Vectors>
+HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
+  FERRULE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    FERRULE_UNROLL
+    for (Index at = 0; at < Vectors * lanes; at += 16) __builtin_prefetch(rows[r] + column + at);
+  }
+}
+
+template <int Rows, int Vectors>
 HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index at,
-                                  const float* b) {
+                                  const float* b, Index panel_stride) {
   Vector weights[Vectors];
   FERRULE_UNROLL
-  for (int v = 0; v < Vectors; ++v) weights[v] = hn::Load(tag, b + v * lanes);
+  for (int v = 0; v < Vectors; ++v)
+    weights[v] = hn::Load(tag, b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
   FERRULE_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const Vector value = all(a[r][at]);
     FERRULE_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], value, weights[v]);
   }
 }
 
@@ -57,10 +69,12 @@ HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product,
   const std::uintptr_t rows_step = number < 3 ? tile.rows.step : 0;
   const Index depth = product.depth;
   Index k = 0;
-  // Few rows have so little work for each line of B that unrolling and prefetching gain nothing.
-  for (; Rows > 2 && k + turn <= depth; k += turn, b += turn * panel) {
+  // Few sums have so little work for each line of B that unrolling and prefetching gain nothing.
+  for (; Rows > 2 && Rows * Vectors > 5 && k + turn <= depth; k += turn, b += turn * panel) {
+    // One index for all the rows, instead of the pointer for each that the compiler would step.
+    asm volatile("" : "+r"(k));
     fetch(weights);
-    if (panel > 16) fetch(weights + 64);
+    if (panel > 16 || Rows < tile_rows) fetch(weights + 64);
     weights += tile.weights.step;
     if (!Indexed) {
       fetch(rows);
@@ -68,27 +82,29 @@ HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product,
       rows += rows_step;
     }
     FERRULE_UNROLL
-    for (Index i = 0; i < turn; ++i) add_outer_product(sums, a, Indexed ? offsets[k + i] : k + i, b + i * panel);
+    for (Index i = 0; i < turn; ++i) add_outer_product(sums, a, Indexed ? offsets[k + i] : k + i, b + i * panel, 0);
   }
-  for (; k < depth; ++k, b += panel) add_outer_product(sums, a, Indexed ? offsets[k] : k, b);
+  for (; k < depth; ++k, b += panel) add_outer_product(sums, a, Indexed ? offsets[k] : k, b, product.panel_stride);
 }
 
 /// Panels [first, last) of one tile of rows. `first` lands at column `column` of the tile's rows of C.
 template <int Rows, int Vectors, bool Indexed>
 void multiply_tile(const Product& product, const Tile& tile, Index first, Index last, Index column) {
-  for (Index number = first; number < last; ++number, column += panel) {
+  constexpr Index together = (Vectors + panel_vectors - 1) / panel_vectors;
+  for (Index number = first; number < last; number += together, column += together * panel) {
     Vector sums[Rows][Vectors];
     FERRULE_UNROLL
     for (int r = 0; r < Rows; ++r) {
       FERRULE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         sums[r][v] = product.accumulate ? load(tile.c[r] + column + v * lanes) : hn::Zero(tag);
-        if (v * lanes % 16 != 0) continue;
-        __builtin_prefetch(tile.c[r] + column + v * lanes);
-        __builtin_prefetch(tile.addends[r] + column + v * lanes);
       }
     }
+    if (tile.fetches_c) fetch_rows<Rows, Vectors>(tile.c, column);
+    if (tile.fetches_addends) fetch_rows<Rows, Vectors>(tile.addends, column);
     sum_panel<Rows, Vectors, Indexed>(sums, product, tile, number);
+    // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
+    asm volatile("" : "+r"(column));
     if (tile.finish != nullptr) finish_block(sums, *tile.finish, tile.addends, column);
     FERRULE_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -110,6 +126,17 @@ constexpr auto tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
 HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index vectors) {
   static constexpr auto table = tile_functions_of(std::make_integer_sequence<int, 2 * panel_vectors * tile_rows>());
   return table[((product.depth_offsets != nullptr ? panel_vectors : 0) + vectors - 1) * tile_rows + rows - 1];
+}
+
+HWY_INLINE void multiply_panels(const Product& product, const Tile& tile, Index rows, Index panels) {
+  Index done = 0;
+  if (rows <= 2 && product.depth_offsets == nullptr) {
+    // So few rows need two panels at a time to keep the multipliers and the memory busy.
+    constexpr int vectors = 2 * panel_vectors;
+    done = panels / 2 * 2;
+    (rows == 1 ? multiply_tile<1, vectors, false> : multiply_tile<2, vectors, false>)(product, tile, 0, done, 0);
+  }
+  if (done < panels) tile_function(product, rows, panel_vectors)(product, tile, done, panels, done * panel);
 }
 
 /// A last panel that ends within a vector is summed in memory of its own.
@@ -146,7 +173,7 @@ HWY_INLINE std::uintptr_t plan_streams(const Product& product, Index tiles, Tile
   tile.weights = {reinterpret_cast<std::uintptr_t>(product.b)};
   if (product.ahead != nullptr) {
     const auto even = static_cast<unsigned>(product.ahead_size * 4 - 1) / static_cast<unsigned>(tiles * turns) + 1;
-    tile.weights = {reinterpret_cast<std::uintptr_t>(product.ahead), std::min(even, panel > 16 ? 128U : 64U),
+    tile.weights = {reinterpret_cast<std::uintptr_t>(product.ahead), std::min(even, 128U),
                     static_cast<std::uintptr_t>(product.ahead_stride * 4)};
   }
   // With fewer than three panels, each stream must cover several rows, which only works if they adjoin.
@@ -166,6 +193,13 @@ inline void multiply(const Product& product) {
   const bool adds = finish != nullptr && finish->addend != nullptr;
   Tile tile;
   tile.finish = finish;
+  tile.fetches_c = product.flags & 1;
+  tile.fetches_addends = adds;
+  // Rows that are a multiple of 4 KiB apart fall into the same few sets of the first cache, and evict each other.
+  constexpr Index most_moved = 768;
+  HWY_ALIGN float moved[tile_rows][most_moved + 16];
+  const bool moves_rows = product.a_pitch % 1024 == 0 && product.depth_offsets == nullptr && panels >= 4 &&
+                          product.depth <= most_moved && product.depth % lanes == 0 && (product.flags & 2);
   const std::uintptr_t weights_slice = plan_streams(product, tiles, tile);
   for (Index row = 0, left = tiles; left > 0; --left) {
     // The last tiles share their rows evenly: one of fewer than four rows waits on the latency of its sums.
@@ -178,7 +212,11 @@ inline void multiply(const Product& product) {
       tile.addends[r] = adds ? finish->addend + target * finish->addend_pitch : tile.c[r];
     }
     tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
-    if (panels > 0) tile_function(product, rows, panel_vectors)(product, tile, 0, panels, 0);
+    for (Index r = 0; r < rows && moves_rows; ++r) {
+      for (Index k = 0; k < product.depth; k += lanes) store(load(tile.a[r] + k), moved[r] + k);
+      tile.a[r] = moved[r];
+    }
+    multiply_panels(product, tile, rows, panels);
     if (rest % lanes != 0) {
       multiply_ragged(product, tile, rows);
     } else if (rest > 0) {

@@ -64,6 +64,7 @@ struct Product {
   const float* ahead = nullptr;
   Index ahead_stride = 0;
   Index ahead_size = 0;
+  Index flags = 0;
 };
 
 /// A Winograd transform along one axis, for `count` groups of points. A point is `width` neighbouring floats.
@@ -114,6 +115,9 @@ struct DepthwiseRow {
   Index rows = 0;
   const float* from = nullptr;
   Index from_row = 0;
+  /// If the rows are kept in a ring: how many come before its end, and its size.
+  Index rows_before_wrap = std::numeric_limits<Index>::max();
+  Index ring_size = 0;
   Index from_pitch = 0;
   const float* weights = nullptr;
   Index weight_pitch = 0;

@@ -33,6 +33,20 @@ HWY_INLINE Vector all(float value) { return hn::Set(tag, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(tag, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, tag, to); }
 
+/// sum += x * y, exactly as written. Left to choose, GCC reorders and renames until 16 registers no longer suffice.
+HWY_INLINE void add_product(Vector& sum, Vector x, Vector y) {
+#if HWY_ARCH_X86 && HWY_NATIVE_FMA && HWY_COMPILER_GCC_ACTUAL
+  // An array that an asm names directly would stay in memory.
+  auto raw = sum.raw;
+  const auto left = x.raw;
+  const auto right = y.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(left), "v"(right));
+  sum.raw = raw;
+#else
+  sum = hn::MulAdd(x, y, sum);
+#endif
+}
+
 /// The first `count` lanes, with `rest` in the others.
 HWY_INLINE Vector load_first(const float* from, Index count, float rest = 0) {
 #if HWY_TARGET == HWY_AVX3

@@ -23,7 +23,7 @@ HWY_INLINE void add_filter_row(Vector (&sums)[strip][1], const DepthwiseRow& row
     FERRULE_UNROLL
     for (int k = 0; k < Taps; ++k) {
       const int output = (i - k) / Stride;
-      if (i >= k && (i - k) % Stride == 0 && output < strip) sums[output][0] = hn::MulAdd(x, taps[k], sums[output][0]);
+      if (i >= k && (i - k) % Stride == 0 && output < strip) add_product(sums[output][0], x, taps[k]);
     }
   }
 }
@@ -56,7 +56,8 @@ HWY_INLINE void depthwise_strip(const DepthwiseRow& row, Index first, unsigned p
     FERRULE_UNROLL
     for (auto& sum : sums) sum[0] = hn::Zero(tag);
     for (Index r = 0; r < row.rows; ++r) {
-      const Index from = r * row.from_row + first_input * row.from_pitch + at;
+      const Index wrap = r < row.rows_before_wrap ? 0 : row.ring_size;
+      const Index from = r * row.from_row - wrap + first_input * row.from_pitch + at;
       const float* weights = row.weights + r * row.taps * row.weight_pitch + at;
       if constexpr (Taps > 0) {
         add_filter_row<Taps, Stride, Whole>(sums, row, from, weights, present);

@@ -1,0 +1,112 @@
+#include "backends/cpu/rewrites.hpp"
+
+#include "backends/cpu/kernels/convolution.hpp"
+#include "backends/cpu/kernels/separable.hpp"
+#include "graph/patch.hpp"
+#include "ops/pool.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+bool is_float_image(const Graph& graph, ValueId value) {
+  const TensorType& type = graph.type(value);
+  return type.shape.rank() == 4 && type.shape.count() > 0 && is_float(type.dtype) && type.dtype != DType::f64;
+}
+
+/// The node as a two-dimensional Conv with constant weights, if it is one.
+std::optional<Parts> conv_parts(const Graph& graph, const Node* node) {
+  if (node == nullptr) return std::nullopt;
+  Parts parts = parts_of(*node);
+  if (!parts.head.is<Conv>() || !graph.constant(parts.input(1))) return std::nullopt;
+  if (!is_float_image(graph, parts.input(0)) || !is_float_image(graph, node->output())) return std::nullopt;
+  return parts;
+}
+
+/// The same, for a Conv whose epilogue reads nothing else and whose result has a single use.
+std::optional<Parts> inner_conv_parts(const Graph& graph, ValueId value) {
+  std::optional<Parts> parts = conv_parts(graph, graph.producer(value));
+  return parts && parts->extras.empty() && graph.use_count(value) == 1 ? parts : std::nullopt;
+}
+
+std::vector<WindowAxis> conv_axes(const Graph& graph, const Parts& parts) {
+  return parts.head.as<Conv>()->axes(graph.shape(parts.input(0)), graph.shape(parts.input(1)));
+}
+
+bool mixes_channels_only(const Graph& graph, const Parts& parts) {
+  return parts.head.as<Conv>()->groups == 1 && std::ranges::all_of(conv_axes(graph, parts), [](const WindowAxis& axis) {
+           return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
+         });
+}
+
+/// Worth it where the wide tensors would leave the second cache, and the weights, read again for each row, do not.
+bool join_separable(Graph& graph, NodeId id, const Device& device) {
+  const std::optional<Parts> project = conv_parts(graph, &graph[id]);
+  if (!project || !mixes_channels_only(graph, *project)) return false;
+  const std::optional<Parts> depthwise = inner_conv_parts(graph, project->input(0));
+  if (!depthwise || !is_depthwise(*depthwise->head.as<Conv>(), graph.shape(depthwise->input(1)), *device.simd)) {
+    return false;
+  }
+  const Index cached_floats = device.caches.second / 4;
+  const Shape& wide = graph.shape(depthwise->input(0));
+  const Shape& output = graph.shape(graph[id].output());
+  const Index weights = graph.shape(project->input(1)).count();
+  if (wide.count() * knob("SEP", 1) < cached_floats || weights > cached_floats / 3 || output[3] < 2 * Index{tile_rows})
+    return false;
+
+  std::optional<Parts> expand = inner_conv_parts(graph, depthwise->input(0));
+  // Threads each expand the rows at the edges of their bands, so a band must be much taller than the filter.
+  const WindowAxis down = conv_axes(graph, *depthwise)[0];
+  const bool expands = expand && mixes_channels_only(graph, *expand) && down.dilation == 1 &&
+                       wide[0] * wide[2] >= device.threads * 4 * (down.kernel - 1) &&
+                       weights + graph.shape(expand->input(1)).count() <= cached_floats / 2;
+  Patch patch(graph, id);
+  if (expands) patch.absorb(*graph.producer(depthwise->input(0)));
+  patch.absorb(*graph.producer(project->input(0)));
+  const Parts none;
+  const Parts& first = expands ? *expand : none;
+  Parts whole = *project;
+  whole.head = Separable{*depthwise->head.as<Conv>(), first.epilogue, depthwise->epilogue};
+  whole.inputs = {expands ? first.input(0) : depthwise->input(0)};
+  for (const Parts* stage : {&first, &*depthwise, &*project}) {
+    whole.inputs.insert(whole.inputs.end(), {stage->input(1), stage->input(2)});
+  }
+  return patch.commit({patch.add(whole.op(), whole.operands())});
+}
+
+/// A large window that moves in small steps is cheaper as a column and then a row. That holds for averages too,
+/// since the cells that one counts are a product of the two axes'.
+bool split_pool(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* pool = node.op.as<Pool>();
+  if (pool == nullptr || !is_float_image(graph, node.input(0)) || pool->window.rounding != Window::Rounding::down) {
+    return false;
+  }
+  const std::vector<WindowAxis> axes = pool->axes(graph.shape(node.input(0)));
+  const auto taps = [&](int axis) { return static_cast<double>(std::min(axes[axis].kernel, axes[axis].input)); };
+  constexpr double cost_of_a_pass = 10;
+  const double narrowing = static_cast<double>(axes[1].input) / static_cast<double>(axes[1].output);
+  if (!(taps(0) * narrowing + taps(1) + cost_of_a_pass < taps(0) * taps(1))) return false;
+
+  Patch patch(graph, id);
+  ValueId value = node.input(0);
+  for (int axis = 0; axis < 2; ++axis) {
+    const auto only = [&](Index setting, Index other) {
+      return axis == 0 ? Integers{setting, other} : Integers{other, setting};
+    };
+    const WindowAxis& along = axes[axis];
+    const Window window{only(along.stride, 1), only(along.dilation, 1), only(along.pad_begin, 0),
+                        only(along.pad_end, 0)};
+    value = patch.add(Pool{pool->mode, only(along.kernel, 1), window}, {value});
+  }
+  return patch.commit({value});
+}
+
+}  // namespace
+
+void apply_rewrites(Graph& graph, const Device& device) {
+  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); }, split_pool};
+  apply_rules(graph, rules);
+}
+
+}  // namespace ferrule::cpu
