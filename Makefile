@@ -10,7 +10,7 @@ FERRULE_CORPUS ?= ../shared/corpus
 CORPUS_FORMATS := onnx caffe
 
 .NOTPARALLEL:
-.PHONY: all demo test corpus lint test-programs test-tools clean
+.PHONY: all demo test corpus lint test-programs test-tools test-wheel clean
 
 all:
 	@scripts/install-packages.sh build
@@ -24,6 +24,7 @@ demo: all
 test-tools:
 	@scripts/install-packages.sh build test
 	@scripts/install-python-tools.sh $(VENV) tests/python/requirements.txt
+	@cmake --preset $(PRESET) --log-level=WARNING -DFERRULE_PYTHON=$(PYTHON) >/dev/null
 
 test-programs: test-tools all
 	cmake --build --preset $(PRESET) -j $(JOBS) --target tests
@@ -31,6 +32,9 @@ test-programs: test-tools all
 test: test-programs
 	scripts/with-nvrtc.sh $(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	FERRULE_PROGRAM=$(PROGRAM) scripts/with-nvrtc.sh $(VENV) $(PYTHON) -m pytest
+
+test-wheel: test-tools all
+	scripts/check-wheel.sh $(PYTHON)
 
 corpus: test-tools all
 	$(PYTHON) -B $(FERRULE_CORPUS)/check.py $(PROGRAM) $(addprefix $(FERRULE_CORPUS)/,$(CORPUS_FORMATS))

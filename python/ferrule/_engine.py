@@ -178,6 +178,6 @@ def build(
     return Engine(native, options)
 
 
-def load_plugin(path: Path) -> list[str]:
+def load_plugin(path: Path) -> tuple[str, ...]:
     """Registers the custom operators of a shared library, and gives their names."""
     return _native.load_plugin(os.fsdecode(path))

@@ -19,6 +19,7 @@ std::string text_of(nb::handle text);
 nb::object to_python(const Shape& shape);
 /// A list of (name, dtype, shape).
 nb::list to_python(const std::vector<TensorInfo>& tensors);
+nb::tuple to_python(const std::vector<std::string>& texts);
 nb::dict to_python(const Metadata& metadata);
 Shape shape_of(nb::handle extents);
 Shapes shapes_of(const nb::dict& shapes);

@@ -91,6 +91,12 @@ nb::list to_python(const std::vector<TensorInfo>& tensors) {
   return list;
 }
 
+nb::tuple to_python(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_python(text));
+  return nb::tuple(list);
+}
+
 nb::dict to_python(const Metadata& metadata) {
   nb::dict dict;
   for (const auto& [key, value] : metadata) dict[to_python(key)] = to_python(value);

@@ -95,11 +95,6 @@ BoundEngine load_engine(nb::handle source, const nb::kwargs& given) {
 
 nb::dict info_of(const BoundEngine& bound) {
   const EngineInfo info = bound.engine().info();
-  const auto tuple_of = [](const std::vector<std::string>& texts) {
-    nb::list list;
-    for (const std::string& text : texts) list.append(to_python(text));
-    return nb::tuple(list);
-  };
   nb::dict shapes;
   for (const auto& [name, shape] : info.shapes) shapes[to_python(name)] = to_python(shape);
   nb::dict dict;
@@ -110,8 +105,8 @@ nb::dict info_of(const BoundEngine& bound) {
   dict["layers"] = info.layers;
   dict["has_random_weights"] = info.has_random_weights;
   dict["shapes"] = shapes;
-  dict["tuned_for"] = tuple_of(info.tuned_for);
-  dict["kept_fp32"] = tuple_of(info.kept_fp32);
+  dict["tuned_for"] = to_python(info.tuned_for);
+  dict["kept_fp32"] = to_python(info.kept_fp32);
   dict["metadata"] = to_python(info.metadata);
   return dict;
 }

@@ -23,11 +23,7 @@ void bind_network(nb::module_& module) {
   });
   module.def("import_model", import_source);
   module.def("is_engine_file", [](nb::handle path) { return is_engine_file(text_of(path)); });
-  module.def("load_plugin", [](nb::handle path) {
-    nb::list names;
-    for (const std::string& name : load_plugin(text_of(path))) names.append(to_python(name));
-    return names;
-  });
+  module.def("load_plugin", [](nb::handle path) { return to_python(load_plugin(text_of(path))); });
 }
 
 }  // namespace ferrule::python

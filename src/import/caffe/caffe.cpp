@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/file.hpp"
+#include "import/caffe/custom_layer.hpp"
 #include "import/caffe/layer.hpp"
 #include "import/caffe/prototxt.hpp"
 #include "import/detection/boxes.hpp"
@@ -130,7 +131,12 @@ class Importer {
       });
     }
     const auto found = type_table().find(layer.type);
-    if (found == type_table().end()) return b_.unknown(origin, bottoms, layer.tops.size());
+    if (found == type_table().end()) {
+      const std::optional<Custom> custom = Custom::find(layer.type);
+      if (!custom) return b_.unknown(origin, bottoms, layer.tops.size());
+      return b_.lower(origin, bottoms, layer.tops.size(),
+                      [&] { return lower_custom(*custom, b_, weights_, *layer.text, bottoms); });
+    }
     return b_.lower(origin, bottoms, layer.tops.size(), [&] { return lower_as(*found->second, layer, bottoms); });
   }
 
