@@ -14,8 +14,10 @@ import numpy as np
 import onnx
 import pytest
 
-import ferrule
-import ferrule.backend
+pytest.importorskip("ferrule._native", reason="the Python package is not built; `make test` builds it")
+
+import ferrule  # noqa: E402
+import ferrule.backend  # noqa: E402
 
 X = np.random.default_rng(1).standard_normal((5, 4), np.float32)
 
