@@ -19,9 +19,12 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(ferrule_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
-target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_vision)
+target_link_libraries(ferrule_python PRIVATE ferrule_api)
+# Of the vision library it takes the Detector, and leaves the codecs, whose archives cannot go into a shared library.
+set(detector_parts "/(detector|[a-z]+_heads|image|labels|preprocessor|resize|settings)\\.cpp\\.o$")
+target_sources(ferrule_python PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferrule_vision>,INCLUDE,${detector_parts}>")
 target_compile_definitions(ferrule_python PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
-# Other packages in the process bring their own libjpeg, libpng and zlib, which must not meet ours.
+# Another copy of Ferrule may be in the process, and the two must not meet.
 target_link_options(ferrule_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)
 set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -45,5 +45,6 @@ auto unlocked(const Body& body) {
 
 void bind_network(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_detector(nb::module_& module);
 
 }  // namespace ferrule::python

@@ -30,4 +30,5 @@ NB_MODULE(_native, module) {
   module.attr("version") = FERRULE_VERSION;
   bind_network(module);
   bind_engine(module);
+  bind_detector(module);
 }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "import/custom.hpp"
 #include "import/tensorflow/layer.hpp"
 #include "ops/placeholder.hpp"
 
@@ -11,6 +12,19 @@ namespace ferrule::tensorflow {
 namespace {
 
 using Role = Site::Role;
+
+/// UFF puts an underscore before a custom operator's name, and an attribute's type after `_u_`.
+std::optional<Custom> find_custom(const NodeDef& def) {
+  std::optional<Custom> custom = Custom::find(def.op);
+  if (!custom && def.op.starts_with('_')) custom = Custom::find(def.op.substr(1));
+  if (!custom) return custom;
+  for (const Attr& attr : def.attrs) {
+    const std::string name(def.op.starts_with('_') ? attr.name.substr(0, attr.name.rfind("_u_")) : attr.name);
+    if (attr.texts.size() == 1) custom->settings[name] = std::string(attr.texts[0]);
+    if (attr.texts.empty()) custom->settings[name] = custom_setting(attr.integers, attr.reals);
+  }
+  return custom;
+}
 
 ValueId refused(Builder& b, const NodeDef& def, const std::string& problem, const std::string& hint) {
   const Origin current = b.origin();
@@ -162,6 +176,9 @@ void Scope::lower_site(std::size_t node) {
   if (site.role == Role::wire) return bind(node, layer.inputs);
   const OperatorRow* row = session_.find(site.def->op);
   if (row == nullptr || row->lower == nullptr) {
+    if (const std::optional<Custom> custom = find_custom(*site.def)) {
+      return bind(node, b.lower(site.def->origin(), layer.inputs, 1, [&] { return b.add_all(*custom, layer.inputs); }));
+    }
     return bind(node, b.unknown(site.def->origin(), layer.inputs, 1, std::string(advice(site.def->op))));
   }
   bind(node, b.lower(site.def->origin(), layer.inputs, 1, [&] {

@@ -258,3 +258,18 @@ def test_branches_and_loops_survive_the_file(model):
     for limit, trips in [(5.0, 2), (100.0, 6)]:
         y, steps = engine([1.0, 2.0], limit)
         assert y.tolist() == [2**trips, 2 * 2**trips] and steps.shape == (trips, 2)
+
+
+def test_the_detector_gives_boxes_in_the_images_pixels(model):
+    rows = np.float32([[[[0, 2, 0.9, 0.1, 0.2, 0.5, 0.9], [0, 1, 0.4, 0, 0, 1, 1]]]])
+    text = """(float[1, 3, 8, 8] image) => (float[1, 1, 2, 7] found) {
+        brightest = ReduceMax(image)
+        found = Mul(rows, brightest)
+    }"""
+    detector = ferrule.Detector(build(model(text, rows=rows)), threshold=0.5, mean=[0, 0, 0], scale="1/255")
+    for image in [np.full((50, 200, 3), 255, np.uint8)[..., ::-1], np.full((50, 200), 255, np.uint8)]:
+        (found,) = detector(image)
+        assert found[:5] == pytest.approx((20, 10, 100, 45, 0.9), abs=1e-3)
+        assert (found.class_id, found.label, detector.head) == (2, "class 2", "SSD")
+    with pytest.raises(ferrule.InputError, match="uint8"):
+        detector(np.zeros((8, 8, 3), np.float32))
