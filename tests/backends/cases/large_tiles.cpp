@@ -22,20 +22,22 @@ void add_bottlenecks(Cases& cases) {
       {"deep", {1, 64, 7, 7}, 384, 3, 1, 64},
       {"strided", {2, 24, 13, 18}, 72, 3, 2, 40},
       {"5x5", {1, 40, 9, 11}, 120, 5, 2, 48, {Function::hard_swish, 1.0 / 6, 0.5}},
+      {"unexpanded", {1, 136, 9, 8}, 136, 3, 2, 72},
       {"even_window", {1, 8, 6, 5}, 16, 2, 1, 16},
       {"unprojected", {2, 16, 9, 10}, 88, 3, 1, 0, {Function::silu}},
   };
   for (const Bottleneck& block : blocks) {
-    cases.push_back({std::string("bottleneck_") + block.name, [block](Sample& s) {
-                       const ValueId x = s.input(block.input);
-                       const ValueId wide = s.add(block.activation, {s.conv(x, block.expanded, 1)});
-                       const ValueId filtered =
-                           s.add(block.activation,
-                                 {s.conv(wide, block.expanded, block.kernel, block.stride, block.expanded)});
-                       if (block.filters == 0) return filtered;
-                       const ValueId y = s.conv(filtered, block.filters, 1);
-                       return s.shape(y) == block.input ? s.apply(Function::add, {y, x}) : y;
-                     }});
+    cases.push_back(
+        {std::string("bottleneck_") + block.name, [block](Sample& s) {
+           const ValueId x = s.input(block.input);
+           const ValueId wide =
+               block.expanded == block.input[1] ? x : s.add(block.activation, {s.conv(x, block.expanded, 1)});
+           const ValueId filtered =
+               s.add(block.activation, {s.conv(wide, block.expanded, block.kernel, block.stride, block.expanded)});
+           if (block.filters == 0) return filtered;
+           const ValueId y = s.conv(filtered, block.filters, 1);
+           return s.shape(y) == block.input ? s.apply(Function::add, {y, x}) : y;
+         }});
   }
 }
 

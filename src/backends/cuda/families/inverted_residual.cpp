@@ -13,8 +13,12 @@ using Slots = InvertedResidual;
 ResidualSizes sizes_of(const Step& step) {
   const Shape& input = step.inputs[0].shape();
   const Shape& weights = step.inputs[Slots::depthwise_weights].shape();
-  return {input[0], input[1], weights[0], step.has_input(Slots::project_weights) ? step.outputs[0].shape()[1] : 0,
-          step.op.as<InvertedResidual>()->depthwise.axes(input, weights)};
+  return {input[0],
+          input[1],
+          weights[0],
+          step.has_input(Slots::project_weights) ? step.outputs[0].shape()[1] : 0,
+          step.op.as<InvertedResidual>()->depthwise.axes(input, weights),
+          step.has_input(Slots::expand_weights)};
 }
 
 /// Writes the kernel's Records.
@@ -39,40 +43,46 @@ class Packer {
   /// An element of an input seen as a matrix, or zero beyond its edges.
   float at(std::size_t input, std::int64_t row, std::int64_t column) const {
     const Tensor& tensor = tensors_[input];
-    if (!tensor) return input == Slots::expand_weights && row == column ? 1 : 0;
+    if (!tensor) return 0;
     const std::int64_t columns = tensor.count() / tensor.shape()[0];
     return row < tensor.shape()[0] && column < columns
                ? static_cast<const float*>(tensor.data())[row * columns + column]
                : 0;
   }
 
-  /// Two tiles of 8 columns by 16 terms. `row` gives the model's filter for a tile and a column.
-  template <class Row>
-  void add_fragments(std::size_t input, std::int64_t first_term, const Row& row) {
+  /// Of 16 channels, the one in a column of a plane.
+  static std::int64_t channel_at(std::int64_t plane, std::int64_t column, bool permuted = true) {
+    return permuted ? column / 2 * 4 + 2 * plane + column % 2 : 8 * plane + column;
+  }
+
+  /// 16 filters by 16 terms.
+  void add_fragments(std::size_t input, std::int64_t first_filter, std::int64_t first_term) {
     for (std::int64_t i = 0; i < 256; ++i) {
-      *next_++ = float_to_f16(at(input, row(i / 4 % 2, i / 32), first_term + i / 8 % 4 * 4 + i % 4));
+      const std::int64_t term = channel_at(i / 2 % 2, i / 8 % 4 * 2 + i % 2, sizes_.expands);
+      *next_++ = float_to_f16(at(input, first_filter + channel_at(i / 4 % 2, i / 32), first_term + term));
+    }
+  }
+
+  /// As the sums of two planes start.
+  void add_bias(std::size_t input, std::int64_t first) {
+    for (std::int64_t i = 0; i < 32; ++i) {
+      const float bias = at(input, first + channel_at(i / 16, i / 4 % 4 * 2 + i % 2, sizes_.expands), 0);
+      for (const std::uint16_t half : std::bit_cast<std::array<std::uint16_t, 2>>(bias)) *next_++ = half;
     }
   }
 
   void add_record(std::int64_t first) {
-    const auto channel = [&](std::int64_t plane, std::int64_t column) {
-      return first + column / 2 * 4 + 2 * plane + column % 2;
-    };
-    for (std::int64_t term = 0; term < sizes_.channels; term += 16) add_fragments(Slots::expand_weights, term, channel);
-    for (std::int64_t filter = 0; filter < sizes_.filters; filter += 16) {
-      add_fragments(Slots::project_weights, first,
-                    [&](std::int64_t tile, std::int64_t column) { return filter + 8 * tile + column; });
-    }
+    for (std::int64_t term = 0; term < sizes_.terms(); ++term) add_fragments(Slots::expand_weights, first, 16 * term);
+    if (sizes_.expands) add_bias(Slots::expand_weights + 1, first);
+    for (std::int64_t filter = 0; filter < sizes_.filters; filter += 16)
+      add_fragments(Slots::project_weights, filter, first);
     for (std::int64_t column = 0; column < 8; ++column) {
       for (std::int64_t i = 0; i < 2 * round_up(sizes_.taps(), 4); ++i) {
-        *next_++ = float_to_f16(at(Slots::depthwise_weights, channel(i / 2 % 2, column), i / 4 * 2 + i % 2));
+        const std::int64_t channel = first + channel_at(i / 2 % 2, column, sizes_.expands);
+        *next_++ = float_to_f16(at(Slots::depthwise_weights, channel, i / 4 * 2 + i % 2));
       }
     }
-    for (const std::size_t weights : {Slots::expand_weights, Slots::depthwise_weights}) {
-      for (std::int64_t i = 0; i < 32; ++i) {
-        *next_++ = std::bit_cast<std::array<std::uint16_t, 2>>(at(weights + 1, first + i / 2, 0))[i % 2];
-      }
-    }
+    add_bias(Slots::depthwise_weights + 1, first);
   }
 
   ResidualSizes sizes_;
@@ -94,12 +104,15 @@ Place records_of(const Step& step, const ResidualSizes& sizes) {
 
 /// Defines `name` as a macro that applies `program` to two floats and gives them as a pair of halves.
 void define_activation(Recipe& recipe, std::string_view name, const Program& program) {
+  const Elementwise only = program.instructions.size() == 1 ? program.instructions[0].operation : Elementwise{};
+  if (only.function == Function::clamp && only.alpha <= only.beta) {
+    const auto bits = [](double bound) { return float_to_f16(static_cast<float>(bound)); };
+    recipe.define(join(name, "(a, b)"), join("clamped<", bits(only.alpha), ", ", bits(only.beta), ">(a, b)"));
+    return;
+  }
   const std::string function = join("activate_", name);
   recipe.code(program_source(function, program, std::array{DType::f32}));
-  const bool clamps = program.instructions.size() == 1 && program.instructions[0].operation.function == Function::clamp;
-  recipe.define(join(name, "(a, b)"), clamps ? join("clamped(pack_halves(a, b), ", function, "(-maths::infinity()), ",
-                                                    function, "(maths::infinity()))")
-                                             : join("pack_halves(", function, "(a), ", function, "(b))"));
+  recipe.define(join(name, "(a, b)"), join("pack_halves(", function, "(a), ", function, "(b))"));
 }
 
 Candidate candidate(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling,
@@ -117,6 +130,7 @@ Candidate candidate(const Step& step, const ResidualSizes& sizes, const Residual
   recipe.define("TEAM_WARPS", tiling.team_warps).define("TEAMS", tiling.teams).define("PARTS", tiling.parts);
   recipe.define("ROUNDS", tiling.rounds).define("PITCH", tiling.pitch).define("RESIDENT", tiling.resident);
   recipe.define("INPUT_TILES", tiling.input_tiles).define("OUTPUT_TILES", tiling.output_tiles);
+  recipe.define("EXPANDS", sizes.expands ? 1 : 0).define("SPAN_Y", tiling.span_y).define("SPAN_X", tiling.span_x);
   recipe.space("SPACE", tiles, {0, 2, 3});
   pass_window(recipe, sizes.axes);
   const Shape filters{std::max<std::int64_t>(sizes.filters, 1)};
@@ -144,7 +158,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   if (!step.op.is<InvertedResidual>() || !is_countable(step)) return std::nullopt;
   Needs stated{.inputs = std::vector<Need>(step.inputs.size(), {Form::packed}),
                .outputs = {{.preferred = Form::pixels}}};
-  stated.inputs[0] = {Form::pixels, 4, DType::f16};
+  stated.inputs[0] = {Form::pixels, 8, DType::f16};
   return stated;
 }
 

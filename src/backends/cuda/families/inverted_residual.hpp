@@ -31,13 +31,14 @@ struct ResidualSizes {
   /// 0 if nothing projects.
   std::int64_t filters = 0;
   std::vector<WindowAxis> axes;
+  bool expands = true;
 
   std::int64_t taps() const { return axes[0].kernel * axes[1].kernel; }
   std::int64_t slices() const { return divide_up(expanded, 16); }
-  std::int64_t terms() const { return divide_up(channels, 16); }
+  std::int64_t terms() const { return expands ? divide_up(channels, 16) : 0; }
   /// The size of the kernel's Record.
   std::int64_t record_bytes() const {
-    return (terms() + divide_up(filters, 16)) * 512 + (divide_up(taps(), 4) + 1) * 128;
+    return (terms() + divide_up(filters, 16)) * 512 + (divide_up(taps(), 4) + (expands ? 2 : 1)) * 128;
   }
 };
 
@@ -50,6 +51,8 @@ struct ResidualTiling {
   std::int64_t parts = 1;
 
   std::int64_t rounds = 1;
+  std::int64_t span_y = 1;
+  std::int64_t span_x = 1;
   std::int64_t input_tiles = 1;
   std::int64_t output_tiles = 1;
   std::int64_t pitch = 0;
@@ -57,6 +60,8 @@ struct ResidualTiling {
   std::int64_t shared_bytes = 0;
   /// Microseconds.
   double cost = 0;
+
+  friend bool operator==(const ResidualTiling&, const ResidualTiling&) = default;
 };
 
 /// A few that fit the device, the quickest first. There may be none.

@@ -94,10 +94,9 @@ bool fuse_layers(Graph& graph, NodeId id, const std::array<std::optional<Layer>,
   const auto& [expand, depthwise, project] = layers;
   if (!depthwise || (!expand && !project)) return false;
   const ValueId input = (expand ? expand : depthwise)->parts.input(0);
-  const ResidualSizes sizes{graph.shape(input)[0], graph.shape(input)[1], depthwise->weights[0],
-                            project ? project->weights[0] : 0, depthwise->axes};
-  // Without an expansion the kernel multiplies by an identity matrix, which pays only while that is small.
-  if (sizes.channels > (expand ? 512 : 64) || sizes.filters > 512) return false;
+  const ResidualSizes sizes{graph.shape(input)[0], graph.shape(input)[1],
+                            depthwise->weights[0], project ? project->weights[0] : 0,
+                            depthwise->axes,       expand.has_value()};
   double apart = 0;
   for (const std::optional<Layer>& layer : layers) apart += layer ? time_alone(graph, *layer, properties) : 0;
   const std::vector<ResidualTiling> tilings = likely_tilings(sizes, properties);

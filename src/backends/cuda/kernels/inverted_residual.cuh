@@ -1,34 +1,38 @@
-// A 1 x 1 convolution that expands, a depthwise one, and (if it PROJECTS) a 1 x 1 that narrows again, all on the
-// tensor cores. The expanded tensor exists only in shared memory, a slice of 16 channels at a time.
+// A 1 x 1 convolution that EXPANDS, a depthwise one, and a 1 x 1 that PROJECTS, all on the tensor cores. The first or
+// the last may be missing. The expanded tensor exists only in shared memory, a slice of 16 channels at a time.
 //
 // A block makes one tile of the output. Its warps form TEAMS of TEAM_WARPS: a team takes one slice in each of ROUNDS,
 // and its warps share the pixels. The slices may also be divided among PARTS blocks, which then form a cluster.
 // The depthwise step is a product too, with two taps of 8 channels against a pair of diagonal matrices.
 //
-// A slice has two planes of 8 channels. Column c of plane p is channel c / 2 * 4 + 2 * p + c % 2, which leaves each
-// lane with four neighbouring channels.
+// A slice has two planes of 8 channels. Both 1 x 1 products give their results in pairs of such planes, permuted to
+// leave each lane with four neighbours: column c of plane p is channel c / 2 * 4 + 2 * p + c % 2.
 #include "result.cuh"
 #include "warp.cuh"
 #include "window.cuh"
 
 typedef INPUT Input;
 typedef Vector<u32, 4> Words;
+typedef Vector<float, 4> Four;
 constexpr int threads = 32 * TEAMS * TEAM_WARPS, slices = (EXPANDED + 15) / 16, terms = (CHANNELS + 15) / 16;
 constexpr int kernel_x = KERNEL::at(1), stride_y = STRIDE::at(0), stride_x = STRIDE::at(1);
 constexpr int halo_y = (TILE_Y - 1) * stride_y + KERNEL::at(0), halo_x = (TILE_X - 1) * stride_x + kernel_x;
-constexpr int tap_pairs = (TAPS + 1) / 2, tap_words = (tap_pairs + 1) / 2, filter_tiles = PROJECTS ? FILTERS / 8 : 1;
+constexpr int tap_pairs = (TAPS + 1) / 2, tap_words = (tap_pairs + 1) / 2, filter_pairs = (FILTERS + 15) / 16;
 /// A plane has 16 bytes for each pixel under the tile's windows, and for one more that takes what is not wanted.
 constexpr int plane_bytes = (halo_y * PITCH + 1) * 16, buffers = ROUNDS > 1 ? 2 : 1, stages = ROUNDS < 3 ? ROUNDS : 3;
 
 /// The weights of one slice.
 struct Record {
+#if EXPANDS
   Words expand[terms][32];
+  Four expand_bias[2][4];
+#endif
 #if PROJECTS
-  Words project[(filter_tiles + 1) / 2][32];
+  Words project[filter_pairs][32];
 #endif
   /// For each column: the pairs of taps, with the two planes side by side.
   Words taps[8][tap_words];
-  Vector<float, 4> expand_bias[4], depthwise_bias[4];
+  Four depthwise_bias[2][4];
 };
 
 struct Shared {
@@ -37,94 +41,110 @@ struct Shared {
 };
 
 /// Columns are grouped by their remainder under the stride, so that one tap of neighbouring outputs reads neighbours.
-DEVICE constexpr int cell_bytes(int y, int x) {
+DEVICE constexpr int cell_bytes(u32 y, u32 x) {
   return (y * PITCH + x % stride_x * ((halo_x + stride_x - 1) / stride_x) + x / stride_x) * 16;
 }
 DEVICE constexpr int tap_bytes(int tap) { return cell_bytes(tap / kernel_x, tap % kernel_x); }
 
-/// Clamping commutes with rounding, and costs half as much after it.
-DEVICE u32 clamped(u32 pair, float low, float high) {
+/// Clamping commutes with rounding, and costs less after it. The bounds are the bits of halves.
+template <u32 low, u32 high>
+DEVICE u32 clamped(float a, float b) {
 #if __CUDA_ARCH__ >= 800
-  if (low > -maths::infinity()) pair = maths::max_of_pairs(pair, pack_halves(low, low));
-  return high < maths::infinity() ? maths::min_of_pairs(pair, pack_halves(high, high)) : pair;
+  const u32 pair = low == 0 ? maths::rectified_pair(a, b) : maths::max_of_pairs(pack_halves(a, b), low * 0x10001);
+  return high == 0x7C00 ? pair : maths::min_of_pairs(pair, high * 0x10001);
 #else
-  return pack_halves(maths::at_most(maths::at_least(low_half(pair), low), high),
-                     maths::at_most(maths::at_least(high_half(pair), low), high));
+  const auto clamp = [](float x) { return maths::at_most(maths::at_least(x, low_half(low)), low_half(high)); };
+  return pack_halves(clamp(a), clamp(b));
 #endif
 }
 
-DEVICE void start_from(float (&sums)[2][4], const Vector<float, 4>& bias) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) sums[i / 4][i % 4] = bias.at[i / 4 * 2 + i % 2];
+/// A lane's four neighbours in row g, or if `lower` in row g + 8, of two planes.
+DEVICE Four neighbours(const float (&planes)[2][4], int lower) {
+  return Four{{planes[0][2 * lower], planes[0][2 * lower + 1], planes[1][2 * lower], planes[1][2 * lower + 1]}};
 }
 
 /// One warp's share: INPUT_TILES and OUTPUT_TILES of 16 pixels each.
 struct Share {
   int lane, first_pixel;
-  u32 inputs[INPUT_TILES][terms][4];
   /// Both are offsets in a plane.
   int targets[INPUT_TILES][2], windows[OUTPUT_TILES];
-  float sums[OUTPUT_TILES][filter_tiles][4];
+  Offset sources[INPUT_TILES][2];
+  float sums[OUTPUT_TILES][PROJECTS ? filter_pairs : 1][2][4];
 
   DEVICE int pixel(int tile, int row) const { return first_pixel + tile * (16 * TEAM_WARPS) + row; }
 
-  /// Only the pixels inside the image are expanded. The rest of each plane stays zero, which is the padding.
-  DEVICE void load(const Input& input, const Window& window, const Result::At& corner) {
+  /// The block reads SPAN_Y x SPAN_X pixels of the image, which cover all that its windows have inside it. The rest
+  /// of each plane stays zero, which is the padding.
+  DEVICE void locate(const Input& input, const Window& window, const Result::At& corner) {
     const int top = corner[2] * stride_y - window.pad_begin[0], left = corner[3] * stride_x - window.pad_begin[1];
-    const int first_y = max(-top, 0), rows = min(halo_y, window.input[0] - top) - first_y;
-    const int first_x = max(-left, 0), columns = min(halo_x, window.input[1] - left) - first_x;
-    const float share = maths::quick_reciprocal(max(columns, 1));
-    Offset offsets[2 * INPUT_TILES];
-    bool inside[2 * INPUT_TILES];
+    const int first_y = min(max(top, 0), window.input[0] - SPAN_Y),
+              first_x = min(max(left, 0), window.input[1] - SPAN_X);
+    const Offset first = input.offset(Result::At{{corner[0], 0, first_y, first_x}});
 #pragma unroll
     for (int i = 0; i < 2 * INPUT_TILES; ++i) {
-      const int index = pixel(i / 2, i % 2 * 8 + lane / 4), row = (index + 0.5f) * share;
-      const int y = first_y + row, x = first_x + index - row * columns;
-      inside[i] = row < rows && columns > 0;
-      offsets[i] = input.offset(Result::At{{corner[0], lane % 4, top + y, left + x}});
-      targets[i / 2][i % 2] = (inside[i] ? cell_bytes(y, x) : plane_bytes - 16) + lane % 4 * 4;
+      const u32 index = min(pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2), SPAN_Y * SPAN_X - 1);
+      const int row = index / SPAN_X, column = index % SPAN_X, y = first_y - top + row, x = first_x - left + column;
+      const bool is_own = pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2) < SPAN_Y * SPAN_X;
+      sources[i / 2][i % 2] = first + row * input.stride(2) + column * input.stride(3);
+      targets[i / 2][i % 2] = is_own && within(y, halo_y) && within(x, halo_x) ? cell_bytes(y, x) : plane_bytes - 16;
     }
-    wait_for_previous();
+  }
+
+#if EXPANDS
+  u32 inputs[INPUT_TILES][terms][4];
+
+  /// In the place of channels that do not exist it loads others, which meet weights of zero.
+  DEVICE void load(const Input& input) {
 #pragma unroll
     for (int i = 0; i < 2 * INPUT_TILES * terms; ++i) {
-      const int term = i % terms, row = i / terms;
+      const int term = i % terms, tile = i / terms / 2, lower = i / terms % 2;
       const Input::Lanes four =
-          input.load_if(inside[row] && 16 * term + lane % 4 * 4 < CHANNELS, offsets[row] + 16 * term);
-      inputs[row / 2][term][row % 2] = four.pairs[0], inputs[row / 2][term][row % 2 + 2] = four.pairs[1];
+          input.load(sources[tile][lower] + 16 * term + lane % (16 * term + 8 < CHANNELS ? 4 : 2) * 4);
+      inputs[tile][term][lower] = four.pairs[0], inputs[tile][term][lower + 2] = four.pairs[1];
     }
   }
 
   DEVICE void expand(const Record& record, char* planes) const {
     float values[INPUT_TILES][2][4];
-    const Vector<float, 4> bias = record.expand_bias[lane % 4];
-#pragma unroll
-    for (int tile = 0; tile < INPUT_TILES; ++tile) start_from(values[tile], bias);
+    const Four bias[2] = {record.expand_bias[0][lane % 4], record.expand_bias[1][lane % 4]};
 #pragma unroll
     for (int term = 0; term < terms; ++term) {
       const Words b = record.expand[term][lane];
 #pragma unroll
       for (int i = 0; i < 2 * INPUT_TILES; ++i) {
-        multiply_halves(values[i / 2][i % 2], inputs[i / 2][term], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        const int tile = i / 2, plane = i % 2;
+        if (term == 0)
+          multiply_onto(values[tile][plane], inputs[tile][0], b.at[2 * plane], b.at[2 * plane + 1], bias[plane]);
+        if (term > 0) multiply_halves(values[tile][plane], inputs[tile][term], b.at[2 * plane], b.at[2 * plane + 1]);
       }
     }
 #pragma unroll
     for (int i = 0; i < 4 * INPUT_TILES; ++i) {
-      const int tile = i / 4, plane = i / 2 % 2, row = i % 2;
-      *(u32*)(planes + plane * plane_bytes + targets[tile][row]) =
-          AFTER_EXPAND(values[tile][plane][2 * row], values[tile][plane][2 * row + 1]);
+      const int tile = i / 4, plane = i / 2 % 2, lower = i % 2;
+      *(u32*)(planes + lane % 4 * 4 + plane * plane_bytes + targets[tile][lower]) =
+          AFTER_EXPAND(values[tile][plane][2 * lower], values[tile][plane][2 * lower + 1]);
     }
   }
+#else
+  DEVICE void stage(const Input& input, int slice, char* planes) const {
+    const int channel = 16 * slice + lane % 2 * 8;
+#pragma unroll
+    for (int tile = 0; tile < INPUT_TILES; ++tile) {
+      if (targets[tile][0] == plane_bytes - 16 || channel >= CHANNELS) continue;
+      stage_bytes(shared_address(planes) + lane % 2 * plane_bytes + targets[tile][0],
+                  input.data + sources[tile][0] + channel);
+    }
+  }
+#endif
 
   DEVICE void filter(const Record& record, u32 planes, float (&values)[OUTPUT_TILES][2][4]) const {
     // These pick a word's first or second half for the lane that has the diagonal, and zeros for the others.
     const u32 first = lane / 8 != lane % 4 ? 0x4444 : lane & 4 ? 0x1044 : 0x4410;
     const u32 second = lane / 8 != lane % 4 ? 0x4444 : lane & 4 ? 0x3244 : 0x4432;
-    const Vector<float, 4> bias = record.depthwise_bias[lane % 4];
+    const Four bias[2] = {record.depthwise_bias[0][lane % 4], record.depthwise_bias[1][lane % 4]};
     Words words[tap_words];
 #pragma unroll
     for (int i = 0; i < tap_words; ++i) words[i] = record.taps[lane / 4][i];
-#pragma unroll
-    for (int tile = 0; tile < OUTPUT_TILES; ++tile) start_from(values[tile], bias);
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap += 2) {
       // A last, odd tap takes both planes in one load.
@@ -140,7 +160,9 @@ struct Share {
           const u32 word = words[tap / 4].at[tap % 4 + plane];
           const u32 b0 = __byte_perm(word, 0, first), b1 = is_odd ? 0 : __byte_perm(word, 0, second);
           if (plane == 0 || !is_odd) load_matrices(a, source + windows[tile] + plane * plane_bytes);
-          multiply_halves(values[tile][plane], a, is_odd && plane ? 0 : b0, is_odd && plane ? b0 : b1);
+          const u32 upper = is_odd && plane ? 0 : b0, lower = is_odd && plane ? b0 : b1;
+          if (tap == 0) multiply_onto(values[tile][plane], a, upper, lower, bias[plane]);
+          if (tap > 0) multiply_halves(values[tile][plane], a, upper, lower);
         }
       }
     }
@@ -154,13 +176,11 @@ struct Share {
       a[i / 4][i % 4] = AFTER_DEPTHWISE(values[i / 4][i / 2 % 2][i % 2 * 2], values[i / 4][i / 2 % 2][i % 2 * 2 + 1]);
     }
 #pragma unroll
-    for (int n = 0; n < filter_tiles; n += 2) {
-      const Words b = record.project[n / 2][lane];
+    for (int n = 0; n < filter_pairs; ++n) {
+      const Words b = record.project[n][lane];
 #pragma unroll
-      for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
-        if (n + i % 2 < filter_tiles)
-          multiply_halves(sums[i / 2][n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
-      }
+      for (int i = 0; i < 2 * OUTPUT_TILES; ++i)
+        multiply_halves(sums[i / 2][n][i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
     }
   }
 #endif
@@ -171,52 +191,94 @@ DEVICE bool place(u32 pixel, int packet, const Window& window, Result::At& at) {
   return pixel < TILE_Y * TILE_X && at[2] < window.output[0] && at[3] < window.output[1];
 }
 
+/// Stores up to 16 channels of each pixel, as `pair(tile, lower)` gives them.
+template <class Pair>
+DEVICE void store(const Share& share, int first_packet, int packets, const Window& window, const Result::At& corner,
+                  const Result& result, Pair pair) {
+  Result::At at[2 * OUTPUT_TILES];
+  Result::Extras extras[2 * OUTPUT_TILES];
+  bool wanted[2 * OUTPUT_TILES];
+#pragma unroll
+  for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
+    at[i] = corner;
+    wanted[i] = place(share.pixel(i / 2, i % 2 * 8 + share.lane / 4), first_packet + share.lane % 4, window, at[i]) &&
+                at[i][1] < packets;
+    if (wanted[i]) extras[i] = result.fetch(at[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
+    if (wanted[i]) result.store(at[i], pair(i / 2, i % 2).at, extras[i]);
+  }
+}
+
 #if PROJECTS
+constexpr int pixels = TILE_Y * TILE_X, pitch = 4 * filter_pairs | 4, items = pixels * (FILTERS / 4);
+constexpr int items_each = (items + PARTS - 1) / PARTS;
+
+/// It takes the place of Shared. Other blocks may fill the inbox while this one still works, so that lies beyond both.
+struct Totals {
+  Four teams[TEAMS][pixels * pitch];
+};
+typedef Four Inbox[PARTS][items_each];
+
+template <int count, int length>
+DEVICE Four sum_of(const Four (&parts)[count][length], int index) {
+  Four sum = parts[0][index];
+#pragma unroll
+  for (int i = 1; i < count; ++i) {
+    const Four part = parts[i][index];
+#pragma unroll
+    for (int lane = 0; lane < 4; ++lane) sum.at[lane] += part.at[lane];
+  }
+  return sum;
+}
+
 /// Adds up the teams, and then the parts, in a fixed order.
 DEVICE void finish(const Share& share, void* memory, int team, const Window& window, const Result::At& corner,
                    const Result& result) {
-  constexpr int pixels = TILE_Y * TILE_X, pitch = FILTERS | 8, items = pixels * (FILTERS / 4);
-  typedef Vector<float, 4> Four;
-  float(*const totals)[pixels * pitch] = (float(*)[pixels * pitch]) memory;
+  Totals& totals = *(Totals*)memory;
+  Inbox& inbox = *(Inbox*)((char*)memory + (sizeof(Totals) > sizeof(Shared) ? sizeof(Totals) : sizeof(Shared)));
+  const u32 part = blockIdx.x % PARTS;
+  const auto total_of = [&](u32 item) {
+    return sum_of(totals.teams, item / (FILTERS / 4) * pitch + item % (FILTERS / 4));
+  };
+  constexpr int steps = (items_each + threads - 1) / threads, batch = steps < 4 ? steps : 4;
+  Result::At at[batch];
+  Result::Extras extras[batch];
+  bool wanted[batch];
+  const auto fetch = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const u32 index = first + i * threads, item = part * items_each + index;
+      at[i] = corner;
+      wanted[i] = place(item / (FILTERS / 4), item % (FILTERS / 4), window, at[i]) && index < items_each;
+      if (wanted[i]) extras[i] = result.fetch(at[i]);
+    }
+  };
+  fetch(threadIdx.x);
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
-    const int pixel = share.pixel(i / 2, i % 2 * 8 + share.lane / 4);
-    if (pixel >= pixels) continue;
-#pragma unroll
-    for (int n = 0; n < filter_tiles; ++n) {
-      const float* const pair = share.sums[i / 2][n] + i % 2 * 2;
-      *(Vector<float, 2>*)&totals[team][pixel * pitch + 8 * n + share.lane % 4 * 2] = {{pair[0], pair[1]}};
-    }
+  for (int i = 0; i < 2 * OUTPUT_TILES * filter_pairs; ++i) {
+    const int n = i % filter_pairs, tile = i / filter_pairs / 2, lower = i / filter_pairs % 2;
+    const int pixel = share.pixel(tile, lower * 8 + share.lane / 4);
+    if (pixel < pixels)
+      totals.teams[team][pixel * pitch + 4 * n + share.lane % 4] = neighbours(share.sums[tile][n], lower);
   }
   __syncthreads();
-  const auto offset_of = [](u32 item) { return item / (FILTERS / 4) * pitch + item % (FILTERS / 4) * 4; };
-  const auto sum_of = [&](int offset, int count, bool remote) {
-    Four sum = {};
-#pragma unroll
-    for (int i = 0; i < 4 * count; i += 4) {
-      const Four part = *(const Four*)(remote ? in_cluster(totals[0] + offset, i / 4) : totals[i / 4] + offset);
-#pragma unroll
-      for (int lane = 0; lane < 4; ++lane) sum.at[lane] += part.at[lane];
-    }
-    return sum;
-  };
   if (PARTS > 1) {
-    for (u32 item = threadIdx.x; TEAMS > 1 && item < items; item += threads) {
-      *(Four*)&totals[0][offset_of(item)] = sum_of(offset_of(item), TEAMS, false);
-    }
+    for (u32 item = threadIdx.x; item < items; item += threads)
+      *in_cluster(&inbox[part][item % items_each], item / items_each) = total_of(item);
     meet_cluster();
   }
-#pragma unroll 2
-  for (u32 item = (threadIdx.x / 32 * PARTS + blockIdx.x % PARTS) * 32 + share.lane; item < items;
-       item += threads * PARTS) {
-    Result::At at = corner;
-    if (!place(item / (FILTERS / 4), item % (FILTERS / 4), window, at)) continue;
-    const Result::Extras extras = result.fetch(at);
-    result.store(at, sum_of(offset_of(item), PARTS > 1 ? PARTS : TEAMS, PARTS > 1).at, extras);
+#pragma unroll 1
+  for (int first = threadIdx.x; first < items_each; first += batch * threads) {
+    if (steps > batch && first >= threads) fetch(first);
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const int index = first + i * threads;
+      if (wanted[i]) result.store(at[i], (PARTS > 1 ? sum_of(inbox, index) : total_of(index)).at, extras[i]);
+    }
   }
-  // A block's shared memory must outlive the others' reads of it.
-  if (PARTS > 1) meet_cluster();
 }
 #endif
 
@@ -227,7 +289,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
 #endif
 
 extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
-    run(SPACE tiles, Window window, Input input, const Record* records, const float* bias, Result result) {
+    run(SPACE tiles, Window window, Input input, const Record* records, const Four* bias, Result result) {
   let_next_start();
   extern __shared__ Shared memory[];
   Shared& shared = memory[0];
@@ -259,11 +321,20 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
     const u32 pixel = min(share.pixel(tile, share.lane % 16), TILE_Y * TILE_X - 1);
     share.windows[tile] = cell_bytes(pixel / TILE_X * stride_y, 0) + pixel % TILE_X * 16;
 #pragma unroll
-    for (int i = 0; i < (PROJECTS ? 4 * filter_tiles : 0); ++i) {
-      if (first_slice + team == 0) share.sums[tile][i / 4][i % 4] = bias[i / 4 * 8 + share.lane % 4 * 2 + i % 2];
+    for (int n = 0; n < filter_pairs; ++n) {
+      if (first_slice + team > 0 || 4 * n + share.lane % 4 >= FILTERS / 4) continue;
+      const Four four = bias[4 * n + share.lane % 4];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) share.sums[tile][n][i / 4][i % 4] = four.at[i / 4 * 2 + i % 2];
     }
   }
-  share.load(input, window, corner);
+  share.locate(input, window, corner);
+  // No block may write to another's inbox before that one has started.
+  if (PROJECTS && PARTS > 1) meet_cluster();
+  wait_for_previous();
+#if EXPANDS
+  share.load(input);
+#endif
 
 #pragma unroll 1
   for (int round = -1; round < ROUNDS; ++round) {
@@ -271,7 +342,12 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
     __syncthreads();
     if (round > 0 && round + 2 < ROUNDS) start_round(round + 2);
     if (round + 1 < ROUNDS && has_slice(round + 1)) {
-      share.expand(shared.records[(round + 1) % stages][team], (char*)shared.planes[(round + 1) % buffers][team]);
+      char* const planes = (char*)shared.planes[(round + 1) % buffers][team];
+#if EXPANDS
+      share.expand(shared.records[(round + 1) % stages][team], planes);
+#else
+      share.stage(input, first_slice + (round + 1) * TEAMS + team, planes);
+#endif
     }
     if (round < 0 || !has_slice(round)) continue;
     const Record& record = shared.records[round % stages][team];
@@ -280,18 +356,17 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
 #if PROJECTS
     share.project(record, values);
 #else
-    const int packet = (first_slice + round * TEAMS + team) * 4 + share.lane % 4;
-#pragma unroll
-    for (int i = 0; i < 2 * OUTPUT_TILES; ++i) {
-      const float *low = values[i / 2][0] + i % 2 * 2, *high = values[i / 2][1] + i % 2 * 2;
-      const float four[4] = {low[0], low[1], high[0], high[1]};
-      Result::At at = corner;
-      if (place(share.pixel(i / 2, i % 2 * 8 + share.lane / 4), packet, window, at) && packet < EXPANDED / 4)
-        result.store(at, four);
-    }
+    store(share, (first_slice + round * TEAMS + team) * 4, EXPANDED / 4, window, corner, result,
+          [&](int tile, int lower) { return neighbours(values[tile], lower); });
 #endif
   }
-#if PROJECTS
+#if PROJECTS && TEAMS * PARTS > 1
   finish(share, memory, team, window, corner, result);
+#else
+#pragma unroll
+  for (int n = 0; n < filter_pairs; ++n) {
+    store(share, 4 * n, FILTERS / 4, window, corner, result,
+          [&](int tile, int lower) { return neighbours(share.sums[tile][n], lower); });
+  }
 #endif
 }

@@ -59,6 +59,12 @@ DEVICE u32 min_of_pairs(u32 x, u32 y) {
   asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
   return x;
 }
+/// `pack_halves`, with negative numbers as zeros.
+DEVICE u32 rectified_pair(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
 DEVICE float at_least(float x, float bound) { return max(x, bound); }
 DEVICE float at_most(float x, float bound) { return min(x, bound); }
 #endif

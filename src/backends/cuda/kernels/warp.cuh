@@ -4,6 +4,21 @@
 
 #include "mma.cuh"
 
+/// `multiply_halves` onto `start`, which saves copying that into the sums.
+DEVICE void multiply_onto(float* sums, const u32 (&a)[4], u32 b0, u32 b1, const Vector<float, 4>& start) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%10, %11, %12, %13};"
+      : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "f"(start.at[0]), "f"(start.at[1]),
+        "f"(start.at[2]), "f"(start.at[3]));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] = start.at[i];
+  multiply_halves(sums, a, b0, b1);
+#endif
+}
+
 /// `load_matrices`, with each matrix transposed.
 DEVICE void load_transposed(u32 (&to)[4], u32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -32,7 +47,8 @@ DEVICE void finish_staging() {
 }
 
 /// The same place in the shared memory of block `rank` of the cluster, which is this block before sm_90.
-DEVICE const float* in_cluster(const float* pointer, u32 rank) {
+template <class T>
+DEVICE T* in_cluster(T* pointer, u32 rank) {
 #if __CUDA_ARCH__ >= 900
   asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(rank));
 #endif
