@@ -11,14 +11,14 @@ namespace ferrule::cli {
 template <class Item>
 class Channel {
  public:
-  /// With `keeps_newest`, it holds one item, which a newer one replaces. Otherwise the sender waits for room.
-  explicit Channel(bool keeps_newest) : keeps_newest_(keeps_newest) {}
+  /// When it is full, a new item replaces the oldest if it `keeps_newest`; otherwise the sender waits.
+  Channel(std::size_t capacity, bool keeps_newest) : capacity_(capacity), keeps_newest_(keeps_newest) {}
 
   /// False once it is closed.
   bool send(Item item) {
     std::unique_lock lock(mutex_);
-    if (keeps_newest_) items_.clear();
-    changed_.wait(lock, [&] { return is_closed_ || items_.size() < capacity; });
+    if (keeps_newest_ && items_.size() == capacity_) items_.pop_front();
+    changed_.wait(lock, [&] { return is_closed_ || items_.size() < capacity_; });
     if (is_closed_) return false;
     items_.push_back(std::move(item));
     changed_.notify_all();
@@ -44,11 +44,10 @@ class Channel {
   }
 
  private:
-  static constexpr std::size_t capacity = 2;
-
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;
+  std::size_t capacity_;
   bool keeps_newest_;
   bool is_closed_ = false;
 };

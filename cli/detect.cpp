@@ -171,17 +171,19 @@ void detect_command(const Arguments& arguments) {
   }
 
   std::int64_t next = 0;
-  const FrameSource source = [&](const vision::StopCheck& stop) -> Frame {
-    const std::int64_t index = next++;
-    if (video) return {.index = index, .image = video->next(stop)};
-    if (index == std::ssize(images) || stop()) return {};
-    return {.index = index, .path = images[index], .image = vision::read_image(images[index])};
+  const FrameSource source = [&](Frame& frame, const vision::StopCheck& stop) {
+    frame.index = next++;
+    if (video) return video->read(frame.image, stop);
+    if (frame.index == std::ssize(images) || stop()) return false;
+    frame.path = images[frame.index];
+    frame.image = vision::read_image(frame.path);
+    return true;
   };
   const GentleStop finish_the_file;
   run_pipeline(source,
-               {[&](Frame& frame) { frame.tensors = detector.prepare(frame.image); },
-                [&](Frame& frame) { frame.tensors = engine.run(frame.tensors); },
-                [&](Frame& frame) { presenter.show(frame, detector.decode(frame.tensors, frame.image)); }},
+               {[&](Frame& frame) { detector.prepare(frame.image, frame.inputs); },
+                [&](Frame& frame) { frame.outputs = engine.run(frame.inputs); },
+                [&](Frame& frame) { presenter.show(frame, detector.decode(frame.outputs, frame.image)); }},
                is_live);
   presenter.finish();
 }

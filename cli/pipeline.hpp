@@ -8,17 +8,19 @@
 
 namespace ferrule::cli {
 
+/// A few frames take turns, so each field still holds what an earlier picture left in it.
 struct Frame {
   /// Its place in the source, so a dropped frame leaves a gap.
   std::int64_t index = 0;
   /// Empty for a frame of a video.
   std::string path;
   Tensor image;
-  Tensors tensors;
+  Tensors inputs;
+  Tensors outputs;
 };
 
-/// Gives a frame with no image at the end, or once it is told to stop.
-using FrameSource = std::function<Frame(const vision::StopCheck&)>;
+/// Fills a frame. False at the end, or once it is told to stop.
+using FrameSource = std::function<bool(Frame&, const vision::StopCheck&)>;
 using Stage = std::function<void(Frame&)>;
 
 /// Runs the source and each stage on a thread of its own, until the source ends or Ctrl-C is pressed. When one fails,

@@ -44,8 +44,9 @@ class FERRULE_API Detector {
 
   /// The best come first.
   std::vector<Detection> detect(const Tensor& image) const;
-  /// What `detect` does before and after Engine::run, for callers who overlap the three.
-  Tensors prepare(const Tensor& image) const;
+  /// What `detect` does before and after Engine::run, for callers who overlap the three. `prepare` writes over
+  /// the tensor that `inputs` holds from an earlier image of the same size, and else puts a new one there.
+  void prepare(const Tensor& image, Tensors& inputs) const;
   std::vector<Detection> decode(const Tensors& outputs, const Tensor& image) const;
 
   /// Such as `SSD` or `YOLOv8`.

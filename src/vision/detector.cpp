@@ -148,8 +148,11 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
       std::make_shared<State>(State{engine, input.name, head, Preprocessor(input, head.preprocessing), options.iou});
 }
 
-Tensors Detector::prepare(const Tensor& image) const {
-  return {{state_->input, state_->preprocessor.batch({&image, 1})}};
+void Detector::prepare(const Tensor& image, Tensors& inputs) const {
+  Tensor& input = inputs[state_->input];
+  const TensorType type = state_->preprocessor.type(1, image);
+  if (input.type() != type) input = Tensor(type);
+  state_->preprocessor.fill(input, 0, image);
 }
 
 std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& image) const {
@@ -165,7 +168,9 @@ std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& im
 }
 
 std::vector<Detection> Detector::detect(const Tensor& image) const {
-  return decode(state_->engine.run(prepare(image)), image);
+  Tensors inputs;
+  prepare(image, inputs);
+  return decode(state_->engine.run(inputs), image);
 }
 
 std::string Detector::head() const { return state_->head.name; }

@@ -94,19 +94,19 @@ std::optional<Size> VideoReader::read_header(const StopCheck& stop) {
   return Size{height, width};
 }
 
-Tensor VideoReader::next(const StopCheck& stop) {
+bool VideoReader::read(Tensor& image, const StopCheck& stop) {
   std::size_t got = 0;
   if (const std::optional<Size> size = decoder_ ? read_header(stop) : raw_size_) {
-    const Pixels frame(size->height, size->width, 3);
-    const std::size_t bytes = frame.tensor.byte_count();
-    got = decoder_ ? decoder_->read(frame.row(0), bytes, stop) : read_fully(raw_descriptor_, frame.row(0), bytes, stop);
+    if (image.shape() != Shape{size->height, size->width, 3}) image = Pixels(size->height, size->width, 3).tensor;
+    const std::size_t bytes = image.byte_count();
+    got = decoder_ ? decoder_->read(image.data(), bytes, stop) : read_fully(raw_descriptor_, image.data(), bytes, stop);
     if (got == bytes) {
       ++frames_;
-      return frame.tensor;
+      return true;
     }
   }
   if (!stop()) check_end(got);
-  return {};
+  return false;
 }
 
 void VideoReader::check_end(std::size_t stray_bytes) {

@@ -30,8 +30,9 @@ class VideoReader {
   ~VideoReader();
 
   const VideoFacts& facts() const { return facts_; }
-  /// Gives no tensor at the end, or once `stop` says so. Throws at the end if the video was damaged or cut short.
-  Tensor next(const StopCheck& stop);
+  /// Writes over `image` if it has the frame's size. False at the end, or once `stop` says so. Throws at the end if
+  /// the video was damaged or cut short.
+  bool read(Tensor& image, const StopCheck& stop);
 
  private:
   std::optional<Size> read_header(const StopCheck& stop);
