@@ -1,12 +1,15 @@
 #include "ops/numeric.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <complex>
 #include <numbers>
 
+#include "base/hash.hpp"
 #include "graph/define_op.hpp"
 #include "ops/shared.hpp"
+#include "ops/views.hpp"
 
 namespace ferrule {
 namespace {
@@ -145,6 +148,27 @@ void Determinant::evaluate(const Arguments& in, Results out) const {
 }
 
 FERRULE_DEFINE_OP(Determinant)
+
+void NormalNoise::fields(Fields& field) { field("seed", seed); }
+
+Types NormalNoise::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 1);
+  const Fact scalar{.type = {DType::f32, {}}};
+  const std::array facts{&scalar, &in[0]};
+  return Expand{}.infer(Facts(facts));
+}
+
+/// The Box-Muller transform of the two halves of a hash of each element's position.
+void NormalNoise::evaluate(const Arguments& /*in*/, Results out) const {
+  std::uint64_t position = 0;
+  for (float& value : out[0].values<float>()) {
+    const std::uint64_t bits = hash_combine(static_cast<std::uint64_t>(seed), position++);
+    const double radius = std::sqrt(-2 * std::log(static_cast<double>((bits >> 32) + 1) * 0x1p-32));
+    value = static_cast<float>(radius * std::cos(std::numbers::pi * static_cast<double>(bits & 0xFFFFFFFFU) * 0x1p-31));
+  }
+}
+
+FERRULE_DEFINE_OP(NormalNoise)
 
 void BitCast::fields(Fields& field) { field("to", to); }
 

@@ -27,6 +27,18 @@ struct Determinant {
   void evaluate(const Arguments& in, Results out) const;
 };
 
+/// Input: a shape. The result is float32 draws from the standard normal distribution, which the seed alone decides.
+struct NormalNoise {
+  static constexpr std::string_view name = "NormalNoise";
+  static constexpr std::uint32_t shape_inputs = 0b1;
+  static constexpr bool accepts_unranked = true;
+  std::int64_t seed = 0;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
 /// The same bits as another type of the same size.
 struct BitCast {
   static constexpr std::string_view name = "BitCast";

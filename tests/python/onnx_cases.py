@@ -104,6 +104,10 @@ def with_narrow_values_inside(case):
         outputs[f"{port.name}_wide"] = outputs.pop(port.name).astype(np.float32)
         port.name += "_wide"
         port.type.tensor_type.elem_type = TensorProto.FLOAT
+    if re.search(r"cast(like)?_FLOAT(16)?_to_U?INT", case.name):
+        # ONNX leaves undefined what becomes of a float that is out of the integer's range.
+        (source, x), (target, y) = next(iter(inputs.items())), next(iter(outputs.items()))
+        inputs[source], outputs[target] = np.where(x == y, x, 0), np.where(x == y, y, 0)
     return dataclasses.replace(case, model=model, sets=[(inputs, outputs)])
 
 

@@ -34,11 +34,12 @@ std::string advice(std::string_view domain, std::string_view type) {
   if (domain.ends_with("training")) return "export the model for inference, without its optimiser";
   if (!domain.empty()) return {};
   if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial") {
-    return "an engine gives the same results on every run; make the random numbers an input of the model";
+    return "an engine would make the same random choices on every run; make the random numbers an input of the model";
   }
   if (mentions("Sequence") || mentions("Optional")) return "export the model with plain tensors in place of lists";
   if (mentions("String") || mentions("Regex") || mentions("TfIdf"))
     return "turn the text into numbers outside the model";
+  if (type == "DequantizePacked") return "store the weights for DequantizeLinear or MatMulNBits, or as floats";
   if (type == "ImageDecoder") return "decode the image outside the model";
   return {};
 }

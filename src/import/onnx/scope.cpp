@@ -76,6 +76,10 @@ std::int64_t Scope::opset(std::string_view domain) const {
        "add one to its opset_import");
 }
 
+void Scope::warn(std::string_view text) const {
+  if (file_->log) file_->log(Severity::warning, text);
+}
+
 const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
   if (attribute.reference.empty()) return &attribute;
   const auto found = arguments_.find(attribute.reference);

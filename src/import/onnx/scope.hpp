@@ -13,6 +13,7 @@ namespace ferrule::onnx {
 struct File {
   const ModelProto& proto;
   TensorReader tensors;
+  Log log;
   /// By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
   /// Nodes and initialisers so far, those of every call of a function included.
@@ -31,6 +32,7 @@ class Scope {
   TensorReader& tensors() const { return file_->tensors; }
   NarrowTypes& narrow_types() const { return *narrow_types_; }
   std::int64_t opset(std::string_view domain) const;
+  void warn(std::string_view text) const;
   /// The attribute itself, or the caller's that it refers to. Null if the caller has none.
   const AttributeProto* resolve(const AttributeProto& attribute) const;
 

@@ -19,24 +19,46 @@ struct Larger {
   DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
+/// Adds sums in which the sign bit stands for one more 1: that of the largest element, which would swallow the
+/// logarithm of a near certainty.
+struct AddBesideOne {
+  static DEVICE bool has_one(float sum) { return __float_as_uint(sum) >> 31; }
+  static DEVICE float with_one(float sum) { return __uint_as_float(__float_as_uint(sum) | 0x80000000u); }
+  DEVICE float operator()(float a, float b) const {
+    const float sum = fabsf(a) + fabsf(b) + (has_one(a) && has_one(b));
+    return has_one(a) || has_one(b) ? with_one(sum) : sum;
+  }
+};
+
 template <bool logarithm>
 struct Softmax {
   typedef Larger Merge;
+  typedef Add Total;
   /// Finite, so that a part that is all minus infinity has a spread of 0.
   static DEVICE float start() { return -3.402823466e38f; }
   static DEVICE float pivot(float merged, float) { return merged; }
   static DEVICE float weighted(float pivot, float) { return pivot; }
   static DEVICE float spread(float distance) { return quick_exp(distance); }
   static DEVICE float moved_spread(float spread, float distance, float) { return spread * quick_exp(distance); }
-  static DEVICE float factor(float spread, float, float) { return logarithm ? logf(spread) : 1 / spread; }
-  static DEVICE float map(float distance, float factor) {
-    return logarithm ? distance - factor : quick_exp(distance) * factor;
+  static DEVICE float factor(float spread, float, float) { return 1 / spread; }
+  static DEVICE float map(float distance, float factor) { return quick_exp(distance) * factor; }
+};
+
+template <>
+struct Softmax<true> : Softmax<false> {
+  typedef AddBesideOne Total;
+  static DEVICE float spread(float distance) { return distance == 0 ? Total::with_one(0) : quick_exp(distance); }
+  static DEVICE float moved_spread(float spread, float distance, float) {
+    return distance == 0 ? spread : (fabsf(spread) + Total::has_one(spread)) * quick_exp(distance);
   }
+  static DEVICE float factor(float spread, float, float) { return log1pf(fabsf(spread) - !Total::has_one(spread)); }
+  static DEVICE float map(float distance, float factor) { return distance - factor; }
 };
 
 template <bool centre>
 struct Standardise {
   typedef Add Merge;
+  typedef Add Total;
   static DEVICE float start() { return 0; }
   static DEVICE float pivot(float sum, float length) { return centre ? __fdividef(sum, length) : 0; }
   static DEVICE float weighted(float pivot, float length) { return pivot * length; }
@@ -105,7 +127,8 @@ DEVICE void measure(Line& line, Moments& moments) {
   line.each(!HOLDS, [&](int i, u32) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      moments.spread[lane % lines] += Method::spread(line.packets[i][lane] - moments.pivot[lane % lines]);
+      float& spread = moments.spread[lane % lines];
+      spread = Method::Total()(spread, Method::spread(line.packets[i][lane] - moments.pivot[lane % lines]));
     }
   });
 }
@@ -123,7 +146,8 @@ DEVICE void merge(const Moments* parts, u32 share, u32 count, Moments& moments) 
     const float length = length_of(min(share, count - part * share));
 #pragma unroll
     for (int i = 0; i < lines; ++i) {
-      moments.spread[i] += Method::moved_spread(parts[part].spread[i], parts[part].pivot[i] - moments.pivot[i], length);
+      const float moved = Method::moved_spread(parts[part].spread[i], parts[part].pivot[i] - moments.pivot[i], length);
+      moments.spread[i] = Method::Total()(moments.spread[i], moved);
     }
   }
 }
@@ -151,7 +175,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   } else {
     measure(line, moments);
   }
-  Members::combine<true>(moments.spread, Add());
+  Members::combine<true>(moments.spread, Method::Total());
   if (Members::number() >= outer.count) return;
   if (MEASURES) {
     if (Members::member() == 0) parts[blockIdx.y] = moments;

@@ -1,0 +1,1 @@
+ferrule_test(import USES ferrule_import)
