@@ -7,7 +7,7 @@ JOBS ?= $(shell nproc)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferrule-dev/venv
 PYTHON := $(VENV)/bin/python
 FERRULE_CORPUS ?= ../shared/corpus
-CORPUS_FORMATS := onnx caffe
+CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
 .PHONY: all demo test corpus lint test-programs test-tools test-wheel clean

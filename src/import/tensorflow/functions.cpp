@@ -23,6 +23,7 @@ int first_output_of(std::string_view op, std::string_view result) {
   };
   static constexpr auto later = std::to_array<Later>({
       {"TopK", "indices", 1},
+      {"MaxPoolWithArgmax", "argmax", 1},
       {"Switch", "output_true", 1},
       {"Merge", "value_index", 1},
       {"TensorArrayV3", "flow", 1},
@@ -86,6 +87,7 @@ class Inliner {
       bytes_ += sizeof attr + sizeof(std::string_view) * (attr.integers.size() + attr.reals.size() + attr.texts.size());
     }
     if (bytes_ > most_inlined_bytes) refuse_size();
+    node.is_inlined = caller_->is_inlined || node.name != caller_->name;
     made_.push_back(std::move(node));
   }
 

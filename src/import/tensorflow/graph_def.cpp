@@ -75,6 +75,8 @@ constexpr auto type_names = std::to_array<std::string_view>(
      "DT_COMPLEX128", "DT_HALF",   "DT_RESOURCE",  "DT_VARIANT", "DT_UINT32",  "DT_UINT64"});
 /// In the order of DType.
 constexpr auto type_numbers = std::to_array<std::int64_t>({1, 19, 14, 2, 6, 5, 3, 9, 4, 17, 22, 23, 10});
+constexpr std::int64_t quantised_int8 = 11;
+constexpr std::int64_t quantised_uint8 = 12;
 /// The type of a reference to a variable is that of its elements plus this.
 constexpr std::int64_t reference_offset = 100;
 
@@ -290,6 +292,7 @@ std::string graph_def_from_text(std::string_view text) { return text_to_wire(tex
 
 DType element_type(std::int64_t number) {
   if (number > reference_offset) number -= reference_offset;
+  if (number == quantised_int8 || number == quantised_uint8) return number == quantised_int8 ? DType::i8 : DType::u8;
   const auto* found = std::ranges::find(type_numbers, number);
   if (found != type_numbers.end()) return static_cast<DType>(found - type_numbers.begin());
   const bool is_named = number >= 0 && number < std::ssize(type_names);

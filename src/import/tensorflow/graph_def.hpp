@@ -31,6 +31,8 @@ struct NodeDef {
   /// What the file calls the operator, if that is not `op`.
   std::string_view spelling;
   std::int64_t line = 0;
+  /// Whether it was copied out of a function.
+  bool is_inlined = false;
 
   Origin origin() const;
   /// Adds this node's place to an error.

@@ -75,6 +75,20 @@ ValueIds band_part(Layer& node) {
   return {b.where(kept, node[0], b.scalar_like(node[0], 0))};
 }
 
+/// Reverses the first so many steps of each sequence.
+ValueIds reverse_sequence(Layer& node) {
+  Builder& b = node.b;
+  const int batch = normalise_axis(node.def.integer("batch_dim"), b.rank(node[0]));
+  const int time = normalise_axis(node.def.integer("seq_dim"), b.rank(node[0]));
+  require(batch != time, "`batch_dim` and `seq_dim` must differ");
+  const int later = time < batch ? time + 1 : time;
+  const ValueId x = move_axis(b, move_axis(b, node[0], batch, 0), later, 1);
+  const ValueId steps = positions(b, b.extent(x, 1));
+  const ValueId mirrored = difference(b, b.binary(Function::sub, b.unsqueeze(node.int64s(1), {1}), 1), steps);
+  const ValueId sources = b.where(b.binary(Function::less, mirrored, 0), steps, mirrored);
+  return {move_axis(b, move_axis(b, b.add(GatherND{1}, {x, b.unsqueeze(sources, {2})}), 1, later), 0, batch)};
+}
+
 ValueIds invert_permutation(Layer& node) {
   Builder& b = node.b;
   const Integers order = node.integers(0, "permutation");
@@ -92,6 +106,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"MatrixBandPart", band_part},
     {"OneHot", one_hot},
     {"Range", range},
+    {"ReverseSequence", reverse_sequence},
     {"ScatterNd", scatter_nd},
     {"TensorScatterAdd", tensor_scatter<ScatterMode::add>},
     {"TensorScatterMax", tensor_scatter<ScatterMode::max>},

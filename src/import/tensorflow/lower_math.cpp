@@ -1,5 +1,6 @@
 // Elementwise arithmetic, reductions and matrix products.
 #include <cmath>
+#include <numbers>
 
 #include "import/tensorflow/layer.hpp"
 #include "ops/matmul.hpp"
@@ -90,6 +91,32 @@ ValueIds fake_quantise_by_attrs(Layer& node) {
                        node.b.scalar_like(node[0], node.def.real("max", 6)));
 }
 
+/// The graph transform `quantize_weights` stores each weight as a byte between two bounds.
+ValueIds dequantise(Layer& node) {
+  Builder& b = node.b;
+  const std::string_view mode = node.def.text("mode", "MIN_COMBINED");
+  if ((mode != "MIN_COMBINED" && mode != "MIN_FIRST") || node.def.integer("axis", -1) != -1 ||
+      b.dtype(node[0]) != DType::u8) {
+    refuse_feature("dequantising anything but unsigned bytes between one pair of bounds");
+  }
+  const ValueId step = b.binary(F::div, difference(b, node[2], node[1]), 255);
+  ValueId least = node[1];
+  if (mode == "MIN_FIRST") {
+    const ValueId on_a_step = product(b, b.unary(F::round, quotient(b, least, step)), step);
+    least = b.where(b.binary(F::equal, step, 0), least, on_a_step);
+  }
+  return {b.cast(sum(b, product(b, b.cast(node[0], DType::f32), step), least), node.def.dtype("dtype"))};
+}
+
+ValueIds atan2(Layer& node) {
+  Builder& b = node.b;
+  const auto is_negative = [&](ValueId x) { return b.binary(F::less, x, 0); };
+  const auto number = [&](double value) { return b.scalar_like(node[0], value); };
+  const ValueId slope = b.where(b.binary(F::equal, node[0], 0), number(0), quotient(b, node[0], node[1]));
+  const ValueId turn = b.where(is_negative(node[0]), number(-std::numbers::pi), number(std::numbers::pi));
+  return {sum(b, b.unary(F::atan, slope), b.where(is_negative(node[1]), turn, number(0)))};
+}
+
 template <Reduce::Mode mode>
 ValueIds reduce(Layer& node) {
   const bool keep = node.def.flag("keep_dims");
@@ -134,6 +161,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"Asin", unary<F::asin>, each},
     {"Asinh", unary<F::asinh>, each},
     {"Atan", unary<F::atan>, each},
+    {"Atan2", atan2, each},
     {"Atanh", unary<F::atanh>, each},
     {"BatchMatMul", matmul},
     {"BatchMatMulV2", matmul},
@@ -148,6 +176,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"Cosh", unary<F::cosh>, each},
     {"Cumprod", cumulative<Cumulative::Mode::product>},
     {"Cumsum", cumulative<Cumulative::Mode::sum>},
+    {"Dequantize", dequantise},
     {"Div", binary<F::div>, each},
     {"DivNoNan", guarded<F::div, 1>, each},
     {"Einsum", contract},

@@ -3,7 +3,9 @@
 
 #include "import/tensorflow/layer.hpp"
 #include "ops/convolution.hpp"
+#include "ops/movement.hpp"
 #include "ops/normalise.hpp"
+#include "ops/select.hpp"
 
 namespace ferrule::tensorflow {
 namespace {
@@ -62,6 +64,31 @@ ValueIds pooling(Layer& node) {
   if (are_inputs) geometry.window.strides = spatial_part(node.integers(2, "strides"), geometry, 1, "strides");
   const Integers kernel = are_inputs ? node.integers(1, "window") : node.def.integers("ksize");
   return {pool(node.b, node[0], mode, spatial_part(kernel, geometry, 1, "window"), geometry)};
+}
+
+/// An index counts the elements of one NHWC image, or of the whole batch.
+ValueIds pooling_with_indices(Layer& node) {
+  Builder& b = node.b;
+  const Geometry geometry = read_geometry(node.def);
+  const Integers kernel = spatial_part(node.def.integers("ksize"), geometry, 1, "window");
+  const ValueId pixels = geometry.leave(b, b.add(ArgMaxPool{kernel, geometry.window}, {geometry.enter(b, node[0])}));
+  ValueId indices = sum(b, product(b, pixels, b.extent(node[0], 3)), positions(b, b.extent(node[0], 3)));
+  if (node.def.flag("include_batch_in_index")) {
+    const ValueId image_size = b.extent(merge_axes(b, node[0], 1, 4), 1);
+    indices = sum(b, indices, b.reshape(product(b, positions(b, b.extent(node[0], 0)), image_size), {-1, 1, 1, 1}));
+  }
+  return {pool(b, node[0], Pool::Mode::max, kernel, geometry), b.cast(indices, node.def.dtype("Targmax", DType::i64))};
+}
+
+/// What `optimize_for_inference` makes of a bilinear resize, a mirror pad and a convolution.
+ValueIds padded_convolution(Layer& node) {
+  Builder& b = node.b;
+  const std::size_t pads = node.def.op == "FusedPadConv2D" ? 1 : 2;
+  NodeDef resize{.op = "ResizeBilinear"};
+  resize.attrs.push_back({.name = "align_corners", .integers = {node.def.integer("resize_align_corners")}});
+  const ValueId x = pads == 1 ? node[0] : resize_images(b, resize, node[0], node[1]);
+  const Pad pad{node.def.text("mode") == "REFLECT" ? Pad::Mode::reflect : Pad::Mode::symmetric};
+  return {convolve(b, b.add(pad, {x, pad_amounts(b, node[pads])}), node[pads + 1], read_geometry(node.def), false)};
 }
 
 ValueId add_bias(Layer& node, ValueId x, ValueId bias) {
@@ -143,11 +170,14 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"FusedBatchNorm", batch_norm, Use::image},
     {"FusedBatchNormV2", batch_norm, Use::image},
     {"FusedBatchNormV3", batch_norm, Use::each_element},
+    {"FusedPadConv2D", padded_convolution, Use::image},
+    {"FusedResizeAndPadConv2D", padded_convolution, Use::image},
     {"LRN", lrn, Use::image},
     {"LogSoftmax", softmax<true>},
     {"MaxPool", pooling<Pool::Mode::max>, Use::image},
     {"MaxPool3D", pooling<Pool::Mode::max>},
     {"MaxPoolV2", pooling<Pool::Mode::max>, Use::image},
+    {"MaxPoolWithArgmax", pooling_with_indices, Use::image},
     {"Softmax", softmax<false>},
     {"_FusedConv2D", fused, Use::convolution},
     {"_FusedDepthwiseConv2dNative", fused, Use::convolution},

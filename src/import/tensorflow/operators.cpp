@@ -51,7 +51,7 @@ std::string_view advice(std::string_view op) {
   if (op.starts_with("Decode") || mentions("Iterator") || mentions("Queue") || mentions("ParseExample")) {
     return "prepare the input outside the model, and feed a later tensor by naming it in --shape NAME=1x224x224x3";
   }
-  if (op.starts_with("Quantize") || op == "Dequantize" || op.starts_with("Requantiz")) {
+  if (op.starts_with("Quantize") || op.starts_with("Requantiz")) {
     return "use the graph as it was before it was quantised";
   }
   if (op == "TRTEngineOp") return "use the graph as it was before TF-TRT converted it";

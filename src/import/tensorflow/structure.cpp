@@ -358,12 +358,13 @@ Edge Structure::input(Edge edge, std::size_t index) const {
 }
 
 std::optional<Reals> Structure::literal(Edge edge) const {
-  constexpr std::size_t longest_message = 512;
+  constexpr std::size_t longest_message = 4096;
+  constexpr std::int64_t most_elements = 1024;
   const Attr* value = op(edge) == "Const" ? sites_[edge.node].def->find("value") : nullptr;
   if (value == nullptr || value->texts.size() != 1 || value->texts[0].size() > longest_message) return std::nullopt;
   try {
     const TensorDef def = read_tensor_def(value->texts[0]);
-    if (def.shape.count() > longest_partial) return std::nullopt;
+    if (def.shape.count() > most_elements) return std::nullopt;
     return read_reals(decode_tensor(def, def.shape));
   } catch (const Exception&) {
     return std::nullopt;  // Lowering the node reports it, if it is needed.

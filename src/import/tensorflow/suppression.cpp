@@ -15,6 +15,8 @@ namespace {
 
 struct Settings {
   MulticlassNms nms;
+  /// That of the first class's suppression.
+  Origin origin;
   std::int64_t classes = 0;
   /// 1, or one for each class.
   std::int64_t boxes_each = 1;
@@ -91,6 +93,7 @@ class Matcher {
     if (!kept || !overlap || !(*kept >= 1 && *kept <= most_kept)) return false;
     if (found_.classes++ > 0) return true;  // `has_nothing_else` and the trial see to the other classes.
     const Trail boxes = follow(structure_.input(node, 0));
+    found_.origin = structure_[node.node].def->origin();
     found_.boxes = boxes.source;
     found_.boxes_each = boxes.unpacked;
     found_.scores = follow(structure_.input(node, 1)).source;
@@ -144,17 +147,29 @@ class Matcher {
   Settings found_;
 };
 
+/// Rows `indices` [N, M] of each image's `x`.
+ValueId pick(Builder& b, ValueId x, ValueId indices) {
+  return b.add(GatherND{1}, {x, b.unsqueeze(b.cast(indices, DType::i64), {2})});
+}
+
+/// Which box each of the detections `found` is: the one that has its score and its corners.
+ValueId find_again(Builder& b, ValueId boxes, ValueId scores, const ValueIds& found) {
+  const auto gap = [&](ValueId x, ValueId y) { return b.unary(Function::abs, difference(b, x, y)); };
+  const ValueId corners = gap(b.transpose(boxes, {0, 2, 1, 3}), b.unsqueeze(found[0], {2}));
+  const ValueId score = gap(pick(b, b.transpose(scores, {0, 2, 1}), found[2]), b.unsqueeze(found[1], {2}));
+  return b.add(ArgReduce{2, false, false}, {sum(b, b.reduce(Reduce::Mode::sum, corners, {3}, false), score)});
+}
+
 /// What the loop might write, for a whole batch. `batch` gives what an edge of the settings is for every image.
 ValueIds candidates(Builder& b, const Settings& settings, const std::function<ValueId(Edge)>& batch) {
   const std::size_t first_node = b.graph().node_capacity();
   ValueId boxes = batch(settings.boxes);
   ValueId scores = batch(settings.scores);
-  const auto below = [&](ValueId extent, ValueId count) {
-    return b.binary(Function::less, b.unsqueeze(positions(b, extent), {1}),
-                    b.reshape(b.cast(count, DType::i64), {-1, 1, 1}));
-  };
-  if (settings.count)
-    scores = b.where(below(b.extent(scores, 1), batch(settings.count)), scores, b.scalar_like(scores, -1));
+  if (settings.count) {
+    const ValueId count = b.reshape(b.cast(batch(settings.count), DType::i64), {-1, 1, 1});
+    const ValueId is_counted = b.binary(Function::less, b.unsqueeze(positions(b, b.extent(scores, 1)), {1}), count);
+    scores = b.where(is_counted, scores, b.scalar_like(scores, -1));
+  }
   // Each image may have its own window, so boxes are measured in windows. The usual one, (0, 0, 1, 1), changes nothing.
   const ValueId window = settings.window ? b.reshape(batch(settings.window), {-1, 1, 4})
                                          : b.constant(real_tensor({b.dtype(boxes), {1, 1, 4}}, Reals{0, 0, 1, 1}));
@@ -164,24 +179,16 @@ ValueIds candidates(Builder& b, const Settings& settings, const std::function<Va
   boxes = quotient(b, difference(b, boxes, b.unsqueeze(origin, {1})), b.unsqueeze(size, {1}));
 
   const ValueIds found = b.add_all(settings.nms, {boxes, scores});
-  const ValueId is_used = below(b.extent(found[1], 1), found[3]);
-  const ValueId zero = b.scalar_like(boxes, 0);
-  const ValueId restored = b.where(is_used, sum(b, product(b, found[0], size), origin), zero);
+  // The threshold is not negative, so only an unused row has a score of 0.
+  const ValueId is_used = b.unary(Function::sign, b.unsqueeze(found[1], {2}));
+  const ValueId restored = product(b, sum(b, product(b, found[0], size), origin), is_used);
   ValueIds results{restored, found[0], found[1], found[2], found[3]};
   if (!settings.extras.empty() && settings.boxes_each == 1) {
-    // A detection's box is the one that has its score and its corners.
-    const auto gap = [&](ValueId x, ValueId y) { return b.unary(Function::abs, difference(b, x, y)); };
-    const auto pick = [&](ValueId x, ValueId at) {
-      return b.add(GatherND{1}, {x, b.unsqueeze(b.cast(at, DType::i64), {2})});
-    };
-    const ValueId clipped = settings.window ? b.unary(Function::clamp, boxes, 0, 1) : boxes;
-    const ValueId corners = gap(b.transpose(clipped, {0, 2, 1, 3}), b.unsqueeze(found[0], {2}));
-    const ValueId distance = sum(b, b.reduce(Reduce::Mode::sum, corners, {3}, false),
-                                 gap(pick(b.transpose(scores, {0, 2, 1}), found[2]), b.unsqueeze(found[1], {2})));
-    const ValueId nearest = b.add(ArgReduce{2, false, false}, {distance});
+    const ValueId chosen =
+        find_again(b, settings.window ? b.unary(Function::clamp, boxes, 0, 1) : boxes, scores, found);
     for (const Edge extra : settings.extras) {
-      const ValueId field = pick(batch(extra), nearest);
-      const ValueId mask = b.unsqueeze(b.squeeze(is_used, {2}), count_up(2, b.rank(field)));
+      const ValueId field = pick(b, batch(extra), chosen);
+      const ValueId mask = b.unsqueeze(b.cast(found[1], DType::boolean), count_up(2, b.rank(field)));
       results.push_back(b.where(mask, field, b.scalar_like(field, 0)));
     }
   }
@@ -317,6 +324,7 @@ ValueIds batch_suppression(Frame& frame, const Edges& edges) {
     }
     const auto matches = try_out(frame, *settings, edges);
     Builder& b = frame.outer().builder();
+    b.set_origin(settings->origin);
     const ValueIds offered = candidates(b, *settings, [&](Edge edge) {
       return frame.is_element(edge) ? frame.all_elements(edge) : frame.first_trip().demand({edge})[0];
     });

@@ -67,7 +67,7 @@ void cut_at_fed_nodes(GraphDef& graph, const ImportOptions& options) {
 void choose_outputs(const Structure& structure, const Scope& scope, Model& model) {
   for (std::size_t node = 0; node < structure.size(); ++node) {
     const NodeDef& def = *structure[node].def;
-    if (structure[node].is_read || def.op == "Const" || def.op == "Exit" || is_input(def)) continue;
+    if (structure[node].is_read || def.is_inlined || def.op == "Const" || is_input(def)) continue;
     for (std::size_t output = 0; output < scope.outputs(node).size(); ++output) {
       const std::string name = output == 0 ? def.name : join(def.name, ":", output);
       if (model.tensors.contains(name)) model.graph.add_output(name, scope.outputs(node)[output]);
