@@ -147,3 +147,17 @@ def test_the_cpp_example_segments_a_batch_of_64(ferrule, picture, tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "63.png"), Image.open(red))
     failed = subprocess.run([program, model, tmp_path, model], capture_output=True, text=True, check=False)
     assert failed.returncode == 1 and "wrong_format" in failed.stderr
+
+
+def test_caffes_mean_file_is_subtracted(ferrule, corpus, tmp_path):
+    """The case's input is whole pixels less that mean, so a white image shows the mean and gives the pixels back."""
+    case = corpus / "caffe/lenet_digits"
+    flags = ["--weights", case / "snapshot_iter_28140.caffemodel", "--mean", case / "mean.binaryproto"]
+    ferrule("build", case / "deploy.prototxt", "-o", tmp_path / "e", *flags)
+    Image.new("L", (28, 28), 255).save(path := tmp_path / "digit.png")
+    ferrule("run", tmp_path / "e", "--input", path, "--save-input", tmp_path)
+    pixels = np.load(case / "x.npy")[3, 0] + 255 - np.load(tmp_path / "data.npy")[0, 0]
+    Image.fromarray(pixels.round().astype(np.uint8)).save(path)
+    ferrule("run", tmp_path / "e", "--input", path, "--save", tmp_path, "--save-input", tmp_path)
+    assert np.load(tmp_path / "data.npy").min() < -100
+    np.testing.assert_allclose(np.load(tmp_path / "softmax.npy")[0], np.load(case / "y.npy")[3], atol=1e-5)
