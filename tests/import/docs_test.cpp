@@ -5,6 +5,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "import/onnx/operators.hpp"
+#include "import/uff/uff.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule {
@@ -22,11 +23,19 @@ Names onnx_names(std::string_view prefix) {
   return names;
 }
 
+Names names_of(tensorflow::OperatorRows rows) {
+  Names names;
+  for (const tensorflow::OperatorRow& row : rows) names.emplace_back(row.name);
+  return names;
+}
+
 /// Each list stands in the page between `<!-- KEY -->` and `<!-- end -->`.
 std::map<std::string, Names> lists() {
   return {
       {"onnx", onnx_names("")},
       {"onnx com.microsoft", onnx_names("com.microsoft.")},
+      {"tensorflow", names_of(tensorflow::operators())},
+      {"uff", names_of(uff::operators())},
   };
 }
 
