@@ -28,7 +28,7 @@ const Routines& choose_routines() {
     fail(ErrorCode::no_device, "this processor lacks SSSE3",
          "in a virtual machine, choose the host's processor model instead of a generic one");
   }
-  const char* wanted = std::getenv("FERRULE_CPU_TARGET");  // NOLINT(concurrency-mt-unsafe)
+  const char* wanted = std::getenv("FERRULE_CPU_TARGET");
   if (wanted == nullptr || *wanted == '\0') return *available.front();
   std::vector<std::string> names;
   for (const Routines* routines : available) {

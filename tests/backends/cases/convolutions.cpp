@@ -44,6 +44,8 @@ void add_forward(Cases& cases) {
       {"3x3_strided_same", {1, 32, 12, 10}, {19, 32, 3, 3}, padded({0, 0}, {1, 1}, {2, 2})},
       {"3x3_mixed_strides", {1, 16, 9, 14}, {16, 16, 3, 3}, padded({1, 0}, {0, 1}, {1, 2})},
       {"3x3_dilated", {2, 24, 11, 9}, {24, 24, 3, 3}, padded({2, 3}, {2, 3}, {}, {2, 3})},
+      {"3x3_dilated_far", {1, 16, 9, 14}, {19, 16, 3, 3}, padded({6, 4}, {6, 5}, {}, {6, 4})},
+      {"5x5_strided", {2, 19, 14, 17}, {35, 19, 5, 5}, padded({2, 1}, {2, 2}, {2, 2})},
       {"5x5", {2, 20, 12, 9}, {50, 20, 5, 5}, padded({2, 2}, {2, 2})},
       {"1x7", {1, 24, 6, 17}, {24, 24, 1, 7}, padded({0, 3}, {0, 3})},
       {"7x1", {2, 16, 17, 5}, {19, 16, 7, 1}, padded({3, 0}, {3, 0})},
@@ -51,7 +53,7 @@ void add_forward(Cases& cases) {
       {"stem_7x7", {2, 3, 30, 37}, {64, 3, 7, 7}, padded({3, 3}, {3, 3}, {2, 2})},
       {"stem_3x3", {1, 3, 19, 23}, {32, 3, 3, 3}, one},
       {"stem_3x3_strided", {3, 3, 18, 22}, {24, 3, 3, 3}, padded({0, 0}, {1, 1}, {2, 2})},
-      {"stem_11x11", {1, 3, 39, 35}, {24, 3, 11, 11}, {.strides = {4, 4}}},
+      {"stem_11x11", {1, 3, 39, 35}, {40, 3, 11, 11}, {.strides = {4, 4}}},
       {"stem_grey", {2, 1, 28, 28}, {20, 1, 5, 5}},
       {"stem_patches", {2, 3, 32, 48}, {72, 3, 16, 16}, {.strides = {16, 16}}},
       {"stem_multiplier", {1, 3, 20, 17}, {24, 1, 7, 7}, padded({3, 3}, {3, 3}, {2, 2}), 3},
@@ -121,6 +123,10 @@ void add_epilogues(Cases& cases) {
   const std::vector<std::pair<std::string, Tail>> heads = {
       {"1x1", [](Sample& s, ValueId x) { return s.conv(x, 72, 1); }},
       {"3x3", [](Sample& s, ValueId x) { return s.conv(x, 19, 3); }},
+      {"dilated",
+       [](Sample& s, ValueId x) {
+         return s.add(Conv{padded({2, 2}, {2, 2}, {}, {2, 2})}, {x, s.weights({19, 24, 3, 3}, 216)});
+       }},
       {"depthwise", [](Sample& s, ValueId x) { return s.conv(x, 24, 3, 1, 24); }},
       {"transposed",
        [](Sample& s, ValueId x) {
@@ -194,6 +200,7 @@ void add_blocks(Cases& cases) {
              s.add(Conv{}, {s.input({1, 24, 7, 6}, -1, 1, DType::f16),
                             s.constant({19, 24, 3, 3}, -0.2, 0.2, DType::f16), s.constant({19}, -1, 1, DType::f16)}));
        }},
+      {"conv_page_wide", [](Sample& s) { return s.conv(s.relu(s.conv(s.input({1, 8, 5, 4}), 1024, 1)), 8, 1); }},
       {"conv_then_pool",
        [](Sample& s) {
          const ValueId y = s.relu(s.conv(s.input({2, 3, 27, 30}), 24, 7, 2));

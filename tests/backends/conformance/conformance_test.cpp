@@ -33,7 +33,6 @@ struct Setting {
   }
 
   std::shared_ptr<Backend> make_backend() const {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe)
     setenv(threads > 0 ? "FERRULE_CPU_TARGET" : "FERRULE_CUDA_TIER", target.c_str(), 1);
     return threads > 0 ? cpu::make_backend(threads) : cuda::make_backend(std::nullopt);
   }
@@ -47,7 +46,7 @@ struct Trial {
   std::string absence;
 };
 
-void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.setting.name(); }  // NOLINT: GoogleTest's name
+void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.setting.name(); }
 
 std::vector<Trial> all_trials() {
   using enum Precision;

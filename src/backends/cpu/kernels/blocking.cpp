@@ -10,8 +10,9 @@ constexpr double sharing_cycles = 3000;
 
 Blocking::Blocking(const Device& device, Index matrices, Index rows, Index columns, Index depth)
     : simd_(device.simd), matrices_(matrices), padded_columns_(round_up(columns, simd_->panel)) {
-  depths_ = Pieces::of(depth, knob("KC", device.caches.first / 128), line_floats);
-  const Index widest = std::clamp(device.caches.second / knob("L2", 16) / depths_.size, simd_->panel, Index{512});
+  // A tile of A takes under a third of the first cache, and a block of B a quarter of the second.
+  depths_ = Pieces::of(depth, device.caches.first * 3 / 256, line_floats);
+  const Index widest = std::clamp(device.caches.second / 16 / depths_.size, simd_->panel, Index{512});
   // The block of the result is still in the second cache when its last sums and the epilogue arrive.
   const Index tallest = std::clamp(device.caches.second / 8 / std::min(widest, columns), Index{48}, most_rows);
 
@@ -47,7 +48,6 @@ Blocking::Block Blocking::block(Index task) const {
 
 void Blocking::multiply(Product product, const float* next) const {
   const Finish* finish = product.finish;
-  product.flags = flags_;
   if (next == product.b && depths_.count == 1) next = nullptr;
   product.panel_stride = product.ahead_stride = depths_.total * simd_->panel;
   product.ahead_size = depths_.size * simd_->panel;

@@ -42,7 +42,6 @@ class Blocking {
   Pieces columns_;
   Pieces depths_;
   double cycles_ = 0;
-  Index flags_ = knob("FL", 3);
 };
 
 /// The cost model counts cycles of a core that starts two vector multiplications in each.

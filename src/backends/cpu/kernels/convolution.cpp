@@ -10,7 +10,7 @@ constexpr Index most_stem_channels = 4;
 
 Needs convolution_needs(const Step& step, Form input) {
   return with_extras({.inputs = {floats_in(input), PackedWeights::need(step), floats_in(Form::dense), {Form::packed}},
-                      .outputs = {floats_in(Form::pixels)}},
+                      .outputs = {matrix_output(step, Form::pixels)}},
                      step);
 }
 

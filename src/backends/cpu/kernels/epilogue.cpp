@@ -24,7 +24,7 @@ bool Epilogue::fit_binary(Function function, int extra) {
   if (extra < 0 || extra >= std::ssize(extras_) || extras_[extra].column != 1 || !extras_[extra].rows.is_even()) {
     return false;
   }
-  const bool is_activated = finish_.clamps || slopes_ >= 0 || !fixed_slopes_.empty();
+  const bool is_activated = finish_.has_low || slopes_ >= 0 || !fixed_slopes_.empty();
   const int operand = static_cast<int>(first_extra_) + extra;
   if (function == Function::prelu && !is_activated && extras_[extra].rows.step() == 0) {
     slopes_ = operand;
@@ -46,11 +46,12 @@ bool Epilogue::fit_in_registers(const Program& program) {
     int y = instruction.operands[1];
     if (function == Function::add && y == current) std::swap(x, y);
     if (instruction.is_literal || x != current || finish_.add_last) return false;
-    if (function == Function::clamp && !finish_.clamps) {
-      finish_.clamps = true;
+    if (function == Function::clamp && !finish_.has_low) {
+      finish_.has_low = true;
       finish_.low = static_cast<float>(alpha);
       finish_.high = static_cast<float>(beta);
-    } else if (function == Function::leaky_relu && !finish_.clamps && slopes_ < 0 && fixed_slopes_.empty()) {
+      finish_.has_high = finish_.high < std::numeric_limits<float>::infinity();
+    } else if (function == Function::leaky_relu && !finish_.has_low && slopes_ < 0 && fixed_slopes_.empty()) {
       fixed_slopes_.assign(columns_, static_cast<float>(alpha));
     } else if (!fit_binary(function, y - 1)) {
       return false;

@@ -45,6 +45,15 @@ extern const Family softmax_family;
 
 inline Need floats_in(Form form) { return {.form = form, .dtype = DType::f32}; }
 
+/// For an output that products may read or write a few columns at a time. Rows a multiple of 4 KiB apart would fall
+/// into the same few sets of every cache and evict each other, so they get a gap of one cache line.
+inline Need matrix_output(const Step& step, Form form) {
+  const Shape& shape = step.outputs[0].shape();
+  const Index columns = shape[form == Form::pixels ? 1 : -1];
+  const bool collides = columns % 1024 == 0 && shape.count() >= 16 * columns;
+  return {.form = form, .alignment = collides ? columns + line_floats : 1, .dtype = DType::f32};
+}
+
 /// Whether the first input is stored as f32, which goes for the model's 16-bit floats too.
 inline bool computes_floats(const Step& step) { return step.inputs[0].layout.dtype == DType::f32; }
 
@@ -64,9 +73,3 @@ std::vector<Candidate> sole_candidate(const Step& step, const Device& device) {
 constexpr Index thread_share(Index floats) { return round_up(floats, line_floats) + line_floats; }
 
 }  // namespace ferrule::cpu
-// KNOB
-#include <cstdlib>
-inline std::int64_t knob(const char* name, std::int64_t usual) {
-  const char* t = std::getenv(name);
-  return t ? std::atoll(t) : usual;
-}

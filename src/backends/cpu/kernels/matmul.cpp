@@ -112,7 +112,7 @@ std::optional<Needs> needs(const Step& step) {
   const Form left = step.outputs[0].shape()[-1] > 64 ? Form::lines : Form::strided;
   return with_extras({.inputs = {floats_in(left), packs_once(step) ? Need{Form::packed} : floats_in(Form::strided),
                                  floats_in(Form::dense)},
-                      .outputs = {floats_in(Form::rows)}},
+                      .outputs = {matrix_output(step, Form::rows)}},
                      step);
 }
 

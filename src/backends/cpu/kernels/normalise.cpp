@@ -107,9 +107,10 @@ class LayerNormKernel final : public CpuKernel {
 
 std::optional<Needs> layer_norm_needs(const Step& step) {
   if (!computes_floats(step) || !along_line(step, 1).is_even() || !along_line(step, 2).is_even()) return std::nullopt;
-  const Need need =
-      floats_in(first_normalised_axis(step) == step.inputs[0].shape().rank() - 1 ? Form::lines : Form::dense);
-  return Needs{.inputs = {need, floats_in(Form::dense), floats_in(Form::dense)}, .outputs = {need}};
+  const bool is_last = first_normalised_axis(step) == step.inputs[0].shape().rank() - 1;
+  const Need dense = floats_in(Form::dense);
+  return Needs{.inputs = {is_last ? floats_in(Form::lines) : dense, dense, dense},
+               .outputs = {is_last ? matrix_output(step, Form::lines) : dense}};
 }
 
 class LocalResponseKernel final : public CpuKernel {

@@ -10,7 +10,13 @@ namespace {
 /// A distance of an odd number of cache lines, so that the positions fall into different sets of the cache.
 constexpr Index spread(Index floats) { return round_up(floats, line_floats) | line_floats; }
 
-/// Neighbouring tiles of one row. `slot` is the first one's place in its block.
+/// How many of `count` places, a dilation apart from `start` on, lie before `limit`.
+Index steps_before(Index limit, Index start, const WindowAxis& axis, Index count) {
+  const Index distance = std::max<Index>(limit - start, 0);
+  return std::min(axis.dilation == 1 ? distance : divide_up(distance, axis.dilation), count);
+}
+
+/// Neighbouring tiles of one row. The first starts at the output (y, x), and `slot` is its place in its block.
 struct Run {
   Index image = 0;
   Index y = 0;
@@ -28,8 +34,8 @@ class WinogradKernel final : public CpuKernel {
         down_(*plan.down),
         across_(*plan.across),
         epilogue_(step, Form::pixels, bias_input, *simd_),
-        rows_(axes_of(step)[0]),
-        columns_(axes_of(step)[1]),
+        rows_(plan.rows),
+        columns_(plan.columns),
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
         plain_(step, device, {filters_of(step)}) {
     lay_out_scratch(device.caches);
@@ -46,6 +52,12 @@ class WinogradKernel final : public CpuKernel {
   }
 
   void run(const Call& call) const override {
+    run_blocks(call);
+    if (columns_.dilation > 1) epilogue_.complete_all(call);
+  }
+
+ private:
+  void run_blocks(const Call& call) const {
     const Finish finish = epilogue_.finish(call);
     const Pieces& blocks = plan_.blocks;
     const auto own = [&](int thread) { return call.scratch + thread * thread_floats_; };
@@ -69,7 +81,6 @@ class WinogradKernel final : public CpuKernel {
     }
   }
 
- private:
   /// The transformed inputs are [depths, positions, tiles, depth]. A thread's own memory holds the sums as
   /// [positions, tiles, filters], a row of transformed filters, and the half-transformed tiles of one run.
   void lay_out_scratch(const Caches& caches) {
@@ -82,12 +93,11 @@ class WinogradKernel final : public CpuKernel {
     filters_at_ = plan_.positions() * sum_position_;
     half_at_ = filters_at_ + (plan_.stores_filters ? 0 : across_.positions * filter_position_);
 
-    const Index budget = caches.first / knob("HB", 8);
-    chunk_ = knob("CH", 128);
-    const Index chunk = std::min(chunk_, plan_.depths.longest());
-    input_run_ = std::max<Index>(budget / (down_.positions * chunk * across_.outputs * across_.stride), 2);
+    const Index budget = caches.first / 8;
+    const Index depth = plan_.depths.longest();
+    input_run_ = std::max<Index>(budget / (down_.positions * depth * across_.outputs * across_.stride), 2);
     output_run_ = std::max<Index>(budget / (down_.outputs * across_.positions * width), 1);
-    const Index input_half = down_.positions * spread(input_span(input_run_) * (chunk_ + 2 * line_floats));
+    const Index input_half = down_.positions * spread(input_span(input_run_) * depth);
     const Index output_half = down_.outputs * across_.positions * output_run_ * width;
     thread_floats_ = thread_share(half_at_ + std::max(input_half, output_half));
   }
@@ -137,7 +147,10 @@ class WinogradKernel final : public CpuKernel {
       const Index line = tile / plan_.tiles_across;
       const Index x = tile % plan_.tiles_across;
       const Index count = std::min({longest, last - slot, plan_.tiles_across - x});
-      body(Run{line / plan_.tiles_down, line % plan_.tiles_down, x, count, slot});
+      const Index part = line / plan_.tiles_down;
+      body(Run{part / columns_.dilation / rows_.dilation,
+               part / columns_.dilation % rows_.dilation + line % plan_.tiles_down * down_.outputs * rows_.dilation,
+               part % columns_.dilation + x * across_.outputs * columns_.dilation, count, slot});
       slot += count;
     }
   }
@@ -146,35 +159,31 @@ class WinogradKernel final : public CpuKernel {
     for_runs(block, first, last, input_run_, [&](const Run& run) {
       for (Index depth = 0; depth < plan_.depths.count; ++depth) {
         const Index channels = plan_.depths.length(depth);
-        const Pieces chunks = Pieces::of(channels, chunk_, line_floats, simd_->lanes);
         float* to = inputs + depth * plan_.positions() * input_position_ + run.slot * channels;
-        for (Index chunk = 0; chunk < chunks.count; ++chunk) {
-          transform_run(call.input(0) + plan_.depths.begin(depth) + chunks.begin(chunk), run, chunks.length(chunk),
-                        {to + chunks.begin(chunk), channels}, own + half_at_);
-        }
+        transform_run(call.input(0) + plan_.depths.begin(depth), run, channels, to, own + half_at_);
       }
     });
   }
 
   /// Goes down first, once for each column that the run's tiles share, and then across.
-  void transform_run(const float* input, const Run& run, Index width, Grid<float> to, float* half) const {
+  void transform_run(const float* input, const Run& run, Index width, float* to, float* half) const {
     const Index step = Index{across_.outputs} * across_.stride;
-    const Index top = run.y * down_.outputs * down_.stride - rows_.pad_begin;
-    const Index left = run.x * step - columns_.pad_begin;
+    const Index top = run.y * down_.stride - rows_.pad_begin;
+    const Index left = run.x * across_.stride - columns_.pad_begin;
     const Index span = input_span(run.count);
-    const Index first_row = std::clamp<Index>(-top, 0, down_.inputs);
-    const Index last_row = std::clamp<Index>(rows_.input - top, first_row, down_.inputs);
-    const Index first = std::clamp<Index>(-left, 0, span);
-    const Index last = std::clamp(columns_.input - left, first, span);
+    const Index first = steps_before(0, left, columns_, span);
+    const Index last = steps_before(columns_.input, left, columns_, span);
     const Index line = spread(span * width);
-    down_.transform_input({input + ((run.image * rows_.input + top) * columns_.input + left + first) * pitch_,
-                           columns_.input * pitch_, pitch_, half + first * width, line, width, last - first, width},
-                          static_cast<int>(first_row), static_cast<int>(last_row));
+    const Index corner = (run.image * rows_.input + top) * columns_.input + left + first * columns_.dilation;
+    down_.transform_input({input + corner * pitch_, rows_.dilation * columns_.input * pitch_,
+                           columns_.dilation * pitch_, half + first * width, line, width, last - first, width},
+                          static_cast<int>(steps_before(0, top, rows_, down_.inputs)),
+                          static_cast<int>(steps_before(rows_.input, top, rows_, down_.inputs)));
     for (Index row = 0; row < down_.positions; ++row, half += line) {
       std::fill(half, half + first * width, 0.0F);
       std::fill(half + last * width, half + span * width, 0.0F);
-      across_.transform_input({half, width, step * width, to.data + row * across_.positions * input_position_,
-                               input_position_, to.row, run.count, width},
+      across_.transform_input({half, width, step * width, to + row * across_.positions * input_position_,
+                               input_position_, width, run.count, width},
                               0, across_.inputs);
     }
   }
@@ -233,35 +242,39 @@ class WinogradKernel final : public CpuKernel {
     const Index column = plan_.groups.begin(group);
     const Index width = round_up(filters, simd_->lanes);
     const Index point = run.count * width;
-    const Index top = run.y * down_.outputs;
-    const Index height = std::min<Index>(down_.outputs, rows_.output - top);
+    const Index height = steps_before(rows_.output, run.y, rows_, down_.outputs);
+    if (height == 0) return;
     down_.transform_output({sums + run.slot * width, across_.positions * sum_position_, sum_position_, half,
                             across_.positions * point, point, across_.positions, point},
                            static_cast<int>(height), {}, 0);
-    const Index left = run.x * across_.outputs;
-    const Index length = std::min(run.count * across_.outputs, columns_.output - left);
-    const Index corner = (run.image * rows_.output + top) * columns_.output + left;
+    const Index length = steps_before(columns_.output, run.x, columns_, run.count * across_.outputs);
+    const Index corner = (run.image * rows_.output + run.y) * columns_.output + run.x;
     const Index pitch = epilogue_.pitch();
+    const Index line = rows_.dilation * columns_.output;
     for (Index x = 0; x < length; x += across_.outputs, half += width) {
-      store_tile({half, point, across_.positions * point, call.output() + (corner + x) * pitch + column, pitch,
-                  columns_.output * pitch, height, filters},
-                 std::min<Index>(across_.outputs, length - x), finish.at(corner + x, column));
+      const Index pixel = corner + x * columns_.dilation;
+      store_tile({half, point, across_.positions * point, call.output() + pixel * pitch + column,
+                  columns_.dilation * pitch, line * pitch, height, filters},
+                 std::min<Index>(across_.outputs, length - x), finish.at(pixel, column), line * finish.addend_pitch);
     }
-    for (Index y = 0; y < height; ++y) epilogue_.complete(call, corner + y * columns_.output, length, column, filters);
+    for (Index y = 0; y < height && columns_.dilation == 1; ++y) {
+      epilogue_.complete(call, corner + y * line, length, column, filters);
+    }
   }
 
-  void store_tile(Sweep sweep, Index kept, const Finish& finish) const {
+  void store_tile(Sweep sweep, Index kept, Finish finish, Index addend_line) const {
     const Index lanes = simd_->lanes;
     const Index ragged = sweep.width & (lanes - 1);
     const Index whole = sweep.width -= ragged;
-    across_.transform_output(sweep, static_cast<int>(kept), finish, columns_.output * finish.addend_pitch);
+    finish.addend_pitch *= columns_.dilation;
+    across_.transform_output(sweep, static_cast<int>(kept), finish, addend_line);
     for (Index y = 0; ragged > 0 && y < sweep.count; ++y) {
       float spare[most_scheme_positions * line_floats];
-      across_.transform_output(
-          {sweep.from + y * sweep.from_next + whole, sweep.from_point, 0, spare, lanes, 0, 1, lanes},
-          static_cast<int>(kept), {}, 0);
-      simd_->finish({spare, lanes}, {sweep.to + y * sweep.to_next + whole, sweep.to_point}, kept, ragged,
-                    finish.at(y * columns_.output, whole));
+      const Sweep last{sweep.from + y * sweep.from_next + whole, sweep.from_point, 0, spare, lanes, 0, 1, lanes};
+      across_.transform_output(last, static_cast<int>(kept), {}, 0);
+      Finish rest = finish.at(0, whole);
+      if (rest.addend != nullptr) rest.addend += y * addend_line;
+      simd_->finish({spare, lanes}, {sweep.to + y * sweep.to_next + whole, sweep.to_point}, kept, ragged, rest);
     }
   }
 
@@ -285,8 +298,7 @@ class WinogradKernel final : public CpuKernel {
   Index thread_floats_ = 0;
   Index filters_at_ = 0;
   Index half_at_ = 0;
-  /// The channels and tiles that are transformed together, so that the half-way result stays in the first cache.
-  Index chunk_ = 0;
+  /// The tiles that are transformed together, so that the half-way result stays in cache.
   Index input_run_ = 0;
   Index output_run_ = 0;
 };

@@ -12,11 +12,14 @@
 namespace ferrule::cpu {
 
 struct WinogradPlan {
+  WindowAxis rows;
+  WindowAxis columns;
   const Scheme* down = nullptr;
   const Scheme* across = nullptr;
   bool stores_filters = false;
   /// Whether all threads work on one block, each with its own filters. Otherwise each takes whole blocks.
   bool shares_blocks = false;
+  /// Of each image; with dilation, of each of the interleaved images that it consists of.
   Index tiles_down = 0;
   Index tiles_across = 0;
   /// The tiles of all images in blocks, the input's channels in the depths of one product, and the filters in groups.

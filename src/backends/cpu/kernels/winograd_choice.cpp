@@ -29,11 +29,12 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
   // What spills from the second cache is slower to write, and to read for each group.
   const double held = positions * tiles * (channels + real(plan.groups.longest())) * 4;
   const double spilled = std::clamp(held / real(device.caches.second) - 0.5, 0.0, 1.0);
-  const double filter_rows = plan.stores_filters ? 1.0 : 3.0;
+  // Fetching or transforming the filters costs as much as this many more tiles.
+  const double filter_rows = plan.stores_filters ? 1.5 : 4.5;
   const double products = positions * vectors * (std::max(tiles, 4.0) + filter_rows) / 2 *
                           (channels + 10 * real(plan.depths.count)) * (1 + 0.04 * spilled);
-  const double inputs = tiles * positions * channels / lanes * (3.5 + spilled);
-  const double outputs = tiles * positions * vectors * 2.5;
+  const double inputs = tiles * positions * channels / lanes * (4.5 + spilled);
+  const double outputs = tiles * positions * vectors * 3.5;
   if (!plan.shares_blocks) {
     const double rounds =
         device.threads == 1 ? real(plan.blocks.total) / tiles : rounds_of(plan.blocks.count, device.threads);
@@ -43,25 +44,27 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
   return ((products + outputs) * share + 1.5 * inputs / device.threads + 6000) * real(plan.blocks.total) / tiles;
 }
 
+/// The outputs that lie a dilation apart form an image of their own.
+Index tiles_along(const WindowAxis& axis, const Scheme& scheme) {
+  return divide_up(divide_up(axis.output, axis.dilation), scheme.outputs);
+}
+
 /// The best blocking of a pair of schemes.
-Offer offer_of(const Step& step, const Device& device, const Scheme& down, const Scheme& across, bool stores) {
+Offer offer_of(const Step& step, const Device& device, WinogradPlan plan) {
   const Shape& output = step.outputs[0].shape();
   const Routines& simd = *device.simd;
-  WinogradPlan plan{
-      .down = &down,
-      .across = &across,
-      .stores_filters = stores,
-      .tiles_down = divide_up(output[2], down.outputs),
-      .tiles_across = divide_up(output[3], across.outputs),
-      .depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : knob("WK", 128), line_floats, simd.lanes),
-      .groups = Pieces::of(output[1], stores ? knob("WS", 64) : knob("WN", 32), simd.panel)};
-  const Index tiles = output[0] * plan.tiles_down * plan.tiles_across;
-  const Index most_tiles =
-      std::max<Index>(knob("WV", 6) * device.caches.second / 4 / (plan.positions() * plan.depths.total), 24);
+  const bool stores = plan.stores_filters;
+  plan.tiles_down = tiles_along(plan.rows, *plan.down);
+  plan.tiles_across = tiles_along(plan.columns, *plan.across);
+  plan.depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : 128, line_floats, simd.lanes);
+  plan.groups = Pieces::of(output[1], stores ? 64 : std::min<Index>(32, output[1] / 2 / device.threads), simd.panel);
+  const Index tiles = output[0] * plan.rows.dilation * plan.columns.dilation * plan.tiles_down * plan.tiles_across;
+  // The transformed inputs are read for each group at a rate that the last cache can serve.
+  const Index most_floats = 3 * device.caches.second / 2;
+  const Index most_tiles = std::max<Index>(most_floats / (plan.positions() * plan.depths.total), 24);
   Offer best;
   for (const Index size : {6, 12, 18, 24, 36, 48, 66, 96}) {
     if (size > most_tiles || (size > 6 && size > 2 * tiles)) break;
-    if (knob("WT", 0) != 0 && stores && size != knob("WT", 0) && size != 6) continue;
     plan.blocks = Pieces::of(tiles, size, tiles > 4 * size ? tile_rows : 1);
     for (const bool shares : {false, true}) {
       plan.shares_blocks = shares;
@@ -73,7 +76,8 @@ Offer offer_of(const Step& step, const Device& device, const Scheme& down, const
 }
 
 bool suits(const Scheme& scheme, const WindowAxis& axis) {
-  return scheme.taps == axis.kernel && scheme.stride == axis.stride && (axis.dilation == 1 || axis.kernel == 1);
+  return scheme.taps == axis.kernel && scheme.stride == axis.stride &&
+         (axis.dilation == 1 || (axis.stride == 1 && axis.dilation <= axis.output));
 }
 
 Candidate candidate_of(const StepHandle& step, const Device& device, const Offer& offer, double cycles) {
@@ -89,7 +93,9 @@ Candidate candidate_of(const StepHandle& step, const Device& device, const Offer
 void add_pair(const StepHandle& step, const Device& device, const Offer& plain, std::vector<Candidate>& candidates) {
   const Index bytes = stored_bytes(plain.plan);
   if (bytes > most_stored_bytes) return candidates.push_back(candidate_of(step, device, plain, plain.cycles));
-  const Offer stored = offer_of(*step, device, *plain.plan.down, *plain.plan.across, true);
+  WinogradPlan storing = plain.plan;
+  storing.stores_filters = true;
+  const Offer stored = offer_of(*step, device, storing);
   const bool is_quick = bytes <= quickly_stored_bytes;
   if (is_quick) {
     candidates.push_back(candidate_of(step, device, stored, stored.cycles));
@@ -111,8 +117,8 @@ void add_winograd_candidates(const StepHandle& step, const Device& device, std::
   std::vector<Offer> offers;
   for (const Scheme& down : device.simd->schemes) {
     for (const Scheme& across : device.simd->schemes) {
-      if (suits(down, axes[0]) && suits(across, axes[1]))
-        offers.push_back(offer_of(*step, device, down, across, false));
+      if (!suits(down, axes[0]) || !suits(across, axes[1])) continue;
+      offers.push_back(offer_of(*step, device, {axes[0], axes[1], &down, &across}));
     }
   }
   // Every square tile is offered, and of the many oblong ones only the likeliest.

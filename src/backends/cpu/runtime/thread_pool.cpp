@@ -107,7 +107,7 @@ class ThreadPool::Team {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
       for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that did start take the others' shares
+    } catch (const std::system_error&) {
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }

@@ -21,7 +21,6 @@ struct Tile {
   float* c[tile_rows];
   const float* addends[tile_rows];
   const Finish* finish;
-  bool fetches_c;
   bool fetches_addends;
   Stream weights;
   /// The next tile's rows come in as two streams, `rows_apart` bytes apart, during the first three panels.
@@ -29,9 +28,7 @@ struct Tile {
   std::uintptr_t rows_apart;
 };
 
-HWY_INLINE void fetch(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-}
+HWY_INLINE void fetch(std::uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2); }
 
 template <int Rows, int Vectors>
 HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
@@ -100,7 +97,6 @@ void multiply_tile(const Product& product, const Tile& tile, Index first, Index 
         sums[r][v] = product.accumulate ? load(tile.c[r] + column + v * lanes) : hn::Zero(tag);
       }
     }
-    if (tile.fetches_c) fetch_rows<Rows, Vectors>(tile.c, column);
     if (tile.fetches_addends) fetch_rows<Rows, Vectors>(tile.addends, column);
     sum_panel<Rows, Vectors, Indexed>(sums, product, tile, number);
     // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
@@ -148,8 +144,9 @@ inline void multiply_ragged(const Product& product, const Tile& tile, Index rows
   HWY_ALIGN float spare[tile_rows][panel];
   Tile aside = tile;
   aside.finish = nullptr;
+  aside.fetches_addends = false;
   for (Index r = 0; r < rows; ++r) {
-    aside.addends[r] = aside.c[r] = spare[r];
+    aside.c[r] = spare[r];
     if (!product.accumulate) continue;
     for (Index at = 0; at < whole; at += lanes) store(load(tile.c[r] + first + at), spare[r] + at);
     store(load_first(tile.c[r] + first + whole, count - whole), spare[r] + whole);
@@ -177,11 +174,10 @@ HWY_INLINE std::uintptr_t plan_streams(const Product& product, Index tiles, Tile
                     static_cast<std::uintptr_t>(product.ahead_stride * 4)};
   }
   // With fewer than three panels, each stream must cover several rows, which only works if they adjoin.
-  const bool adjoin = product.a_pitch == product.depth;
-  const Index share = adjoin && product.columns <= panel ? 3 : adjoin && product.columns <= 2 * panel ? 2 : 1;
-  tile.rows_apart = product.a_pitch * 4 * share;
-  tile.rows = {0, static_cast<std::uintptr_t>(turn * 4 * share), 2 * tile.rows_apart};
-  if (share == 2) tile.rows = {0, turn * 6, (tile.rows_apart = product.a_pitch * 6) * 2};
+  const Index panels = product.a_pitch != product.depth ? 3 : std::min<Index>((product.columns - 1) / panel + 1, 3);
+  const Index bytes_per_element = panels == 1 ? 12 : panels == 2 ? 6 : 4;
+  tile.rows_apart = product.a_pitch * bytes_per_element;
+  tile.rows = {0, static_cast<std::uintptr_t>(turn * bytes_per_element), 2 * tile.rows_apart};
   return tile.weights.step * turns;
 }
 
@@ -193,13 +189,7 @@ inline void multiply(const Product& product) {
   const bool adds = finish != nullptr && finish->addend != nullptr;
   Tile tile;
   tile.finish = finish;
-  tile.fetches_c = product.flags & 1;
   tile.fetches_addends = adds;
-  // Rows that are a multiple of 4 KiB apart fall into the same few sets of the first cache, and evict each other.
-  constexpr Index most_moved = 768;
-  HWY_ALIGN float moved[tile_rows][most_moved + 16];
-  const bool moves_rows = product.a_pitch % 1024 == 0 && product.depth_offsets == nullptr && panels >= 4 &&
-                          product.depth <= most_moved && product.depth % lanes == 0 && (product.flags & 2);
   const std::uintptr_t weights_slice = plan_streams(product, tiles, tile);
   for (Index row = 0, left = tiles; left > 0; --left) {
     // The last tiles share their rows evenly: one of fewer than four rows waits on the latency of its sums.
@@ -209,13 +199,9 @@ inline void multiply(const Product& product) {
       const Index target = product.c_rows != nullptr ? product.c_rows[row] : row;
       tile.a[r] = product.a + (product.row_offsets != nullptr ? product.row_offsets[row] : row * product.a_pitch);
       tile.c[r] = product.c + target * product.c_pitch;
-      tile.addends[r] = adds ? finish->addend + target * finish->addend_pitch : tile.c[r];
+      if (adds) tile.addends[r] = finish->addend + target * finish->addend_pitch;
     }
     tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
-    for (Index r = 0; r < rows && moves_rows; ++r) {
-      for (Index k = 0; k < product.depth; k += lanes) store(load(tile.a[r] + k), moved[r] + k);
-      tile.a[r] = moved[r];
-    }
     multiply_panels(product, tile, rows, panels);
     if (rest % lanes != 0) {
       multiply_ragged(product, tile, rows);

@@ -24,7 +24,8 @@ struct Finish {
   bool add_last = false;
   /// For each column, the factor of negative values.
   const float* slopes = nullptr;
-  bool clamps = false;
+  bool has_low = false;
+  bool has_high = false;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
@@ -64,7 +65,6 @@ struct Product {
   const float* ahead = nullptr;
   Index ahead_stride = 0;
   Index ahead_size = 0;
-  Index flags = 0;
 };
 
 /// A Winograd transform along one axis, for `count` groups of points. A point is `width` neighbouring floats.

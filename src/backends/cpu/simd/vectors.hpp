@@ -107,7 +107,8 @@ HWY_INLINE void finish_block(Vector (&sums)[Rows][Vectors], const Finish& finish
   if (finish.bias != nullptr) each([&](Vector sum, int, Index at) { return sum + load(finish.bias + at); });
   if (finish.addend != nullptr && !finish.add_last) each(add);
   if (finish.slopes != nullptr) each([&](Vector sum, int, Index at) { return sloped(sum, load(finish.slopes + at)); });
-  if (finish.clamps) each([&](Vector sum, int, Index) { return clamped(sum, finish.low, finish.high); });
+  if (finish.has_low) each([&](Vector sum, int, Index) { return at_least(sum, all(finish.low)); });
+  if (finish.has_high) each([&](Vector sum, int, Index) { return at_most(sum, all(finish.high)); });
   if (finish.addend != nullptr && finish.add_last) each(add);
 }
 

@@ -303,8 +303,8 @@ constexpr Scheme scheme_of() {
 
 inline constexpr std::array schemes = {scheme_of<Single>(),      scheme_of<Plain<2, 3>>(), scheme_of<Plain<3, 3>>(),
                                        scheme_of<Plain<4, 3>>(), scheme_of<Plain<5, 3>>(), scheme_of<Plain<6, 3>>(),
-                                       scheme_of<Plain<2, 5>>(), scheme_of<Plain<4, 5>>(), scheme_of<Plain<2, 7>>(),
-                                       scheme_of<Halving<4>>(),  scheme_of<Halving<5>>()};
+                                       scheme_of<Plain<5, 4>>(), scheme_of<Plain<2, 5>>(), scheme_of<Plain<4, 5>>(),
+                                       scheme_of<Plain<2, 7>>(), scheme_of<Halving<4>>(),  scheme_of<Halving<5>>()};
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,0 +1,1 @@
+ferrule_test(cpu USES ferrule_backend_cases ferrule_cpu Threads::Threads)

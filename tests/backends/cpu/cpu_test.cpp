@@ -1,0 +1,175 @@
+// What the CPU back end promises beyond right answers, which the conformance suite checks.
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <ctime>
+#include <thread>
+
+#include "backends/cases/cases.hpp"
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/runtime/machine.hpp"
+#include "backends/cpu/runtime/thread_pool.hpp"
+#include "base/file.hpp"
+#include "ops/movement.hpp"
+#include "plan/planner.hpp"
+#include "support/checks.hpp"
+
+namespace {
+std::atomic<std::int64_t> allocations = 0;
+}  // namespace
+
+void* operator new(std::size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(size + 1)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+
+namespace ferrule::testing {
+namespace {
+
+/// A plan with its own executor and outputs.
+struct Runner {
+  Runner(Backend& backend, const Sample& sample)
+      : plan(make_plan(sample.specialised(), backend, Precision::fp32, {})),
+        executor(backend.make_executor()),
+        inputs(sample.inputs()) {
+    for (const TensorType& type : plan->outputs) outputs.emplace_back(type);
+  }
+
+  void run() const { executor->enqueue(plan, {inputs, outputs}, std::nullopt); }
+  std::uint64_t result() const {
+    run();
+    return content_id(outputs.back());
+  }
+
+  PlanHandle plan;
+  std::unique_ptr<Executor> executor;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+};
+
+Sample small_network(std::int64_t size) {
+  Sample s;
+  s.output(s.conv(s.relu(s.conv(s.relu(s.conv(s.input({1, 3, size, size}), 160, 3, 2)), 160, 3)), 24, 1));
+  return s;
+}
+
+bool runs_each_task_once(cpu::ThreadPool& pool, std::int64_t tasks) {
+  std::vector<std::atomic<int>> runs(tasks);
+  pool.run(tasks, [&](std::int64_t task, int thread) { runs[task] += thread < pool.threads() ? 1 : 2; });
+  return std::ranges::all_of(runs, [](const std::atomic<int>& count) { return count == 1; });
+}
+
+TEST(ThreadPool, RunsEachTaskOnceForCallersOnSeveralThreads) {
+  cpu::ThreadPool pool(3);
+  const auto call = [&] {
+    for (int round = 0; round < 2000; ++round) ASSERT_TRUE(runs_each_task_once(pool, round % 23));
+  };
+  const std::jthread other(call);
+  call();
+}
+
+TEST(ThreadPool, UsesNoTimeWhenIdleAndWakesAgain) {
+  cpu::ThreadPool pool(3);
+  ASSERT_TRUE(runs_each_task_once(pool, 8));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 100);
+
+  // Neither task can end until the other has begun, on another thread.
+  std::atomic<int> begun = 0;
+  pool.run(2, [&](std::int64_t /*task*/, int /*thread*/) {
+    for (++begun; begun < 2;) std::this_thread::yield();
+  });
+}
+
+TEST(ThreadPool, WorksInAForkedChild) {
+  auto pool = std::make_unique<cpu::ThreadPool>(3);
+  ASSERT_TRUE(runs_each_task_once(*pool, 8));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    const bool works = runs_each_task_once(*pool, 100);
+    pool.reset();
+    _exit(works ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Machine, TakesTheTightestQuotaOfACgroupAndItsParents) {
+  const ScratchFolder root;
+  for (const char* folder : {"pods", "pods/one", "cpu,cpuacct"}) mkdir((root / folder).c_str(), 0700);
+  write_file(root / "pods/cpu.max", "250000 100000\n");
+  write_file(root / "pods/one/cpu.max", "max 100000\n");
+  write_file(root / "cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  write_file(root / "cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+
+  EXPECT_EQ(cpu::cgroup_quota("0::/pods/one\n", root.path()), 3);
+  EXPECT_EQ(cpu::cgroup_quota("5:memory:/x\n4:cpu,cpuacct:/docker/x\n", root.path()), 1);
+  EXPECT_EQ(cpu::cgroup_quota("0::/\nnonsense", root.path()), 0);
+}
+
+TEST(Machine, RespectsTheAffinityMask) {
+  std::jthread([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(cpu::usable_cores(), 1);
+  }).join();
+}
+
+TEST(CpuBackend, AllocatesNothingAfterTheFirstRun) {
+  const auto backend = cpu::make_backend(2);
+  for (const Case& tried : all_cases()) {
+    const Runner runner(*backend, tried.sample());
+    runner.run();
+    const std::int64_t before = allocations;
+    runner.run();
+    EXPECT_EQ(allocations - before, 0) << tried.name;
+  }
+}
+
+TEST(CpuBackend, PlansAnotherSizeWithoutPackingAgain) {
+  const auto backend = cpu::make_backend(1);
+  const Runner first(*backend, small_network(14));
+  const std::int64_t packed = backend->weights().bytes();
+  const Runner second(*backend, small_network(90));
+  EXPECT_EQ(backend->weights().bytes(), packed);
+}
+
+TEST(CpuBackend, GivesTheSameBitsToExecutorsThatRunAtOnce) {
+  const auto backend = cpu::make_backend(2);
+  const Runner first(*backend, small_network(30));
+  const Runner second(*backend, small_network(30));
+  const std::uint64_t expected = first.result();
+  const auto repeat = [&](const Runner* runner) {
+    for (int round = 0; round < 20; ++round) ASSERT_EQ(runner->result(), expected);
+  };
+  const std::jthread other(repeat, &second);
+  repeat(&first);
+}
+
+TEST(CpuBackend, NamesABadIndex) {
+  Sample s;
+  s.output(s.add(Gather{}, {s.constant({5, 3}), s.input(integer_tensor({1, 7}))}));
+  const Runner runner(*cpu::make_backend(1), s);
+  EXPECT_TRUE(fails_with(ErrorCode::bad_index, {"index 7", "from -5 to 4", "Gather"}, [&] { runner.run(); }));
+}
+
+TEST(CpuBackend, RefusesSettingsThatItCannotMeet) {
+  EXPECT_TRUE(fails_with(ErrorCode::invalid_argument, {"-1 threads"}, [] { cpu::make_backend(-1); }));
+  setenv("FERRULE_CPU_TARGET", "mmx", 1);
+  EXPECT_TRUE(fails_with(ErrorCode::no_device, {"\"mmx\"", "choose among"}, [] { cpu::make_backend(1); }));
+  unsetenv("FERRULE_CPU_TARGET");
+}
+
+}  // namespace
+}  // namespace ferrule::testing
