@@ -55,6 +55,11 @@ Tiling::Tiling(std::vector<Layout> layouts) {
       if (transposes) row_axis = axis;
     }
   }
+  // A tile of a few elements would cost more to find than to move.
+  const Shape& shape = layouts[0].shape;
+  for (int axis = last - 1; axis >= 0 && shape[row_axis] * shape[last] < 64; --axis) {
+    if (shape[axis] > shape[row_axis]) row_axis = axis;
+  }
   constexpr Index tile_size = 4096;
   const Index rows = row_axis < 0 ? 1 : layouts[0].shape[row_axis];
   columns_ = Pieces::of(layouts[0].shape[last], transposes ? tile_size / std::min<Index>(rows, 64) : tile_size, 16);
