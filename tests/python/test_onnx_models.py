@@ -34,7 +34,9 @@ def model(name, opset, nodes, inputs, outputs="y", functions="", **weights):
     for key, first in inputs[0].items():
         extents = zip(*(each[key].shape for each in inputs))
         shape = [options[0] if len(set(options)) == 1 else None for options in extents]
-        proto.graph.input.append(helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(first.dtype), shape))
+        proto.graph.input.append(
+            helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(first.dtype), shape)
+        )
     proto.graph.output.extend(helper.make_empty_tensor_value_info(output) for output in outputs.split())
     proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), key) for key, x in weights.items())
     MODELS[name] = proto, inputs
@@ -106,7 +108,7 @@ model("data_decides_shapes", 18, """p = Less(zero, x) i = NonZero(p) j = Transpo
 # Recurrent layers.
 SEQUENCES = [{"x": real(5, 3, 4), "n": i32([5, 2, 1])}, {"x": real(2, 1, 4), "n": i32([2])}]
 for kind, gates, settings, results in [
-    ("LSTM", 4, 'clip=0.8, input_forget=1', "y h c"),
+    ("LSTM", 4, "clip=0.8, input_forget=1", "y h c"),
     ("GRU", 3, "linear_before_reset=1", "y h"),
     ("RNN", 1, 'activations=["LeakyRelu", "HardSigmoid"], activation_alpha=[0.3, 0.4], activation_beta=[0.6]', "y h"),
 ]:
