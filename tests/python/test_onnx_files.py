@@ -106,6 +106,7 @@ REFUSED = {
         "<then_branch = a () => (t) { t = local.Odd(x) }, else_branch = b () => (e) { e = Neg(x) }> }",
         "local.Odd",
     ),
+    "a sequence as an output": ("{ y = SequenceConstruct(x, x) }", "a sequence that is an output"),
     "a function that calls itself": (
         '{ y = local.F(x) } <domain: "local", opset_import: ["local" : 1]> F (v) => (r) { r = local.F(v) }',
         "nest deeper",

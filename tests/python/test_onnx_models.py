@@ -105,6 +105,12 @@ model("scan_axes", 18, """y, z = Scan(s, x) <num_scan_inputs=1, scan_input_axes=
 model("data_decides_shapes", 18, """p = Less(zero, x) i = NonZero(p) j = Transpose(i) v = GatherND(x, j)
       y = Sqrt(v) z = ScatterND(x, j, y)""", [*IMAGES, {"x": -abs(real(1, 4, 2, 2))}], "y z", zero=f32(0))  # fmt: skip
 
+model("sequences", 18, """rows = SplitToSequence<axis=2, keepdims=0>(x) pairs = SplitToSequence<axis=-1>(x, two)
+      parts = SplitToSequence<axis=1>(x, extents) n = SequenceLength(pairs) a = SequenceAt(rows, last)
+      b = SequenceAt(rows, two) y = SequenceAt(pairs, last) z = SequenceAt(parts, last) e = SequenceEmpty()
+      f = SequenceInsert(e, a) g = SequenceInsert(f, b, last) h = SequenceInsert(g, b) k = SequenceErase(h, last)
+      w = ConcatFromSequence<axis=1, new_axis=1>(k)""", IMAGES, "n y z w", two=2, last=-1, extents=[1, 3])  # fmt: skip
+
 # Recurrent layers.
 SEQUENCES = [{"x": real(5, 3, 4), "n": i32([5, 2, 1])}, {"x": real(2, 1, 4), "n": i32([2])}]
 for kind, gates, settings, results in [

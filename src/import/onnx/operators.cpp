@@ -12,7 +12,7 @@ OperatorRows operators() {
     for (const auto family :
          {elementwise_operators, shape_operators, network_operators, reduction_operators, indexing_operators,
           sampling_operators, signal_operators, control_operators, recurrent_operators, quantised_operators,
-          attention_operators, microsoft_operators, einsum_operators, plugin_operators}) {
+          attention_operators, microsoft_operators, einsum_operators, sequence_operators, plugin_operators}) {
       for (const OperatorRow& row : family()) rows.push_back(row);
     }
     std::ranges::sort(rows, {}, &OperatorRow::name);

@@ -20,6 +20,8 @@ struct OperatorRow {
   ValueIds (*lower)(Layer& node);
   /// Its outputs hold elements of input 0, so they keep a narrow type.
   bool moves_elements = false;
+  /// Input 0 is a sequence.
+  bool reads_sequence = false;
 };
 using OperatorRows = std::span<const OperatorRow>;
 
@@ -43,6 +45,7 @@ OperatorRows quantised_operators();
 OperatorRows attention_operators();
 OperatorRows microsoft_operators();
 OperatorRows einsum_operators();
+OperatorRows sequence_operators();
 OperatorRows plugin_operators();
 
 }  // namespace ferrule::onnx

@@ -66,7 +66,7 @@ ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
 }  // namespace
 
 Scope::Scope(File& file, Model& model)
-    : file_(&file), model_(&model), narrow_types_(std::make_shared<NarrowTypes>()), opsets_(&file.proto.opsets) {}
+    : file_(&file), model_(&model), notes_(std::make_shared<Notes>()), opsets_(&file.proto.opsets) {}
 
 std::int64_t Scope::opset(std::string_view domain) const {
   for (const Opsets* opsets : {opsets_, &file_->proto.opsets}) {
@@ -74,6 +74,16 @@ std::int64_t Scope::opset(std::string_view domain) const {
   }
   fail(ErrorCode::invalid_model, join("the model imports no operator set for the domain ", quote(domain)),
        "add one to its opset_import");
+}
+
+const Sequence* Scope::sequence(ValueId value) const {
+  const auto found = notes_->sequences.find(value);
+  return found != notes_->sequences.end() ? &found->second : nullptr;
+}
+
+void Scope::add_sequence(ValueId value, Sequence sequence) {
+  count_layers(std::ssize(sequence.elements));
+  notes_->sequences[value] = std::move(sequence);
 }
 
 void Scope::warn(std::string_view text) const {
@@ -89,7 +99,7 @@ const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
 Scope Scope::nested(Model& model) const {
   if (depth_ >= deepest_nesting) refuse_nesting();
   Scope inner(*file_, model);
-  if (&model == model_) inner.narrow_types_ = narrow_types_;
+  if (&model == model_) inner.notes_ = notes_;
   inner.opsets_ = opsets_;
   inner.arguments_ = arguments_;
   inner.prefix_ = prefix_;
@@ -115,8 +125,9 @@ ValueId Scope::lookup(std::string_view name) {
   return values_[name] = Builder(*model_).lower({{std::string(name)}, "tensor"}, {}, 1, refuse)[0];
 }
 
-void Scope::count_layer() {
-  if (++file_->lowered <= most_layers) return;
+void Scope::count_layers(std::int64_t count) {
+  file_->lowered += count;
+  if (file_->lowered <= most_layers) return;
   fail(ErrorCode::limit_exceeded,
        join("with its functions expanded, the model passes the limit of ", most_layers, " nodes"),
        "split it into smaller models");
@@ -135,11 +146,11 @@ void Scope::add_initialiser(const InitialiserProto& initialiser) {
 // NOLINTBEGIN(misc-no-recursion): `nested` bounds it.
 ValueIds Scope::run(const GraphProto& graph) {
   for (const InitialiserProto& initialiser : graph.initialisers) {
-    count_layer();
+    count_layers(1);
     add_initialiser(initialiser);
   }
   for (const NodeProto& node : graph.nodes) {
-    count_layer();
+    count_layers(1);
     ValueIds results = lower(node);
     for (std::size_t i = 0; i < std::min(node.outputs.size(), results.size()); ++i) {
       if (node.outputs[i].empty()) continue;
@@ -175,6 +186,8 @@ ValueIds Scope::lower(const NodeProto& node) {
     if (!custom) return layer.unknown(origin, inputs, count_outputs(node), advice(node.domain, node.op_type));
     return layer.lower(origin, inputs, count_outputs(node), [&] { return lower_custom(*custom, layer); });
   }
+  // A sequence's value is a Placeholder, which must not block the operators that see through it.
+  if (row->reads_sequence && !inputs.empty() && sequence(inputs[0]) != nullptr) inputs[0] = ValueId::none;
   return layer.lower(std::move(origin), inputs, count_outputs(node), [&] { return run_lowering(*row, layer); });
 }
 

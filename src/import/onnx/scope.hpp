@@ -16,12 +16,23 @@ struct File {
   Log log;
   /// By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
-  /// Nodes and initialisers so far, those of every call of a function included.
+  /// Nodes, initialisers and elements of sequences so far, those of every call of a function included.
   std::int64_t lowered = 0;
 };
 
 /// Values that are held in a wider type than their own.
 using NarrowTypes = std::map<ValueId, const ElementType*>;
+
+/// A list of tensors that exists only while the model is imported.
+struct Sequence {
+  ValueIds elements;
+  /// If present, the elements are instead its slices along `axis`, between the bounds in two int64 vectors.
+  ValueId whole = ValueId::none;
+  std::int64_t axis = 0;
+  ValueId starts = ValueId::none;
+  ValueId ends = ValueId::none;
+  bool drops_axis = false;
+};
 
 /// The names of the main graph, of a subgraph, or of one call of a function.
 class Scope {
@@ -30,9 +41,14 @@ class Scope {
 
   Model& model() const { return *model_; }
   TensorReader& tensors() const { return file_->tensors; }
-  NarrowTypes& narrow_types() const { return *narrow_types_; }
+  NarrowTypes& narrow_types() const { return notes_->narrow_types; }
+  /// Null unless `value` stands for a sequence.
+  const Sequence* sequence(ValueId value) const;
+  void add_sequence(ValueId value, Sequence sequence);
   std::int64_t opset(std::string_view domain) const;
   void warn(std::string_view text) const;
+  /// Throws once the work of the whole import passes its limit.
+  void count_layers(std::int64_t count);
   /// The attribute itself, or the caller's that it refers to. Null if the caller has none.
   const AttributeProto* resolve(const AttributeProto& attribute) const;
 
@@ -43,15 +59,21 @@ class Scope {
   ValueIds run(const GraphProto& graph);
 
  private:
+  /// What is known of one graph's values beyond their types.
+  struct Notes {
+    NarrowTypes narrow_types;
+    std::map<ValueId, Sequence> sequences;
+  };
+
   ValueId lookup(std::string_view name);
-  void count_layer();
+
   void add_initialiser(const InitialiserProto& initialiser);
   ValueIds lower(const NodeProto& node);
   ValueIds call(const FunctionProto& function, const NodeProto& node, const ValueIds& inputs, const Origin& origin);
 
   File* file_;
   Model* model_;
-  std::shared_ptr<NarrowTypes> narrow_types_;
+  std::shared_ptr<Notes> notes_;
   const Opsets* opsets_;
   std::map<std::string_view, const AttributeProto*> arguments_;
   std::unordered_map<std::string_view, ValueId> values_;
