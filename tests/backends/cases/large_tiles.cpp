@@ -1,5 +1,6 @@
 // Sizes and channel counts that reach the GPU's fused, split and unrolled kernels.
 #include "backends/cases/cases.hpp"
+#include "ops/attention.hpp"
 #include "ops/normalise.hpp"
 #include "ops/reduce.hpp"
 
@@ -41,6 +42,15 @@ void add_bottlenecks(Cases& cases) {
   }
 }
 
+/// Heads that lie side by side in memory on the way out too, as in an encoder.
+ValueId attention_between_layers(Sample& s, const Shape& shape, std::int64_t keys, bool masked) {
+  ValueIds inputs{s.input(shape), s.input({shape[0], shape[1], keys, shape[3]}),
+                  s.input({shape[0], shape[1], keys, shape[3]})};
+  if (masked) inputs.push_back(s.input({shape[0], 1, 1, keys}, -6, 1));
+  const ValueId heads = s.transpose(s.add(Attention{0.3}, inputs), {0, 2, 1, 3});
+  return s.add(LayerNorm{}, {s.reshape(heads, {shape[0], shape[2], -1})});
+}
+
 ValueId split_lines(Sample& s) {
   const ValueId image = s.transpose(s.input({1, 101, 103, 16}), {0, 3, 1, 2});
   s.output(s.relu(s.add(LayerNorm{2}, {image, s.constant({16, 1, 1}), s.constant({16, 1, 1})})));
@@ -61,6 +71,10 @@ ValueId integer_reductions(Sample& s) {
 void add_large_tile_cases(Cases& cases) {
   add_bottlenecks(cases);
   const Cases others = {
+      {"attention_whole_head", [](Sample& s) { return attention_between_layers(s, {2, 2, 197, 64}, 197, false); }},
+      {"attention_many_heads", [](Sample& s) { return attention_between_layers(s, {70, 10, 5, 32}, 20, true); }},
+      {"attention_many_steps", [](Sample& s) { return attention_between_layers(s, {1, 2, 70, 40}, 700, true); }},
+      {"attention_two_panels", [](Sample& s) { return attention_between_layers(s, {1, 2, 130, 128}, 150, false); }},
       {"split_lines", split_lines},
       {"integer_reductions", integer_reductions, true},
       {"pointwise_large", [](Sample& s) { return s.relu(s.input({541, 1001})); }},

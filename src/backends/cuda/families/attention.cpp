@@ -3,50 +3,22 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cuda/families/operands.hpp"
+#include "backends/cuda/families/attention.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-struct Sizes {
-  std::int64_t heads;
-  std::int64_t queries;
-  std::int64_t keys;
-  std::int64_t depth;
-  std::int64_t width;
-
-  explicit Sizes(const Step& step)
-      : heads(extent_product(step.inputs[0].shape(), 0, 2)),
-        queries(step.inputs[0].shape()[2]),
-        keys(step.inputs[1].shape()[2]),
-        depth(step.inputs[1].shape()[3]),
-        width(step.inputs[2].shape()[3]) {}
-};
+using Sizes = AttentionSizes;
 
 /// The parameters that both kernels take after their tiles.
 void pass_operands(Recipe& recipe, const Step& step, std::int64_t most_lanes, std::int64_t mask_lanes) {
-  struct Sequences {
-    std::int32_t queries;
-    std::int32_t keys;
-    float scale;
-  };
-  const Sizes sizes(step);
-  recipe.define("DEPTH", sizes.depth).define("WIDTH", sizes.width);
-  recipe.pass(Sequences{static_cast<std::int32_t>(sizes.queries), static_cast<std::int32_t>(sizes.keys),
-                        static_cast<float>(step.op.as<Attention>()->scale)});
+  pass_scoring(recipe, step, mask_lanes);
   std::size_t input = 0;
   for (const char* name : {"QUERIES", "KEYS", "VALUES"}) {
     const Bound operand = input_of(step, input++);
     recipe.view(name, operand, lanes_along(operand.layout, 3, most_lanes));
   }
-  const bool masked = step.has_input(3);
-  Bound mask = masked ? input_of(step, 3) : Bound{.layout = dense_layout({})};
-  const Shape& shape = step.outputs[0].shape();
-  mask.layout = broadcast(mask.layout, {shape[0], shape[1], sizes.queries, sizes.keys});
-  recipe.define("MASKED", masked ? 1 : 0).define("MASK_HAS_ROWS", mask.layout.strides[2] != 0 ? 1 : 0);
-  recipe.define("IS_NARROWED", masked && mask.layout.dtype != step.inputs[3].model_dtype ? 1 : 0);
-  recipe.view("MASK", mask, lanes_along(mask.layout, 3, masked ? mask_lanes : 1));
-  recipe.result({}, results_of(step), {3, std::gcd(sizes.width, most_lanes)});
+  recipe.result({}, results_of(step), {3, std::gcd(Sizes(step).width, most_lanes)});
 }
 
 std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit) {
@@ -55,7 +27,7 @@ std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit
   Shape tiles = step.outputs[0].shape();
   for (const int axis : {2, 3}) tiles[axis] = divide_up(tiles[axis], side);
   Recipe recipe("plain_attention.cuh");
-  recipe.space("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
+  recipe.sweep("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
   pass_operands(recipe, step, 4, 1);
   const double terms = static_cast<double>(round_up(sizes.keys, side)) * static_cast<double>(sizes.depth + side);
   const double cost =
@@ -91,7 +63,7 @@ Candidate flash_candidate(const Step& step, const Block& block, const Toolkit& t
   const std::int64_t blocks = sizes.heads * tiles[2];
   Recipe recipe("flash_attention.cuh");
   recipe.define("GROUPS", block.groups).define("SPLITS", block.splits).define("STEP", block.step);
-  recipe.space("SPACE", tiles, axis_range(0, 3))
+  recipe.sweep("SPACE", tiles, axis_range(0, 3))
       .grid(blocks, 32 * block.warps())
       .shared_bytes(block.shared_bytes(sizes));
   pass_operands(recipe, step, 8, 2);
@@ -127,6 +99,7 @@ std::vector<Candidate> flash_candidates(const Step& step, const Toolkit& toolkit
   }
   std::ranges::stable_sort(all, {}, &Candidate::cost);
   all.resize(std::min<std::size_t>(all.size(), 4));
+  for (Candidate& candidate : hopper_attention_candidates(step, toolkit)) all.push_back(std::move(candidate));
   return all;
 }
 
@@ -146,4 +119,24 @@ const bool registered =
     register_family({.needs = flash_needs, .candidates = flash_candidates, .priority = 5, .name = "flash attention"});
 
 }  // namespace
+
+void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes) {
+  struct Sequences {
+    std::int32_t queries;
+    std::int32_t keys;
+    float scale;
+  };
+  const Sizes sizes(step);
+  recipe.define("DEPTH", sizes.depth).define("WIDTH", sizes.width);
+  recipe.pass(Sequences{static_cast<std::int32_t>(sizes.queries), static_cast<std::int32_t>(sizes.keys),
+                        static_cast<float>(step.op.as<Attention>()->scale)});
+  const bool masked = step.has_input(3);
+  Bound mask = masked ? input_of(step, 3) : Bound{.layout = dense_layout({})};
+  const Shape& shape = step.outputs[0].shape();
+  mask.layout = broadcast(mask.layout, {shape[0], shape[1], sizes.queries, sizes.keys});
+  recipe.define("MASKED", masked ? 1 : 0).define("MASK_HAS_ROWS", mask.layout.strides[2] != 0 ? 1 : 0);
+  recipe.define("IS_NARROWED", masked && mask.layout.dtype != step.inputs[3].model_dtype ? 1 : 0);
+  recipe.view("MASK", mask, lanes_along(mask.layout, 3, masked ? mask_lanes : 1));
+}
+
 }  // namespace ferrule::cuda

@@ -43,7 +43,7 @@ Candidate direct(const Step& step, const Convolution& conv, std::int64_t pixels,
   packets[-1] = divide_up(packets[-1], pixels);
   Recipe recipe("direct_conv.cuh");
   recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
-  recipe.space("SPACE", packets, pixel_order(packets.rank())).spread(packets.count(), properties, 256, conv.phases);
+  recipe.sweep("SPACE", packets, pixel_order(packets.rank())).spread(packets.count(), properties, 256, conv.phases);
   pass_operands(recipe, step, conv, read, written, {1, written.count});
   const double overhead = 1.5 + 8.0 / static_cast<double>(pixels) + 4.0 / static_cast<double>(written.count);
   const double rounds = static_cast<double>(conv.taps * divide_up(conv.channels, 4)) / static_cast<double>(conv.phases);
@@ -83,7 +83,7 @@ Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile,
   Recipe recipe("depthwise_conv.cuh");
   recipe.define("TILE_Y", tile.rows).define("TILE_X", tile.columns).define("HOLDS_WEIGHTS", holds ? 1 : 0);
   recipe.define("MULTIPLIER", conv.filters).define("FILTERS", conv.steps[1]);
-  recipe.space("SPACE", packets, pixel_order(4)).spread(packets.count(), properties, 128);
+  recipe.sweep("SPACE", packets, pixel_order(4)).spread(packets.count(), properties, 128);
   pass_operands(recipe, step, conv, {1, divide_up(tile.lanes, conv.filters)}, written, {0, tile.lanes});
 
   const std::int64_t rows = (tile.rows - 1) * conv.axes[0].stride + conv.axes[0].kernel;

@@ -59,7 +59,7 @@ Candidate candidate(const Step& step, const Convolution& conv, std::int64_t tile
   const std::int64_t chunks = chunks_of(conv);
   Recipe recipe("grouped_conv.cuh");
   recipe.define("GROUPS", conv.groups).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
-  recipe.define("CHUNKS", chunks).define("TILES", tiles).space("SPACE", conv.steps, axes);
+  recipe.define("CHUNKS", chunks).define("TILES", tiles).sweep("SPACE", conv.steps, axes);
   pass_window(recipe, conv.axes, conv.transposed);
   recipe.view("INPUT", input_of(step, 0), {1, 8});
   recipe.pointer(Place::packed(join("bands of ", conv.groups, conv.transposed ? " transposed" : ""), {weights},

@@ -131,7 +131,7 @@ Candidate candidate(const Step& step, const ResidualSizes& sizes, const Residual
   recipe.define("ROUNDS", tiling.rounds).define("PITCH", tiling.pitch).define("RESIDENT", tiling.resident);
   recipe.define("INPUT_TILES", tiling.input_tiles).define("OUTPUT_TILES", tiling.output_tiles);
   recipe.define("EXPANDS", sizes.expands ? 1 : 0).define("SPAN_Y", tiling.span_y).define("SPAN_X", tiling.span_x);
-  recipe.space("SPACE", tiles, {0, 2, 3});
+  recipe.sweep("SPACE", tiles, {0, 2, 3});
   pass_window(recipe, sizes.axes);
   const Shape filters{std::max<std::int64_t>(sizes.filters, 1)};
   const std::size_t bias = Slots::project_weights + 1;

@@ -16,7 +16,7 @@ Lanes pass_space(Recipe& recipe, const Step& step, const Properties& properties)
   const bool is_image = memory_order(input)[-1] == 1;
   const Lanes lanes = lanes_along(input, 1, is_image ? 8 : 1);
   const Shape packets = in_packets(step.outputs[0].shape(), lanes);
-  recipe.space("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
+  recipe.sweep("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
   recipe.spread(packets.count(), properties);
   return lanes;
 }

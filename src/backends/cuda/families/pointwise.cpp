@@ -37,7 +37,7 @@ Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest,
   const bool is_large = packets.count() > std::int64_t{4096} * properties.multiprocessors;
   const std::int64_t items = !is_large ? 1 : lanes.count < 4 ? 4 : 2;
   Recipe recipe("pointwise.cuh");
-  recipe.define("ITEMS", items).space("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
+  recipe.define("ITEMS", items).sweep("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
   pass_tensors(recipe, step, tensors, 0, lanes, lanes);
   return recipe;
 }
@@ -58,7 +58,7 @@ Recipe tiled(const Step& step, const Bounds& tensors, std::size_t head, int read
   Recipe recipe("transpose.cuh");
   recipe.define("READ_AXIS", read_axis).define("WRITE_AXIS", write_axis);
   recipe.define("READ_TILE", read_tile).define("WRITE_TILE", write_tile).grid(tiles.count(), 256);
-  recipe.space("SPACE", tiles, axis_range(0, tiles.rank())).pass(read_extent).pass(write_extent);
+  recipe.sweep("SPACE", tiles, axis_range(0, tiles.rank())).pass(read_extent).pass(write_extent);
   pass_tensors(recipe, step, tensors, head, lanes_along(tensors[head + 1].layout, read_axis),
                lanes_along(tensors[0].layout, write_axis));
   return recipe;

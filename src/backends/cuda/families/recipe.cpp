@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cuda/divisor.hpp"
+#include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -22,6 +23,18 @@ std::string listed(const Shape& values) {
   std::string text;
   for (const std::int64_t value : values) text += join(text.empty() ? "" : ", ", value);
   return text;
+}
+
+std::string space_bytes(const Shape& extents, const Shape& axes) {
+  std::string bytes;
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes) {
+    append(bytes, Divisor(extents[static_cast<int>(axis)]));
+    count *= extents[static_cast<int>(axis)];
+  }
+  FERRULE_ASSERT(count <= INT32_MAX);
+  append(bytes, static_cast<std::uint32_t>(count));
+  return bytes;
 }
 
 const void* address_at(const Place& place, const Addresses& addresses) {
@@ -70,20 +83,21 @@ Recipe& Recipe::pointer(const Place& place) {
 }
 
 Recipe& Recipe::status() {
-  parameters_.push_back({.is_status = true});
-  return *this;
+  return derive([](const Addresses& at) { return at.status; });
 }
 
 Recipe& Recipe::space(std::string_view name, const Shape& extents, const Shape& axes) {
-  std::string& bytes = parameters_.emplace_back().bytes;
-  std::int64_t count = 1;
-  for (const std::int64_t axis : axes) {
-    append(bytes, Divisor(extents[static_cast<int>(axis)]));
-    count *= extents[static_cast<int>(axis)];
-  }
-  FERRULE_ASSERT(count <= INT32_MAX);
-  append(bytes, static_cast<std::uint32_t>(count));
+  parameters_.push_back({space_bytes(extents, axes)});
   return define(name, join("Space<", listed(axes), ">"));
+}
+
+Recipe& Recipe::sweep(std::string_view name, const Shape& extents, const Shape& axes) {
+  parameters_.push_back({.derive = [space = space_bytes(extents, axes)](const Addresses& at) {
+    std::string bytes = space;
+    append(bytes, runs_backwards(at));
+    return bytes;
+  }});
+  return define(name, join("Sweep<", listed(axes), ">"));
 }
 
 std::string Recipe::append_view(Parameter& parameter, const Bound& tensor, Lanes lanes) {
@@ -163,8 +177,8 @@ Launch Recipe::bind(const Addresses& addresses) const {
   Launch launch = launch_;
   auto held = held_.begin();
   for (const Parameter& parameter : parameters_) {
-    std::string& bytes = launch.arguments.emplace_back(parameter.bytes);
-    if (parameter.is_status) append(bytes, addresses.status);
+    std::string& bytes =
+        launch.arguments.emplace_back(parameter.derive ? parameter.derive(addresses) : parameter.bytes);
     for (const auto& [offset, place] : parameter.pointers) {
       const void* packed = (held++)->get();
       const void* address = packed != nullptr ? packed : address_at(place, addresses);

@@ -57,9 +57,17 @@ class Recipe {
     return *this;
   }
   Recipe& pointer(const Place& place);
+  /// Passes what `make` gives for the step's Addresses.
+  template <class Make>
+  Recipe& derive(Make make) {
+    parameters_.push_back({.derive = [make](const Addresses& at) { return Launch().add(make(at)).arguments[0]; }});
+    return *this;
+  }
   Recipe& status();
   /// Passes a Space over `axes` of `extents`, and defines `name` as its type.
   Recipe& space(std::string_view name, const Shape& extents, const Shape& axes);
+  /// `space`, for a Sweep.
+  Recipe& sweep(std::string_view name, const Shape& extents, const Shape& axes);
   /// Passes a View, and defines `name` as its type.
   Recipe& view(std::string_view name, const Bound& tensor, Lanes lanes);
   /// Passes the Result of kernels/result.cuh. `tensors` are the output and then the inputs of `program`, except
@@ -81,7 +89,7 @@ class Recipe {
     std::string bytes;
     /// The pointers to fill in, by their offsets in `bytes`.
     std::vector<std::pair<std::size_t, Place>> pointers;
-    bool is_status = false;
+    std::function<std::string(const Addresses&)> derive;
   };
 
   /// Gives the view's type.

@@ -73,7 +73,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   }
   const Shape packets = in_packets(output.shape, lanes);
   Recipe recipe("resample.cuh");
-  recipe.define("BLENDS", blends(step) ? 1 : 0).space("SPACE", packets, memory_order(output));
+  recipe.define("BLENDS", blends(step) ? 1 : 0).sweep("SPACE", packets, memory_order(output));
   pass_tables(recipe, tables);
   recipe.view("FILL", fill_of(step), {}).view("INPUT", input, lanes);
   recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype)

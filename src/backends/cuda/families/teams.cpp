@@ -68,7 +68,7 @@ void pass_teams(Recipe& recipe, const Lines& lines, const Teams& teams) {
   const std::int64_t threads = threads_of(lines, teams.size);
   const Shape packets = in_packets(lines.tensors[0].layout.shape, lines.lanes);
   recipe.define("THREADS", threads).define("TEAM", teams.size).define("ACROSS", lines.across ? 1 : 0);
-  recipe.space("OUTER", packets, lines.outer_axes).space("INNER", packets, lines.inner_axes);
+  recipe.sweep("OUTER", packets, lines.outer_axes).space("INNER", packets, lines.inner_axes);
   recipe.pass(static_cast<std::uint32_t>(teams.share));
   recipe.grid(divide_up(lines.outer, threads / teams.size), threads, teams.parts);
 }

@@ -20,6 +20,11 @@ std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolk
 
 void rewrite_for_products(Graph& graph, const Properties& device, Precision precision);
 
+/// Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
+inline void mend_tensor_map(TensorMap& map, std::uint64_t tensor_bytes) {
+  if (driver().cuda_version <= 13010 && tensor_bytes < 128 << 10) map.words[1] &= ~(std::uint64_t{1} << 21);
+}
+
 /// Layers walk their tensors in alternate directions, so that each starts on what is still in L2.
 inline std::uint32_t runs_backwards(const Addresses& addresses) {
   return static_cast<std::uint32_t>(addresses.status.step % 2);

@@ -52,8 +52,7 @@ TensorMap map_of(const Problem& problem, const Term& term, const Chunking& chunk
                                  box[0], box[1], steps.data(), 0, swizzle, promotion, 0);
   }
   check(result, "describe a tensor");
-  // Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
-  if (calls.cuda_version <= 13010 && strides[2] * extents[3] < 128 << 10) map.words[1] &= ~(std::uint64_t{1} << 21);
+  mend_tensor_map(map, strides[2] * extents[3]);
   return map;
 }
 

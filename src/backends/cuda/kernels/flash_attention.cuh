@@ -29,13 +29,13 @@ DEVICE void start_rows(u32 target, const Source& source, Offset head, int first,
 /// One warp's 16 queries. A lane has part of two rows.
 struct Rows {
   u32 queries[depth / 16][4];
-  float sums[width / 8][4], largest[2], totals[2];
-  Offset mask_rows[2];
+  float sums[width / 8][4];
+  RunningSoftmax softmax;
 
-  /// Takes the keys from `first` on, of which there are `left`; at least STEP if `whole`.
+  /// Takes the keys from `first` on, of which there are at least STEP if `whole`.
   template <bool whole>
-  DEVICE void attend(u32 keys, u32 values, const Mask& mask, int first, int left, float scale, float rate) {
-    const int lane = threadIdx.x % 32, column = lane % 4 * 2;
+  DEVICE void attend(u32 keys, u32 values, const Mask& mask, int first, const Sequences& lengths) {
+    const int lane = threadIdx.x % 32, left = lengths.keys - first;
     float scores[STEP / 8][4] = {};
 #pragma unroll
     for (int term = 0; term < depth / 16; ++term) {
@@ -48,33 +48,7 @@ struct Rows {
         multiply_halves(scores[j + 1], queries[term], b[1], b[3]);
       }
     }
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float peak = largest[row];
-#pragma unroll
-      for (int i = 0; i < STEP / 4; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        const int key = i / 2 * 8 + column + i % 2;
-        if (MASKED) {
-          const int packet = (first + i / 2 * 8 + column) / Mask::lanes + i % 2 / Mask::lanes;
-          const Offset offset = mask_rows[MASK_HAS_ROWS ? row : 0] + packet * mask.stride(3);
-          score = masked(score, scale, mask.load_if(whole || key - i % Mask::lanes < left, offset)[i % Mask::lanes]);
-        }
-        if (!whole && key >= left) score = -maths::infinity();
-        peak = fmaxf(peak, score);
-      }
-      peak = largest_among<4>(peak);
-      const float correction = maths::quick_exp2((largest[row] - peak) * rate);
-      largest[row] = peak, totals[row] *= correction;
-#pragma unroll
-      for (int i = 0; i < width / 4; ++i) sums[i / 2][2 * row + i % 2] *= correction;
-#pragma unroll
-      for (int i = 0; i < STEP / 4; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        score = maths::quick_exp2(MASKED ? (score - peak) * rate : fmaf(score, rate, -peak * rate));
-        totals[row] += score;
-      }
-    }
+    softmax.weigh<STEP, whole ? STEP : 0, width>(scores[0], sums[0], mask, first, lengths);
 #pragma unroll
     for (int j = 0; j < STEP / 8; j += 2) {
       if (!whole && 8 * j >= left) continue;
@@ -124,9 +98,8 @@ DEVICE void merge(const Partial* partials, float rate, int queries, Result::At a
   }
 }
 
-/// The scale is positive.
 extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512 / threads : 1)
-    run(SPACE tiles, Sequences lengths, QUERIES queries, KEYS keys, VALUES values, Mask mask, Result result) {
+    run(SPACE tiles, Sequences lengths, Mask mask, QUERIES queries, KEYS keys, VALUES values, Result result) {
   let_next_start();
   extern __shared__ Partial partials[];
   const u32 stages = shared_address(partials);
@@ -136,7 +109,6 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
   tiles.locate(blockIdx.x, at);
   at[2] *= GROUPS * 16;
   const Result::At head = {{at[0], at[1]}};
-  const float rate = (MASKED ? 1 : lengths.scale) * maths::log2_e;
   const auto start_stage = [&](int first) {
     const u32 stage = stages + first / staged_keys % 2 * stage_size;
     start_rows<DEPTH>(stage, keys, keys.offset(head), first, lengths.keys);
@@ -152,8 +124,8 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     const u32* const pairs = (const u32*)(queries.data + queries.offset(line)) + lane % 4;
 #pragma unroll
     for (int i = 0; i < DEPTH / 8; ++i) rows.queries[i / 2][i % 2 * 2 + row] = pairs[4 * i];
-    rows.largest[row] = lowest_score, rows.mask_rows[row] = mask.offset(line);
   }
+  rows.softmax.start(mask, {{at[0], at[1], at[2] + 16 * group}}, lengths.queries);
 #pragma unroll 1
   for (int first = 0; first < lengths.keys; first += staged_keys) {
     finish_staging();
@@ -165,9 +137,9 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     const int own = first + split * STEP, left = lengths.keys - own;
     if (left <= 0 || at[2] + 16 * group >= lengths.queries) continue;
     if (left >= STEP) {
-      rows.attend<true>(own_keys, own_values, mask, own, left, lengths.scale, rate);
+      rows.attend<true>(own_keys, own_values, mask, own, lengths);
     } else {
-      rows.attend<false>(own_keys, own_values, mask, own, left, lengths.scale, rate);
+      rows.attend<false>(own_keys, own_values, mask, own, lengths);
     }
   }
 
@@ -179,9 +151,9 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     for (int n = 0; n < width / 8; ++n) {
       *(Vector<float, 2>*)&partial.sums[8 * n + lane % 4 * 2] = {{rows.sums[n][2 * row], rows.sums[n][2 * row + 1]}};
     }
-    const float total = sum_among<4>(rows.totals[row]);
-    if (lane % 4 == 0) partial.largest = rows.largest[row], partial.total = total;
+    const float total = sum_among<4>(rows.softmax.totals[row]);
+    if (lane % 4 == 0) partial.largest = rows.softmax.largest[row], partial.total = total;
   }
   __syncthreads();
-  merge(partials, rate, lengths.queries, at, result);
+  merge(partials, RunningSoftmax::rate(lengths.scale), lengths.queries, at, result);
 }

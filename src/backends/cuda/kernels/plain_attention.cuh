@@ -5,7 +5,7 @@
 #include "result.cuh"
 
 extern "C" __global__ void __launch_bounds__(256)
-    run(SPACE tiles, Sequences lengths, QUERIES queries, KEYS keys, VALUES values, MASK mask, Result result) {
+    run(SPACE tiles, Sequences lengths, MASK mask, QUERIES queries, KEYS keys, VALUES values, Result result) {
   let_next_start();
   struct alignas(16) Shared {
     float left[tile_side][tile_side + 4], right[16][tile_side + 4];

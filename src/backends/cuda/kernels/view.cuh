@@ -39,6 +39,17 @@ struct Space {
   }
 };
 
+/// A Space that every other step of a plan numbers backwards, so that it starts on what is still in L2.
+template <int... axes>
+struct Sweep : Space<axes...> {
+  u32 backwards;
+
+  template <int all>
+  DEVICE void locate(u32 index, Position<all>& at) const {
+    Space<axes...>::locate(backwards ? this->count - 1 - index : index, at);
+  }
+};
+
 /// The elements that one thread takes together, in registers.
 template <class T, int lanes>
 struct Packet {

@@ -1,0 +1,164 @@
+// Attention on wgmma, as a persistent kernel. An item is GROUPS x 64 queries of one head. One more group fetches keys
+// and values, STEP at a time, and runs ahead into the next items; an item's queries come with its first step.
+//
+// The host defines SCORE and BLEND, the two products, whose left operands are in registers.
+#include "attention_scores.cuh"
+#include "hopper.cuh"
+#include "mma.cuh"
+
+// Operands lie in panels of 64 columns, whose rows are swizzled.
+constexpr int terms = (DEPTH + 15) / 16, depth_panels = (DEPTH + 63) / 64, width_panels = (WIDTH + 63) / 64;
+constexpr int query_panel = GROUPS * 64 * 128, key_panel = STEP * 128;
+constexpr int query_bytes = depth_panels * query_panel, values_start = query_bytes + depth_panels * key_panel;
+constexpr int stage_size = values_start + width_panels * key_panel;
+typedef Ring<SLOTS, stage_size> Stages;
+
+template <int count>
+DEVICE void pin_words(u32 (&words)[count][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * count; ++i) asm volatile("" : "+r"(words[i / 4][i % 4])::"memory");
+}
+
+/// One warp's 16 queries.
+struct Rows {
+  u32 queries[terms][4];
+  float sums[width_panels][32];
+  RunningSoftmax softmax;
+
+  DEVICE void load_queries(u32 stage) {
+    const u32 lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane % 16;
+#pragma unroll
+    for (int term = 0; term < terms; ++term) {
+      load_matrices(queries[term],
+                    stage + term / 4 * query_panel + row * 128 + ((term % 4 * 2 + lane / 16) ^ lane % 8) * 16);
+    }
+  }
+
+  template <int sure>
+  DEVICE void attend(u32 stage, const MASK& mask, int first, const Sequences& lengths) {
+    float scores[1][STEP / 2];
+    pin_words(queries);
+    products_begin();
+#pragma unroll
+    for (int term = 0; term < terms; ++term) {
+      SCORE(scores[0], queries[term], operand_at(stage + query_bytes) + (term / 4 * key_panel + term % 4 * 32) / 16,
+            operand_shape(128), term > 0);
+    }
+    products_commit(), products_wait<0>(), pin(scores);
+
+    softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], mask, first, lengths);
+    u32 weights[STEP / 16][4];
+#pragma unroll
+    for (int i = 0; i < STEP / 4; ++i) weights[i / 4][i % 4] = pack_halves(scores[0][2 * i], scores[0][2 * i + 1]);
+    pin_words(weights);
+    if (!ONE_STEP) pin(sums);
+    products_begin();
+    // For a transposed operand, both of the descriptor's distances are that between groups of 8 keys.
+    const u32 values = ((stage + values_start) & 0x3FFFF) / 16 + (1024 / 16 << 16);
+#pragma unroll
+    for (int i = 0; i < STEP / 16 * width_panels; ++i) {
+      const int panel = i % width_panels, term = i / width_panels;
+      BLEND(sums[panel], weights[term], values + (panel * key_panel + term * 2048) / 16, operand_shape(128),
+            !ONE_STEP || term > 0);
+    }
+    products_commit(), products_wait<0>(), pin(sums);
+  }
+
+  /// The four lanes of a row exchange pairs, so that each stores 8 neighbours.
+  DEVICE void store(const OUTPUT& output, Position<4> at, int queries_in_all) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float share = maths::quick_reciprocal(sum_among<4>(softmax.totals[row]));
+#pragma unroll
+      for (int first = 0; first < WIDTH / 8; first += 4) {
+        Packet<f16, 8> packet;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float* const pair = sums[first / 8] + (first % 8 + i) * 4 + 2 * row;
+          packet.pairs[i] = pack_halves(pair[0] * share, pair[1] * share);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const int bit = 1 + i / 2, low = i % 2 * (3 - bit);
+          u32 &own = packet.pairs[low], &other = packet.pairs[low + bit];
+          const u32 received = __shfl_xor_sync(~0u, lane & bit ? own : other, bit);
+          own = lane & bit ? received : own, other = lane & bit ? other : received;
+        }
+        const Position<4> target = {{at[0], at[1], at[2] + 8 * row + lane / 4, first + lane % 4}};
+        if (target[2] < queries_in_all && target[3] < WIDTH / 8) output.store(target, packet);
+      }
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
+    run(const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,
+        const __grid_constant__ TensorMap values, SPACE items, Sequences lengths, MASK mask, OUTPUT output) {
+  let_next_start();
+  extern __shared__ u8 memory[];
+  const u32 start = (shared_address(memory) + 1023) & ~1023u;
+  Stages ring = {start, start + Stages::BYTES};
+  const bool fetches = __shfl_sync(~0u, threadIdx.x / 128, 0) == GROUPS;
+  if (threadIdx.x / 32 == 4 * GROUPS) {
+    ring.init(threadIdx.x % 32, 1, 4 * GROUPS), publish_barriers();
+    if (threadIdx.x % 32 == 0) prefetch_map(queries), prefetch_map(keys), prefetch_map(values);
+  }
+  __syncthreads();
+  const auto locate = [&](u32 item) {
+    Position<4> at = {};
+    items.locate(item, at);
+    at[2] *= GROUPS * 64;
+    return at;
+  };
+  wait_for_previous();
+
+  if (fetches) {
+    if (GROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    for (u32 item = blockIdx.x; threadIdx.x % 128 == 0 && item < items.count; item += gridDim.x) {
+      const Position<4> at = locate(item);
+#pragma unroll 1
+      for (int first = 0; first < lengths.keys; first += STEP, ring.advance()) {
+        ring.begin_filling(first == 0 ? stage_size : stage_size - query_bytes);
+#pragma unroll
+        for (int panel = 0; panel < depth_panels; ++panel) {
+          if (first == 0)
+            load_patch(ring.stage() + panel * query_panel, queries, 64 * panel, at[2], at[1], at[0], ring.full());
+          load_patch(ring.stage() + query_bytes + panel * key_panel, keys, 64 * panel, first, at[1], at[0],
+                     ring.full());
+        }
+#pragma unroll
+        for (int panel = 0; panel < width_panels; ++panel) {
+          load_patch(ring.stage() + values_start + panel * key_panel, values, 64 * panel, first, at[1], at[0],
+                     ring.full());
+        }
+      }
+    }
+    return;
+  }
+
+  if (GROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+  for (u32 item = blockIdx.x; item < items.count; item += gridDim.x) {
+    Position<4> at = locate(item);
+    at[2] += threadIdx.x / 32 * 16;
+    const auto release = [&] {
+      if (threadIdx.x % 32 == 0) barrier_arrive(ring.empty());
+      ring.advance();
+    };
+    Rows rows;
+    rows.softmax.start(mask, at, lengths.queries);
+#pragma unroll
+    for (int i = 0; i < (ONE_STEP ? 0 : 32 * width_panels); ++i) rows.sums[i / 32][i % 32] = 0;
+    ring.wait_until_full();
+    rows.load_queries(ring.stage());
+    int first = 0;
+#pragma unroll 1
+    for (; !ONE_STEP && first + STEP < lengths.keys; first += STEP) {
+      rows.attend<STEP>(ring.stage(), mask, first, lengths);
+      release(), ring.wait_until_full();
+    }
+    rows.attend<ONE_STEP ? STEP - 16 : 0>(ring.stage(), mask, first, lengths);
+    release();
+    rows.store(output, at, lengths.queries);
+  }
+}
