@@ -6,8 +6,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/attention.hpp"
 #include "ops/convolution.hpp"
 #include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
@@ -27,6 +29,10 @@ struct Place {
 
   explicit operator bool() const { return axis >= 0; }
 };
+
+bool broadcasts(const Op& op) {
+  return op.is<Elementwise>() || op.is<MatMul>() || op.is<LayerNorm>() || op.is<Attention>();
+}
 
 class Rebatcher {
  public:
@@ -89,7 +95,11 @@ class Rebatcher {
     Place result{stretched_axis(twin, new_shape(output)), 0};
     for (const ValueId input : node.inputs) {
       const Place own = place(input);
-      if (!result || !own || twin_shape(input)[own.axis] != twin[result.axis]) continue;
+      if (!result || !own) continue;
+      // The new batch may by chance equal an extent that it is broadcast against.
+      const bool is_aligned = twin_shape(input).rank() - own.axis == twin.rank() - result.axis;
+      if (broadcasts(node.op) && !is_aligned) refuse(node, "would pair the rows wrongly");
+      if (twin_shape(input)[own.axis] != twin[result.axis]) continue;
       if (result.outer != 0 && result.outer != own.outer) refuse(node, "would pair the rows wrongly");
       result.outer = own.outer;
     }

@@ -25,12 +25,13 @@ namespace {
 /// Why a node is pinned, and what a value carries to its readers. Of two, the later counts.
 enum class Hazard : std::uint8_t { none, box, index, offset, total, wide };
 
-constexpr std::array<std::string_view, 6> reasons = {"",
-                                                     "box arithmetic",
-                                                     "index arithmetic",
-                                                     "a large offset before a normalisation",
-                                                     "sums, squares and epsilons that FP16 cannot hold",
-                                                     "constants beyond the range of FP16"};
+constexpr std::array<std::string_view, 6> reasons = {
+    "",
+    "box arithmetic",
+    "index arithmetic",
+    "values that may be large beside their spread before a normalisation",
+    "sums, squares and epsilons that FP16 cannot hold",
+    "constants beyond the range of FP16"};
 
 constexpr double least_normal_f16 = 0x1p-14;
 
@@ -76,7 +77,8 @@ class Pinner {
         order_(graph.order()),
         pins_(graph.node_capacity()),
         carried_(graph.value_capacity()),
-        is_fixed_(graph.node_capacity()) {
+        is_fixed_(graph.node_capacity()),
+        is_raw_(graph.node_capacity()) {
     for (const NodeId id : order_) follow_forwards(id);
     follow_backwards();
     pin_decoded_outputs();
@@ -92,6 +94,12 @@ class Pinner {
   bool is_fixed(ValueId value) const {
     return value == ValueId::none || graph_.constant(value) ||
            (graph_.producer(value) != nullptr && is_fixed_[index_of(graph_[value].producer)]);
+  }
+
+  /// Whether the value is the caller's own numbers, which no layer has yet brought to a known scale.
+  bool is_raw(ValueId value) const {
+    if (!is_real(value) || graph_.constant(value)) return false;
+    return graph_.producer(value) == nullptr || is_raw_[index_of(graph_[value].producer)];
   }
 
   void pin(NodeId id, Hazard why) {
@@ -211,6 +219,9 @@ class Pinner {
     const bool folds =
         node.op.is<ShapeOf>() || std::ranges::all_of(node.inputs, [&](ValueId v) { return is_fixed(v); });
     is_fixed_[index_of(id)] = folds && !is_specialised_;
+    is_raw_[index_of(id)] = !folds && is_pointwise(node.op) && std::ranges::all_of(node.inputs, [&](ValueId input) {
+      return is_fixed(input) || is_raw(input);
+    });
     // Attention adds its mask to scores that it holds in FP32 anyway.
     if (node.op.is<ShapeOf>() || node.op.is<Attention>()) return;
     if (node.op.is<LayerNorm>()) pin_offset(id, node);
@@ -235,7 +246,8 @@ class Pinner {
       if (!is_pointwise(node.op)) passed = Hazard::none;
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (!is_real(node.inputs[i]) || is_fixed(node.inputs[i])) continue;
-        const Hazard demand = std::max(passed, demand_of(graph_, node, i));
+        const bool magnifies = i == 0 && node.op.is<LayerNorm>() && is_raw(node.input(0));
+        const Hazard demand = magnifies ? Hazard::offset : std::max(passed, demand_of(graph_, node, i));
         demanded[index_of(node.inputs[i])] = std::max(demanded[index_of(node.inputs[i])], demand);
         pin(*id, demand);
       }
@@ -272,6 +284,7 @@ class Pinner {
   std::vector<Hazard> pins_;
   std::vector<Hazard> carried_;
   std::vector<bool> is_fixed_;
+  std::vector<bool> is_raw_;
   std::unordered_map<ValueId, float> magnitudes_;
 };
 

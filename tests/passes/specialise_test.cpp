@@ -201,6 +201,14 @@ TEST(NewBatch, ANodeThatFixesTheBatchIsNamed) {
   }
 }
 
+TEST(NewBatch, RowsAreNotBroadcastAlongAnAxisOfTheSameLength) {
+  Net n;
+  const ValueId x = n.input({1, 2});
+  n.output(n(F::mul, {n.reshape(x, {1, 2, 1}), x}));
+  EXPECT_TRUE(fails_with(ErrorCode::invalid_shape, {"\"n1\"", "pair the rows"},
+                         [&] { specialise(n.graph, facts_of({Tensor(DType::f32, {2, 2})}), NewBatch::rows_apart); }));
+}
+
 /// Each reason's first word, with its layers.
 std::string pins_of(Graph& graph) {
   std::string text;
@@ -234,7 +242,8 @@ TEST(Fp16, SquaresIndicesAndBoxesArePinnedAndLayersAreNot) {
   n.output(n(F::mul, n(F::add, {n(F::sigmoid, {x}), n.weights({3, 4})}), 32));
   const ValueId angle = n(F::sin, {n(F::mul, n(Cast{}, {n.input({4}, DType::i64)}), 0.01)});
   n.output(n(LayerNorm{}, {n(F::add, n(F::add, {x, angle}), 300)}));
-  EXPECT_EQ(pins_of(n.graph), "box: n9 n10;index: n6 n7 n11 n12 n13;a: n15 n16;sums: n1 n2 n3;");
+  n.output(n(LayerNorm{}, {n(F::add, {n.input({4}), n.input({4})})}));
+  EXPECT_EQ(pins_of(n.graph), "box: n9 n10;index: n6 n7 n11 n12 n13;values: n15 n16 n17 n18;sums: n1 n2 n3;");
 }
 
 }  // namespace

@@ -44,7 +44,9 @@ bool Interpreter::accepts(const Program& program, std::span<const DType> inputs)
     if (!fits_float(instruction.dtype) && !(casts && &instruction == &program.instructions.back())) return false;
     if (instruction.dtype == DType::boolean && !gives_truth(function)) return false;
     for (int i = 0; i < arity(function); ++i) {
-      const bool may_round = (casts && instruction.dtype == DType::f32) || (function == Function::pow && i == 1);
+      const bool tests_integer = instruction.dtype == DType::boolean && is_integer(types[instruction.operands[i]]);
+      const bool may_round =
+          (casts && (instruction.dtype == DType::f32 || tests_integer)) || (function == Function::pow && i == 1);
       if (!may_round && !fits_float(types[instruction.operands[i]])) return false;
     }
   }
