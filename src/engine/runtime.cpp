@@ -81,10 +81,11 @@ Precision Runtime::precision() const {
 void Runtime::settle(const Types& types, int effort, const ProgressCallback& progress) {
   Stage stage;
   Graph planned = cut_stage(specialise_types(blueprint_.graph, types, blueprint_.new_batch()), stage);
+  PlanHandle packed;
   if (effort > 0 && !planned.outputs().empty()) {
     // Timing takes the arena's memory, so the limit is checked on an untuned plan first.
     if (options_.memory_limit > 0) finish({}, planned);
-    tune(planned, *backend_, precision(), effort, blueprint_.tunings[backend_->traits().target], progress);
+    packed = tune(planned, *backend_, precision(), effort, blueprint_.tunings[backend_->traits().target], progress);
   }
   settled_ = finish(std::move(stage), std::move(planned));
   settled_key_ = first_key(types);

@@ -15,7 +15,8 @@ using Tuning = std::map<std::uint64_t, std::string>;
 PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning);
 
 /// Times the likeliest candidates of each step that `tuning` has no result for, and adds the winners.
-void tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
-          const ProgressCallback& progress);
+/// If nothing needed timing it gives the plan, which keeps its packed weights alive for the next `make_plan`.
+PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
+                const ProgressCallback& progress);
 
 }  // namespace ferrule

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "plan/planner.hpp"
+#include "plan/tuning_cache.hpp"
 
 namespace ferrule {
 namespace {
@@ -18,8 +19,10 @@ struct Contest {
   Kernels kernels;
 };
 
-/// One contest for each distinct step that has a choice and no result yet.
-std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effort, const Tuning& tuning) {
+/// One contest for each distinct step that has a choice and no result yet. The results that `plan` was made with,
+/// among `known`, go into `tuning`.
+std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effort, const Tuning& known,
+                                   Tuning& tuning) {
   const std::size_t shortlist = static_cast<std::size_t>(backend.traits().shortlist) << (effort - 1);
   std::vector<Contest> contests;
   std::set<std::uint64_t> seen;
@@ -28,9 +31,12 @@ std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effor
     if (step.kernel->is_reference()) continue;
     const std::uint64_t key = hash_text(step.signature());
     if (!seen.insert(key).second) continue;
+    if (const auto found = known.find(key); found != known.end() && found->second == step.kernel_name) {
+      tuning[key] = step.kernel_name;
+      continue;
+    }
     std::vector<Candidate> candidates = backend.candidates(step);
-    const auto known = tuning.find(key);
-    if (candidates.size() < 2 || (known != tuning.end() && known->second == step.kernel_name)) continue;
+    if (candidates.size() < 2) continue;
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
     candidates.resize(std::min(candidates.size(), shortlist));
     contests.push_back({index, key, std::move(candidates)});
@@ -56,12 +62,16 @@ void report(const ProgressCallback& progress, std::string_view activity, std::si
 
 }  // namespace
 
-void tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
-          const ProgressCallback& progress) {
-  if (effort <= 0) return;
+PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
+                const ProgressCallback& progress) {
+  if (effort <= 0) return nullptr;
   report(progress, "planning", 0, 1);
-  const PlanHandle plan = make_plan(graph, backend, precision, tuning);
-  std::vector<Contest> contests = find_contests(*plan, backend, effort, tuning);
+  Tuning known = tuning;
+  known.merge(recall_tuning(backend.traits(), effort));
+  PlanHandle plan = make_plan(graph, backend, precision, known);
+  std::vector<Contest> contests = find_contests(*plan, backend, effort, known, tuning);
+  if (contests.empty()) return plan;
+  Tuning timed;
   const std::unique_ptr<Executor> executor = backend.make_executor();
 
   // Contests are prepared together so that they compile on all cores, as far as their packings leave room.
@@ -78,9 +88,12 @@ void tune(const Graph& graph, Backend& backend, Precision precision, int effort,
     for (std::size_t i = first; i < last; ++i) {
       report(progress, "tuning", i, contests.size());
       const Contest contest = std::move(contests[i]);
-      tuning[contest.key] = winner_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
+      timed[contest.key] = tuning[contest.key] =
+          winner_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
     }
   }
+  remember_tuning(backend.traits(), effort, timed);
+  return nullptr;
 }
 
 }  // namespace ferrule

@@ -38,6 +38,24 @@ TEST_F(Runtime, AnImportedCacheServesWithoutNvrtc) {
   EXPECT_NO_THROW(plan_anew());
 }
 
+TEST_F(Runtime, ASecondBuildTimesNothingUnlessItsResultsAreDamaged) {
+  const auto times_kernels = [] {
+    Sample sample;
+    sample.output(sample.dense(sample.input({1, 16}), 8));
+    Tuning tuning;
+    const bool timed =
+        tune(sample.specialised(), *cuda::make_backend(std::nullopt), Precision::fp16, 1, tuning, {}) == nullptr;
+    EXPECT_FALSE(tuning.empty());
+    return timed;
+  };
+  EXPECT_TRUE(times_kernels());
+  EXPECT_FALSE(times_kernels());
+  for (const auto& entry : std::filesystem::directory_iterator(kernel_cache::show().folder)) {
+    if (entry.path().extension() == ".tuning") write_file(entry.path(), read_file(entry.path()) + "1 more\n");
+  }
+  EXPECT_TRUE(times_kernels());
+}
+
 TEST_F(Runtime, ADamagedKernelIsCompiledAgain) {
   plan_anew();
   const std::string path = std::filesystem::directory_iterator(kernel_cache::show().folder)->path();

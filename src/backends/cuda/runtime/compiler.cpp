@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
@@ -72,12 +73,16 @@ std::optional<Nvrtc> open_nvrtc(const std::string& path) {
 }
 
 std::vector<std::string> places_to_look() {
-  if (const char* chosen = secure_getenv("FERRULE_NVRTC")) return {chosen};
+  std::vector<std::string> paths;
+  if (const char* chosen = secure_getenv("FERRULE_NVRTC")) {
+    for (const auto path : std::views::split(std::string_view(chosen), ':'))
+      paths.emplace_back(path.begin(), path.end());
+    return paths;
+  }
   std::vector<std::string> folders = {"", "/usr/local/cuda/lib64/"};
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* root = secure_getenv(variable)) folders.push_back(join(root, "/lib64/"));
   }
-  std::vector<std::string> paths;
   for (const char* version : {"13", "12", "11.2", "11.1", "11.0", "10.2"}) {
     for (const std::string& folder : folders) paths.push_back(join(folder, "libnvrtc.so.", version));
   }

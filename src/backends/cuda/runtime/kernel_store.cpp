@@ -1,17 +1,16 @@
 #include "backends/cuda/runtime/kernel_store.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "base/user_cache.hpp"
 
 namespace ferrule {
 namespace {
@@ -28,22 +27,7 @@ struct Header {
   std::uint64_t checksum = 0;
 };
 
-std::string folder() {
-  if (const char* chosen = secure_getenv("FERRULE_CACHE")) return join(chosen, "/kernels");
-  if (const char* base = secure_getenv("XDG_CACHE_HOME"); base != nullptr && *base == '/')
-    return join(base, "/ferrule/kernels");
-  const char* home = secure_getenv("HOME");
-  return home != nullptr ? join(home, "/.cache/ferrule/kernels") : "";
-}
-
-/// Kernels are code, so a folder that another user could write to is not used.
-bool is_private(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0) &&
-         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-std::string path_of(std::uint64_t key) { return join(folder(), "/", key, ".kernel"); }
+std::string name_of(std::uint64_t key) { return join(key, ".kernel"); }
 
 /// Takes one record off the front of `bytes`, if it is whole.
 std::optional<std::pair<std::uint64_t, std::string_view>> take_record(std::string_view& bytes) {
@@ -56,20 +40,9 @@ std::optional<std::pair<std::uint64_t, std::string_view>> take_record(std::strin
   return std::pair(header.key, image);
 }
 
-void write_record(std::uint64_t key, std::string_view image) {
-  std::error_code ignored;
-  fs::create_directories(fs::path(folder()).parent_path(), ignored);
-  mkdir(folder().c_str(), S_IRWXU);
-  if (!is_private(folder())) {
-    fail(ErrorCode::file_access,
-         join("the kernel cache ", quote(folder()), " cannot be made, or other users can write to it"),
-         "set FERRULE_CACHE to a folder of your own");
-  }
+std::string record_of(std::uint64_t key, std::string_view image) {
   const Header header{key, image.size(), hash_text(image, key)};
-  OutputFile file(path_of(key));
-  file.write({reinterpret_cast<const char*>(&header), sizeof header});
-  file.write(image);
-  file.commit(false);
+  return std::string(reinterpret_cast<const char*>(&header), sizeof header).append(image);
 }
 
 struct Entry {
@@ -78,12 +51,13 @@ struct Entry {
   std::int64_t used = 0;
 };
 
-std::vector<Entry> entries() {
+std::vector<Entry> entries(std::string_view extension = ".kernel") {
   std::vector<Entry> found;
   std::error_code error;
-  for (fs::directory_iterator at(folder(), error); !error && at != fs::directory_iterator(); at.increment(error)) {
+  for (fs::directory_iterator at(cache_folder(), error); !error && at != fs::directory_iterator();
+       at.increment(error)) {
     struct stat status{};
-    if (at->path().extension() != ".kernel" || stat(at->path().c_str(), &status) != 0) continue;
+    if (at->path().extension() != extension || stat(at->path().c_str(), &status) != 0) continue;
     found.push_back({at->path(), status.st_size, status.st_mtime});
   }
   return found;
@@ -97,23 +71,15 @@ void count(kernel_cache::Summary& summary, std::int64_t bytes) {
 }  // namespace
 
 std::optional<std::string> cuda::find_stored_kernel(std::uint64_t key) {
-  const std::string path = path_of(key);
-  if (!is_private(folder()) || access(path.c_str(), R_OK) != 0) return std::nullopt;
-  try {
-    const std::string content = read_file(path);
-    std::string_view rest = content;
-    const auto record = take_record(rest);
-    if (!record || record->first != key) return std::nullopt;
-    utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
-    return std::string(record->second);
-  } catch (const Exception&) {
-    return std::nullopt;
-  }
+  const std::string content = read_cached(name_of(key)).value_or("");
+  std::string_view rest = content;
+  const auto record = take_record(rest);
+  return record && record->first == key ? std::optional(std::string(record->second)) : std::nullopt;
 }
 
 void cuda::store_kernel(std::uint64_t key, std::string_view image) {
   try {
-    write_record(key, image);
+    write_cached(name_of(key), record_of(key, image));
   } catch (const Exception&) {  // NOLINT(bugprone-empty-catch): a read-only home costs only time
   }
 }
@@ -131,13 +97,14 @@ void cuda::trim_kernel_store() {
 namespace kernel_cache {
 
 Summary show() {
-  Summary summary{folder()};
+  Summary summary{cache_folder()};
   for (const Entry& entry : entries()) count(summary, entry.bytes);
   return summary;
 }
 
 Summary clear() {
-  Summary summary{folder()};
+  Summary summary{cache_folder()};
+  for (const Entry& entry : entries(".tuning")) unlink(entry.path.c_str());
   for (const Entry& entry : entries()) {
     std::error_code error;
     if (fs::remove(entry.path, error)) count(summary, entry.bytes);
@@ -149,7 +116,7 @@ Summary clear() {
 }
 
 Summary export_to(const std::string& path) {
-  Summary summary{folder()};
+  Summary summary{cache_folder()};
   OutputFile file(path);
   file.write(archive_magic);
   for (const Entry& entry : entries()) {
@@ -159,8 +126,7 @@ Summary export_to(const std::string& path) {
     count(summary, entry.bytes);
   }
   // An empty record marks the end, so that an archive cut between two kernels is noticed.
-  const Header end{.checksum = hash_text("")};
-  file.write({reinterpret_cast<const char*>(&end), sizeof end});
+  file.write(record_of(0, ""));
   file.commit();
   return summary;
 }
@@ -181,9 +147,9 @@ Summary import_from(const std::string& path) {
     if (record->second.empty()) break;
     records.push_back(*record);
   }
-  Summary summary{folder()};
+  Summary summary{cache_folder()};
   for (const auto& [key, image] : records) {
-    write_record(key, image);
+    write_cached(name_of(key), record_of(key, image));
     count(summary, static_cast<std::int64_t>(sizeof(Header) + image.size()));
   }
   return summary;
