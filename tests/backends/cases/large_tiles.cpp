@@ -2,6 +2,7 @@
 #include "backends/cases/cases.hpp"
 #include "ops/attention.hpp"
 #include "ops/normalise.hpp"
+#include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 
 namespace ferrule::testing {
@@ -51,6 +52,14 @@ ValueId attention_between_layers(Sample& s, const Shape& shape, std::int64_t key
   return s.add(LayerNorm{}, {s.reshape(heads, {shape[0], shape[2], -1})});
 }
 
+ValueId average_then_narrow(Sample& s) {
+  const ValueId x = s.transpose(s.input({2, 9, 11, 40}), {0, 3, 1, 2});
+  const Window window{.pads_begin = {1, 1}, .pads_end = {1, 1}};
+  s.output(s.conv(s.add(Pool{Pool::Mode::average, {3, 3}, window}, {x}), 19, 1));
+  const ValueId narrowed = s.conv(s.add(Pool{Pool::Mode::average_padded, {3, 3}, window}, {x}), 16, 1);
+  return s.relu(s.apply(Function::add, {narrowed, s.input({2, 16, 9, 11})}));
+}
+
 ValueId split_lines(Sample& s) {
   const ValueId image = s.transpose(s.input({1, 101, 103, 16}), {0, 3, 1, 2});
   s.output(s.relu(s.add(LayerNorm{2}, {image, s.constant({16, 1, 1}), s.constant({16, 1, 1})})));
@@ -75,6 +84,7 @@ void add_large_tile_cases(Cases& cases) {
       {"attention_many_heads", [](Sample& s) { return attention_between_layers(s, {70, 10, 5, 32}, 20, true); }},
       {"attention_many_steps", [](Sample& s) { return attention_between_layers(s, {1, 2, 70, 40}, 700, true); }},
       {"attention_two_panels", [](Sample& s) { return attention_between_layers(s, {1, 2, 130, 128}, 150, false); }},
+      {"average_then_narrow", average_then_narrow},
       {"split_lines", split_lines},
       {"integer_reductions", integer_reductions, true},
       {"pointwise_large", [](Sample& s) { return s.relu(s.input({541, 1001})); }},

@@ -1,35 +1,16 @@
-// Operators that make each output from a few neighbouring inputs: pooling, response normalisation and grid sampling.
+// Operators that make each output from a few nearby inputs: LocalResponseNorm, ArgMaxPool and GridSample.
 #include <algorithm>
 
 #include "backends/cuda/families/operands.hpp"
 #include "ops/normalise.hpp"
-#include "ops/pool.hpp"
 #include "ops/sampling.hpp"
 #include "ops/select.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-/// Passes a Space over the output's packets, in which neighbouring threads read neighbouring memory.
 Lanes pass_space(Recipe& recipe, const Step& step, const Properties& properties) {
-  const Layout& input = step.inputs[0].layout;
-  const bool is_image = memory_order(input)[-1] == 1;
-  const Lanes lanes = lanes_along(input, 1, is_image ? 8 : 1);
-  const Shape packets = in_packets(step.outputs[0].shape(), lanes);
-  recipe.sweep("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
-  recipe.spread(packets.count(), properties);
-  return lanes;
-}
-
-Recipe pool_recipe(const Step& step, const Pool& pool, const Properties& properties) {
-  Recipe recipe("pool.cuh");
-  const Lanes lanes = pass_space(recipe, step, properties);
-  pass_window(recipe, pool.axes(step.inputs[0].shape()));
-  const std::int64_t taps = Shape(pool.kernel).count();
-  recipe.define("BATCH", divide_up(taps, divide_up(taps, 13))).define("MAXIMUM", pool.mode == Pool::Mode::max ? 1 : 0);
-  recipe.define("COUNTS_PADDING", pool.mode == Pool::Mode::average_padded ? 1 : 0);
-  const Bound input = input_of(step, 0);
-  return recipe.view("INPUT", input, lanes).result(step.epilogue, results_of(step), lanes, input.layout.dtype);
+  return pass_channel_space(recipe, step.inputs[0].layout, step.outputs[0].shape(), properties);
 }
 
 Recipe response_recipe(const Step& step, const LocalResponseNorm& norm, const Properties& properties) {
@@ -72,7 +53,6 @@ Recipe sampling_recipe(const Step& step, const GridSample& sample, const Propert
 }
 
 Recipe recipe_of(const Step& step, const Properties& properties) {
-  if (const auto* pool = step.op.as<Pool>()) return pool_recipe(step, *pool, properties);
   if (const auto* pool = step.op.as<ArgMaxPool>()) return position_recipe(step, *pool, properties);
   if (const auto* sample = step.op.as<GridSample>()) return sampling_recipe(step, *sample, properties);
   return response_recipe(step, *step.op.as<LocalResponseNorm>(), properties);
@@ -86,8 +66,6 @@ bool suits(const Step& step) {
   if (step.inputs.empty()) return false;
   const Shape& shape = step.inputs[0].shape();
   const bool has_floats = is_single(step.inputs[0].model_dtype);
-  if (const auto* pool = step.op.as<Pool>())
-    return (has_floats || pool->mode == Pool::Mode::max) && is_countable(pool->axes(shape));
   if (const auto* pool = step.op.as<ArgMaxPool>()) return is_countable(pool->window.axes(shape, pool->kernel));
   return has_floats && (step.op.is<LocalResponseNorm>() || (step.op.is<GridSample>() && shape.rank() <= 5));
 }
@@ -98,7 +76,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
-                                         .takes_epilogue = takes_epilogue_on<Pool, LocalResponseNorm, GridSample>,
+                                         .takes_epilogue = takes_epilogue_on<LocalResponseNorm, GridSample>,
                                          .name = "neighbourhood"});
 
 }  // namespace

@@ -8,26 +8,10 @@
 namespace ferrule::cuda {
 namespace {
 
-/// The epilogue with the scale and the bias ahead of it. Those are its last inputs.
+/// The epilogue with the scale and the bias ahead of it. Its last inputs are the bias and then the scale.
 Program affine_epilogue(const Step& step) {
-  Program program{.inputs = step.epilogue.inputs};
-  const int own = program.inputs;
-  int value = 0;
-  for (const std::size_t input : {1, 2}) program.inputs += step.has_input(input) ? 1 : 0;
-  for (const std::size_t input : {1, 2}) {
-    if (!step.has_input(input)) continue;
-    const int operand = own + static_cast<int>(program.instructions.size());
-    program.instructions.push_back(
-        {.operation = {input == 1 ? Function::mul : Function::add}, .operands = {value, operand}});
-    value = program.result();
-  }
-  const int moved = program.result() + 1 - own;
-  for (Instruction instruction : step.epilogue.instructions) {
-    for (int& operand : instruction.operands)
-      operand = operand == 0 ? value : operand < own ? operand : operand + moved;
-    program.instructions.push_back(instruction);
-  }
-  return program;
+  const Program biased = step.has_input(2) ? preceded_by(Function::add, step.epilogue) : step.epilogue;
+  return step.has_input(1) ? preceded_by(Function::mul, biased) : biased;
 }
 
 /// The input, the output, and the other inputs of `affine_epilogue`.
@@ -35,7 +19,7 @@ Lines lines_of(const Step& step) {
   const Shape& shape = step.inputs[0].shape();
   Bounds tensors = results_of(step);
   tensors.insert(tensors.begin(), input_of(step, 0));
-  for (const std::size_t input : {1, 2}) {
+  for (const std::size_t input : {2, 1}) {
     if (!step.has_input(input)) continue;
     tensors.push_back(input_of(step, input));
     tensors.back().layout = broadcast(tensors.back().layout, shape);

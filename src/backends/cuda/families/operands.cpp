@@ -130,6 +130,26 @@ Shape in_packets(Shape shape, Lanes lanes) {
   return shape;
 }
 
+Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties) {
+  const bool is_image = memory_order(input)[-1] == 1;
+  const Lanes lanes = lanes_along(input, 1, is_image ? 8 : 1);
+  const Shape packets = in_packets(shape, lanes);
+  recipe.sweep("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
+  recipe.spread(packets.count(), properties);
+  return lanes;
+}
+
+Program preceded_by(Function function, const Program& epilogue) {
+  const int added = epilogue.inputs;
+  Program program{added + 1, {{.operation = {function}, .operands = {0, added}}}};
+  for (Instruction instruction : epilogue.instructions) {
+    for (int& operand : instruction.operands)
+      operand = operand == 0 ? added + 1 : operand < added ? operand : operand + 2;
+    program.instructions.push_back(instruction);
+  }
+  return program;
+}
+
 double moving_time(const Step& step, const Properties& properties) {
   constexpr double bytes_per_multiprocessor = 20e3;
   double bytes = 0;

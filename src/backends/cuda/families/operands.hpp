@@ -49,6 +49,13 @@ Lanes lanes_along(const Layout& layout, int axis, std::int64_t most = 8);
 /// `shape`, counting packets along the lanes' axis.
 Shape in_packets(Shape shape, Lanes lanes);
 
+/// Sets the grid and passes a SPACE over `shape` in packets of channels, in which neighbouring threads read
+/// neighbouring memory of `input`.
+Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties);
+
+/// `epilogue` after `function` of its head and of a new last input.
+Program preceded_by(Function function, const Program& epilogue);
+
 /// Microseconds for a kernel that moves the step's operands once.
 double moving_time(const Step& step, const Properties& properties);
 /// Microseconds that the device takes to issue this many instructions, summed over all threads.

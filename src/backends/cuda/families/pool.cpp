@@ -1,0 +1,103 @@
+#include "ops/pool.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/families/operands.hpp"
+#include "graph/patch.hpp"
+#include "ops/convolution.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+/// Each thread makes `rows` x `columns` outputs.
+Recipe recipe_of(const Step& step, std::int64_t rows, std::int64_t columns, const Properties& properties) {
+  const Pool& pool = *step.op.as<Pool>();
+  const Bound input = input_of(step, 0);
+  Shape tiles = step.outputs[0].shape();
+  tiles[-2] = divide_up(tiles[-2], rows);
+  tiles[-1] = divide_up(tiles[-1], columns);
+  Recipe recipe(rows * columns > 1 ? "pool_tile.cuh" : "pool.cuh");
+  const Lanes lanes = pass_channel_space(recipe, input.layout, tiles, properties);
+  pass_window(recipe, pool.axes(input.layout.shape));
+  const std::int64_t taps = Shape(pool.kernel).count();
+  recipe.define("BATCH", divide_up(taps, divide_up(taps, 13))).define("TILE_Y", rows).define("TILE_X", columns);
+  recipe.define("MAXIMUM", pool.mode == Pool::Mode::max ? 1 : 0)
+      .define("COUNTS_PADDING", pool.mode == Pool::Mode::average_padded ? 1 : 0);
+  return recipe.view("INPUT", input, lanes).result(step.epilogue, results_of(step), lanes, input.layout.dtype);
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const std::vector<WindowAxis> axes = step.op.as<Pool>()->axes(step.inputs[0].shape());
+  const auto cost = [&](std::int64_t loads, std::int64_t outputs) {
+    const double each = 8 + 3 * static_cast<double>(loads);
+    const double threads = static_cast<double>(step.outputs[0].shape().count()) / static_cast<double>(outputs);
+    return moving_time(step, properties) + issuing_time(each * threads, properties) + each / 100;
+  };
+  std::vector<Candidate> all{offer("direct", cost(Shape(step.op.as<Pool>()->kernel).count(), 1), toolkit,
+                                   {recipe_of(step, 1, 1, properties)})};
+  const auto overlaps = [](const WindowAxis& axis) { return axis.dilation == 1 && axis.stride < axis.kernel; };
+  if (axes.size() != 2 || !std::ranges::all_of(axes, overlaps)) return all;
+  for (const auto& [rows, columns] : {std::pair{2, 1}, {2, 2}, {4, 2}}) {
+    const std::int64_t loads =
+        ((rows - 1) * axes[0].stride + axes[0].kernel) * ((columns - 1) * axes[1].stride + axes[1].kernel);
+    if (loads > 36) break;
+    all.push_back(offer(join("tile", rows, "x", columns), cost(loads, std::int64_t{rows} * columns), toolkit,
+                        {recipe_of(step, rows, columns, properties)}));
+  }
+  return all;
+}
+
+std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  const auto* pool = step.op.as<Pool>();
+  if (pool == nullptr || (!is_single(step.inputs[0].model_dtype) && pool->mode != Pool::Mode::max)) return std::nullopt;
+  return is_countable(pool->axes(step.inputs[0].shape())) ? any_layouts(step) : std::nullopt;
+}
+
+/// An average and a 1 x 1 convolution commute, so the average can wait until there are fewer channels.
+bool narrow_before_averaging(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  Parts parts = parts_of(node);
+  const auto* conv = parts.head.as<Conv>();
+  const ValueId pooled = parts.input(0);
+  const auto* pool = graph.producer_as<Pool>(pooled);
+  if (conv == nullptr || pool == nullptr || pool->mode == Pool::Mode::max || graph.use_count(pooled) != 1) return false;
+  const ValueId input = graph.producer(pooled)->input(0);
+  const Shape& shape = graph.shape(input);
+  const Shape& weights = graph.shape(parts.input(1));
+  const bool is_pointwise = std::ranges::all_of(conv->axes(graph.shape(pooled), weights), [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
+  });
+  if (!is_pointwise || shape != graph.shape(pooled) || weights[0] >= shape[1] || !is_single(graph.dtype(input)))
+    return false;
+  const ValueId bias = parts.input(2);
+  if (node.keep_fp32 || parts.head_keeps_fp32 || graph.producer(pooled)->keep_fp32 ||
+      (bias != ValueId::none && !graph.constant(bias)))
+    return false;
+
+  Patch patch(graph, id);
+  patch.absorb(*graph.producer(pooled));
+  parts.inputs = {patch.add(*conv, {input, parts.input(1)})};
+  parts.head = *pool;
+  if (bias != ValueId::none) {
+    Shape channels = Shape::filled(shape.rank() - 1, 1);
+    channels[0] = weights[0];
+    parts.epilogue = preceded_by(Function::add, parts.epilogue);
+    parts.extras.push_back(patch.constant(graph.constant(bias).tensor().reshaped(channels)));
+  }
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
+void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
+  apply_rules(graph, std::array{Rule(narrow_before_averaging)});
+}
+
+const bool registered = register_family({.needs = needs,
+                                         .candidates = candidates,
+                                         .takes_epilogue = takes_epilogue_on<Pool>,
+                                         .rewrite = rewrite,
+                                         .name = "pool"});
+
+}  // namespace
+}  // namespace ferrule::cuda

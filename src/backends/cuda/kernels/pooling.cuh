@@ -1,0 +1,55 @@
+// What the pooling kernels do with the cells of a window: find the MAXIMUM, or else the average.
+#pragma once
+
+#include "result.cuh"
+#include "window.cuh"
+
+typedef INPUT Input;
+constexpr int lanes = Input::lanes;
+
+/// What stands for a cell outside the input.
+DEVICE Input::Lanes blank() { return filled<Input::Element, lanes>(MAXIMUM ? -maths::infinity() : 0.f); }
+
+#if MAXIMUM
+template <class T>
+DEVICE void take_larger(Packet<T, lanes>& best, const Packet<T, lanes>& other) {
+  Value<T> larger[lanes];
+#pragma unroll
+  for (int lane = 0; lane < lanes; ++lane) larger[lane] = maths::max(best[lane], other[lane]);
+  best = Packet<T, lanes>::of(larger);
+}
+#if __CUDA_ARCH__ >= 800
+DEVICE void take_larger(Packet<f16, lanes>& best, const Packet<f16, lanes>& other) {
+#pragma unroll
+  for (int i = 0; 2 * i < lanes; ++i) best.pairs[i] = maths::max_of_pairs(best.pairs[i], other.pairs[i]);
+}
+#endif
+
+struct Pooled {
+  Input::Lanes values;
+
+  static DEVICE Pooled of(const Input::Lanes& cell) { return {cell}; }
+  DEVICE void add(const Pooled& other) { take_larger(values, other.values); }
+  DEVICE void finish(int, int) {}
+};
+#else
+struct Pooled {
+  float values[lanes];
+
+  static DEVICE Pooled of(const Input::Lanes& cell) {
+    Pooled pooled;
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) pooled.values[lane] = cell[lane];
+    return pooled;
+  }
+  DEVICE void add(const Pooled& other) {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) values[lane] += other.values[lane];
+  }
+  DEVICE void finish(int cells, int padded_cells) {
+    const float share = maths::quick_reciprocal(max(COUNTS_PADDING ? padded_cells : cells, 1));
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) values[lane] *= share;
+  }
+};
+#endif
