@@ -94,10 +94,10 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(Card{90, Precision::fp16}, Card{90, Precision::fp16, 2}, Card{90, Precision::tf32},
                       Card{86, Precision::fp16}, Card{86, Precision::tf32}, Card{75, Precision::fp16},
                       Card{75, Precision::fp32}, Card{53, Precision::fp16}, Card{61, Precision::fp32}),
-    [](const auto& card) {
-      constexpr std::array<const char*, 3> precisions = {"fp32", "tf32", "fp16"};
-      return join("sm_", card.param.architecture, "_", precisions[static_cast<std::size_t>(card.param.precision)], "_",
-                  card.param.multiprocessors);
+    [](const auto& trial) {
+      const auto precisions = std::to_array({"fp32", "tf32", "fp16"});
+      return join("sm_", trial.param.architecture, "_", precisions[static_cast<std::size_t>(trial.param.precision)],
+                  "_", trial.param.multiprocessors);
     });
 
 }  // namespace
