@@ -181,6 +181,13 @@ def test_uffs_own_operators_keep_tensorflows_meaning(ferrule, tmp_path):
     assert_same(ferrule.run(model, {"x0": image.transpose(0, 3, 1, 2)}), expected)
 
 
+def test_readers_that_have_lost_their_output_indices_draw_a_warning(ferrule, tmp_path):
+    graph_def, _ = trace(lambda x: tf.subtract(*tf.split(x, 2, 1)), [normal(1, 4)])
+    assert "first" not in ferrule("inspect", write_uff(tmp_path / "model.uff", graph_def, ["y0"], [1, 4])).stderr
+    next(node for node in graph_def.node if node.op == "Sub").input[1] = "split"
+    assert "first" in ferrule("inspect", write_uff(tmp_path / "model.uff", graph_def, ["y0"], [1, 4])).stderr
+
+
 def test_a_graph_frozen_for_one_image_takes_a_batch(ferrule, tmp_path):
     graph_def, _ = trace(lambda x: tf.reshape(x, [1, -1]), [normal(1, 2, 3)])
     model = write_uff(tmp_path / "model.uff", graph_def, ["y0"], [1, 2, 3])

@@ -144,8 +144,9 @@ class LoopLowering {
     if (type.shape.has_rank() && !(is_integer(type.dtype) && type.shape.rank() == 1 && type.shape[0] > 0)) {
       type.shape = Shape::filled(type.shape.rank(), unknown_extent);
     }
-    if (variable.form != Form::stacked)
+    if (variable.form != Form::stacked) {
       variable.current = body_.builder().graph().add_input(join("carried ", node), type);
+    }
     if (b.is_placeholder(variable.first)) {
       variable.current = body_.builder().add(Placeholder{.reason = Placeholder::Reason::blocked}, {variable.current});
     }

@@ -51,8 +51,9 @@ std::vector<std::size_t> Frame::live_variables(const Edges& wanted) const {
 }
 
 bool Frame::is_counter(Edge edge) const {
-  if (!edge || structure_[edge.node].role != Site::Role::variable || structure_[edge.node].region != region_)
+  if (!edge || structure_[edge.node].role != Site::Role::variable || structure_[edge.node].region != region_) {
     return false;
+  }
   const Edge next = structure_.input(edge, 1);
   return structure_.literal(structure_.input(edge, 0)) == Reals{0} &&
          (structure_.op(next) == "Add" || structure_.op(next) == "AddV2") && structure_.input(next, 0) == edge &&
@@ -66,12 +67,12 @@ bool Frame::is_element(Edge edge) const {
 }
 
 bool Frame::is_uniform(Edge edge) const {
-  const auto is_element_shape = [&](std::size_t node) {
-    return structure_.op({node}) == "Shape" && is_element(structure_.input({node}, 0));
-  };
-  return std::ranges::none_of(outer_.ancestors({edge}, region_, is_element_shape), [&](std::size_t node) {
-    return structure_[node].role == Site::Role::variable && structure_[node].region == region_;
+  bool varies = false;
+  outer_.ancestors({edge}, region_, [&](std::size_t node) {
+    varies = varies || (structure_[node].role == Site::Role::variable && structure_[node].region == region_);
+    return varies || (structure_.op({node}) == "Shape" && is_element(structure_.input({node}, 0)));
   });
+  return !varies;
 }
 
 /// Empty unless the condition only says that counters are below these.

@@ -43,8 +43,9 @@ ValueIds new_list(Layer& node) {
   if (b.graph().shape(node[0]).rank() != 1) return give(node, list);
   if (const Tensor known = b.known(node[0])) {
     list.element.shape = Shape();
-    for (const std::int64_t extent : read_integers(known))
+    for (const std::int64_t extent : read_integers(known)) {
       list.element.shape.push_back(std::max(extent, unknown_extent));
+    }
   } else {
     list.element_shape = node.int64s(0);
   }

@@ -284,9 +284,9 @@ constexpr auto rows = std::to_array<OperatorRow>({
 OperatorRows shape_operators() { return rows; }
 
 ValueId stack(Builder& b, const ValueIds& parts, std::int64_t axis) {
-  ValueIds rows;
-  for (const ValueId part : parts) rows.push_back(b.unsqueeze(part, {axis}));
-  return b.concat(rows, axis);
+  ValueIds slabs;
+  for (const ValueId part : parts) slabs.push_back(b.unsqueeze(part, {axis}));
+  return b.concat(slabs, axis);
 }
 
 ValueId pad_amounts(Builder& b, ValueId amounts) {

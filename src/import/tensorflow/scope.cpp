@@ -37,12 +37,12 @@ ValueId refused(Builder& b, const NodeDef& def, const std::string& problem, cons
 }  // namespace
 
 void Session::spend() {
-  constexpr std::size_t most_visits_each = 32;
+  constexpr std::size_t most_visits_each = 64;
   constexpr std::size_t allowance = 50'000;
   if (++work <= structure.size() * most_visits_each + allowance) return;
   fail(ErrorCode::limit_exceeded,
        join("its conditions and loops are so entangled that they pass the limit of ", most_visits_each,
-            " copies of the graph"),
+            " visits to each node"),
        "simplify the model's control flow");
 }
 

@@ -216,17 +216,20 @@ class Trial {
     }
     inputs_[settings.boxes] = real_tensor({DType::f32, {rows, settings.boxes_each, 4}}, boxes);
     inputs_[settings.scores] = real_tensor({DType::f32, {rows, settings.classes}}, scores);
-    if (frame.is_element(settings.window))
+    if (frame.is_element(settings.window)) {
       inputs_[settings.window] = real_tensor({DType::f32, {4}}, Reals{0.0625, 0.125, 0.9375, 0.875});
+    }
     const Graph& graph = frame.outer().builder().graph();
-    if (settings.count)
+    if (settings.count) {
       inputs_[settings.count] =
           scalar_tensor(graph.dtype(frame.all_elements(settings.count)), static_cast<double>(rows - 3));
+    }
     for (const Edge extra : settings.extras) {
       const TensorType type = graph.type(frame.all_elements(extra));
       Shape shape{rows};
-      for (int axis = 2; axis < type.shape.rank(); ++axis)
+      for (int axis = 2; axis < type.shape.rank(); ++axis) {
         shape.push_back(is_known(type.shape[axis]) ? type.shape[axis] : settings.classes + 1);
+      }
       require(shape.count() <= largest_trial, "a trial must be small");
       Reals values(static_cast<std::size_t>(shape.count()));
       std::ranges::generate(values, [&] { return 100 * draw(); });

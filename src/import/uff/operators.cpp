@@ -56,8 +56,9 @@ ValueIds constant(Layer& node) {
                       .content = node.def.text("values")};
   const TensorType type{element_type(def.dtype), def.shape};
   if (def.content.starts_with("(...") && def.content.ends_with("skipped...)") && def.shape.is_concrete()) {
-    if (is_float(type.dtype))
+    if (is_float(type.dtype)) {
       return {missing_weights(node, type, "a text dump leaves the weights out; use the .uff file")};
+    }
     fail(ErrorCode::missing_weights, join("the text dump leaves out these values of ", type), "use the .uff file");
   }
   require(!def.content.empty() || def.shape.count() == 0, "a constant needs `values`");

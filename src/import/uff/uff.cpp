@@ -160,8 +160,9 @@ GraphDef read_graph(std::string_view bytes) {
   for (WireReader field(main, "Graph"); field.next();) {
     if (field.number() == 2) graph.nodes.push_back(read_node(field.bytes(), references));
   }
-  if (graph.nodes.empty())
+  if (graph.nodes.empty()) {
     fail(ErrorCode::corrupt_file, "the file holds no graph", "it may be cut short; convert the model again");
+  }
   // The converter lists nodes from the outputs back.
   std::ranges::reverse(graph.nodes);
   return graph;
@@ -178,6 +179,23 @@ void spell_outputs_as_tensorflow(GraphDef& graph) {
       const std::string other = join(input.substr(0, mark), ":", input.substr(mark + 1));
       if (names.contains(split_tensor_name(other).first)) input = other;
     }
+  }
+}
+
+/// A converter that drops the `:1` from an input leaves every reader of a node with its first output.
+void warn_of_lost_indices(const GraphDef& graph, const Structure& structure, const Scope& scope, const Log& log) {
+  std::map<std::size_t, std::vector<int>> reads;
+  for (const NodeDef& node : graph.nodes) {
+    for (const std::string& input : node.inputs) {
+      const auto [name, output] = split_tensor_name(input);
+      if (scope.outputs(structure.find(name)).size() > 1) reads[structure.find(name)].push_back(output);
+    }
+  }
+  for (const auto& [node, outputs] : reads) {
+    if (!log || outputs.size() < scope.outputs(node).size() || std::ranges::max(outputs) > 0) continue;
+    log(Severity::warning,
+        join(quote(graph.nodes[node].name), " has ", scope.outputs(node).size(), " outputs, but its ", outputs.size(),
+             " readers all take the first; if the converter lost their indices, use the frozen .pb"));
   }
 }
 
@@ -236,6 +254,7 @@ Model read(const Source& source, const ImportOptions& options) {
   Sheet sheet(model);
   Scope scope(session, sheet);
   scope.lower_model();
+  warn_of_lost_indices(graph, structure, scope, options.log);
   name_outputs(structure, scope, model);
   return model;
 }
