@@ -9,7 +9,7 @@ include(cmake/Layers.cmake)
 
 foreach(folder
     src/base src/graph src/ops src/import src/passes src/plan src/backends/cpu src/backends/cuda src/engine src/api
-    src/vision cli python)
+    src/vision cli compat/tensorrt python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -19,7 +19,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(ferrule_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
-target_link_libraries(ferrule_python PRIVATE ferrule_api)
+target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core)
 # Of the vision library it takes the Detector, and leaves the codecs, whose archives cannot go into a shared library.
 set(detector_parts "/(detector|[a-z]+_heads|image|labels|preprocessor|resize|settings)\\.cpp\\.o$")
 target_sources(ferrule_python PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferrule_vision>,INCLUDE,${detector_parts}>")

@@ -4,6 +4,7 @@ from typing import Any
 _Ports = list[tuple[str, str, tuple[int, ...] | None]]
 
 version: str
+tensorrt: Any
 
 class Network:
     def select_outputs(self, names: Iterable[str], /) -> None: ...

@@ -36,6 +36,9 @@ nb::object to_dlpack(const Tensor& tensor, int gpu);
 /// A Log for Python's `logging`. It takes the lock itself.
 void log_line(Severity severity, std::string_view text);
 
+/// Lets Ctrl-C end a build. The handler's exception stays set, and is raised in the place of ErrorCode::cancelled.
+bool check_signals(const Progress& progress);
+
 /// Runs `body` without the lock.
 template <class Body>
 auto unlocked(const Body& body) {
@@ -46,5 +49,6 @@ auto unlocked(const Body& body) {
 void bind_network(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_detector(nb::module_& module);
+void bind_tensorrt(nb::module_& parent);
 
 }  // namespace ferrule::python

@@ -39,12 +39,6 @@ Tensor converted(const Tensor& tensor, DType to, const std::string& name) {
        join("give it ", to, " values"));
 }
 
-/// Lets Ctrl-C end a build. The handler's exception stays set, and is raised in the place of ErrorCode::cancelled.
-bool check_signals(const Progress& /*progress*/) {
-  const nb::gil_scoped_acquire locked;
-  return PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0;
-}
-
 LoadOptions load_options(const nb::kwargs& given) {
   return {.device = text_of(given["device"]),
           .threads = nb::cast<int>(given["threads"]),
@@ -112,6 +106,11 @@ nb::dict info_of(const BoundEngine& bound) {
 }
 
 }  // namespace
+
+bool check_signals(const Progress& /*progress*/) {
+  const nb::gil_scoped_acquire locked;
+  return PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0;
+}
 
 BoundEngine::BoundEngine(Engine engine) : engine_(std::move(engine)) {
   constexpr std::string_view gpu_prefix = "cuda:";

@@ -31,4 +31,5 @@ NB_MODULE(_native, module) {
   bind_network(module);
   bind_engine(module);
   bind_detector(module);
+  bind_tensorrt(module);
 }

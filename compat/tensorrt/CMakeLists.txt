@@ -1,0 +1,51 @@
+# TensorRT's interface over Ferrule's public API. `core` holds what the C++ library, the programs and Python share.
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
+add_library(ferrule_tensorrt_core STATIC ${sources})
+target_include_directories(ferrule_tensorrt_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ferrule_tensorrt_core PRIVATE ${CMAKE_DL_LIBS})
+if(SKBUILD)
+  return()
+endif()
+
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+# Apart from the usual folders, so that they never hide a real TensorRT by surprise.
+set(headers ${CMAKE_INSTALL_INCLUDEDIR}/ferrule/tensorrt)
+set(old_names ${CMAKE_INSTALL_LIBDIR}/ferrule-tensorrt)
+
+file(GLOB sources CONFIGURE_DEPENDS library/*.cpp)
+add_library(ferrule_tensorrt SHARED ${sources})
+add_library(Ferrule::tensorrt ALIAS ferrule_tensorrt)
+target_link_libraries(ferrule_tensorrt PRIVATE ferrule_tensorrt_core ferrule_shared)
+target_include_directories(ferrule_tensorrt PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_options(ferrule_tensorrt PRIVATE -fno-delete-null-pointer-checks -fno-sanitize=null,vptr)
+target_link_options(ferrule_tensorrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(ferrule_tensorrt PROPERTIES
+  EXPORT_NAME tensorrt VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+set(links ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ferrule-tensorrt)
+file(MAKE_DIRECTORY ${links})
+foreach(name nvinfer nvinfer_plugin nvparsers nvcaffe_parser nvonnxparser)
+  file(CREATE_LINK ../libferrule_tensorrt.so ${links}/lib${name}.so SYMBOLIC)
+endforeach()
+
+add_library(ferrule_tensorrt_programs STATIC
+  programs/flags.cpp programs/obtain.cpp programs/program.cpp programs/report.cpp programs/trial.cpp)
+target_link_libraries(ferrule_tensorrt_programs PUBLIC ferrule_tensorrt_core ferrule_shared)
+foreach(program trtexec giexec)
+  add_executable(${program} programs/${program}.cpp)
+  # A plugin library then finds the registry already loaded, wherever it is itself.
+  target_link_options(${program} PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${program} PRIVATE ferrule_tensorrt_programs ferrule_tensorrt)
+endforeach()
+
+# These spend their time in the library below them, so they are compiled for speed of compiling.
+foreach(target ferrule_tensorrt ferrule_tensorrt_programs)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+
+install(TARGETS ferrule_tensorrt EXPORT Ferrule COMPONENT library INCLUDES DESTINATION ${headers})
+install(DIRECTORY include/ DESTINATION ${headers} COMPONENT library)
+install(DIRECTORY ${links}/ DESTINATION ${old_names} COMPONENT library)
+install(TARGETS trtexec giexec)

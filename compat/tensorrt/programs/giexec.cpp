@@ -1,0 +1,3 @@
+#include "programs/program.hpp"
+
+int main(int count, char** words) { return run_program(ferrule::tensorrt::Dialect::giexec, count, words); }

@@ -1,0 +1,113 @@
+"""The three parsers. A failure is logged, gives None or False, and is raised by the network's build."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import Error
+from ._layers import ITensor
+from ._network import INetworkDefinition
+from ._types import DataType, Dims, ILogger, Scoped, UffInputOrder, native
+
+Path = str | os.PathLike[str]
+
+
+def _as_bytes(data: Any) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(data or b"")
+
+
+@dataclass
+class IBlobNameToTensor:
+    _network: INetworkDefinition
+
+    def find(self, name: str) -> ITensor | None:
+        with self._network._reporter.catching():
+            return self._network._tensor(self._network._native.find(name))
+        return None
+
+
+class CaffeParser(Scoped):
+    def parse(
+        self, deploy: Path, model: Path | None, network: INetworkDefinition, dtype: DataType = DataType.FLOAT
+    ) -> IBlobNameToTensor | None:
+        """Without `model` the weights are random. The builder's flags decide the precision, and not `dtype`."""
+        return self._read(network, os.fspath(deploy), b"", os.fspath(model or ""), b"")
+
+    def parse_buffer(
+        self, deploy_buffer: Any, model_buffer: Any, network: INetworkDefinition, dtype: DataType = DataType.FLOAT
+    ) -> IBlobNameToTensor | None:
+        return self._read(network, "", _as_bytes(deploy_buffer), "", _as_bytes(model_buffer))
+
+    def parse_binary_proto(self, filename: Path) -> Any:
+        return native.read_caffe_mean(os.fspath(filename)).ravel()
+
+    @staticmethod
+    def _read(network: INetworkDefinition, *sources: str | bytes) -> IBlobNameToTensor | None:
+        with network._reporter.catching() as errors:
+            network._native.parse_caffe(*sources)
+        return None if errors else IBlobNameToTensor(network)
+
+
+class UffParser(Scoped):
+    def __init__(self) -> None:
+        self._inputs: list[tuple[str, Dims, bool]] = []
+        self._outputs: list[str] = []
+
+    def register_input(self, name: str, shape: Sequence[int], order: int = UffInputOrder.NCHW) -> bool:
+        self._inputs.append((name, Dims(shape), order == UffInputOrder.NHWC))
+        return True
+
+    def register_output(self, name: str) -> bool:
+        self._outputs.append(name)
+        return True
+
+    def parse(self, file: Path, network: INetworkDefinition, weights_type: DataType = DataType.FLOAT) -> bool:
+        return self._read(network, os.fspath(file), b"")
+
+    def parse_buffer(self, buffer: Any, network: INetworkDefinition, weights_type: DataType = DataType.FLOAT) -> bool:
+        return self._read(network, "", bytes(buffer))
+
+    def _read(self, network: INetworkDefinition, path: str, content: bytes) -> bool:
+        with network._reporter.catching() as errors:
+            network._native.parse_uff(path, content, self._inputs, self._outputs)
+        return not errors
+
+
+@dataclass
+class ParserError:
+    _error: Error
+
+    def code(self) -> str:
+        return self._error.code
+
+    def desc(self) -> str:
+        return str(self._error)
+
+    __str__ = desc
+
+
+class OnnxParser(Scoped):
+    def __init__(self, network: INetworkDefinition, logger: ILogger | None = None) -> None:
+        self._network = network
+        self._errors: list[Error] = []
+
+    def parse(self, model: Any, path: Path | None = None) -> bool:
+        """`path` says where the model's external weights are."""
+        with self._network._reporter.catching() as errors:
+            self._network._native.parse_onnx(os.fspath(path or ""), bytes(model))
+        self._errors += errors
+        return not errors
+
+    def parse_from_file(self, model: Path) -> bool:
+        return self.parse(b"", model)
+
+    @property
+    def num_errors(self) -> int:
+        return len(self._errors)
+
+    def get_error(self, index: int) -> ParserError:
+        return ParserError(self._errors[index])
+
+    def clear_errors(self) -> None:
+        self._errors.clear()

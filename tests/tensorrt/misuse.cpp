@@ -1,0 +1,165 @@
+// Mistakes that programs make. The argument names one; the folder holds net.prototxt, net.caffemodel and net.onnx,
+// which each double the 3 values of `x` into `y`. It prints `right`, `wrong` or `refused` for each run.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cassert>
+#include <functional>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "NvCaffeParser.h"
+#include "NvOnnxParser.h"
+#include "common.hpp"
+
+using namespace nvinfer1;
+
+namespace {
+
+Logger logger;
+Device device;
+
+ICudaEngine* build_caffe(const char* prototxt = "net.prototxt", const char* blob = "y", ILogger& to = logger) {
+  IBuilder* builder = createInferBuilder(to);
+  INetworkDefinition* network = builder->createNetwork();
+  auto* parser = nvcaffeparser1::createCaffeParser();
+  const auto* blobs = parser->parse(prototxt, "net.caffemodel", *network, DataType::kFLOAT);
+  network->markOutput(*blobs->find(blob));
+  builder->setMaxBatchSize(2);
+  ICudaEngine* engine = builder->buildCudaEngine(*network);
+  assert(engine);
+  builder->destroy();
+  network->destroy();
+  parser->destroy();
+  return engine;
+}
+
+IHostMemory* build_onnx(const char* path) {
+  IBuilder* builder = createInferBuilder(logger);
+  INetworkDefinition* network =
+      builder->createNetworkV2(1U << static_cast<int>(NetworkDefinitionCreationFlag::kEXPLICIT_BATCH));
+  nvonnxparser::createParser(*network, logger)->parseFromFile(path, 0);
+  builder->setMaxBatchSize(4);
+  return builder->buildSerializedNetwork(*network, *builder->createBuilderConfig());
+}
+
+ICudaEngine* load(const std::string& bytes) {
+  return createInferRuntime(logger)->deserializeCudaEngine(bytes.data(), bytes.size());
+}
+
+std::string floats(int batch, float value) {
+  const std::vector<float> values(3 * batch, value);
+  return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+}
+
+void run_with(IExecutionContext* context, int batch, void* input, void* output) {
+  void* buffers[] = {input, output};
+  const bool ran = context->execute(batch, buffers);
+  std::puts(!ran ? "refused" : device.download(output, 12 * batch) == floats(batch, 3) ? "right" : "wrong");
+  std::fflush(stdout);
+}
+
+void run(IExecutionContext* context, int batch = 1) {
+  run_with(context, batch, device.upload(floats(batch, 1.5)), device.allocate(12 * batch));
+}
+
+void unknown_binding() {
+  ICudaEngine* engine = build_caffe();
+  const int index = engine->getBindingIndex("prob");
+  print_binding(engine->getBindingName(index), engine->getBindingDimensions(index));
+  IExecutionContext* context = engine->createExecutionContext();
+  run_with(context, 1, device.upload(floats(1, 1.5)), nullptr);
+  run_with(context, 1, device.upload(floats(1, 1.5)), reinterpret_cast<void*>(0x1000));
+}
+
+void wrong_buffers() {
+  if (!device.is_gpu()) return void(std::puts("no GPU"));
+  IExecutionContext* context = build_caffe()->createExecutionContext();
+  std::string host = floats(2, 1.5);
+  run_with(context, 2, device.allocate(6), device.allocate(24));
+  run_with(context, 2, &host[0], device.allocate(24));
+}
+
+void damaged_files() {
+  const std::string plan = bytes_of(build_caffe()->serialize());
+  for (const std::string& longer : {plan + plan, plan + "\n"}) run(load(longer)->createExecutionContext());
+  for (const std::string& other : {plan.substr(0, plan.size() / 2), "ptrt" + std::string(4096, '\1'), std::string()}) {
+    std::puts(load(other) == nullptr ? "refused" : "wrong");
+  }
+}
+
+void every_order() {
+  const std::string plan = bytes_of(build_caffe()->serialize());
+  std::string order = "cer";
+  do {
+    IRuntime* runtime = createInferRuntime(logger);
+    ICudaEngine* engine = runtime->deserializeCudaEngine(plan.data(), plan.size());
+    IExecutionContext* context = engine->createExecutionContext();
+    for (const char which : order) {
+      if (which == 'c') run(context), context->destroy();
+      if (which == 'e') delete engine;
+      if (which == 'r') runtime->destroy();
+    }
+  } while (std::next_permutation(order.begin(), order.end()));
+}
+
+void dead_logger() {
+  IRuntime* survivor = createInferRuntime(logger);
+  std::unique_ptr<Logger> brief(new Logger);
+  createInferRuntime(*brief)->destroy();
+  ICudaEngine* engine = build_caffe("net.prototxt", "y", *brief);
+  brief.reset();
+  engine->getBindingIndex("after the logger");
+  const std::string plan = bytes_of(engine->serialize());
+  run(survivor->deserializeCudaEngine(plan.data(), plan.size())->createExecutionContext());
+}
+
+void alive_at_exit() {
+  static const std::unique_ptr<ICudaEngine> engine(build_caffe());
+  static const std::unique_ptr<IExecutionContext> context(engine->createExecutionContext());
+  run(context.get());
+  device.destroy_context();
+}
+
+void worker_thread() {
+  IExecutionContext* context = build_caffe()->createExecutionContext();
+  void* buffers[] = {device.upload(floats(2, 1.5)), device.allocate(24)};
+  bool ran = false;
+  std::thread([&] { ran = context->execute(2, buffers); }).join();
+  std::puts(ran && device.download(buffers[1], 24) == floats(2, 3) ? "right" : "wrong");
+}
+
+void forked() {
+  IExecutionContext* context = build_caffe()->createExecutionContext();
+  void* const input = device.upload(floats(1, 1.5));
+  void* const output = device.allocate(12);
+  run_with(context, 1, input, output);
+  if (fork() == 0) run_with(context, 1, input, output), std::exit(0);
+  int status = 0;
+  wait(&status);
+  if (status == 0) run(context);
+}
+
+}  // namespace
+
+int main(int /*count*/, char** words) {
+  const std::map<std::string, std::function<void()>> mistakes = {
+      {"unknown_blob", [] { build_caffe("net.prototxt", "result")->serialize(); }},
+      {"layer_for_blob", [] { build_caffe("net.prototxt", "double")->createExecutionContext(); }},
+      {"failed_caffe_parse", [] { build_caffe("absent.prototxt")->serialize(); }},
+      {"failed_onnx_parse", [] { load(bytes_of(build_onnx("absent.onnx")))->createExecutionContext(); }},
+      {"unknown_binding", unknown_binding},
+      {"wrong_buffers", wrong_buffers},
+      {"large_batch", [] { run(build_caffe()->createExecutionContext(), 3); }},
+      {"batch_for_onnx", [] { run(load(bytes_of(build_onnx("net.onnx")))->createExecutionContext(), 4); }},
+      {"damaged_files", damaged_files},
+      {"every_order", every_order},
+      {"dead_logger", dead_logger},
+      {"alive_at_exit", alive_at_exit},
+      {"worker_thread", worker_thread},
+      {"forked", forked},
+  };
+  mistakes.at(words[1])();
+}
