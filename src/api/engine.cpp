@@ -49,6 +49,21 @@ std::vector<std::string> kept_layers(const Graph& graph) {
   return layers;
 }
 
+/// Only for a format with named layers. The others are full of nodes that people never wrote.
+void note_dropped_layers(const Model& model, const Log& log) {
+  if (!log || model.layers.empty()) return;
+  Graph needed = model.graph;
+  needed.remove_dead_code();
+  std::set<std::string> seen;
+  for (const NodeId id : needed.order()) seen.insert(needed[id].origin.label());
+  std::vector<std::string> dropped;
+  for (const NodeId id : model.graph.order()) {
+    std::string name = model.graph[id].origin.label();
+    if (model.layers.contains(name) && seen.insert(name).second) dropped.push_back(std::move(name));
+  }
+  if (!dropped.empty()) log(Severity::note, "dropped the layers that the outputs do not need: " + quote_all(dropped));
+}
+
 }  // namespace
 
 Engine::Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -206,6 +221,7 @@ Engine build(const Network& network, const BuildOptions& options) {
   const Model& model = Access::model(network);
   return in_model(model, [&] {
     Blueprint blueprint = make_blueprint(model.graph, options);
+    note_dropped_layers(model, options.log);
     blueprint.metadata = model.metadata;
     blueprint.source = model.format;
     blueprint.layers = model.layer_count;

@@ -4,6 +4,8 @@
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "import/caffe/caffe.hpp"
+#include "import/detection/plugins.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/uff/uff.hpp"
 #include "support/checks.hpp"
@@ -29,9 +31,17 @@ Names names_of(tensorflow::OperatorRows rows) {
   return names;
 }
 
+Names plugin_names() {
+  Names names;
+  for (const Plugin& plugin : tensorrt_plugins()) names.emplace_back(plugin.name);
+  return names;
+}
+
 /// Each list stands in the page between `<!-- KEY -->` and `<!-- end -->`.
 std::map<std::string, Names> lists() {
   return {
+      {"caffe", caffe::layer_types()},
+      {"plugins", plugin_names()},
       {"onnx", onnx_names("")},
       {"onnx com.microsoft", onnx_names("com.microsoft.")},
       {"tensorflow", names_of(tensorflow::operators())},

@@ -140,6 +140,6 @@ def test_files_in_the_wrong_places_are_named(ferrule, tmp_path):
     assert "no caffemodel was given" in ferrule.fails(*build, text, "--output", "y")
     assert "text, such as a prototxt" in ferrule.fails(*build, text, "--weights", text)
     assert '"y"' in ferrule.fails(*build, text, "--weights", weights, "--output", "conv1")
-    ferrule(*build, text, "--weights", weights, "--output", "y")
+    assert 'do not need: "proposal"' in ferrule(*build, text, "--weights", weights, "--output", "y").stderr
     weights.write_bytes(caffemodel(WEIGHTS)[:-9])
     assert "corrupt_file" in ferrule.fails(*build, text, "--weights", weights)
