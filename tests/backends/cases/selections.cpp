@@ -120,6 +120,15 @@ ValueId grid_samples(Sample& s) {
   return s.add(GridSample{}, {image, grid});
 }
 
+ValueId regions(Sample& s) {
+  using enum RoiAlign::Mode;
+  const ValueIds inputs{s.transpose(s.input({2, 11, 13, 8}), {0, 3, 1, 2}), steps(s, {19, 4}, -12, 60, 0.5),
+                        s.input({19}, 0, 2, DType::i64)};
+  s.output(s.add(RoiAlign{whole_cells, 3, 2, 0, 0.5}, inputs));
+  s.output(s.add(RoiAlign{max, 2, 4, 2, 0.5, false}, inputs));
+  return s.add(RoiAlign{average, 2, 4, 0, 0.5}, inputs);
+}
+
 ValueId pool_positions(Sample& s) {
   const ArgMaxPool pool{{3, 2}, {.strides = {2, 2}, .pads_begin = {1, 0}, .pads_end = {1, 1}}};
   s.output(s.add(pool, {steps(s, {2, 3, 7, 9}, 0, 5)}));
@@ -130,7 +139,8 @@ ValueId pool_positions(Sample& s) {
 
 void add_selection_cases(Cases& cases) {
   Cases own = {{"top_k", top_k},       {"cumulative", cumulative},     {"gather_by_tuples", gathers},
-               {"scatters", scatters}, {"grid_samples", grid_samples}, {"pool_positions", pool_positions}};
+               {"scatters", scatters}, {"grid_samples", grid_samples}, {"pool_positions", pool_positions},
+               {"regions", regions}};
   add_suppression(own);
   for (const Case& one : own) cases.push_back({one.name, one.build, true});
 }

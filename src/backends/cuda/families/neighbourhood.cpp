@@ -1,4 +1,4 @@
-// Operators that make each output from a few nearby inputs: LocalResponseNorm, ArgMaxPool and GridSample.
+// Operators that make each output from nearby inputs: LocalResponseNorm, ArgMaxPool, GridSample and RoiAlign.
 #include <algorithm>
 
 #include "backends/cuda/families/operands.hpp"
@@ -52,9 +52,27 @@ Recipe sampling_recipe(const Step& step, const GridSample& sample, const Propert
   return recipe.view("INPUT", input_of(step, 0), lanes).result(step.epilogue, results_of(step), lanes);
 }
 
+Recipe region_recipe(const Step& step, const RoiAlign& align, const Properties& properties) {
+  struct Settings {
+    double scale;
+    std::array<std::int32_t, 6> numbers;
+  };
+  const Shape& shape = step.inputs[0].shape();
+  const auto narrow = [](auto... numbers) { return std::array{static_cast<std::int32_t>(numbers)...}; };
+  Recipe recipe("roi_align.cuh");
+  const Lanes lanes = pass_space(recipe, step, properties);
+  recipe.define("MODE", static_cast<int>(align.mode))
+      .define("SAMPLES", align.samples)
+      .define("HALF_PIXEL", align.half_pixel ? 1 : 0);
+  recipe.pass(Settings{align.scale, narrow(shape[0], shape[2], shape[3], align.height, align.width, 0)}).status();
+  recipe.view("REGIONS", input_of(step, 1), {1, 4}).view("IMAGES", input_of(step, 2), {});
+  return recipe.view("INPUT", input_of(step, 0), lanes).result(step.epilogue, results_of(step), lanes);
+}
+
 Recipe recipe_of(const Step& step, const Properties& properties) {
   if (const auto* pool = step.op.as<ArgMaxPool>()) return position_recipe(step, *pool, properties);
   if (const auto* sample = step.op.as<GridSample>()) return sampling_recipe(step, *sample, properties);
+  if (const auto* align = step.op.as<RoiAlign>()) return region_recipe(step, *align, properties);
   return response_recipe(step, *step.op.as<LocalResponseNorm>(), properties);
 }
 
@@ -67,6 +85,7 @@ bool suits(const Step& step) {
   const Shape& shape = step.inputs[0].shape();
   const bool has_floats = is_single(step.inputs[0].model_dtype);
   if (const auto* pool = step.op.as<ArgMaxPool>()) return is_countable(pool->window.axes(shape, pool->kernel));
+  if (step.op.is<RoiAlign>()) return has_floats && std::max(shape[2], shape[3]) < 1 << 28;
   return has_floats && (step.op.is<LocalResponseNorm>() || (step.op.is<GridSample>() && shape.rank() <= 5));
 }
 
@@ -76,7 +95,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
-                                         .takes_epilogue = takes_epilogue_on<LocalResponseNorm, GridSample>,
+                                         .takes_epilogue = takes_epilogue_on<LocalResponseNorm, GridSample, RoiAlign>,
                                          .name = "neighbourhood"});
 
 }  // namespace
