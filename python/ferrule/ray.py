@@ -77,7 +77,7 @@ class _Server:
         except ValueError as error:
             return JSONResponse({"error": str(error)}, status_code=400)
         # JSON has no infinity or NaN.
-        return JSONResponse({name: np.where(np.isfinite(x), x, None).tolist() for name, x in answer.items()})
+        return JSONResponse({name: np.ma.masked_invalid(x).tolist() for name, x in answer.items()})
 
     def _from_json(self, name: str, value: Any) -> np.ndarray:
         """JSON writes the float 1.0 as 1."""

@@ -8,13 +8,12 @@ import socket
 import sys
 import time
 
+import ferrule
+import ferrule.ray
 import numpy as np
 import pytest
 import ray
 from ray import serve
-
-import ferrule
-import ferrule.ray
 
 ROWS = 600
 
