@@ -134,6 +134,7 @@ GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<v
         std::ranges::any_of(bound.tasks.back().launches, [](const Launch& what) { return !what.module; });
     bound.visits_host = bound.visits_host || step.kernel->is_reference() || is_foreign;
   }
+  chain_prefetches(bound.tasks);
   if (bound_.size() == most_bound) {
     // The last reference to a plan frees its weights, which a run may still be reading.
     if (bound_.back().plan.use_count() == 1) wait();

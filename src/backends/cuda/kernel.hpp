@@ -21,6 +21,12 @@ struct Addresses {
   Status status;
 };
 
+/// A run of GPU memory. Mirrors `Span` in kernels/hopper.cuh.
+struct Span {
+  const void* data = nullptr;
+  std::int64_t bytes = 0;
+};
+
 struct Launch {
   ModuleHandle module;
   std::array<unsigned, 3> grid = {1, 1, 1};
@@ -31,6 +37,10 @@ struct Launch {
   std::vector<std::string> arguments;
   /// Instead of a module: code from outside that puts its own work on the stream.
   std::function<void(Handle stream)> on_stream;
+  /// Its packed weights, if an earlier kernel should bring them into L2.
+  Span weights;
+  /// Whether its last parameter is a Span to bring into L2, which the executor points at the next weights.
+  bool prefetches = false;
 
   /// Appends parameters. Each must have exactly the size and layout of the kernel's.
   template <class... T>

@@ -1,6 +1,7 @@
 #include "backends/cuda/launching.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/fail.hpp"
 
@@ -63,6 +64,17 @@ Addresses addresses_of(const Plan& plan, std::size_t step, const Bases& bases, s
           of(found.outputs),
           address_of(plan, found.scratch, bases),
           {status, static_cast<std::int64_t>(step)}};
+}
+
+void chain_prefetches(std::span<Task> tasks) {
+  constexpr std::int64_t most_bytes = std::int64_t{12} << 20;
+  Span next;
+  for (Task& task : std::views::reverse(tasks)) {
+    for (Launch& what : std::views::reverse(task.launches)) {
+      if (what.prefetches) what.arguments.back().assign(reinterpret_cast<const char*>(&next), sizeof next);
+      if (what.weights.bytes > 0) next = {what.weights.data, std::min(what.weights.bytes, most_bytes)};
+    }
+  }
 }
 
 void launch(const Properties& properties, const Task& task, Handle stream) {

@@ -34,6 +34,10 @@ struct Task {
   std::vector<int> after;
 };
 
+/// Has each launch that can prefetch do so for the next one that has weights. With small batches a layer takes no
+/// longer than its weights take to come from memory, and its own blocks may not yet have room to ask for them.
+void chain_prefetches(std::span<Task> tasks);
+
 /// Needs the device's Scope, as does all that follows.
 void launch(const Properties& properties, const Task& task, Handle stream);
 

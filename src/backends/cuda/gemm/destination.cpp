@@ -67,6 +67,7 @@ void define_chunking(Source& source, const Problem& problem, const Chunking& chu
   source.define("ROW_BYTES", chunking.row_bytes)
       .define("CHUNK_CHANNELS", chunking.channels)
       .define("CHUNKS", chunking.chunks);
+  source.define("FOLDS_TAPS", Chunking::folds_taps(problem));
   source.define("SHORTCUT_CHUNKS", chunking.shortcut_chunks);
   source.define("SHORTCUT_CHANNELS", problem.shortcut ? problem.shortcut->channels() : 0);
   source.define("SHORTCUT_STRIDE", problem.shortcut ? problem.shortcut->x.stride : 1);

@@ -91,6 +91,9 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
     launch.add(input, problem->shortcut ? map_of(*problem, *problem->shortcut, chunking, tile, at) : input,
                weights.get(), bias.get(), schedule);
     launch.arguments.push_back(destination_of(*problem, at, tile.patch_x == 0));
+    launch.add(Span{});
+    launch.weights = {weights.get(), chunking.steps * problem->columns * chunking.row_bytes};
+    launch.prefetches = true;
     return std::vector{launch};
   });
 }
@@ -125,8 +128,8 @@ bool suits_hopper(const Problem& problem, const Properties& device) {
     return axis.stride <= 8 && axis.pad_begin >= 0 && axis.pad_begin <= 127 && std::abs(upper_corner(axis)) <= 127 &&
            (axis.kernel - 1) * axis.dilation < 255;
   };
-  return device.tier == Tier::hopper && problem.precision != Precision::fp32 && fits(problem.main.y) &&
-         fits(problem.main.x);
+  return device.tier == Tier::hopper && !Chunking::folds_taps(problem) && problem.precision != Precision::fp32 &&
+         fits(problem.main.y) && fits(problem.main.x);
 }
 
 bool suits_patches(const WindowAxis& y, const WindowAxis& x) {

@@ -56,17 +56,21 @@ void pack_term(Word* target, const Problem& problem, const Chunking& chunking, c
   const auto* source = static_cast<const Word*>(weights.data());
   const std::vector<Run> runs = runs_of(problem, term, filters);
   constexpr std::int64_t piece = 16 / sizeof(Word);
+  const bool folds = Chunking::folds_taps(problem);
   const bool rounds = sizeof(Word) == 4 && problem.precision == Precision::tf32;
   for (std::int64_t first = 0; first < term.channels(); first += chunking.channels) {
     const std::int64_t count = std::min(chunking.channels, term.channels() - first);
     for (const Run& run : runs) {
-      const std::int64_t row =
-          (first / chunking.channels * term.taps() + run.tap) * problem.columns + row_of_column(run.column);
+      const std::int64_t step =
+          folds ? run.tap * piece / chunking.channels : first / chunking.channels * term.taps() + run.tap;
+      const std::int64_t start = folds ? run.tap * piece % chunking.channels : 0;
+      const std::int64_t row = step * problem.columns + row_of_column(run.column);
       const std::int64_t swizzle = row * chunking.row_bytes / 128 % (chunking.row_bytes / 16) * piece;
       Word* line = target + row * chunking.channels;
       const Word* from = source + run.first + first * run.stride;
       for (std::int64_t c = 0; c < count; ++c)
-        line[c ^ swizzle] = rounds ? static_cast<Word>(round_to_tf32(from[c * run.stride])) : from[c * run.stride];
+        line[(start + c) ^ swizzle] =
+            rounds ? static_cast<Word>(round_to_tf32(from[c * run.stride])) : from[c * run.stride];
     }
   }
 }
@@ -102,8 +106,8 @@ std::string arrangement_of(const Problem& problem) {
 }  // namespace
 
 std::shared_ptr<const void> packed_rows(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit) {
-  const std::string name =
-      join("gemm rows ", arrangement_of(problem), " ", static_cast<int>(problem.precision), " ", chunking.row_bytes);
+  const std::string name = join("gemm rows ", arrangement_of(problem), " ", static_cast<int>(problem.precision), " ",
+                                chunking.row_bytes, " ", chunking.steps);
   return toolkit.packed(name, constants_of(problem, &Filters::weights), [&] {
     return problem.element() == DType::f16 ? pack_rows<std::uint16_t>(problem, chunking)
                                            : pack_rows<std::uint32_t>(problem, chunking);

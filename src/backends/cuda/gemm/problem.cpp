@@ -154,7 +154,18 @@ Needs needs_of(const Step& step, const Problem& problem) {
   return needs;
 }
 
+bool Chunking::folds_taps(const Problem& problem) {
+  // A pool is folded only into the kernels for patches.
+  return problem.main.channels() * problem.element_bytes() <= 16 && problem.main.taps() >= 9 && !problem.shortcut &&
+         problem.pool.empty();
+}
+
 Chunking::Chunking(const Problem& problem, std::int64_t widest_row) : row_bytes(widest_row) {
+  if (folds_taps(problem)) {
+    channels = row_bytes / problem.element_bytes();
+    steps = chunks = divide_up(problem.main.taps() * 16, row_bytes);
+    return;
+  }
   const std::int64_t most = std::max(problem.main.channels(), problem.shortcut ? problem.shortcut->channels() : 0);
   while (row_bytes > 32 && most * problem.element_bytes() <= row_bytes / 2) row_bytes /= 2;
   channels = row_bytes / problem.element_bytes();

@@ -75,6 +75,9 @@ Needs needs_of(const Step& step, const Problem& problem);
 struct Chunking {
   Chunking(const Problem& problem, std::int64_t widest_row);
 
+  /// Whether a pixel's channels fit in 16 bytes, so that a row holds several taps rather than mostly zeros.
+  static bool folds_taps(const Problem& problem);
+
   std::int64_t row_bytes = 0;
   std::int64_t channels = 0;
   std::int64_t chunks = 0;

@@ -98,7 +98,7 @@ DEVICE void fetch_pixels(const Block& block, const Schedule& schedule, const Des
 }
 
 /// Weights do not depend on the previous kernel, so this runs while that one still does.
-DEVICE void fetch_weights(const Block& block, const char* weights, int lane) {
+DEVICE void fetch_weights(const Block& block, const char* weights, const Span& next_weights, int lane) {
   constexpr u64 PITCH = COLUMNS * ROW_BYTES;
   const u32 first = block.first_step * STEP_TAPS, last = block.last_step * STEP_TAPS;
   const char* own = weights + block.first_tile % COLUMN_TILES * WEIGHT_BYTES;
@@ -109,11 +109,12 @@ DEVICE void fetch_weights(const Block& block, const char* weights, int lane) {
       load_bytes(block.weights.memory + (i - first) * WEIGHT_BYTES, own + i * PITCH, WEIGHT_BYTES,
                  block.weights.full());
     }
-    return;
+    return prefetch_together(next_weights, lane);
   }
   if (block.first_tile < COLUMN_TILES) {
     for (u32 i = first + WEIGHT_STAGES + lane; i < last; i += 32) prefetch_bytes(own + i * PITCH, WEIGHT_BYTES);
   }
+  prefetch_together(next_weights, lane);
   if (lane != 0) return;
   WeightRing ring = block.weights;
   for (u32 index = block.first_tile; index < block.tiles; index += block.tile_stride) {
@@ -338,7 +339,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     __cluster_dims__(SPLIT* PAIR, 1, 1)
 #endif
         run(const __grid_constant__ TensorMap input, const __grid_constant__ TensorMap shortcut, const char* weights,
-            const float* bias, const __grid_constant__ Schedule schedule, const __grid_constant__ Destination to) {
+            const float* bias, const __grid_constant__ Schedule schedule, const __grid_constant__ Destination to,
+            const Span next_weights) {
   extern __shared__ __align__(1024) char shared[];
   let_next_start();
   // The shuffle shows ptxas that a warp's role is uniform; otherwise it serialises wgmma.
@@ -374,7 +376,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 3 ? 32 : 40));
 #endif
     if (warp == GROUPS * 4 && lane == 0) fetch_pixels(block, schedule, to, input, shortcut);
-    if (warp == GROUPS * 4 + 1) fetch_weights(block, weights, lane);
+    if (warp == GROUPS * 4 + 1) fetch_weights(block, weights, next_weights, lane);
   } else {
 #if WIDE_REGISTERS
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WIDE_REGISTERS));

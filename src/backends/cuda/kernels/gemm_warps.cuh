@@ -11,7 +11,8 @@ struct Input {
 
 #define ASYNCHRONOUS (__CUDA_ARCH__ >= 800)
 constexpr int BM = WARPS_M * BLOCKS * 16, BN = WARPS_N * WARP_COLUMNS, THREADS = WARPS_M * WARPS_N * WARPS_K * 32;
-constexpr int COLUMN_TILES = (COLUMNS + BN - 1) / BN, TAPS = TAPS_Y * TAPS_X, MAIN_STEPS = CHUNKS * TAPS;
+constexpr int COLUMN_TILES = (COLUMNS + BN - 1) / BN, TAPS = TAPS_Y * TAPS_X,
+              MAIN_STEPS = FOLDS_TAPS ? CHUNKS : CHUNKS * TAPS;
 constexpr int STEPS = MAIN_STEPS + SHORTCUT_CHUNKS;
 // Rows move in pieces of 16 bytes.
 constexpr int PIECES = ROW_BYTES / 16, PIECE_CHANNELS = 16 / sizeof(ELEMENT), ROWS_A_PASS = THREADS / PIECES;
@@ -83,10 +84,13 @@ struct Loader {
 
   DEVICE void fetch_pixels(const Input& input, int step) {
     const bool is_main = !SHORTCUT_CHUNKS || step < MAIN_STEPS;
-    const int channel = (is_main ? step / TAPS : step - MAIN_STEPS) * CHUNK_CHANNELS + piece * PIECE_CHANNELS;
-    const int left = (is_main ? CHANNELS : SHORTCUT_CHANNELS) - channel;
+    // With FOLDS_TAPS each piece of a row is a tap of its own.
+    const int tap = FOLDS_TAPS ? step * PIECES + piece : step % TAPS;
+    const int channel =
+        FOLDS_TAPS ? 0 : (is_main ? step / TAPS : step - MAIN_STEPS) * CHUNK_CHANNELS + piece * PIECE_CHANNELS;
+    const int left = tap >= TAPS ? 0 : (is_main ? CHANNELS : SHORTCUT_CHANNELS) - channel;
     const int count = CHANNELS % CHUNK_CHANNELS == 0 && is_main ? PIECE_CHANNELS : max(0, min(left, PIECE_CHANNELS));
-    const int down = step % TAPS / TAPS_X * DILATION_Y, right = step % TAPS_X * DILATION_X;
+    const int down = tap / TAPS_X * DILATION_Y, right = tap % TAPS_X * DILATION_X;
     const i64 shift = ((i64)down * input.width + right) * input.pitch + channel;
 #pragma unroll
     for (int pass = 0; pass < PIXEL_PASSES; ++pass) {

@@ -75,6 +75,17 @@ DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensorma
 DEVICE void prefetch_bytes(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
+struct Span {
+  const char* data;
+  i64 bytes;
+};
+/// One warp of each block of the grid brings its share of `span` into L2.
+DEVICE void prefetch_together(const Span& span, int lane) {
+  constexpr u32 PIECE = 4096;
+  for (u32 first = (lane * gridDim.x + blockIdx.x) * PIECE; first < (u32)span.bytes; first += 32 * gridDim.x * PIECE) {
+    prefetch_bytes(span.data + first, min(PIECE, (u32)span.bytes - first));
+  }
+}
 DEVICE void load_bytes(u32 target, const void* source, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
                "l"(source), "r"(bytes), "r"(barrier)
