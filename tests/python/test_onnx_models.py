@@ -65,7 +65,8 @@ model("roi_10", 10, """y = RoiAlign<output_height=2, output_width=3, spatial_sca
       r=f32([[1, 2, 9, 7], [-20, 3, 40, 3.5]]), p=f32([[0, 1, 2, 9, 7], [0, 4, 4, 30, 5]]))  # fmt: skip
 model("rearranging", 13, """a = DepthToSpace<blocksize=2, mode="CRD">(x) b = SpaceToDepth<blocksize=2>(a)
       y = Tile(b, r) z = Flatten<axis=-1>(x) v, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)
-      w = LpPool<kernel_shape=[2, 3], p=3>(x) n = Shape(x) u = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(v, i, n)""",
+      w = LpPool<kernel_shape=[2, 3], p=3>(x) n = Shape(x)
+      u = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(v, i, n)""",
       IMAGES, "y z i w u", r=[2, 1, 3, 2])  # fmt: skip
 for number, (equation, *shapes) in enumerate(
     [
@@ -92,11 +93,13 @@ model("if_on_data", 18, """s = ReduceSum<keepdims=0>(x) c = Less(s, zero) y = If
 model("if_squeezes", 13, """s = Shape(x) n = Gather(s, one) c = Equal(n, one) v = If(c) <
       then_branch = a () => (t) { t = Squeeze(x, one) }, else_branch = b () => (e) { e = Identity(x) }>
       y = Transpose(v)""", sizes((2, 1, 3), (4, 1, 5)), one=[1])  # fmt: skip
-model("while_on_data", 18, """y, z = Loop("", yes, x) <body = b (int64 i, bool c, float[?] v) => (bool d, float[?] w, float m) {
+model("while_on_data", 18, """y, z = Loop("", yes, x) <body = b (int64 i, bool c, float[?] v)
+      => (bool d, float[?] w, float m) {
       g = Add(v, v) w = Concat<axis=0>(g, x) m = ReduceMax<keepdims=0>(w) d = Less(m, limit) }>""",
       [{"x": f32([1, 2])}, {"x": f32([30])}], "y z", yes=True, limit=f32(50))  # fmt: skip
-model("nested_loops", 18, """y, z = Loop(n, yes, x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w, float[3] r) {
-      d = Identity(c) r = Neg(v) w = Loop(i, yes, v) <body = inner (int64 j, bool e, float[3] p) => (bool f, float[3] q) {
+model("nested_loops", 18, """y, z = Loop(n, yes, x) <body = b (int64 i, bool c, float[3] v)
+      => (bool d, float[3] w, float[3] r) { d = Identity(c) r = Neg(v)
+      w = Loop(i, yes, v) <body = inner (int64 j, bool e, float[3] p) => (bool f, float[3] q) {
       f = Identity(e) q = Mul(p, x) }> }>""",
       [{"x": real(3), "n": np.array(n)} for n in (4, 1, 0)], "y z", yes=True)  # fmt: skip
 model("scan_axes", 18, """y, z = Scan(s, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
@@ -126,10 +129,12 @@ model("deep_integer_product", 13, "y = MatMulInteger(x, w, z)",
       [{"x": 255 - whole(9, rows, 3000, dtype=np.uint8)} for rows in (1, 3)],
       w=255 - whole(9, 3000, 5, dtype=np.uint8), z=np.uint8(1))  # fmt: skip
 CODES = {"s": f32(0.05), "z": np.uint8(120), "t": f32(0.0713)}
-model("quantised_convolution", 13, """q = QuantizeLinear(x, s, z) c = QLinearConv<pads=[1, 1, 1, 1]>(q, s, z, w, ws, wz, t, z, b)
+model("quantised_convolution", 13, """q = QuantizeLinear(x, s, z)
+      c = QLinearConv<pads=[1, 1, 1, 1]>(q, s, z, w, ws, wz, t, z, b)
       a = com.microsoft.QLinearAdd(c, t, z, q, s, z, t, z) m = com.microsoft.QLinearSigmoid(a, t, z, s, z)
       j = com.microsoft.QLinearConcat<axis=1>(t, z, a, t, z, m, s, z) y = DequantizeLinear(j, t, z)
-      i = ConvInteger(q, w, z)""", IMAGES, "y i", w=whole(255, 4, 4, 3, 3, dtype=np.uint8), wz=np.full(4, 128, np.uint8),
+      i = ConvInteger(q, w, z)""", IMAGES, "y i", w=whole(255, 4, 4, 3, 3, dtype=np.uint8),
+      wz=np.full(4, 128, np.uint8),
       ws=f32([0.001, 0.002, 0.0015, 0.0007]), b=whole(999, 4, dtype=np.int32), **CODES)  # fmt: skip
 model("quantised_products", 13, """y = com.microsoft.DynamicQuantizeMatMul(x, w, ws, z, b) q = QuantizeLinear(x, s, z)
       v = com.microsoft.MatMulIntegerToFloat(q, w, s, t, z, z, b) f = Flatten<axis=2>(q)
@@ -151,7 +156,8 @@ model("bert_layer", 17, """e, n = com.microsoft.EmbedLayerNormalization(i, m, wo
       [each | {"i": whole(9, *each["m"].shape, dtype=np.int32)} for each in MASKED],
       words=real(9, 16), places=real(8, 16), segments=real(2, 16), w=real(16, 48) / 4, wb=real(48), **NORM)  # fmt: skip
 model("gpt_attention", 17, "y, present = com.microsoft.Attention<num_heads=4, unidirectional=1>(x, w, b, m, past)",
-      [{"x": real(2, new, 16), "past": real(2, 2, 4, old, 4), "m": i32([[1] * (old + new), [1] * (old + new - 1) + [0]])}
+      [{"x": real(2, new, 16), "past": real(2, 2, 4, old, 4),
+        "m": i32([[1] * (old + new), [1] * (old + new - 1) + [0]])}
        for old, new in [(0, 3), (3, 2)]], "y present", w=real(16, 48) / 4, b=real(48))  # fmt: skip
 model("multi_head_attention", 17, """k = Neg(x) v = Abs(x)
       y, pk, pv = com.microsoft.MultiHeadAttention<num_heads=2, scale=0.3>(x, k, v, b, m)

@@ -40,7 +40,10 @@ ValueIds causal_convolution(Layer& node) {
   const ValueId history =
       node.has(3) ? node.concat({node.input(3), x}, 2) : pad_axis(node, x, 2, reach, node.integers({0}));
   const Shape& kernel = node.graph().shape(weights);
-  require(kernel.rank() == 3 && is_known(kernel[0]), "its weights must have three axes and a fixed number of channels");
+  if (kernel.rank() != 3 || !is_known(kernel[0])) {
+    fail(ErrorCode::unsupported, join("weights of shape ", kernel, " are not supported"),
+         "give them three axes and a fixed number of channels");
+  }
   // An empty input borrows one sample, so that a window fits.
   const ValueId length = node.extent(x, 2);
   const ValueId borrowed = node.cast(node.binary(Function::equal, length, 0), DType::i64);
