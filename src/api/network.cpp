@@ -66,7 +66,7 @@ std::vector<TensorInfo> Network::outputs(const Shapes& shapes) const {
   const Model& model = Access::model(*this);
   return in_model(model, [&] {
     const Pruned pruned(model, shapes);
-    const Graph graph = infer_types(pruned.graph, pruned.types);
+    const Graph graph = infer_types(pruned.graph, pruned.types, new_batch_for(model.format));
     return describe_ports(graph, graph.outputs());
   });
 }

@@ -6,6 +6,11 @@
 
 namespace ferrule {
 
+/// Caffe and UFF files declare an arbitrary batch, which none of their layers depends on.
+inline NewBatch new_batch_for(std::string_view format) {
+  return format.starts_with("Caffe") || format.starts_with("UFF") ? NewBatch::as_written : NewBatch::rows_apart;
+}
+
 /// All that an engine file holds. It belongs to no device.
 struct Blueprint {
   /// Simplified and unfused. Its inputs keep the types that the model declares.
@@ -21,10 +26,7 @@ struct Blueprint {
   std::int64_t layers = 0;
   bool has_random_weights = false;
 
-  /// Caffe and UFF files declare an arbitrary batch, which none of their layers depends on.
-  NewBatch new_batch() const {
-    return source.starts_with("Caffe") || source.starts_with("UFF") ? NewBatch::as_written : NewBatch::rows_apart;
-  }
+  NewBatch new_batch() const { return new_batch_for(source); }
 };
 
 }  // namespace ferrule
