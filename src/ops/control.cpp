@@ -160,9 +160,10 @@ class TripCounter {
     if (is_outermost_) trips() = -1;
   }
 
-  static void count() {
-    if (++trips() <= Loop::most_trips) return;
-    fail(ErrorCode::limit_exceeded, join("the loop has not ended after the limit of ", Loop::most_trips, " trips"),
+  /// `certain` is how many trips, this one included, are sure to come.
+  static void count(std::int64_t certain) {
+    if (certain <= Loop::most_trips - trips()++) return;
+    fail(ErrorCode::limit_exceeded, join("the loop does not end within the limit of ", Loop::most_trips, " trips"),
          "check its trip count and its condition");
   }
 
@@ -271,7 +272,7 @@ void Loop::evaluate(const Arguments& in, Results out) const {
   std::vector<std::vector<Tensor>> rows(stacks.size());
   std::int64_t trip = 0;
   for (bool goes_on = !in[1] || truth_of(in[1]); goes_on && trip < trips; ++trip) {
-    TripCounter::count();
+    TripCounter::count(in[1] ? 1 : trips - trip);
     inputs[0] = scalar_tensor(DType::i64, static_cast<double>(trip));
     const std::vector<Tensor> results = evaluate_graph(*body, inputs);
     goes_on = !in[1] || truth_of(results[0]);

@@ -120,3 +120,10 @@ def test_refuses(ferrule, tmp_path, fault):
     body, words = REFUSED[fault]
     model = save(parse(f"g (float[2] x) => (float[2] y) {body}"), tmp_path)
     assert words in ferrule.fails("build", model, "-o", tmp_path / "model.engine")
+
+
+def test_a_loop_past_the_limit_is_refused(ferrule, tmp_path):
+    body = "b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Neg(v) }"
+    model = parse(f'g (float[2] x) => (float[2] y) <int64 n = {{2000000}}> {{ y = Loop(n, "", x) <body = {body}> }}')
+    np.save(tmp_path / "x.npy", np.float32([1, 2]))
+    assert "limit of 1000000 trips" in ferrule.fails("run", save(model, tmp_path), "--input", tmp_path / "x.npy")

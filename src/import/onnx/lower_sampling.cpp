@@ -40,12 +40,10 @@ ValueIds affine_grid(Layer& node) {
   for (int axis = axes - 1; axis >= 0; --axis) {
     const ValueId extent = node.cast(element(node, space, axis), node.dtype(theta));
     const ValueId twice = scaled(node, node.cast(positions(node, element(node, space, axis)), node.dtype(theta)), 2);
-    const ValueId unit =
-        node.get_flag("align_corners")
-            ? quotient(node, twice, node.binary(Function::max, node.binary(Function::sub, extent, 1), 1))
-            : quotient(node, node.binary(Function::add, twice, 1), extent);
-    coordinates.push_back(
-        node.expand(node.unsqueeze(node.binary(Function::sub, unit, 1), count_up(1, axes + 1 - axis)), space));
+    const ValueId last = node.binary(Function::sub, extent, 1);
+    const ValueId span = node.get_flag("align_corners") ? node.binary(Function::max, last, 1) : extent;
+    const ValueId unit = quotient(node, difference(node, twice, last), span);
+    coordinates.push_back(node.expand(node.unsqueeze(unit, count_up(1, axes + 1 - axis)), space));
   }
   coordinates.push_back(filled(node, node.dtype(theta), 1, space));
   const ValueId points = merge_axes(node, node.concat(coordinates, -1), 0, axes);
