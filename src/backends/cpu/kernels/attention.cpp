@@ -72,9 +72,8 @@ class AttentionKernel final : public CpuKernel {
 
   void attend(const Call& call, Index head, Index first, Index rows, float* own) const {
     float* scores = own + scores_at_;
-    const Index whole = round_up(keys_, simd_->lanes);
     simd_->multiply({.rows = rows,
-                     .columns = whole,
+                     .columns = round_up(keys_, simd_->lanes),
                      .depth = depth_,
                      .a = call.input(0) + offset(query_, head, first),
                      .a_pitch = query_.strides[2],
@@ -85,10 +84,7 @@ class AttentionKernel final : public CpuKernel {
     for (Index row = 0; row < rows; ++row) {
       float* line = scores + row * score_pitch_;
       const float* mask = mask_line(call, head, first + row, own + mask_at_);
-      // Whole vectors are quicker, and scores of minus infinity add nothing.
-      const Index count = mask != nullptr || !(scale_ > 0) ? keys_ : whole;
-      std::fill(line + keys_, line + count, -std::numeric_limits<float>::infinity());
-      simd_->softmax(line, line, count, scale_, mask, false);
+      simd_->softmax(line, line, keys_, scale_, mask, false);
       const auto hides = [](float added) { return added == -std::numeric_limits<float>::infinity(); };
       if (mask != nullptr && std::all_of(mask, mask + keys_, hides)) std::fill_n(line, keys_, 0.0F);
     }

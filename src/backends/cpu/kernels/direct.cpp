@@ -100,7 +100,10 @@ Padding padding_of(const Layout& input, const Phases& phases) {
     shape[axis] += padding.before[axis];
   }
   padding.is_needed = shape != input.shape;
-  if (padding.is_needed) padding.layout = layout_like({DType::f32, shape}, input);
+  if (!padding.is_needed) return padding;
+  // The pixels under a tile's taps are read together, and at a pitch of whole kilobytes would evict each other.
+  padding.layout = shape[1] % 256 == 0 ? fresh_layout({DType::f32, shape}, Form::pixels, shape[1] + line_floats)
+                                       : layout_like({DType::f32, shape}, input);
   return padding;
 }
 
@@ -111,7 +114,7 @@ class DirectKernel final : public CpuKernel {
     const Padding padding = padding_of(step.inputs[0].layout, phases);
     if (padding.is_needed) {
       pad_.emplace(*device.simd, step.inputs[0].layout, padding.layout, padding.before);
-      padded_floats_ = padding.layout.shape.count();
+      padded_floats_ = span_of(padding.layout);
     }
     std::vector<MatrixSource> sources;
     Shape counts;

@@ -130,7 +130,9 @@ void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& 
 }
 
 void Interpreter::run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const {
-  const Index chunk_rows = std::max<Index>(chunk / columns, 1);
+  // Short rows are gathered into one chunk. Longer ones of whole vectors can be used where they lie.
+  const bool stands_alone = columns >= 8 * simd_->lanes && columns % simd_->lanes == 0 && output.grid.row != columns;
+  const Index chunk_rows = stands_alone ? 1 : std::max<Index>(chunk / columns, 1);
   for (Index row = 0; row < rows; row += chunk_rows) {
     for (Index column = 0; column < columns; column += chunk) {
       run_chunk(inputs, output, row, column, std::min(chunk_rows, rows - row), std::min(chunk, columns - column));

@@ -25,30 +25,37 @@ inline constexpr float ln2_low = -2.12194440e-4F;
 /// Adding 1.5 * 2^23 rounds to a whole number, which is then the low bits.
 inline constexpr float shifter = 0x1.8p23F;
 
-/// exp(x) / 2^n, where `shifted` is set to n + `shifter`.
-HWY_INLINE Vector reduced_exponential(Vector x, Vector& shifted) {
-  shifted = hn::MulAdd(x, all(1.44269504F), all(shifter));
-  const Vector whole = shifted - all(shifter);
-  const Vector r = hn::NegMulAdd(whole, all(ln2_low), hn::NegMulAdd(whole, all(ln2_high), x));
-  return polynomial(r, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
+inline constexpr float log2_e = 1.44269504F;
+
+/// 2^r for r in [-1/2, 1/2]: the minimax fit, within 1e-7.
+HWY_INLINE Vector fractional_power(Vector r) {
+  return polynomial(r, 1, 0.693146978, 0.24022242, 0.0555073376, 0.009671518, 0.00132647425);
+}
+
+/// 2^(x * factor), for a product in [-126, 128].
+HWY_INLINE Vector power_of_two(Vector x, float factor) {
+  const Vector shifted = hn::MulAdd(x, all(factor), all(shifter + 127));
+  const Vector r = hn::MulAdd(x, all(factor), all(shifter + 127) - shifted);
+  return fractional_power(r) * hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(integer_tag, shifted)));
 }
 
 HWY_INLINE Vector exponential(Vector x) {
-  Vector shifted;
-  const Vector near = reduced_exponential(clamped(x, -104.5F, 89), shifted);
+  x = clamped(x, -104.5F, 89);
+  const Vector shifted = hn::MulAdd(x, all(log2_e), all(shifter));
+  const Vector whole = shifted - all(shifter);
+  const Vector r = hn::NegMulAdd(whole, all(ln2_low), hn::NegMulAdd(whole, all(ln2_high), x));
   // The power of 2 comes as two factors, so that the result can overflow and underflow properly.
   const auto biased = hn::BitCast(integer_tag, shifted) - hn::BitCast(integer_tag, all(shifter - 254));
   const auto half = hn::ShiftRight<1>(biased);
-  return near * hn::BitCast(tag, hn::ShiftLeft<23>(half)) * hn::BitCast(tag, hn::ShiftLeft<23>(biased - half));
+  return fractional_power(r * all(log2_e)) * hn::BitCast(tag, hn::ShiftLeft<23>(half)) *
+         hn::BitCast(tag, hn::ShiftLeft<23>(biased - half));
 }
 
 /// exp(x) for x <= 0, with 0 for what would be subnormal, which some processors multiply very slowly.
-HWY_INLINE Vector decay(Vector x) {
-  Vector shifted;
-  const Vector near = reduced_exponential(x, shifted);
-  const auto power = hn::ShiftLeft<23>(hn::BitCast(integer_tag, shifted + all(127)));
-  return hn::IfThenZeroElse(x < all(-87), near * hn::BitCast(tag, power));
-}
+HWY_INLINE Vector decay(Vector x) { return hn::IfThenZeroElse(x < all(-87), power_of_two(x, log2_e)); }
+
+/// 1 + exp(-x).
+HWY_INLINE Vector logistic_divisor(Vector x) { return all(1) + power_of_two(clamped(x, -88.7F, 87), -log2_e); }
 
 /// log(1 + u) for u in [-0.3, 1], as 2 atanh(u / (2 + u)).
 HWY_INLINE Vector log_near_one(Vector u) {
@@ -67,8 +74,6 @@ HWY_INLINE Vector logarithm(Vector x) {
   y = hn::IfThenElse(x == all(0), all(-infinity), y);
   return hn::IfThenElse(x < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
 }
-
-HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + exponential(hn::Neg(x))); }
 
 HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector size = hn::Abs(x);
@@ -89,9 +94,13 @@ HWY_INLINE Vector error_function(Vector x) {
   return hn::IfThenElse(size < all(0.5F), small, hn::CopySign(all(1) - error_complement(size), x));
 }
 
-HWY_INLINE Vector gelu(Vector x) {
-  const Vector tail = all(0.5F) * error_complement(hn::Abs(x) * all(0.70710678F));
-  return x * hn::IfThenElse(x < all(0), tail, all(1) - tail);
+/// The normal distribution has 1e-9 beyond this.
+inline constexpr float normal_reach = 6;
+
+/// log2 of the normal distribution's tail beyond x, for x in [0, normal_reach]. It is fitted so that x times the tail
+/// is within 1.3e-7.
+HWY_INLINE Vector log_normal_tail(Vector x) {
+  return polynomial(x, -1, -1.15112768, -0.459001827, -0.0531052179, 0.00788567697, -0.000711012962, 2.65735124e-05);
 }
 
 HWY_INLINE Vector exponential_less_one(Vector x) {

@@ -44,9 +44,11 @@ HWY_INLINE float fold_terms(const float* from, Index count, const Term& term) {
     total = folded<fold>(total, folded<fold>(folded<fold>(parts[0], parts[1]), folded<fold>(parts[2], parts[3])));
   }
   for (; i + lanes <= count; i += lanes) total = folded<fold>(total, term(load(from + i)));
-  if (i < count) {
-    const Vector last = term(load_first(from + i, count - i));
-    total = folded<fold>(total, hn::IfThenElse(hn::FirstN(tag, count - i), last, nothing));
+  if (count < lanes) {
+    total = hn::IfThenElse(hn::FirstN(tag, count), term(load_first(from, count)), nothing);
+  } else if (i < count) {
+    const Vector last = term(load(from + count - lanes));
+    total = folded<fold>(total, hn::IfThenElse(hn::FirstN(tag, i + lanes - count), nothing, last));
   }
   return fold_lanes<fold>(total);
 }
@@ -62,10 +64,12 @@ inline float fold_line(Fold fold, const float* from, Index count) {
 /// Stores `make(read)` along a line, where `read(pointer)` gives the same place of any other line.
 template <class Make>
 HWY_INLINE void fill_line(float* to, Index count, const Make& make) {
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) store(make([i](const float* from) { return load(from + i); }), to + i);
-  if (i == count) return;
-  store_first(make([&](const float* from) { return load_first(from + i, count - i); }), to + i, count - i);
+  if (count < lanes) return store_first(make([&](const float* from) { return load_first(from, count); }), to, count);
+  // The last vector may overlap the one before, so it is made before anything is overwritten.
+  const Vector last = make([&](const float* from) { return load(from + count - lanes); });
+  for (Index i = 0; i + lanes < count; i += lanes)
+    store(make([i](const float* from) { return load(from + i); }), to + i);
+  store(last, to + count - lanes);
 }
 
 /// It may pass over a NaN.

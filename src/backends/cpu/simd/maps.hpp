@@ -14,13 +14,12 @@ HWY_INLINE Vector activation(Vector x, float alpha, float beta) {
   if constexpr (function == clamp) return clamped(x, alpha, beta);
   if constexpr (function == leaky_relu) return sloped(x, all(alpha));
   if constexpr (function == elu) return all(beta) * hn::IfThenElse(x > all(0), x, all(alpha) * exponential_less_one(x));
-  if constexpr (function == Function::sigmoid) return HWY_NAMESPACE::sigmoid(x);
-  if constexpr (function == silu) return x / (all(1) + exponential(hn::Neg(x)));
+  if constexpr (function == sigmoid) return all(1) / logistic_divisor(x);
+  if constexpr (function == silu) return x / logistic_divisor(x);
   if constexpr (function == Function::softplus) return HWY_NAMESPACE::softplus(x);
   if constexpr (function == Function::mish) return HWY_NAMESPACE::mish(x);
-  if constexpr (function == Function::gelu) return HWY_NAMESPACE::gelu(x);
   if constexpr (function == gelu_tanh) {
-    return x / (all(1) + exponential(x * polynomial(x * x, -1.5957691216, -1.5957691216 * 0.044715)));
+    return x / logistic_divisor(x * polynomial(x * x, 1.5957691216, 1.5957691216 * 0.044715));
   }
   const Vector gate = clamped(hn::MulAdd(all(alpha), x, all(beta)), 0, 1);
   return function == hard_swish ? x * gate : gate;
@@ -76,6 +75,23 @@ void map(const MapCall& given) {
   }
 }
 
+/// In two passes: as one, the chain of dependent instructions is too long for the processor to overlap its turns.
+inline void map_gelu(const MapCall& given) {
+  const MapCall call = given;
+  constexpr Index block = 256;
+  HWY_ALIGN float logarithms[block];
+  for (Index first = 0; first < call.count; first += block) {
+    const float* x = call.operands[0] + first;
+    const Index count = std::min(block, call.count - first);
+    const auto reach = [&](Index i) { return hn::Min(hn::Abs(load(x + i)), all(normal_reach)); };
+    for (Index i = 0; i < count; i += lanes) store(log_normal_tail(reach(i)), logarithms + i);
+    for (Index i = 0; i < count; i += lanes) {
+      const Vector tail = power_of_two(load(logarithms + i), 1);
+      store(hn::NegMulAdd(reach(i), tail, at_least(load(x + i), all(0))), call.result + first + i);
+    }
+  }
+}
+
 template <Function... functions>
 Map map_among(Function function) {
   Map found = nullptr;
@@ -85,9 +101,10 @@ Map map_among(Function function) {
 
 inline Map map_for(Function function) {
   using enum Function;
+  if (function == gelu) return map_gelu;
   return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, erf, floor, ceil, tanh, logical_not, clamp,
-                   leaky_relu, elu, sigmoid, silu, softplus, mish, gelu, gelu_tanh, hard_sigmoid, hard_swish, add, sub,
-                   mul, div, min, max, prelu, equal, less, less_equal, logical_and, logical_or, logical_xor, where>(
+                   leaky_relu, elu, sigmoid, silu, softplus, mish, gelu_tanh, hard_sigmoid, hard_swish, add, sub, mul,
+                   div, min, max, prelu, equal, less, less_equal, logical_and, logical_or, logical_xor, where>(
       function);
 }
 
