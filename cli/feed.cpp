@@ -115,6 +115,8 @@ void Feed::add_images(TensorInfo input, const std::vector<std::string>& paths, c
   }
   image_count_ = std::ssize(paths);
   const Shapes shapes = named_shapes(model.inputs(), arguments.shapes);
+  // A misspelt name must not leave the image at another size.
+  for (const auto& [name, shape] : shapes) find_input(model.inputs(), name);
   if (shapes.contains(input.name)) input.type.shape = shapes.at(input.name);
   const bool has_batch = vision::image_axes(input).batch >= 0 && input.type.shape[0] > 0;
   batch_size_ = has_batch ? input.type.shape[0] : 1;

@@ -85,6 +85,12 @@ def test_resizing_gives_pillows_pixels(prepared, picture, name, size):
     np.testing.assert_array_equal(prepared([1, *size, 3], [picture], "--filter", name, dtype="uint8")[0], expected)
 
 
+def test_shape_sets_the_size_of_an_open_input(ferrule, prepared, picture, tmp_path):
+    assert prepared(OPEN_NHWC, [picture], "--shape", "x=1x8x9x3").shape == (1, 8, 9, 3)
+    ferrule("build", tmp_path / "m.onnx", "-o", tmp_path / "e")
+    assert 'no input "z"' in ferrule.fails("run", tmp_path / "e", "--input", picture, "--shape", "z=1x8x9x3")
+
+
 def test_grey_inputs_get_pillows_luma(prepared, picture):
     np.testing.assert_array_equal(prepared(["n", 45, 70], [picture])[0], PHOTO.convert("L"))
 
