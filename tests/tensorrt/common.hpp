@@ -56,10 +56,11 @@ class Device {
     const char* driver = std::getenv("FERRULE_CUDA_DRIVER");
     if (wanted == nullptr || std::strcmp(wanted, "cpu") != 0)
       driver_ = dlopen(driver != nullptr ? driver : "libcuda.so.1", RTLD_NOW);
-    if (call("cuInit", 0) && call("cuCtxCreate_v2", &context_, 0, 0)) call("cuStreamCreate", &stream, 1);
+    is_gpu_ = call("cuInit", 0);
+    if (is_gpu_ && call("cuCtxCreate_v2", &context_, 0, 0)) call("cuStreamCreate", &stream, 1);
   }
 
-  bool is_gpu() const { return context_ != nullptr; }
+  bool is_gpu() const { return is_gpu_; }
   void* allocate(std::size_t bytes) {
     void* address = nullptr;
     if (is_gpu()) return call("cuMemAlloc_v2", &address, bytes), address;
@@ -95,5 +96,6 @@ class Device {
 
   void* driver_ = nullptr;
   void* context_ = nullptr;
+  bool is_gpu_ = false;
   std::vector<std::vector<char>> host_;
 };
