@@ -7,9 +7,13 @@ include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-foreach(folder
-    src/base src/graph src/ops src/import src/passes src/plan src/backends/cpu src/backends/cuda src/engine src/api
-    src/vision cli compat/tensorrt python)
+set(folders
+  src/base src/graph src/ops src/import src/passes src/plan src/backends/cpu src/backends/cuda src/engine src/api)
+# The core library needs only headers. These need the image codecs, built for the target.
+if(NOT CMAKE_CROSSCOMPILING)
+  list(APPEND folders src/vision cli compat/tensorrt python)
+endif()
+foreach(folder ${folders})
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

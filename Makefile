@@ -10,7 +10,7 @@ FERRULE_CORPUS ?= ../shared/corpus
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
-.PHONY: all demo test corpus lint test-programs test-tools test-wheel clean
+.PHONY: all demo test corpus lint test-programs test-tools test-wheel test-aarch64 clean
 
 all:
 	@scripts/install-packages.sh build
@@ -44,6 +44,13 @@ lint: test-tools all
 	@scripts/install-packages.sh lint
 	@scripts/install-python-tools.sh $(VENV) scripts/requirements.txt
 	$(PYTHON) scripts/lint.py --build $(BUILD) $(FILES)
+
+# The library for 64-bit Arm, and the conformance suite under emulation.
+test-aarch64:
+	@scripts/install-packages.sh build aarch64
+	@cmake --preset aarch64 --log-level=WARNING >/dev/null
+	cmake --build --preset aarch64 -j $(JOBS) --target ferrule_shared conformance_test
+	ctest --test-dir build/aarch64 --output-on-failure
 
 clean:
 	rm -rf build
