@@ -84,7 +84,9 @@ class Engine:
         if outputs is not None:
             targets = _by_name(outputs)
             framework = framework_of([*given.values(), *targets.values()])
-            self._native.enqueue(given, targets, framework.stream if framework and stream is None else stream)
+            if framework and framework.stream is not None and stream is None:
+                given, stream = {name: framework.dense(x) for name, x in given.items()}, framework.stream
+            self._native.enqueue(given, targets, stream)
             return targets
         framework = framework_of(given.values())
         if framework:
@@ -95,7 +97,7 @@ class Engine:
         if framework.stream is None:
             stream = None
         elif stream is None:
-            stream = framework.stream
+            inputs, stream = {name: framework.dense(x) for name, x in inputs.items()}, framework.stream
             # The library's allocator follows its current stream. It is quicker than CUDA's, and gives addresses again.
             ports = self._outputs_for(tuple((name, tuple(getattr(x, "shape", ()))) for name, x in inputs.items()))
             if all(shape is not None and -1 not in shape for _, _, shape in ports):

@@ -12,6 +12,8 @@ class Framework(NamedTuple):
 
     empty: Callable[[tuple[int, ...], str], Any]
     from_dlpack: Callable[[Any], Any]
+    #: Copies an array of this library on its current stream if it is strided. Anything else is left as it is.
+    dense: Callable[[Any], Any]
     #: The library's current CUDA stream, or None on the host.
     stream: int | None
 
@@ -22,10 +24,16 @@ def _framework(array: Any) -> Framework | None:
         return Framework(
             lambda shape, dtype: torch.empty(shape, dtype=getattr(torch, dtype), device=array.device),
             torch.from_dlpack,
+            lambda x: x.contiguous() if isinstance(x, torch.Tensor) else x,
             torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else None,
         )
     if cupy and isinstance(array, cupy.ndarray):
-        return Framework(cupy.empty, cupy.from_dlpack, cupy.cuda.get_current_stream().ptr)
+        return Framework(
+            cupy.empty,
+            cupy.from_dlpack,
+            lambda x: cupy.asarray(x, order="C") if isinstance(x, cupy.ndarray) else x,
+            cupy.cuda.get_current_stream().ptr,
+        )
     return None
 
 

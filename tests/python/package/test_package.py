@@ -234,6 +234,19 @@ def test_pytorch_tensors_stay_on_the_gpu(layer, check):
     engine.synchronise()
 
 
+def test_cupy_arrays_stay_on_the_gpu(layer, check):
+    cupy = pytest.importorskip("cupy")
+    engine = build(layer, device="cuda")
+    with cupy.cuda.Stream(non_blocking=True):
+        for x in [cupy.asarray(X), cupy.asarray(X.T.copy()).T]:
+            y = engine(x * 2) / 2
+            assert isinstance(y, cupy.ndarray)
+            check(y.get())
+            engine.run({"x": x}, {"y": y})
+            check(y.get())
+    engine.synchronise()
+
+
 def test_the_onnx_back_end(layer, model, check):
     assert ferrule.backend.supports_device("CPU") and not ferrule.backend.supports_device("TPU")
     check(ferrule.backend.prepare(layer).run([X])["y"])
