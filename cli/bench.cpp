@@ -95,8 +95,8 @@ void print_profile(const Case& measured) {
   for (const StepTime& step : measured.steps) total += step.milliseconds;
   std::vector<std::vector<std::string>> rows = {{"ms", "share", "operation", "kernel", "output", "layers"}};
   for (const auto& [step, milliseconds] : measured.steps) {
-    rows.push_back({fixed(milliseconds, 4), fixed(100 * milliseconds / total, 1) + "%", step.operation, step.kernel,
-                    step.outputs.empty() ? "" : to_string(step.outputs[0]), step.name});
+    rows.push_back({fixed(milliseconds, 4), fixed(total > 0 ? 100 * milliseconds / total : 0, 1) + "%", step.operation,
+                    step.kernel, step.outputs.empty() ? "" : to_string(step.outputs[0]), step.name});
   }
   print(join("\nbatch ", measured.batch, ": ", measured.steps.size(), " steps, which take ", fixed(total, 3),
              " ms one at a time"));

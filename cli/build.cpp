@@ -32,6 +32,13 @@ bool knows_all_shapes(const Engine& engine) {
   });
 }
 
+/// A GPU's target ends with its tier.
+bool has_tensor_cores(const EngineInfo& info) {
+  return std::ranges::any_of(info.tuned_for, [](const std::string& target) {
+    return target.starts_with("cuda/") && !target.ends_with("/plain");
+  });
+}
+
 void add_plan_rows(Rows& rows, const EngineInfo& info, const PlanInfo& plan) {
   add_tensor_rows(rows, "input", plan.inputs);
   add_tensor_rows(rows, "output", plan.outputs);
@@ -64,6 +71,8 @@ void build_command(const Arguments& arguments) {
     add_tensor_rows(rows, "output", engine.outputs());
     rows.push_back({"layers", join(info.layers, " in the model, to be fused for each size of input")});
   }
+  if (info.device != "cpu" && info.precision != Precision::fp16 && has_tensor_cores(info))
+    rows.push_back({"hint", "--precision fp16 is usually much faster on this GPU; `ferrule compare` checks it"});
   if (!info.kept_fp32.empty()) rows.push_back({"kept in fp32", quote_all(info.kept_fp32, 12)});
   {
     const GentleStop finish_the_file;
