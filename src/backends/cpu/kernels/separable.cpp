@@ -40,7 +40,8 @@ namespace {
 
 /// One of the three as a step of its own, which shares its packed weights with the same Conv run alone.
 Step stage_of(const Step& whole, const Conv& conv, std::size_t weights, const Program& program, Index width) {
-  Step stage{.op = conv, .inputs = {{}, whole.inputs[weights], whole.inputs[weights + 1]}, .epilogue = program};
+  const Operand bias = whole.has_input(weights + 1) ? whole.inputs[weights + 1] : Operand{};
+  Step stage{.op = conv, .inputs = {{}, whole.inputs[weights], bias}, .epilogue = program};
   const Shape row{1, whole.inputs[weights].shape()[0], 1, width};
   stage.outputs.push_back({.layout = fresh_layout({DType::f32, row}, Form::pixels, line_floats)});
   return stage;
