@@ -1,0 +1,183 @@
+#include "trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/access.hpp"
+#include "base/hash.hpp"
+#include "engine/build.hpp"
+#include "ferrule/compare.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+struct Arithmetic {
+  /// The error allowed in any one element, against the larger of itself and the tensor's root mean square.
+  double tolerance = 0;
+  /// What one layer's rounding may add, on the same scale.
+  double noise = 0;
+};
+
+Arithmetic arithmetic_of(const Recipe& recipe, const Setting& setting) {
+  const bool has_halves = std::ranges::any_of(
+      recipe.layers, [&](const Layer& layer) { return recipe.tensors[layer.outputs[0]].value.dtype() == DType::f16; });
+  const bool is_reduced = setting.device != "cpu" && setting.precision != Precision::fp32;
+  return has_halves || is_reduced ? Arithmetic{2e-2, 1e-3} : Arithmetic{2e-4, 4e-6};
+}
+
+double root_mean_square(const Reals& values) {
+  double sum = 0;
+  for (const double value : values) sum += std::isfinite(value) ? value * value : 0;
+  return std::sqrt(sum / static_cast<double>(std::max<std::size_t>(values.size(), 1)));
+}
+
+struct Difference {
+  double error = 0;
+  std::string text;
+};
+
+/// The worst element.
+Difference difference_of(const Tensor& actual, const Tensor& expected) {
+  if (actual.type() != expected.type()) return {INFINITY, join("is ", actual.type(), ", not ", expected.type())};
+  const Reals got = read_reals(actual);
+  const Reals wanted = read_reals(expected);
+  const double typical = is_float(expected.dtype()) ? std::max(root_mean_square(wanted), 1e-3) : 0;
+  double worst = 0;
+  std::size_t place = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+    double error = typical > 0 ? std::abs(got[i] - wanted[i]) / std::max(typical, std::abs(wanted[i])) : 1;
+    if (std::isnan(error)) error = INFINITY;
+    if (error > worst) std::tie(worst, place) = std::pair(error, i);
+  }
+  if (worst == 0) return {};
+  return {worst, join(actual.type(), " has ", got[place], " at element ", place, ", not ", wanted[place])};
+}
+
+/// How far rounding alone can move the reference's output `name`. A comparison, a cancellation or a norm of nearly
+/// equal numbers magnifies it.
+double sensitivity_of(const Recipe& recipe, const Tensors& inputs, const std::string& name, const Tensor& expected,
+                      double noise) {
+  Random random(1);
+  const auto disturb = [&](const Item& item, const Tensor& tensor) {
+    // Short constants include exponents and scale factors, which are exact.
+    if (!is_float(tensor.dtype()) || (item.role == Item::Role::constant && tensor.count() <= 5)) return tensor;
+    Reals values = read_reals(tensor);
+    const double typical = item.role == Item::Role::result ? std::min(root_mean_square(values), 1.0) : 0;
+    for (double& value : values) {
+      const double moved = value + random.real(-noise, noise) * std::max(std::abs(value), typical);
+      if (std::isfinite(moved)) value = value < 0 ? moved : std::abs(moved);
+    }
+    return real_tensor(tensor.type(), values);
+  };
+  double worst = 0;
+  for (int round = 0; round < 8; ++round) {
+    try {
+      worst = std::max(worst, difference_of(recipe.evaluate(inputs, disturb).at(name), expected).error);
+    } catch (const Exception& exception) {
+      if (exception.error().code != ErrorCode::invalid_shape) throw;
+      return INFINITY;
+    }
+  }
+  return worst;
+}
+
+/// The engine, with any one of its candidates as the tuning result for each step of the first stage.
+Engine with_any_kernels(const Engine& engine, const Tensors& inputs, const LoadOptions& options, Random& random) {
+  const Runtime& runtime = *Access::runtime(engine);
+  Blueprint blueprint = runtime.blueprint();
+  Types types;
+  for (const TensorInfo& input : engine.inputs()) types.push_back(inputs.at(input.name).type());
+  const StageHandle stage = runtime.first_stage(types);
+  if (!stage->plan) return engine;
+  for (const Step& step : stage->plan->steps) {
+    if (step.kernel->is_reference()) continue;
+    const std::vector<Candidate> candidates = runtime.backend().candidates(step);
+    blueprint.tunings[runtime.backend().traits().target][hash_text(step.signature())] =
+        candidates[random.below(std::ssize(candidates))].name;
+  }
+  return Access::make_engine(load_runtime(blueprint, options));
+}
+
+std::string describe_steps(const Engine& engine, const Tensors& inputs) {
+  std::string text;
+  for (const StepError& step : compare(engine, inputs).steps) {
+    text += join("\n  step ", step.step.name, ": ", step.step.operation, " by ", step.step.kernel, ", own error ",
+                 step.own);
+  }
+  return text;
+}
+
+void judge(const Recipe& recipe, const Setting& setting, const Engine& engine, const Tensors& inputs,
+           const Tensors& expected, Verdict& verdict) {
+  const Tensors actual = engine.run(inputs);
+  if (!setting.checks_values) return;
+  const auto [tolerance, noise] = arithmetic_of(recipe, setting);
+  for (const auto& [name, wanted] : expected) {
+    const Difference difference = difference_of(actual.at(name), wanted);
+    if (difference.error <= tolerance) continue;
+    if (difference.error <= 3 * sensitivity_of(recipe, inputs, name, wanted, noise)) {
+      verdict.is_ill_conditioned = true;
+      continue;
+    }
+    verdict.fault = join(name, " ", difference.text, verdict.was_resized ? ", with longer open axes" : "");
+    verdict.fault += describe_steps(engine, inputs);
+    return;
+  }
+  for (const auto& [name, again] : engine.run(inputs)) {
+    const Difference difference = difference_of(again, actual.at(name));
+    if (difference.error > 0) verdict.fault = join("on a second run, ", name, " ", difference.text);
+  }
+}
+
+/// Nothing if the network does not take these inputs, or overflows on them.
+std::optional<Tensors> reference_if_valid(const Recipe& recipe, const Tensors& inputs) {
+  bool is_ordinary = true;
+  try {
+    Tensors outputs = recipe.evaluate(inputs, [&](const Item& item, const Tensor& tensor) {
+      if (item.role != Item::Role::result || !is_float(tensor.dtype())) return tensor;
+      for (const double value : read_reals(tensor))
+        is_ordinary = is_ordinary && (std::abs(value) < 1e3 || value <= -1e4);
+      return tensor;
+    });
+    if (is_ordinary) return outputs;
+  } catch (const Exception& exception) {
+    if (exception.error().code == ErrorCode::internal) throw;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Verdict try_recipe(const Recipe& recipe, const Setting& setting, std::uint64_t seed) {
+  Random random(~seed);
+  const LoadOptions options{.device = setting.device, .threads = random.among({1, 1, 1, 1, 2, 3})};
+  Verdict verdict;
+  try {
+    const Network network = recipe.network();
+    const Tensors inputs = recipe.inputs();
+    Shapes shapes;
+    for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
+    Engine engine = build(network, {.device = options.device,
+                                    .precision = setting.precision,
+                                    .shapes = shapes,
+                                    .threads = options.threads,
+                                    .effort = 0});
+    if (random.one_in(2)) engine = with_any_kernels(engine, inputs, options, random);
+    if (random.one_in(4)) engine = Engine::load_bytes(engine.save_bytes(), options);
+    verdict.steps = engine.plan().steps;
+    judge(recipe, setting, engine, inputs, run_reference(network, inputs), verdict);
+
+    if (!verdict.fault.empty() || std::ranges::all_of(recipe.tensors, &Integers::empty, &Item::open_axes))
+      return verdict;
+    const Tensors longer = recipe.inputs(random.between(1, 3));
+    const std::optional<Tensors> expected = reference_if_valid(recipe, longer);
+    verdict.was_resized = expected.has_value();
+    if (expected) judge(recipe, setting, engine, longer, *expected, verdict);
+  } catch (const Exception& exception) {
+    verdict.fault = join(exception.what(), verdict.was_resized ? "\n  with longer open axes" : "");
+  }
+  return verdict;
+}
+
+}  // namespace ferrule::testing
