@@ -71,7 +71,8 @@ def keras_model():
 def keras_function():
     tf.keras.utils.set_random_seed(1)
     model = keras_model()
-    return tf.function(lambda image: model(image)).get_concrete_function(tf.TensorSpec([None, None, 12, 3]))
+    # The function holds its variables weakly, so the model must outlive the tests.
+    yield tf.function(lambda image: model(image)).get_concrete_function(tf.TensorSpec([None, None, 12, 3]))
 
 
 @both_forms
