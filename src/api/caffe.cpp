@@ -7,8 +7,8 @@
 namespace ferrule {
 
 Tensor read_caffe_mean(const std::string& path) {
-  const std::string bytes = read_file(path);
-  return at_place([&] { return join("in ", path); }, [&] { return caffe::read_mean(bytes); });
+  const InputFile file(path);
+  return at_place([&] { return join("in ", path); }, [&] { return caffe::read_mean(read_model_file(file)); });
 }
 
 }  // namespace ferrule

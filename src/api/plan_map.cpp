@@ -14,8 +14,7 @@ struct Write {
 void add_sources(const std::vector<Write>& writes, const Operand& operand, std::vector<int>& sources) {
   const auto part = std::ranges::find_if(writes, [&](const Write& write) { return *write.layout == operand.layout; });
   for (const Write& write : writes) {
-    const bool is_read = part == writes.end() || write.step == part->step;
-    if (is_read && std::ranges::find(sources, write.step) == sources.end()) sources.push_back(write.step);
+    if (part == writes.end() || write.step == part->step) sources.push_back(write.step);
   }
 }
 
@@ -33,6 +32,9 @@ void map_plan(const Plan& plan, PlanInfo& info) {
         last_use[operand.buffer] = i;
       }
     }
+    std::vector<int>& sources = info.steps[i].sources;
+    std::ranges::sort(sources);
+    sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
     const auto write = [&](int buffer, const Layout* layout) {
       if (buffer == Operand::no_buffer) return;
       writes[buffer].push_back({i, layout});

@@ -4,6 +4,15 @@
 
 namespace ferrule {
 
+void check_tensor_size(const TensorType& type) {
+  constexpr double most_bytes = 0x1p40;
+  auto bytes = static_cast<double>(size_of(type.dtype));
+  for (const std::int64_t extent : type.shape) bytes *= extent > 1 ? static_cast<double>(extent) : 1;
+  if (bytes <= most_bytes) return;
+  fail(ErrorCode::limit_exceeded, join("a tensor of ", type, " is beyond the limit of 1 TiB"),
+       "check the shapes of the network's inputs, and the sizes that the node is given");
+}
+
 const Fact& Facts::operator[](std::size_t input) const {
   if (!has(input)) {
     fail(ErrorCode::invalid_model, join("input ", input, " (counting from 0) is missing"),

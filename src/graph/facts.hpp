@@ -59,6 +59,10 @@ class Facts {
 
 using Types = std::vector<TensorType>;
 
+/// Throws if the extents that are known and not zero would make a tensor of more than 1 TiB. Below that, sizes and
+/// offsets are far from overflowing.
+void check_tensor_size(const TensorType& type);
+
 /// The dense host inputs of a reference evaluation. One that is absent, also past the end, tests false.
 class Arguments {
  public:

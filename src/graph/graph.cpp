@@ -1,6 +1,7 @@
 #include "graph/graph.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
@@ -37,6 +38,7 @@ ValueId Graph::add_value(ValueInfo info) {
 }
 
 ValueId Graph::add_input(const std::string& name, const TensorType& type) {
+  at_place([&] { return join("at input ", quote(name)); }, [&] { check_tensor_size(type); });
   ValueInfo info;
   info.type = type;
   info.name = name;
@@ -45,6 +47,7 @@ ValueId Graph::add_input(const std::string& name, const TensorType& type) {
 }
 
 ValueId Graph::add_constant(Constant constant, std::string name) {
+  check_tensor_size(constant.type());
   ValueInfo info;
   info.type = constant.type();
   info.constant = std::move(constant);
@@ -71,7 +74,6 @@ NodeId Graph::add_node(Op op, ValueIds inputs, Origin origin) {
   try {
     types = node.op.infer(Facts(facts));
     FERRULE_ASSERT(!types.empty());
-    for (const TensorType& type : types) type.shape.count();
     const std::int64_t count = types[0].shape.count();
     if (is_integer(types[0].dtype) && count >= 0 && count <= longest_partial) partial = node.op.propagate(Facts(facts));
     if (partial && std::ssize(*partial) != count) partial.reset();
@@ -91,19 +93,50 @@ NodeId Graph::add_node(Op op, ValueIds inputs, Origin origin) {
     node.outputs.push_back(add_value(std::move(info)));
   }
   edit(node.output()).partial = std::move(partial);
-  for (const ValueId input : node.inputs) {
-    if (input != ValueId::none) edit(input).readers.push_back(id);
-  }
+  node.reader_indices.resize(node.inputs.size());
   nodes_.push_back(std::move(node));
+  for (std::uint32_t input = 0; input < facts.size(); ++input) {
+    if (facts[input] != nullptr) link(id, input);
+  }
   return id;
+}
+
+void Graph::link(NodeId node, std::uint32_t input) {
+  ValueInfo& value = edit(edit(node).inputs[input]);
+  edit(node).reader_indices[input] = static_cast<std::uint32_t>(value.readers.size());
+  value.readers.push_back(node);
+  value.input_indices.push_back(input);
+}
+
+void Graph::unlink(NodeId node, std::uint32_t input) {
+  // A short list keeps its order. In a long one, the last reader fills the gap.
+  constexpr std::uint32_t longest_in_order = 64;
+  ValueInfo& value = edit(edit(node).inputs[input]);
+  const auto count = static_cast<std::uint32_t>(value.readers.size());
+  std::uint32_t gap = edit(node).reader_indices[input];
+  for (std::uint32_t next = std::max(gap + 1, count > longest_in_order ? count - 1 : 0); next < count; gap = next++) {
+    value.readers[gap] = value.readers[next];
+    value.input_indices[gap] = value.input_indices[next];
+    edit(value.readers[gap]).reader_indices[value.input_indices[gap]] = gap;
+  }
+  value.readers.pop_back();
+  value.input_indices.pop_back();
 }
 
 ValueId Graph::add(Op op, ValueIds inputs, Origin origin) {
   return (*this)[add_node(std::move(op), std::move(inputs), std::move(origin))].output();
 }
 
-void Graph::add_output(std::string name, ValueId value) { outputs_.push_back({std::move(name), value}); }
-void Graph::set_outputs(std::vector<Port> outputs) { outputs_ = std::move(outputs); }
+void Graph::add_output(std::string name, ValueId value) {
+  edit(value).output_indices.push_back(static_cast<std::uint32_t>(outputs_.size()));
+  outputs_.push_back({std::move(name), value});
+}
+
+void Graph::set_outputs(std::vector<Port> outputs) {
+  for (const Port& output : std::exchange(outputs_, {})) edit(output.value).output_indices.clear();
+  for (Port& output : outputs) add_output(std::move(output.name), output.value);
+}
+
 void Graph::set_name(ValueId value, std::string name) { edit(value).name = std::move(name); }
 void Graph::set_keep_fp32(NodeId node, bool keep) { edit(node).keep_fp32 = keep; }
 void Graph::set_position(NodeId node, std::int32_t position) { edit(node).position = position; }
@@ -135,12 +168,10 @@ const Node* Graph::producer(ValueId value) const {
   return &(*this)[(*this)[value].producer];
 }
 
-bool Graph::is_output(ValueId value) const {
-  return std::ranges::find(outputs_, value, &Port::value) != outputs_.end();
-}
+bool Graph::is_output(ValueId value) const { return value != ValueId::none && !(*this)[value].output_indices.empty(); }
 
 std::size_t Graph::use_count(ValueId value) const {
-  return (*this)[value].readers.size() + static_cast<std::size_t>(std::ranges::count(outputs_, value, &Port::value));
+  return (*this)[value].readers.size() + (*this)[value].output_indices.size();
 }
 
 std::vector<NodeId> Graph::order() const {
@@ -178,14 +209,15 @@ void Graph::replace_uses(ValueId old_value, ValueId replacement, NodeId first_ex
   ValueInfo& from = edit(old_value);
   ValueInfo& to = edit(replacement);
   if (to.name.empty()) to.name = from.name;
-  std::erase_if(from.readers, [&](NodeId reader) {
-    if (first_exempt != NodeId::none && reader >= first_exempt) return false;
-    *std::ranges::find(edit(reader).inputs, old_value) = replacement;
-    to.readers.push_back(reader);
-    return true;
-  });
-  for (Port& output : outputs_) {
-    if (output.value == old_value) output.value = replacement;
+  const std::vector<NodeId> readers = std::exchange(from.readers, {});
+  const std::vector<std::uint32_t> inputs = std::exchange(from.input_indices, {});
+  for (std::size_t i = 0; i < readers.size(); ++i) {
+    if (first_exempt == NodeId::none || readers[i] < first_exempt) edit(readers[i]).inputs[inputs[i]] = replacement;
+    link(readers[i], inputs[i]);
+  }
+  for (const std::uint32_t output : std::exchange(from.output_indices, {})) {
+    outputs_[output].value = replacement;
+    to.output_indices.push_back(output);
   }
 }
 
@@ -196,12 +228,13 @@ void Graph::remove_if_unused(NodeId node) {
     Node& dying = edit(id);
     if (!dying.op || std::ranges::any_of(dying.outputs, [&](ValueId value) { return use_count(value) > 0; })) continue;
     dying.op = Op();
-    for (const ValueId input : dying.inputs) {
-      if (input == ValueId::none) continue;
-      ValueInfo& info = edit(input);
-      info.readers.erase(std::ranges::find(info.readers, id));
+    for (std::uint32_t i = 0; i < dying.inputs.size(); ++i) {
+      if (dying.inputs[i] == ValueId::none) continue;
+      unlink(id, i);
+      if (use_count(dying.inputs[i]) > 0) continue;
+      ValueInfo& info = edit(dying.inputs[i]);
       if (info.producer != NodeId::none) pending.push_back(info.producer);
-      if (info.constant && use_count(input) == 0) info.constant = Constant();
+      info.constant = Constant();
     }
   }
 }
@@ -224,9 +257,11 @@ void Graph::verify() const {
   for (const NodeId id : order()) {
     const Node& node = (*this)[id];
     FERRULE_ASSERT(node.op);
-    for (const ValueId input : node.inputs) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
       if (input == ValueId::none) continue;
       FERRULE_ASSERT(constant(input) || ready[index_of(input)]);
+      FERRULE_ASSERT((*this)[input].readers.at(node.reader_indices[i]) == id);
       ++reads[index_of(input)];
     }
     for (const ValueId output : node.outputs) ready[index_of(output)] = true;

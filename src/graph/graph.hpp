@@ -39,6 +39,8 @@ struct Node {
   bool keep_fp32 = false;
   /// Decides its place in `Graph::order` among the nodes that are free to go first.
   std::int32_t position = 0;
+  /// For each input, the node's index among that value's readers.
+  std::vector<std::uint32_t> reader_indices;
 
   ValueId input(std::size_t index) const { return index < inputs.size() ? inputs[index] : ValueId::none; }
   ValueId output() const { return outputs.front(); }
@@ -53,6 +55,10 @@ struct ValueInfo : Fact {
   NodeId producer = NodeId::none;
   /// One entry for each input that reads it.
   std::vector<NodeId> readers;
+  /// For each reader, which of its inputs this is.
+  std::vector<std::uint32_t> input_indices;
+  /// The graph's outputs that it is.
+  std::vector<std::uint32_t> output_indices;
 };
 
 /// A value that the caller passes or receives.
@@ -131,6 +137,9 @@ class Graph {
   ValueInfo& edit(ValueId value) { return const_cast<ValueInfo&>((*this)[value]); }
   Node& edit(NodeId node) { return const_cast<Node&>((*this)[node]); }
   ValueId add_value(ValueInfo info);
+  /// Each takes constant time, however many readers the value has.
+  void link(NodeId node, std::uint32_t input);
+  void unlink(NodeId node, std::uint32_t input);
 
   std::deque<Node> nodes_;
   std::deque<ValueInfo> values_;

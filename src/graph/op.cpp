@@ -55,7 +55,9 @@ Types Op::infer(const Facts& inputs) const {
   for (std::size_t i = 0; i < inputs.size() && !info_->accepts_unranked; ++i) {
     if (inputs.has(i) && !inputs.shape(i).has_rank()) return {{inputs.dtype(0), Shape::unranked()}};
   }
-  return info_->infer(op_.get(), inputs);
+  Types types = info_->infer(op_.get(), inputs);
+  for (const TensorType& type : types) check_tensor_size(type);
+  return types;
 }
 
 std::vector<Tensor> Op::evaluate(std::span<const Tensor> inputs) const {

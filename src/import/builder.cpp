@@ -29,7 +29,7 @@ Tensor stated_elements(const ValueInfo& info, bool trusts_shapes) {
 
 /// Computes `value` from stated elements, if they are all it depends on. The bounds keep each question cheap.
 Tensor compute(const Graph& graph, ValueId value, bool trusts_shapes) {
-  constexpr std::size_t most_nodes = 64;
+  constexpr std::size_t most_steps = 64;
   constexpr std::int64_t most_elements = 1 << 20;
   std::map<ValueId, Tensor> tensors;
   std::set<NodeId> nodes;
@@ -42,7 +42,7 @@ Tensor compute(const Graph& graph, ValueId value, bool trusts_shapes) {
     if (!is_small) return {};
     tensors[next] = stated_elements(info, trusts_shapes);
     if (tensors[next]) continue;
-    if (info.producer == NodeId::none || nodes.size() == most_nodes) return {};
+    if (info.producer == NodeId::none || nodes.size() == most_steps) return {};
     nodes.insert(info.producer);
     pending.insert(pending.end(), graph[info.producer].inputs.begin(), graph[info.producer].inputs.end());
   }
@@ -68,6 +68,13 @@ Tensor expect_known(const Tensor& tensor, std::string_view role) {
 
 ValueIds Builder::lower(Origin origin, const ValueIds& inputs, std::size_t outputs,
                         const std::function<ValueIds()>& lowering) {
+  // One layer, such as a recurrence or a split, may stand for thousands of tensors.
+  constexpr std::size_t most_tensors = 2'000'000;
+  if (graph().value_capacity() > most_tensors) {
+    fail(ErrorCode::limit_exceeded,
+         join("the model's layers expand to more than the limit of ", most_tensors, " tensors"),
+         "split it into smaller models");
+  }
   if (!lowering) return unknown(std::move(origin), inputs, outputs);
   origin_ = std::move(origin);
   Placeholder placeholder{.reason = Placeholder::Reason::blocked, .outputs = static_cast<std::int64_t>(outputs)};

@@ -1,6 +1,7 @@
 // What an importer provides. The table of formats is in import.cpp.
 #pragma once
 
+#include "base/file.hpp"
 #include "import/import.hpp"
 
 namespace ferrule {
@@ -25,6 +26,15 @@ struct Format {
 /// Throws ErrorCode::wrong_format if `bytes`, or their first 4 KiB, are empty or of a kind that people mistake for
 /// a model or its weights, such as a Git LFS pointer or a PyTorch checkpoint. The hint says how to convert it.
 void refuse_foreign_file(std::string_view bytes);
+
+/// The whole of a model, its weights or its mean image. A foreign file, or one larger than protobuf allows, is refused
+/// unread.
+std::string read_model_file(const InputFile& file);
+
+/// The most nodes or layers that a model may have, with its functions expanded.
+inline constexpr std::int64_t most_nodes = 1'000'000;
+/// Throws ErrorCode::limit_exceeded if `count` is more than that.
+void check_node_count(std::int64_t count);
 
 /// The shape that `options` gives for the input `name`, or null. `is_only` says that the model has no other input.
 const Shape* given_shape(const ImportOptions& options, std::string_view name, bool is_only);

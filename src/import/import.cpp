@@ -26,9 +26,6 @@ std::vector<Format> formats() {
   };
 }
 
-/// Protobuf's own limit. Larger ONNX models keep their weights in other files.
-constexpr std::uint64_t largest_file = std::uint64_t{1} << 31;
-
 constexpr const char* convert_saved_model =
     "convert it: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx";
 
@@ -62,8 +59,17 @@ bool is_saved_model(const WireOutline& outline) {
        join("Ferrule reads these: ", names));
 }
 
+void check_file_size(std::uint64_t bytes) {
+  // Protobuf's own limit. Larger ONNX models keep their weights in other files.
+  constexpr std::uint64_t largest_file = std::uint64_t{1} << 31;
+  if (bytes <= largest_file) return;
+  fail(ErrorCode::limit_exceeded, join("the file has ", format_bytes(bytes), ", and a model's limit is 2 GiB"),
+       "save it as ONNX with external data, and name the .onnx file");
+}
+
 Model import_source(const Source& source, const ImportOptions& options) {
   refuse_foreign_file(source.bytes);
+  check_file_size(source.bytes.size());
   for (const Format& format : formats()) {
     if (!format.recognise(source.bytes)) continue;
     Model model = format.import(source, options);
@@ -74,6 +80,18 @@ Model import_source(const Source& source, const ImportOptions& options) {
 }
 
 }  // namespace
+
+std::string read_model_file(const InputFile& file) {
+  refuse_foreign_file(file.read(0, std::min<std::uint64_t>(file.size(), 4096)));
+  check_file_size(file.size());
+  return file.read(0, file.size());
+}
+
+void check_node_count(std::int64_t count) {
+  if (count <= most_nodes) return;
+  fail(ErrorCode::limit_exceeded, join("the model passes the limit of ", most_nodes, " nodes"),
+       "split it into smaller models; the nodes of a function count at each call");
+}
 
 const Shape* given_shape(const ImportOptions& options, std::string_view name, bool is_only) {
   auto found = options.shapes.find(name);
@@ -87,15 +105,7 @@ Model import_file(const std::string& path, const ImportOptions& options) {
   }
   const InputFile file(path);
   return at_place([&] { return join("in ", path); },
-                  [&] {
-                    refuse_foreign_file(file.read(0, std::min<std::uint64_t>(file.size(), 4096)));
-                    if (file.size() > largest_file) {
-                      fail(ErrorCode::limit_exceeded,
-                           join("the file has ", format_bytes(file.size()), ", and a model's limit is 2 GiB"),
-                           "save it as ONNX with external data, and name the .onnx file");
-                    }
-                    return import_source({file.read(0, file.size()), path}, options);
-                  });
+                  [&] { return import_source({read_model_file(file), path}, options); });
 }
 
 Model import_bytes(std::string_view bytes, const ImportOptions& options) { return import_source({bytes, {}}, options); }

@@ -15,6 +15,8 @@ using namespace std::string_view_literals;
 constexpr std::size_t deepest_nesting = 64;
 /// A list copies its name into each element, so a bound keeps memory linear in the file's size.
 constexpr std::size_t longest_name = 256;
+/// A field of four bytes takes over a hundred once it is read.
+constexpr std::size_t most_fields = 4'000'000;
 
 constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 constexpr bool is_name_part(char c) { return is_letter(c) || (c >= '0' && c <= '9'); }
@@ -27,7 +29,9 @@ class Parser {
     text_ = text_.substr(0, text_.find_last_not_of("\0\x1A"sv) + 1);
   }
 
-  TextField file() {
+  /// Without `keeps_fields` it only checks the text.
+  TextField file(bool keeps_fields) {
+    keeps_fields_ = keeps_fields;
     TextField root;
     while (skip_blanks()) read_field(root, 0);
     return root;
@@ -48,9 +52,9 @@ class Parser {
     return column_;
   }
 
-  [[noreturn]] void refuse(std::string problem, std::string hint) {
-    throw Exception(Error{.code = ErrorCode::corrupt_file,
-                          .message = "syntax error: " + std::move(problem),
+  [[noreturn]] void refuse(std::string problem, std::string hint, ErrorCode code = ErrorCode::corrupt_file) {
+    throw Exception(Error{.code = code,
+                          .message = code == ErrorCode::corrupt_file ? "syntax error: " + problem : std::move(problem),
                           .places = {join("at line ", line_, ", column ", column())},
                           .hint = std::move(hint)});
   }
@@ -113,6 +117,14 @@ class Parser {
     return std::string(name);
   }
 
+  void add(TextField& parent, TextField&& field) {
+    if (++fields_ > most_fields) {
+      refuse(join("the text passes the limit of ", most_fields, " fields"), "save the model in its binary form",
+             ErrorCode::limit_exceeded);
+    }
+    if (keeps_fields_) parent.fields.push_back(std::move(field));
+  }
+
   // NOLINTBEGIN(misc-no-recursion): `deepest_nesting` bounds it.
   void read_field(TextField& parent, std::size_t depth) {
     TextField field{.line = line_, .column = column()};
@@ -120,12 +132,12 @@ class Parser {
     const bool has_colon = take(':');
     if (take('[')) {
       while (!take(']')) {
-        parent.fields.push_back(read_value(field, depth));
+        add(parent, read_value(field, depth));
         if (!take(',') && peek() != ']') refuse_token("\",\" or \"]\"", "separate the values of a list with commas");
       }
     } else {
       if (!has_colon && peek() != '{' && peek() != '<') refuse_token(join(R"(":" or "{" after )", quote(field.name)));
-      parent.fields.push_back(read_value(std::move(field), depth));
+      add(parent, read_value(std::move(field), depth));
     }
     if (!take(',')) take(';');
   }
@@ -134,7 +146,10 @@ class Parser {
     skip_blanks();
     const char first = peek();
     if (first == '{' || first == '<') {
-      if (depth >= deepest_nesting) refuse("blocks are nested too deeply", "check for a missing \"}\"");
+      if (depth >= deepest_nesting) {
+        refuse(join("blocks nest deeper than the limit of ", deepest_nesting), "check for a missing \"}\"",
+               ErrorCode::limit_exceeded);
+      }
       ++at_;
       while (!take(first == '{' ? '}' : '>')) {
         if (!skip_blanks()) {
@@ -203,6 +218,8 @@ class Parser {
 
   std::optional<std::string> converted_;
   std::string_view text_;
+  bool keeps_fields_ = true;
+  std::size_t fields_ = 0;
   std::size_t at_ = 0;
   std::int64_t line_ = 1;
   /// `column_` is the column of the byte at `counted_`.
@@ -212,7 +229,11 @@ class Parser {
 
 }  // namespace
 
-TextField parse_text_proto(std::string_view bytes) { return Parser(bytes).file(); }
+TextField parse_text_proto(std::string_view bytes) {
+  // A text that is long enough to pass the limit is counted first, so that its refusal takes no memory.
+  if (bytes.size() > 2 * most_fields) Parser(bytes).file(false);
+  return Parser(bytes).file(true);
+}
 
 std::string first_text_field(std::string_view bytes) {
   constexpr std::size_t enough = std::size_t{1} << 20;

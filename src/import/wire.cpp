@@ -135,6 +135,12 @@ void WireReader::append_fixed(std::vector<Real>& reals, WireType single) const {
 void WireReader::append(std::vector<float>& floats) const { append_fixed(floats, WireType::fixed32); }
 void WireReader::append(Reals& doubles) const { append_fixed(doubles, WireType::fixed64); }
 
+std::int64_t count_fields(std::string_view message, std::string_view kind, std::uint32_t number) {
+  std::int64_t count = 0;
+  for (WireReader field(message, kind); field.next();) count += field.number() == number ? 1 : 0;
+  return count;
+}
+
 bool WireOutline::has(std::uint32_t number, WireType type) const {
   return std::ranges::any_of(fields, [&](const Field& field) { return field.number == number && field.type == type; });
 }

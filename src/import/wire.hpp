@@ -55,6 +55,9 @@ class WireReader {
   std::string_view payload_;
 };
 
+/// How often field `number` occurs. It lets a limit be checked before anything is stored.
+std::int64_t count_fields(std::string_view message, std::string_view kind, std::uint32_t number);
+
 /// The first fields of what may be a message, for telling formats apart.
 struct WireOutline {
   struct Field {

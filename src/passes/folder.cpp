@@ -35,7 +35,7 @@ bool is_trifle(const TensorType& type) { return type.shape.count() <= Folder::tr
 
 }  // namespace
 
-std::vector<Constant> Folder::fold(const Op& op, const std::vector<Constant>& inputs) {
+std::vector<Constant> Folder::fold(const Op& op, const std::vector<Constant>& inputs, double lasting_bytes) {
   const Types types = infer(op, inputs);
   double before = 0;
   double after = 0;
@@ -44,6 +44,12 @@ std::vector<Constant> Folder::fold(const Op& op, const std::vector<Constant>& in
   // A plan may widen quantised weights, and holds masks and position tables that depend on its extents.
   const double limit = purpose_ == Purpose::engine ? std::max(before, 0x1p20) : std::max(8 * before, 0x1p24);
   if (after > limit || (purpose_ == Purpose::engine && op.is<Expand>() && !is_trifle(types[0]))) return {};
+  // Many folds that are each allowed must not add up to any size. Shape arithmetic is always done.
+  const double growth = after - (purpose_ == Purpose::engine ? before - lasting_bytes : 8 * before);
+  if (growth > 0 && !std::ranges::all_of(types, is_trifle)) {
+    if (growth_ + growth > (purpose_ == Purpose::engine ? 0x1p28 : 0x1p30)) return {};
+    growth_ += growth;
+  }
   return compute(op, inputs, types);
 }
 

@@ -15,7 +15,8 @@ class Folder {
   explicit Folder(Purpose purpose) : purpose_(purpose) {}
 
   /// The operator's results, or none if they are too large to keep. An absent input tests false.
-  std::vector<Constant> fold(const Op& op, const std::vector<Constant>& inputs);
+  /// `lasting_bytes` are those of the inputs that other nodes go on reading.
+  std::vector<Constant> fold(const Op& op, const std::vector<Constant>& inputs, double lasting_bytes = 0);
   /// The first result, whatever its size.
   Constant apply(const Op& op, const std::vector<Constant>& inputs);
   Constant reshape(const Constant& constant, const Shape& shape);
@@ -27,6 +28,8 @@ class Folder {
   std::vector<Constant> compute(const Op& op, const std::vector<Constant>& inputs, const Types& types);
 
   Purpose purpose_;
+  /// The bytes that folding has added so far.
+  double growth_ = 0;
   /// By id: the evaluations that fetching a deferred result takes.
   std::unordered_map<std::uint64_t, std::size_t> costs_;
 };

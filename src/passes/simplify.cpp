@@ -37,9 +37,14 @@ bool fold_constants(const Site& site) {
   const auto is_computed = [&](ValueId input) { return input != ValueId::none && !site.graph.constant(input); };
   if (std::ranges::any_of(site.node.inputs, is_computed) || site.node.op.is<Placeholder>()) return false;
   std::vector<Constant> inputs;
-  for (const ValueId input : site.node.inputs) inputs.push_back(site.graph.constant(input));
-  const std::vector<Constant> results =
-      at_place([&] { return site.node.place(); }, [&] { return site.folder.fold(site.node.op, inputs); });
+  double lasting_bytes = 0;
+  for (const ValueId input : site.node.inputs) {
+    inputs.push_back(site.graph.constant(input));
+    if (input == ValueId::none || site.graph.use_count(input) == 1) continue;
+    lasting_bytes += static_cast<double>(site.graph.shape(input).count() * size_of(site.graph.dtype(input)));
+  }
+  const std::vector<Constant> results = at_place([&] { return site.node.place(); },
+                                                 [&] { return site.folder.fold(site.node.op, inputs, lasting_bytes); });
   if (results.empty()) return false;
   Patch patch(site.graph, site.id);
   ValueIds values;

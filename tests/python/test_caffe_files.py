@@ -121,7 +121,7 @@ MISTAKES = {
     "missing_brace": (NET.rstrip("}\n"), WEIGHTS, ['ends inside "layer"', "opens on line 2"]),
     "curly_quotes": ("name: 'é' input: “x”", WEIGHTS, ["line 1, column 18", "straight quotes"]),
     "open_string": ('name: "a\ninput: "x"', WEIGHTS, ["line 1, column 7", "not closed"]),
-    "deep_nesting": ("layer {" * 100_000, WEIGHTS, ["nested too deeply"]),
+    "deep_nesting": ("layer {" * 100_000, WEIGHTS, ["nest deeper than the limit of 64"]),
 }
 
 

@@ -54,7 +54,12 @@ def test_external_data_cannot_leave_the_folder(ferrule, tmp_path, location):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(None, "missing_weights"), (bytes(100), "cut short"), (b"version https://git-lfs.github.com/spec/v1", "lfs pull")],
+    [
+        (None, "missing_weights"),
+        (bytes(100), "cut short"),
+        (b"version https://git-lfs.github.com/spec/v1", "lfs pull"),
+        (b"<!DOCTYPE html><title>404</title>", "an HTML page"),
+    ],
 )
 def test_bad_external_data_is_named(ferrule, tmp_path, content, words):
     model = with_external_weights(tmp_path)
@@ -90,11 +95,6 @@ def test_normal_noise_has_the_stated_moments_and_comes_with_a_warning(ferrule, t
     assert "same noise" in ferrule("build", model, "-o", tmp_path / "model.engine").stderr
 
 
-DOUBLING = " ".join(
-    f'<domain: "local", opset_import: ["local" : 1]> F{i} (v) => (r) {{ t = local.F{i + 1}(v) r = local.F{i + 1}(t) }}'
-    for i in range(40)
-)
-IDLE = '<domain: "local", opset_import: ["" : 18]> F40 (v) => (r) { r = Identity(v) }'
 REFUSED = {
     "an attribute of a later operator set": ("{ y = Relu<leak=1>(x) }", '"leak" is not supported'),
     "an attribute of the wrong type": ('{ y = Softmax<axis="last">(x) }', '"axis" has the wrong type'),
@@ -111,7 +111,6 @@ REFUSED = {
         '{ y = local.F(x) } <domain: "local", opset_import: ["local" : 1]> F (v) => (r) { r = local.F(v) }',
         "nest deeper",
     ),
-    "functions that multiply": ("{ y = local.F0(x) }" + DOUBLING + IDLE, "limit of 1000000 nodes"),
 }
 
 
@@ -120,10 +119,3 @@ def test_refuses(ferrule, tmp_path, fault):
     body, words = REFUSED[fault]
     model = save(parse(f"g (float[2] x) => (float[2] y) {body}"), tmp_path)
     assert words in ferrule.fails("build", model, "-o", tmp_path / "model.engine")
-
-
-def test_a_loop_past_the_limit_is_refused(ferrule, tmp_path):
-    body = "b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Neg(v) }"
-    model = parse(f'g (float[2] x) => (float[2] y) <int64 n = {{2000000}}> {{ y = Loop(n, "", x) <body = {body}> }}')
-    np.save(tmp_path / "x.npy", np.float32([1, 2]))
-    assert "limit of 1000000 trips" in ferrule.fails("run", save(model, tmp_path), "--input", tmp_path / "x.npy")

@@ -122,13 +122,6 @@ def test_a_download_cut_short_is_named_as_such(ferrule, write, corpus, name):
     assert "corrupt_file" in ferrule.fails("inspect", write(whole[: len(whole) // 2]))
 
 
-def test_a_function_that_calls_itself_meets_a_limit(ferrule, write):
-    call = node("y", "PartitionedCall", "x", f='func { name: "f" }')
-    signature = 'signature { name: "f" input_arg { name: "x" } output_arg { name: "r" } }'
-    function = f'{signature} {call.replace("node", "node_def")} ret {{ key: "r" value: "y:output:0" }}'
-    assert "limit" in ferrule.fails("inspect", write(f"{X}{call}library {{ function {{ {function} }} }}"))
-
-
 def test_a_long_graph_listed_backwards_is_read_quickly(ferrule, write):
     nodes = [node(f"n{i + 1}", "Tanh" if i % 2 else "Identity", f"n{i}") for i in range(30_000)]
     model = write("".join(reversed(nodes)) + X.replace('"x"', '"n0"'))

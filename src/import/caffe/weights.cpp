@@ -14,10 +14,10 @@ namespace {
 constexpr const char* use_matching_files = "use the prototxt and the caffemodel of one and the same network";
 
 Caffemodel load_caffemodel(const std::string& path) {
-  const std::string bytes = read_file(path);
+  const InputFile file(path);
   return at_place([&] { return join("in the weights ", path); },
                   [&] {
-                    refuse_foreign_file(bytes);
+                    const std::string bytes = read_model_file(file);
                     if (is_caffemodel(bytes)) return read_caffemodel(bytes);
                     const char* found = is_mean_file(bytes) ? "a mean image" : "not a caffemodel";
                     if (!first_text_field(bytes).empty()) found = "text, such as a prototxt";

@@ -78,6 +78,31 @@ void add_outputs(const GraphProto& graph, const ValueIds& values, Scope& scope) 
   }
 }
 
+/// Counts what a graph would expand to without expanding it, so that functions that multiply are refused at once.
+class NodeCounter {
+ public:
+  explicit NodeCounter(const File& file) : file_(file) {}
+
+  std::int64_t count(const GraphProto& graph, int depth) {  // NOLINT(misc-no-recursion): `deepest_nesting` bounds it.
+    if (depth > deepest_nesting) refuse_nesting();
+    if (const auto found = counts_.find(&graph); found != counts_.end()) return found->second;
+    std::int64_t total = 0;
+    for (const NodeProto& node : graph.nodes) {
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) check_node_count(total += count(*attribute.graph, depth + 1));
+      }
+      const auto function = file_.functions.find({node.domain, node.op_type, node.overload});
+      const bool is_call = function != file_.functions.end() && find_operator(node.domain, node.op_type) == nullptr;
+      check_node_count(total += 1 + (is_call ? count(function->second->body, depth + 1) : 0));
+    }
+    return counts_[&graph] = total;
+  }
+
+ private:
+  const File& file_;
+  std::map<const GraphProto*, std::int64_t> counts_;
+};
+
 std::string describe(const ModelProto& proto) {
   std::string text = "ONNX";
   if (proto.opsets.contains("")) text += join(", opset ", proto.opsets.at(""));
@@ -114,6 +139,7 @@ Model import_onnx(const Source& source, const ImportOptions& options) {
   for (const onnx::FunctionProto& function : proto.functions) {
     file.functions[{function.domain, function.name, function.overload}] = &function;
   }
+  onnx::NodeCounter(file).count(proto.graph, 0);
   if (options.log && proto.opsets.contains("") && proto.opsets.at("") > onnx::newest_opset) {
     options.log(Severity::warning, join("the model uses opset ", proto.opsets.at(""),
                                         "; its operators are read as those of opset ", onnx::newest_opset));

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "import/format.hpp"
 #include "import/wire.hpp"
 
 namespace ferrule::onnx {
@@ -179,6 +180,7 @@ NodeProto parse_node(std::string_view bytes, int depth) {
 
 GraphProto parse_graph(std::string_view bytes, int depth) {
   if (depth > deepest_nesting) refuse_nesting();
+  check_node_count(count_fields(bytes, "GraphProto", 1));
   GraphProto graph;
   for (WireReader field(bytes, "GraphProto"); field.next();) {
     const std::uint32_t number = field.number();
@@ -197,6 +199,7 @@ GraphProto parse_graph(std::string_view bytes, int depth) {
 // NOLINTEND(misc-no-recursion)
 
 FunctionProto parse_function(std::string_view bytes) {
+  check_node_count(count_fields(bytes, "FunctionProto", 7));
   FunctionProto function;
   for (WireReader field(bytes, "FunctionProto"); field.next();) {
     const std::uint32_t number = field.number();

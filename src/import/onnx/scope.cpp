@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "import/format.hpp"
 #include "import/onnx/operators.hpp"
 #include "ops/control.hpp"
 #include "ops/custom.hpp"
 
 namespace ferrule::onnx {
 namespace {
-
-constexpr std::int64_t most_layers = 1'000'000;
 
 /// Such as an optional input that is left out of a function's call, and that its body then returns.
 void expect_outputs(const NodeProto& node, const ValueIds& results) {
@@ -125,13 +124,7 @@ ValueId Scope::lookup(std::string_view name) {
   return values_[name] = Builder(*model_).lower({{std::string(name)}, "tensor"}, {}, 1, refuse)[0];
 }
 
-void Scope::count_layers(std::int64_t count) {
-  file_->lowered += count;
-  if (file_->lowered <= most_layers) return;
-  fail(ErrorCode::limit_exceeded,
-       join("with its functions expanded, the model passes the limit of ", most_layers, " nodes"),
-       "split it into smaller models");
-}
+void Scope::count_layers(std::int64_t count) { check_node_count(file_->lowered += count); }
 
 void Scope::add_initialiser(const InitialiserProto& initialiser) {
   const NodeProto no_node;

@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "import/format.hpp"
 #include "import/onnx/proto.hpp"
 #include "import/wire.hpp"
 
@@ -106,12 +107,13 @@ std::uint64_t number_in(const Pairs& pairs, std::string_view key, std::uint64_t 
 
 Tensor read_external(const std::string& path, std::uint64_t offset, const ElementType& type, const Shape& shape) {
   const InputFile file(path);
-  constexpr std::string_view pointer = "version https://git-lfs";
-  if (file.size() >= pointer.size() && file.size() < 1024 && file.read(0, pointer.size()) == pointer) {
-    fail(ErrorCode::wrong_format, join("the external data ", quote(path), " is a Git LFS pointer"),
-         "fetch the file it stands for: git lfs pull");
+  const auto bytes = static_cast<std::uint64_t>(stored_bytes(type, shape));
+  // Weights may start with any bytes, so a file is taken for another kind only if it is too short, or a pointer.
+  const std::string head = file.read(0, std::min<std::uint64_t>(file.size(), 4096));
+  if (offset > file.size() || bytes > file.size() - offset || head.starts_with("version https://git-lfs")) {
+    at_place([&] { return join("in the external data ", path); }, [&] { refuse_foreign_file(head); });
   }
-  return decode(file.read(offset, static_cast<std::uint64_t>(stored_bytes(type, shape))), type, shape);
+  return decode(file.read(offset, bytes), type, shape);
 }
 
 /// Small enough that activations stay finite, and positive in vectors, which may be variances.

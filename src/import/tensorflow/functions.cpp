@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/fail.hpp"
+#include "import/format.hpp"
 #include "import/tensorflow/graph_def.hpp"
 
 namespace ferrule::tensorflow {
@@ -56,6 +57,7 @@ class Inliner {
       NodeDef node = std::move(pending.front());
       pending.pop_front();
       if (!expand(node)) graph_.nodes.push_back(std::move(node));
+      check_node_count(std::ssize(graph_.nodes));
       pending.insert(pending.begin(), std::make_move_iterator(made_.begin()), std::make_move_iterator(made_.end()));
       made_.clear();
     }

@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/half.hpp"
+#include "import/format.hpp"
 #include "import/tensorflow/text_schema.hpp"
 #include "import/wire.hpp"
 
@@ -130,6 +131,7 @@ NodeDef read_node(std::string_view bytes) {
 }
 
 void read_function(std::string_view bytes, GraphDef& graph) {
+  check_node_count(count_fields(bytes, "FunctionDef", 3));
   FunctionDef function;
   std::map<std::string_view, std::string_view> returned;
   for (WireReader field(bytes, "FunctionDef"); field.next();) {
@@ -225,6 +227,7 @@ Shape NodeDef::shape(std::string_view attr) const {
 }
 
 GraphDef read_graph_def(std::string_view bytes) {
+  check_node_count(count_fields(bytes, "GraphDef", 1));
   GraphDef graph;
   for (WireReader field(bytes, "GraphDef"); field.next();) {
     if (field.number() == 1) graph.nodes.push_back(read_node(field.bytes()));

@@ -41,9 +41,8 @@ void Session::spend() {
   constexpr std::size_t allowance = 50'000;
   if (++work <= structure.size() * most_visits_each + allowance) return;
   fail(ErrorCode::limit_exceeded,
-       join("its conditions and loops are so entangled that they pass the limit of ", most_visits_each,
-            " visits to each node"),
-       "simplify the model's control flow");
+       join("its conditions, loops and splits pass the limit of ", most_visits_each, " visits to each node"),
+       "simplify the model's control flow, or split tensors into fewer parts");
 }
 
 ValueId Layer::operator[](std::size_t input) const {

@@ -156,6 +156,7 @@ GraphDef read_graph(std::string_view bytes) {
            "store it as a blob");
     }
   }
+  check_node_count(count_fields(main, "Graph", 2));
   GraphDef graph;
   for (WireReader field(main, "Graph"); field.next();) {
     if (field.number() == 2) graph.nodes.push_back(read_node(field.bytes(), references));
