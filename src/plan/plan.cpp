@@ -12,7 +12,8 @@ void describe_operands(std::string& text, const std::vector<Operand>& operands) 
     if (!operand.present) continue;
     text += to_string(layout.dtype);
     for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-      text += join(",", layout.shape[axis], ":", layout.shape[axis] == 1 ? 0 : layout.strides[axis]);
+      text.append(",").append(std::to_string(layout.shape[axis]));
+      text.append(":").append(std::to_string(layout.shape[axis] == 1 ? 0 : layout.strides[axis]));
     }
     text += join("+", layout.offset % 16);
   }

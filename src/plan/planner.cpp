@@ -1,6 +1,7 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -40,25 +41,64 @@ Buffer make_buffer(const Storage& storage, Backend& backend) {
   return buffer;
 }
 
-void choose_kernel(Step& step, Backend& backend, const Tuning& tuning, Plan& plan) {
+struct Choice {
+  std::shared_ptr<const Kernel> kernel;
+  std::string name;
+  bool is_untuned = false;
+};
+
+Choice choose_kernel(const Step& step, Backend& backend, const Tuning& tuning) {
   const std::vector<Candidate> candidates = backend.candidates(step);
   FERRULE_ASSERT(!candidates.empty());
   auto chosen = candidates.end();
   if (candidates.size() > 1) {
     const auto tuned = tuning.empty() ? tuning.end() : tuning.find(hash_text(step.signature()));
     if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
-    if (chosen == candidates.end()) ++plan.untuned_steps;
   }
+  const bool is_untuned = candidates.size() > 1 && chosen == candidates.end();
   if (chosen == candidates.end()) {
     chosen = std::ranges::min_element(candidates, {},
                                       [](const Candidate& one) { return std::pair(one.needs_timing, one.cost); });
   }
-  step.kernel = chosen->make();
-  step.kernel_name = chosen->name;
+  return {chosen->make(), chosen->name, is_untuned};
 }
+
+/// Steps that are alike and read no constant, such as the attention of each layer, share one kernel.
+class Chooser {
+ public:
+  Chooser(Backend& backend, const Tuning& tuning) : backend_(backend), tuning_(tuning) {}
+
+  Choice choose(const Step& step) {
+    const auto is_constant = [](const Operand& operand) { return static_cast<bool>(operand.constant); };
+    if (std::ranges::any_of(step.inputs, is_constant) || std::ranges::any_of(step.extras, is_constant)) {
+      return choose_kernel(step, backend_, tuning_);
+    }
+    for (const auto& [earlier, choice] : recent_) {
+      if (are_alike(earlier, step)) return choice;
+    }
+    constexpr std::size_t most_recent = 16;
+    if (recent_.size() == most_recent) recent_.pop_back();
+    return recent_.emplace_front(step, choose_kernel(step, backend_, tuning_)).second;
+  }
+
+ private:
+  static bool are_alike(const Step& a, const Step& b) {
+    const auto same = [](const Operand& x, const Operand& y) {
+      return x.present == y.present && x.model_dtype == y.model_dtype && x.layout == y.layout;
+    };
+    return a.precision == b.precision && std::ranges::equal(a.inputs, b.inputs, same) &&
+           std::ranges::equal(a.extras, b.extras, same) && std::ranges::equal(a.outputs, b.outputs, same) &&
+           a.op.describe() == b.op.describe() && a.epilogue.describe() == b.epilogue.describe();
+  }
+
+  Backend& backend_;
+  const Tuning& tuning_;
+  std::deque<std::pair<Step, Choice>> recent_;
+};
 
 /// Moves the steps that remain into the plan, with buffers for the storages that they use.
 void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& plan) {
+  Chooser chooser(backend, tuning);
   std::vector<int> buffers(draft.storages.size(), Operand::no_buffer);
   // What waiting for a step of the draft means in the plan: that step, or for an elided one all that it waited for.
   std::vector<std::vector<int>> stands_for(draft.steps.size());
@@ -89,7 +129,10 @@ void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& pl
                  step.kernel = backend.reference_kernel(step);
                  step.kernel_name = "reference";
                } else {
-                 choose_kernel(step, backend, tuning, plan);
+                 Choice choice = chooser.choose(step);
+                 step.kernel = std::move(choice.kernel);
+                 step.kernel_name = std::move(choice.name);
+                 plan.untuned_steps += choice.is_untuned ? 1 : 0;
                }
              });
     if (const std::int64_t bytes = step.kernel->scratch_bytes(); bytes > 0) {

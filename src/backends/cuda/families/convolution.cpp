@@ -38,18 +38,23 @@ void pass_operands(Recipe& recipe, const Step& step, const Convolution& conv, La
 Candidate direct(const Step& step, const Convolution& conv, std::int64_t pixels, const Toolkit& toolkit) {
   const Properties& properties = toolkit.properties();
   const Lanes written{1, std::gcd(conv.filters, pixels > 1 ? 8 : 4)};
-  const Lanes read{1, std::gcd(conv.channels, 4)};
-  Shape packets = in_packets(conv.steps, written);
-  packets[-1] = divide_up(packets[-1], pixels);
-  Recipe recipe("direct_conv.cuh");
-  recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
-  recipe.sweep("SPACE", packets, pixel_order(packets.rank())).spread(packets.count(), properties, 256, conv.phases);
-  pass_operands(recipe, step, conv, read, written, {1, written.count});
+  // Most convolutions have a better kernel, so the recipe is written only if this one is chosen.
+  auto make = [=, &toolkit] {
+    const Lanes read{1, std::gcd(conv.channels, 4)};
+    Shape packets = in_packets(conv.steps, written);
+    packets[-1] = divide_up(packets[-1], pixels);
+    Recipe recipe("direct_conv.cuh");
+    recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
+    recipe.sweep("SPACE", packets, pixel_order(packets.rank()))
+        .spread(packets.count(), toolkit.properties(), 256, conv.phases);
+    pass_operands(recipe, step, conv, read, written, {1, written.count});
+    return offer({}, 0, toolkit, {recipe}).make();
+  };
   const double overhead = 1.5 + 8.0 / static_cast<double>(pixels) + 4.0 / static_cast<double>(written.count);
   const double rounds = static_cast<double>(conv.taps * divide_up(conv.channels, 4)) / static_cast<double>(conv.phases);
   const double cost = moving_time(step, properties) + issuing_time(conv.multiplications() * overhead, properties) +
                       rounds * (pixels > 1 ? 0.4 : 0.25);
-  return offer(join("direct", pixels), cost, toolkit, {recipe});
+  return {.name = join("direct", pixels), .cost = cost, .make = std::move(make)};
 }
 
 struct Tile {

@@ -190,7 +190,7 @@ Launch Recipe::bind(const Addresses& addresses) const {
 
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
                 std::int64_t scratch_bytes) {
-  const auto make = [&toolkit, recipes = std::move(launches), scratch_bytes] {
+  auto make = [&toolkit, recipes = std::move(launches), scratch_bytes] {
     std::vector<Recipe> made = recipes;
     std::vector<ModuleHandle> modules;
     for (Recipe& recipe : made) {
@@ -204,7 +204,7 @@ Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vect
     };
     return make_kernel(std::move(modules), bind, scratch_bytes);
   };
-  return {.name = std::move(name), .cost = cost, .make = make};
+  return {.name = std::move(name), .cost = cost, .make = std::move(make)};
 }
 
 }  // namespace ferrule::cuda

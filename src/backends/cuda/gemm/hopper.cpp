@@ -142,7 +142,9 @@ bool suits_patches(const WindowAxis& y, const WindowAxis& x) {
 
 std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {
   std::vector<Candidate> candidates;
-  for (const HopperTile& tile : hopper_tiles(*problem, Chunking(*problem, widest_row), toolkit.properties())) {
+  const std::vector<HopperTile> tiles = hopper_tiles(*problem, Chunking(*problem, widest_row), toolkit.properties());
+  candidates.reserve(tiles.size());
+  for (const HopperTile& tile : tiles) {
     candidates.push_back({.name = tile.name(),
                           .cost = tile.cost,
                           .make = [=, &toolkit] { return make(problem, tile, toolkit); },

@@ -1,6 +1,9 @@
 #include "backends/cuda/gemm/hopper_tiles.hpp"
 
 #include <cmath>
+#include <cstring>
+#include <list>
+#include <tuple>
 
 #include "backends/cuda/gemm/families.hpp"
 #include "base/arithmetic.hpp"
@@ -9,6 +12,7 @@ namespace ferrule::cuda {
 namespace {
 
 double real(std::int64_t number) { return static_cast<double>(number); }
+double cube(double number) { return number * number * number; }
 
 class Chooser {
  public:
@@ -164,7 +168,7 @@ class Chooser {
     const double cycles = real(turns) * each + (hidden ? ending : 0) + exchange + crowding;
     // Memory is quickest when whole rows are written at once.
     const double scattered = column_tiles(tile) > 1 ? 1 + 4.0 * real(tile.blocks) / real(tile.columns) : 1;
-    return 1.6 + std::cbrt(std::pow(cycles / 1700, 3) + std::pow(scattered * problem_.activation_bytes() / 3.2e6, 3));
+    return 1.6 + std::cbrt(cube(cycles / 1700) + cube(scattered * activation_bytes_ / 3.2e6));
   }
 
   bool offer(HopperTile tile) {
@@ -185,10 +189,13 @@ class Chooser {
     return true;
   }
 
-  static bool same_kernel(HopperTile earlier, const HopperTile& tile) {
-    earlier.sharing = tile.sharing;
-    return earlier.shared_bytes == tile.shared_bytes && earlier.clusters == tile.clusters &&
-           earlier.name() == tile.name();
+  /// Whether they differ in their sharing at most.
+  static bool same_kernel(const HopperTile& earlier, const HopperTile& tile) {
+    const auto key = [](const HopperTile& one) {
+      return std::tie(one.shared_bytes, one.clusters, one.groups, one.blocks, one.columns, one.alternate, one.resident,
+                      one.patch_x, one.split, one.pair);
+    };
+    return key(earlier) == key(tile);
   }
 
   bool is_common(const HopperTile& tile) const {
@@ -202,29 +209,67 @@ class Chooser {
   const Problem& problem_;
   const Chunking& chunking_;
   const Properties& device_;
+  double activation_bytes_ = problem_.activation_bytes();
   std::int64_t extra_registers_ = 0;
   std::vector<HopperTile> tiles_;
+};
+
+/// Whether the two have the same tiles to choose from, at the same costs.
+bool are_alike(const Problem& a, const Problem& b) {
+  static_assert(std::has_unique_object_representations_v<WindowAxis>);
+  const auto same = [](const Term& one, const Term& other) {
+    return one.layout == other.layout && std::memcmp(&one.y, &other.y, sizeof one.y) == 0 &&
+           std::memcmp(&one.x, &other.x, sizeof one.x) == 0;
+  };
+  return a.columns == b.columns && a.kind == b.kind && a.precision == b.precision && same(a.main, b.main) &&
+         same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) && a.pool.size() == b.pool.size() &&
+         a.epilogue.instructions.size() == b.epilogue.instructions.size() && a.outputs == b.outputs &&
+         a.extras == b.extras;
+}
+
+struct Remembered {
+  /// Without its weights.
+  Problem problem;
+  std::array<std::int64_t, 4> room;
+  std::vector<HopperTile> tiles;
 };
 
 }  // namespace
 
 std::string HopperTile::name() const {
-  std::string text =
-      "wgmma " + std::to_string(rows()) + "x" + std::to_string(columns) + (alternate ? " alternate" : "");
-  const auto add = [&](const char* word, std::int64_t number, std::int64_t usual) {
-    if (number != usual) text += word + std::to_string(number);
+  // A plan names thousands of tiles, so this allocates once.
+  std::string text;
+  text.reserve(64);
+  const auto add = [&](std::string_view word, std::int64_t number, std::int64_t usual) {
+    if (number != usual) text.append(word).append(std::to_string(number));
   };
+  add("wgmma ", rows(), 0);
+  add("x", columns, 0);
+  if (alternate) text += " alternate";
   add(" groups", groups, alternate ? 2 : 1);
   add(" patch", patch_x, 0);
   add(" split", split, 1);
   add(" share", sharing, 1);
-  return text + (resident ? " resident" : "") + (pair > 1 ? " pair" : "");
+  if (resident) text += " resident";
+  if (pair > 1) text += " pair";
+  return text;
 }
 
 std::vector<HopperTile> hopper_tiles(const Problem& problem, const Chunking& chunking, const Properties& device) {
-  std::vector<HopperTile> tiles = Chooser(problem, chunking, device).all();
-  keep_cheapest(tiles, 48);
-  return tiles;
+  // Networks repeat their blocks, and weighing hundreds of tiles for each would be most of the time a plan takes.
+  constexpr std::size_t most_recent = 8;
+  thread_local std::list<Remembered> recent;
+  const std::array<std::int64_t, 4> room = {device.multiprocessors, device.shared_bytes, chunking.row_bytes,
+                                            chunking.steps};
+  for (const Remembered& earlier : recent) {
+    if (earlier.room == room && are_alike(earlier.problem, problem)) return earlier.tiles;
+  }
+  Remembered made{problem, room, Chooser(problem, chunking, device).all()};
+  made.problem.filters.clear();
+  keep_cheapest(made.tiles, 48);
+  made.tiles.shrink_to_fit();
+  if (recent.size() == most_recent) recent.pop_back();
+  return recent.emplace_front(std::move(made)).tiles;
 }
 
 }  // namespace ferrule::cuda
