@@ -25,6 +25,31 @@ namespace {
        join("cannot ", action, " ", quote(path), ": ", std::generic_category().message(cause)), hint);
 }
 
+/// With its final slash.
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+/// A new name beside `path` on which `create` has succeeded.
+template <class Create>
+std::string claim_temporary(const std::string& path, const Create& create) {
+  static std::atomic<unsigned> serial = 0;
+  for (;;) {
+    std::string name = join(folder_of(path), "ferrule-", getpid(), "-", serial++, ".partial");
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) refuse("write", path, errno);
+  }
+}
+
+/// A file with no name vanishes if the process is killed. It gets one by way of /proc.
+constexpr const char* own_descriptors = "/proc/self/fd/";
+
+bool is_unnamed(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0;
+}
+
 }  // namespace
 
 InputFile::InputFile(std::string path)
@@ -68,17 +93,24 @@ std::string InputFile::read(std::uint64_t offset, std::uint64_t bytes) const {
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   struct stat status{};
-  if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+  const bool exists = stat(path_.c_str(), &status) == 0;
+  if (!exists && errno == ENAMETOOLONG) refuse("write", path_, errno);
+  if (exists && !S_ISREG(status.st_mode)) {
     // A rename would replace /dev/null or a pipe with a file.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
-  } else {
-    static std::atomic<unsigned> serial = 0;
-    do {
-      temporary_ = join(path_, ".", getpid(), "-", serial++, ".partial");
-      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (descriptor_ < 0 && errno == EEXIST);
+    if (descriptor_ < 0) refuse("write", path_, errno);
+    return;
   }
-  if (descriptor_ < 0) refuse("write", path_, errno);
+  const mode_t mode = exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE;
+  if (access(own_descriptors, X_OK) == 0)
+    descriptor_ = open(folder_of(path_).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+  if (descriptor_ >= 0 && !is_unnamed(descriptor_)) close(std::exchange(descriptor_, -1));
+  if (descriptor_ < 0) {
+    temporary_ = claim_temporary(path_, [&](const char* name) {
+      return (descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)) >= 0;
+    });
+  }
+  if (exists) fchmod(descriptor_, mode);
 }
 
 OutputFile::~OutputFile() {
@@ -96,7 +128,14 @@ void OutputFile::write(std::string_view bytes) {
 }
 
 void OutputFile::commit(bool durable) {
-  if (durable && !temporary_.empty() && fsync(descriptor_) != 0) refuse("write", path_, errno);
+  const bool needs_name = temporary_.empty() && is_unnamed(descriptor_);
+  if (durable && (needs_name || !temporary_.empty()) && fsync(descriptor_) != 0) refuse("write", path_, errno);
+  if (needs_name) {
+    const std::string link = join(own_descriptors, descriptor_);
+    temporary_ = claim_temporary(path_, [&](const char* name) {
+      return linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+  }
   if (close(std::exchange(descriptor_, -1)) != 0) refuse("write", path_, errno);
   if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) refuse("write", path_, errno);
   temporary_.clear();

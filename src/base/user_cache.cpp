@@ -21,11 +21,12 @@ bool is_private(const std::string& path) {
 }  // namespace
 
 std::string cache_folder() {
-  if (const char* chosen = secure_getenv("FERRULE_CACHE")) return join(chosen, "/kernels");
+  if (const char* chosen = secure_getenv("FERRULE_CACHE"); chosen != nullptr && *chosen != 0)
+    return join(chosen, "/kernels");
   if (const char* base = secure_getenv("XDG_CACHE_HOME"); base != nullptr && *base == '/')
     return join(base, "/ferrule/kernels");
   const char* home = secure_getenv("HOME");
-  return home != nullptr ? join(home, "/.cache/ferrule/kernels") : "";
+  return home != nullptr && *home != 0 ? join(home, "/.cache/ferrule/kernels") : "";
 }
 
 std::optional<std::string> read_cached(std::string_view name) {
