@@ -100,8 +100,10 @@ std::string Engine::save_bytes() const {
 }
 
 std::vector<TensorInfo> Engine::inputs() const {
-  const InputRules& rules = blueprint_of(*this).rules;
-  return rules.named(rules.resolve({}));
+  return guarded([&] {
+    const InputRules& rules = blueprint_of(*this).rules;
+    return rules.named(rules.resolve({}));
+  });
 }
 
 std::vector<TensorInfo> Engine::outputs() const {
@@ -118,8 +120,10 @@ std::vector<TensorInfo> Engine::outputs() const {
 }
 
 std::vector<TensorInfo> Engine::inputs(const Shapes& shapes) const {
-  const Blueprint& blueprint = blueprint_of(*this);
-  return blueprint.rules.named(blueprint.rules.resolve(shapes, blueprint.built_for));
+  return guarded([&] {
+    const Blueprint& blueprint = blueprint_of(*this);
+    return blueprint.rules.named(blueprint.rules.resolve(shapes, blueprint.built_for));
+  });
 }
 
 std::vector<TensorInfo> Engine::outputs(const Shapes& shapes) const {
@@ -132,19 +136,21 @@ std::vector<TensorInfo> Engine::outputs(const Shapes& shapes) const {
 }
 
 EngineInfo Engine::info() const {
-  const Blueprint& blueprint = blueprint_of(*this);
-  const Backend::Traits& traits = Access::runtime(*this)->backend().traits();
-  EngineInfo info{.source = blueprint.source,
-                  .device = traits.device,
-                  .device_name = traits.description,
-                  .precision = blueprint.precision,
-                  .layers = blueprint.layers,
-                  .has_random_weights = blueprint.has_random_weights,
-                  .shapes = blueprint.built_for,
-                  .metadata = blueprint.metadata};
-  for (const auto& [target, tuning] : blueprint.tunings) info.tuned_for.push_back(target);
-  if (blueprint.precision != Precision::fp32) info.kept_fp32 = kept_layers(blueprint.graph);
-  return info;
+  return guarded([&] {
+    const Blueprint& blueprint = blueprint_of(*this);
+    const Backend::Traits& traits = Access::runtime(*this)->backend().traits();
+    EngineInfo info{.source = blueprint.source,
+                    .device = traits.device,
+                    .device_name = traits.description,
+                    .precision = blueprint.precision,
+                    .layers = blueprint.layers,
+                    .has_random_weights = blueprint.has_random_weights,
+                    .shapes = blueprint.built_for,
+                    .metadata = blueprint.metadata};
+    for (const auto& [target, tuning] : blueprint.tunings) info.tuned_for.push_back(target);
+    if (blueprint.precision != Precision::fp32) info.kept_fp32 = kept_layers(blueprint.graph);
+    return info;
+  });
 }
 
 PlanInfo Engine::plan(const Shapes& shapes) const {
@@ -235,10 +241,12 @@ Engine build(const Engine& engine, const BuildOptions& options) {
 }
 
 bool is_engine_file(const std::string& path) {
-  // A folder is left to the importers, which can say what kind of model it holds.
-  struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) return false;
-  return looks_like_engine(head_of(path));
+  return guarded([&] {
+    // A folder is left to the importers, which can say what kind of model it holds.
+    struct stat status{};
+    if (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) return false;
+    return looks_like_engine(head_of(path));
+  });
 }
 
 }  // namespace ferrule

@@ -160,9 +160,11 @@ Value Network::find(const std::string& name) const {
 }
 
 std::vector<std::string> Network::tensor_names() const {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : Access::model(*this).tensors) names.push_back(name);
-  return names;
+  return guarded([&] {
+    std::vector<std::string> names;
+    for (const auto& [name, value] : Access::model(*this).tensors) names.push_back(name);
+    return names;
+  });
 }
 
 TensorType Network::type(const Value& value) const {

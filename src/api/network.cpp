@@ -45,13 +45,17 @@ void refuse_tensor_name(const Model& model, const std::string& name) {
 Network::Network() : state_(std::make_shared<State>()) { state_->model.format = "made in code"; }
 
 std::vector<TensorInfo> Network::inputs() const {
-  const Graph& graph = Access::model(*this).graph;
-  return describe_ports(graph, graph.inputs());
+  return guarded([&] {
+    const Graph& graph = Access::model(*this).graph;
+    return describe_ports(graph, graph.inputs());
+  });
 }
 
 std::vector<TensorInfo> Network::outputs() const {
-  const Graph& graph = Access::model(*this).graph;
-  return describe_ports(graph, graph.outputs());
+  return guarded([&] {
+    const Graph& graph = Access::model(*this).graph;
+    return describe_ports(graph, graph.outputs());
+  });
 }
 
 std::vector<TensorInfo> Network::inputs(const Shapes& shapes) const {
@@ -84,8 +88,12 @@ void Network::select_outputs(const std::vector<std::string>& names) {
   });
 }
 
-std::string Network::format() const { return Access::model(*this).format; }
-Metadata Network::metadata() const { return Access::model(*this).metadata; }
+std::string Network::format() const {
+  return guarded([&] { return Access::model(*this).format; });
+}
+Metadata Network::metadata() const {
+  return guarded([&] { return Access::model(*this).metadata; });
+}
 
 Network import_model(const std::string& path, const ImportOptions& options) {
   try {

@@ -32,6 +32,18 @@ void check_range(std::string_view what, std::int64_t value, std::int64_t most) {
   fail(ErrorCode::invalid_argument, join(what, " cannot be ", value), join("give a number from 0 to ", most));
 }
 
+/// A GPU that cannot be opened, because it is full, taken or broken, is as good as none.
+std::shared_ptr<Backend> open_gpu(std::string_view device) {
+  try {
+    return cuda::make_backend(gpu_ordinal(device));
+  } catch (const Exception& exception) {
+    const Error& error = exception.error();
+    if (error.code != ErrorCode::device_failure && error.code != ErrorCode::out_of_memory) throw;
+    fail(ErrorCode::no_device, error.message,
+         "check with nvidia-smi that the GPU is neither full nor held by another process, or use --device cpu");
+  }
+}
+
 /// Under `auto`, a GPU is taken only if `settle` succeeds on it: planning may find that a kernel cannot be compiled.
 std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadOptions& options, const Settle& settle) {
   constexpr int most_threads = 4096;
@@ -44,7 +56,7 @@ std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadO
   };
   if (options.device != "cpu") {
     try {
-      return start(cuda::make_backend(gpu_ordinal(options.device)));
+      return start(open_gpu(options.device));
     } catch (const Exception& exception) {
       if (options.device != "auto" || exception.error().code != ErrorCode::no_device) throw;
       if (options.log) options.log(Severity::note, "running on the CPU: " + exception.error().message);

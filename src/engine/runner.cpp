@@ -170,8 +170,10 @@ Runner::Level& Runner::enter(std::size_t depth, const Stage* previous, std::opti
   request.write_key(key_);
   Level& level = levels_[depth];
   if (key_ != level.key) {
-    level.stage = runtime_->stage(request, key_);
+    StageHandle stage = runtime_->stage(request, key_);
+    // Copying the key may fail, and it must never be left with another's stage.
     level.key = key_;
+    level.stage = std::move(stage);
   }
   return level;
 }

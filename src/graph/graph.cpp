@@ -227,6 +227,8 @@ void Graph::remove_if_unused(NodeId node) {
     pending.pop_back();
     Node& dying = edit(id);
     if (!dying.op || std::ranges::any_of(dying.outputs, [&](ValueId value) { return use_count(value) > 0; })) continue;
+    // Nothing may fail between the node's end and its readers' lists.
+    pending.reserve(pending.size() + dying.inputs.size());
     dying.op = Op();
     for (std::uint32_t i = 0; i < dying.inputs.size(); ++i) {
       if (dying.inputs[i] == ValueId::none) continue;

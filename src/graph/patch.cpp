@@ -34,9 +34,13 @@ bool rewrite_once(Graph& graph, std::span<const Rule> rules) {
 
 Patch::Patch(Graph& graph, NodeId target) : graph_(graph), target_(target), keep_fp32_(graph[target].keep_fp32) {}
 
-Patch::~Patch() {  // NOLINT(bugprone-exception-escape)
+Patch::~Patch() {
   if (committed_) return;
-  for (const NodeId node : added_) graph_.remove_if_unused(node);
+  try {
+    for (const NodeId node : added_) graph_.remove_if_unused(node);
+  } catch (const std::bad_alloc&) {
+    // What is left is dead code, which a later pass removes.
+  }
 }
 
 void Patch::absorb(const Node& earlier) {

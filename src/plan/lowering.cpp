@@ -102,7 +102,7 @@ class Lowering {
   void add_copy(const View& source, const View& target, DType model_dtype, Origin origin) {
     const Layout layout = layout_of(source);
     if (layout.shape.count() == 0) return;
-    DraftStep copy{.step = {.op = Pointwise{}, .precision = precision_, .origin = std::move(origin)},
+    DraftStep copy{.step = Step{.op = Pointwise{}, .precision = precision_, .origin = std::move(origin)},
                    .operands = {{source}, {target}},
                    .is_copy = true};
     copy.step.inputs.push_back({.layout = layout, .model_dtype = model_dtype, .present = true});
@@ -183,10 +183,10 @@ class Lowering {
 
   void lower_kernel(const Node& node) {
     const Parts parts = parts_of(node);
-    DraftStep draft{.step = {.op = parts.head,
-                             .epilogue = parts.epilogue,
-                             .precision = parts.head_keeps_fp32 ? Precision::fp32 : precision_,
-                             .origin = node.origin}};
+    DraftStep draft{.step = Step{.op = parts.head,
+                                 .epilogue = parts.epilogue,
+                                 .precision = parts.head_keeps_fp32 ? Precision::fp32 : precision_,
+                                 .origin = node.origin}};
     Step& step = draft.step;
     for (const ValueId value : parts.inputs) step.inputs.push_back(propose(value, node));
     for (const ValueId value : parts.extras) step.extras.push_back(propose(value, node));

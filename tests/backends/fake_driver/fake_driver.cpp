@@ -3,8 +3,11 @@
 //
 //   FAKE_CUDA_ARCHITECTURE  90 by default      FAKE_CUDA_VERSION  13000 by default
 //   FAKE_CUDA_MEMORY        bytes in all       FAKE_CUDA_FAIL     the name of a call that is to fail
+//
+// Streams, events, modules and graphs are on the heap, so that one which is lost or destroyed twice shows there.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -28,7 +31,11 @@ int shared_limit() {
   return (architecture() == 90 ? 227 : architecture() >= 80 ? 99 : architecture() == 75 ? 64 : 48) << 10;
 }
 
+/// The call that brings this to zero fails.
+std::atomic<std::int64_t> countdown = 0;
+
 int outcome(const char* call, bool valid = true) {
+  if (--countdown == 0) return 999;
   const char* failing = std::getenv("FAKE_CUDA_FAIL");
   if (failing != nullptr && std::strcmp(failing, call) == 0) return 999;
   return valid ? 0 : invalid_value;
@@ -51,6 +58,12 @@ std::pair<const char*, std::size_t> allocation_of(const void* address) {
 }
 
 int make_handle(const char* call, Handle* handle) {
+  const int result = outcome(call);
+  *handle = result == 0 ? std::malloc(64) : nullptr;
+  return result;
+}
+
+int lend_handle(const char* call, Handle* handle) {
   static char anything;
   *handle = &anything;
   return outcome(call);
@@ -80,30 +93,39 @@ bool is_valid_map(int type, unsigned rank, const void* address, const std::uint6
 #define MAKES_HANDLE(name)                                        \
   int name(Handle* handle) { return make_handle(#name, handle); } \
   static_assert(true)
+#define DESTROYS_HANDLE(name) \
+  int name(Handle handle) {   \
+    std::free(handle);        \
+    return outcome(#name);    \
+  }                           \
+  static_assert(true)
 
 extern "C" {
+/// Gives what was left of the last one.
+std::int64_t fake_cuda_set_countdown(std::int64_t calls) { return countdown.exchange(calls); }
+
 SUCCEEDS(cuInit);
 SUCCEEDS(cuCtxPushCurrent_v2);
 SUCCEEDS(cuCtxPopCurrent_v2);
-SUCCEEDS(cuStreamDestroy_v2);
 SUCCEEDS(cuStreamSynchronize);
 SUCCEEDS(cuStreamWaitEvent);
 SUCCEEDS(cuStreamBeginCapture_v2);
-SUCCEEDS(cuEventDestroy_v2);
 SUCCEEDS(cuEventRecord);
 SUCCEEDS(cuEventSynchronize);
-SUCCEEDS(cuModuleUnload);
 SUCCEEDS(cuGraphLaunch);
-SUCCEEDS(cuGraphDestroy);
-SUCCEEDS(cuGraphExecDestroy);
 SUCCEEDS(cuMemsetD32Async);
-MAKES_HANDLE(cuDevicePrimaryCtxRetain);
 MAKES_HANDLE(cuStreamCreate);
 MAKES_HANDLE(cuEventCreate);
 MAKES_HANDLE(cuModuleLoadData);
-MAKES_HANDLE(cuModuleGetFunction);
 MAKES_HANDLE(cuGraphInstantiate);
+DESTROYS_HANDLE(cuStreamDestroy_v2);
+DESTROYS_HANDLE(cuEventDestroy_v2);
+DESTROYS_HANDLE(cuModuleUnload);
+DESTROYS_HANDLE(cuGraphDestroy);
+DESTROYS_HANDLE(cuGraphExecDestroy);
 
+int cuDevicePrimaryCtxRetain(Handle* context) { return lend_handle("cuDevicePrimaryCtxRetain", context); }
+int cuModuleGetFunction(Handle* function) { return lend_handle("cuModuleGetFunction", function); }
 int cuDriverGetVersion(int* version) {
   *version = static_cast<int>(setting("FAKE_CUDA_VERSION", 13000));
   return 0;
