@@ -20,9 +20,7 @@ struct Description {
 Description describe(const Model& model, const Shapes& shapes) {
   if (!model.is_engine()) {
     const Network& network = model.network();
-    return {false,
-            {.source = network.format(), .metadata = network.metadata()},
-            network.inputs(shapes),
+    return {false, EngineInfo{.source = network.format(), .metadata = network.metadata()}, network.inputs(shapes),
             network.outputs(shapes)};
   }
   const Engine engine = model.engine(shapes);
@@ -100,7 +98,7 @@ void inspect_command(const Arguments& arguments) {
     // The names of a model that cannot be built are what one needs to choose an --output or a --shape that can.
     if (!model.is_engine() && !arguments.json) {
       const Network& network = model.network();
-      print_text({false, {.source = network.format()}, network.inputs(), network.outputs()});
+      print_text({false, EngineInfo{.source = network.format()}, network.inputs(), network.outputs()});
     }
     throw;
   }

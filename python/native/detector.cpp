@@ -6,12 +6,12 @@ namespace ferrule::python {
 namespace {
 
 vision::Detector make_detector(const BoundEngine& engine, const nb::kwargs& given) {
-  vision::DetectorOptions options{.preprocessing = {.resize = text_of(given["resize"]),
-                                                    .crop = text_of(given["crop"]),
-                                                    .filter = text_of(given["filter"]),
-                                                    .channels = text_of(given["channels"]),
-                                                    .mean = text_of(given["mean"]),
-                                                    .scale = text_of(given["scale"])},
+  vision::DetectorOptions options{.preprocessing = vision::Preprocessing{.resize = text_of(given["resize"]),
+                                                                         .crop = text_of(given["crop"]),
+                                                                         .filter = text_of(given["filter"]),
+                                                                         .channels = text_of(given["channels"]),
+                                                                         .mean = text_of(given["mean"]),
+                                                                         .scale = text_of(given["scale"])},
                                   .iou = nb::cast<float>(given["iou"])};
   if (!given["threshold"].is_none()) options.threshold = nb::cast<float>(given["threshold"]);
   if (!given["y_first"].is_none()) options.y_first = nb::cast<bool>(given["y_first"]);

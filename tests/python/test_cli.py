@@ -6,6 +6,7 @@ import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx
 import pytest
 from cli_models import echo, save
 from onnx import helper
@@ -143,6 +144,13 @@ def test_inspect_works_out_shapes_for_models_and_engines(ferrule, digits, tmp_pa
             {"name": "image", "dtype": "float32", "shape": [-1, 1, 28, 28]}
         ]
         assert ferrule.json("inspect", model, "--shape", "5x1x28x28")["outputs"][0]["shape"] == [5, 10]
+
+
+def test_inspect_refuses_a_wrong_shape_for_a_model_with_metadata(ferrule, tmp_path):
+    model = onnx.load(echo(tmp_path / "plain.onnx", [2]))
+    helper.set_model_props(model, {"author": "someone whose name is long"})
+    onnx.save(model, tmp_path / "described.onnx")
+    assert '"nope"' in ferrule.fails("inspect", tmp_path / "described.onnx", "--shape", "nope=2")
 
 
 def test_bench_reports_each_batch_and_step(ferrule, digits):

@@ -48,7 +48,7 @@ ValueIds causal_convolution(Layer& node) {
   const ValueId length = node.extent(x, 2);
   const ValueId borrowed = node.cast(node.binary(Function::equal, length, 0), DType::i64);
   const ValueId samples = pad_axis(node, history, 2, node.integers({0}), borrowed);
-  ValueId y = node.add(Conv{{.dilations = {dilation}}, kernel[0]}, {samples, weights, node.optional(2)});
+  ValueId y = node.add(Conv{Window{.dilations = {dilation}}, kernel[0]}, {samples, weights, node.optional(2)});
   if (node.get_choice("activation", {"none", "silu", "swish"}) != 0) y = node.unary(Function::silu, y);
   return {slice_between(node, y, 2, node.integers({0}), length),
           slice_between(node, history, 2, length, node.integers({to_the_end}))};
