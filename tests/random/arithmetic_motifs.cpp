@@ -53,6 +53,15 @@ Id partner_of(Maker& m, Id x) {
   return found == absent ? x : found;
 }
 
+/// More instructions and operands than one fused program may have.
+Id long_chain(Maker& m, Id x) {
+  for (std::int64_t left = m.between(8, 24); left > 0; --left) {
+    const Id other = m.one_in(2) ? partner_of(m, x) : m.weights(m.part_of(m.shape(x)));
+    x = m(m.among({"Tanh", "Softsign", "Neg"}), {either_order(m, m.among({"Add", "Sub", "Max"}), x, other)});
+  }
+  return x;
+}
+
 Id through_other_types(Maker& m, Id x) {
   const auto cast = [&](Id value, std::int64_t to) { return m("Cast", {value}, {{"to", to}}); };
   if (m.one_in(2)) return cast(cast(x, m.among({1, 10, 11})), m.onnx_type());
@@ -203,6 +212,7 @@ Id activation(Maker& m, Id x) {
 
 Id arithmetic(Maker& m, Id x) {
   const Shape shape = m.shape(x);
+  if (m.one_in(40)) return long_chain(m, x);
   switch (m.below(14)) {
     case 0:
       return either_order(m, m.among({"Add", "Mul", "Sub"}), x, m.number(m.among({0.0, 1.0, -1.0, 0.37})));

@@ -22,6 +22,8 @@ constexpr const char* usage = R"(usage: random_graphs [OPTION...]
   --device cpu|cuda[:N]        cpu by default; the status is 77 if it is absent
   --precision fp32|tf32|fp16   fp32 by default
   --first SEED  --count N      0 and 1000 by default
+  --motifs N                   the most in a graph, each of a layer or several; 8 by default
+  --large                      only graphs that start from a large image
   --seconds S                  start no graph, and shrink none, after this time
   --shrink N                   the most attempts to cut a failure down; 300 by default
   --no-values                  only plan, compile and launch, for the stand-in driver
@@ -30,6 +32,7 @@ constexpr const char* usage = R"(usage: random_graphs [OPTION...]
 
 struct Options {
   Setting setting;
+  Maker::Size size;
   std::int64_t first = 0;
   std::int64_t count = 1000;
   std::int64_t deadline = INT64_MAX;
@@ -40,10 +43,17 @@ struct Options {
 };
 
 std::optional<Options> parse(int count, char** words) {
-  const std::vector<option> known = {
-      {"device", 1, nullptr, 'd'},    {"precision", 1, nullptr, 'p'}, {"first", 1, nullptr, 'f'},
-      {"count", 1, nullptr, 'c'},     {"seconds", 1, nullptr, 't'},   {"shrink", 1, nullptr, 's'},
-      {"no-values", 0, nullptr, 'n'}, {"verbose", 0, nullptr, 'v'},   {}};
+  const std::vector<option> known = {{"device", 1, nullptr, 'd'},
+                                     {"precision", 1, nullptr, 'p'},
+                                     {"first", 1, nullptr, 'f'},
+                                     {"count", 1, nullptr, 'c'},
+                                     {"seconds", 1, nullptr, 't'},
+                                     {"shrink", 1, nullptr, 's'},
+                                     {"no-values", 0, nullptr, 'n'},
+                                     {"verbose", 0, nullptr, 'v'},
+                                     {"motifs", 1, nullptr, 'm'},
+                                     {"large", 0, nullptr, 'l'},
+                                     {}};
   const std::map<std::string, Precision> precisions = {
       {"fp32", Precision::fp32}, {"tf32", Precision::tf32}, {"fp16", Precision::fp16}};
   Options options;
@@ -55,6 +65,8 @@ std::optional<Options> parse(int count, char** words) {
     if (letter == 'c') options.count = std::atoll(optarg);
     if (letter == 't') options.deadline = std::time(nullptr) + std::atoll(optarg);
     if (letter == 's') options.attempts = std::atoll(optarg);
+    if (letter == 'm') options.size.most_motifs = std::max(2, std::atoi(optarg));
+    if (letter == 'l') options.size.large_one_in = 1;
     if (letter == 'n') options.setting.checks_values = false;
     if (letter == 'v') options.is_verbose = true;
   }
@@ -103,7 +115,7 @@ std::string run_seeds(const Options& options, Tally& tally) {
   for (; tally.seed < options.first + options.count && options.has_time(); ++tally.seed) {
     restart_watchdog();
     tally.is_made = false;
-    const Recipe recipe = Maker(tally.seed).make();
+    const Recipe recipe = Maker(tally.seed, options.size).make();
     tally.is_made = true;
     if (options.is_verbose) std::cout << "seed " << tally.seed << "\n" << recipe.describe() << std::flush;
     const Verdict verdict = try_recipe(recipe, options.setting, tally.seed);
@@ -130,7 +142,7 @@ void report(const Options& options, Tally& tally, std::string fault) {
     if (!found.empty()) fault = found;
     return !found.empty();
   };
-  if (tally.is_made) std::cout << shrink(Maker(tally.seed).make(), options.attempts, fails).describe();
+  if (tally.is_made) std::cout << shrink(Maker(tally.seed, options.size).make(), options.attempts, fails).describe();
   std::cout << "  " << fault << "\n\n";
 }
 

@@ -95,8 +95,7 @@ void Maker::afford(std::int64_t multiplications) const { require(multiplications
 
 Shape Maker::first_shape() {
   const std::int64_t batch = among({1, 1, 2, 3});
-  if (one_in(150)) {
-    // Some fusions are only for tensors that leave the cache.
+  if (one_in(size_.large_one_in)) {
     most_elements_ *= 25;
     return {batch, among({3, 8, 16}), between(40, 90), between(40, 90)};
   }
@@ -139,7 +138,8 @@ Recipe Maker::make() {
   for (int axis = 2; open_batch_ > 0 && axis < first.rank(); ++axis) {
     if (one_in(3)) recipe_.tensors[0].open_axes.push_back(first.rank() == 3 ? 1 : axis);
   }
-  for (std::int64_t left = between(2, 8), tries = 0; left > 0 && tries < 60; ++tries) {
+  for (std::int64_t left = between(2, size_.most_motifs), tries = 0; left > 0 && tries < 8 * size_.most_motifs;
+       ++tries) {
     const Id x = one_in(4) ? shared_[below(std::ssize(shared_))] : shared_.back();
     const Motif motif =
         shape(x).rank() == 4 && one_in(3)

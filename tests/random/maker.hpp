@@ -11,7 +11,14 @@ struct Unsuitable {};
 
 class Maker : public Random {
  public:
-  explicit Maker(std::uint64_t seed) : Random(seed) {}
+  /// How large the graphs are.
+  struct Size {
+    std::int64_t most_motifs = 8;
+    /// One graph in so many has tensors that leave the cache, as some fusions demand.
+    std::int64_t large_one_in = 150;
+  };
+
+  Maker(std::uint64_t seed, Size size) : Random(seed), size_(size) {}
   Recipe make();
 
   Ids several(const std::string& operation, const Ids& inputs, const LayerAttributes& attributes, std::int64_t outputs);
@@ -53,6 +60,7 @@ class Maker : public Random {
   Shape first_shape();
   void choose_outputs();
 
+  Size size_;
   Recipe recipe_;
   Ids shared_;
   DType dtype_ = DType::f32;

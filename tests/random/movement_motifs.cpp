@@ -118,6 +118,11 @@ Id scatter(Maker& m, Id x) {
 }  // namespace
 
 Id movement(Maker& m, Id x) {
+  // Views of views, sometimes more than a plan follows.
+  for (std::int64_t left = m.one_in(5) ? m.among({1, 2, 3, 30}) : 0; left > 0; --left) {
+    const Id y = m.among({transpose, reshape, slice})(m, x);
+    if (m.shape(y).count() * 3 > m.shape(x).count()) x = y;
+  }
   switch (m.below(12)) {
     case 0:
       return m.one_in(2) ? m("Unsqueeze", {x, m.list({m.between(0, m.shape(x).rank())})})
