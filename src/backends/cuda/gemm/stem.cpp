@@ -78,7 +78,8 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
   const std::int64_t work =
       reads / 2 + rows * problem.columns * steps / (by_groups ? 128 : 80) + patch / 2 + rows * problem.columns / 24;
   const std::int64_t together = std::min(each, choice.resident);
-  choice.cost = 2 + static_cast<double>(each * (work + work * 8 / (together * choice.warps) + 1000 / together)) / 1750;
+  const std::int64_t cycles = each * (work + work * 8 / (together * choice.warps) + 1000 / together);
+  choice.cost = 2 + static_cast<double>(cycles) / 1750;
   return true;
 }
 
