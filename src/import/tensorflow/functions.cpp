@@ -130,7 +130,8 @@ class Inliner {
       const auto [stem, index] = split_tensor_name(input);
       const std::string_view node = stem.substr(0, stem.find(':'));
       const std::string_view result = stem.substr(std::min(node.size() + 1, stem.size()));
-      return join(prefix, node, ":", std::int64_t{index} + first_output_of(ops[node], result));
+      const auto op = ops.find(node);
+      return join(prefix, node, ":", std::int64_t{index} + (op != ops.end() ? first_output_of(op->second, result) : 0));
     };
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       add(join(prefix, function.arguments[i]), "Identity", {arguments[i]});
