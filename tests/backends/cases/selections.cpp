@@ -117,6 +117,7 @@ ValueId grid_samples(Sample& s) {
   s.output(s.add(GridSample{cubic, reflection}, {image, grid}));
   s.output(
       s.add(GridSample{linear, reflection, true}, {s.input({1, 3, 4, 1, 5}), steps(s, {1, 2, 3, 4, 3}, -9, 9, 0.25)}));
+  s.output(s.add(GridSample{.in_elements = true}, {image, steps(s, {2, 5, 9, 2}, -8, 32, 0.25)}));
   return s.add(GridSample{}, {image, grid});
 }
 

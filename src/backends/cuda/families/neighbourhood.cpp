@@ -47,6 +47,7 @@ Recipe sampling_recipe(const Step& step, const GridSample& sample, const Propert
                          : sample.mode == GridSample::Mode::linear ? 2
                                                                    : 4);
   recipe.define("ALIGNS_CORNERS", sample.align_corners ? 1 : 0)
+      .define("IN_ELEMENTS", sample.in_elements ? 1 : 0)
       .pass_all(std::span(extents))
       .view("GRID", grid, {1, spatial});
   return recipe.view("INPUT", input_of(step, 0), lanes).result(step.epilogue, results_of(step), lanes);

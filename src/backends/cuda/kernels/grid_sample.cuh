@@ -43,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(256)
   for (int axis = 0; axis < SPATIAL; ++axis) {
     const float unit = (float)coordinates[SPATIAL - 1 - axis] + 1, last = extents[axis] - 1;
     float x = ALIGNS_CORNERS ? __fmul_rn(unit / 2, last) : (__fmul_rn(unit, extents[axis]) - 1) / 2;
+    if (IN_ELEMENTS) x = coordinates[SPATIAL - 1 - axis];
     if (WIDTH < 4) x = brought_inside(x, last);
 #pragma unroll
     for (int k = 0; k < WIDTH; ++k) {
