@@ -30,12 +30,14 @@ struct Tile {
 
 HWY_INLINE void fetch(std::uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2); }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Written>
 HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
   FERRULE_UNROLL
   for (int r = 0; r < Rows; ++r) {
     FERRULE_UNROLL
-    for (Index at = 0; at < Vectors * lanes; at += 16) __builtin_prefetch(rows[r] + column + at);
+    for (Index at = 0; at < Vectors * lanes; at += 16) {
+      Written ? fetch_to_write(rows[r] + column + at) : __builtin_prefetch(rows[r] + column + at);
+    }
   }
 }
 
@@ -97,7 +99,8 @@ void multiply_tile(const Product& product, const Tile& tile, Index first, Index 
         sums[r][v] = product.accumulate ? load(tile.c[r] + column + v * lanes) : hn::Zero(tag);
       }
     }
-    if (tile.fetches_addends) fetch_rows<Rows, Vectors>(tile.addends, column);
+    if (tile.fetches_addends) fetch_rows<Rows, Vectors, false>(tile.addends, column);
+    if (!product.accumulate) fetch_rows<Rows, Vectors, true>(tile.c, column);
     sum_panel<Rows, Vectors, Indexed>(sums, product, tile, number);
     // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
     asm volatile("" : "+r"(column));

@@ -14,6 +14,17 @@ namespace ferrule::cpu {
 
 using Index = std::int64_t;
 
+/// Asks for a cache line that is about to be written. Stores wait for their lines one after another, which is slow
+/// where another core had them last.
+inline void fetch_to_write(const float* address) {
+#ifdef __x86_64__
+  // GCC writes this instruction only for a target that names it. Processors that lack it ignore it.
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// What happens to a sum on its way from a register to memory, in this order. Null pointers skip their part.
 struct Finish {
   /// One for each column.
