@@ -1,5 +1,6 @@
 """What the parts of the benchmark share. It imports nothing large, since every worker process loads it."""
 
+import ctypes
 import json
 import multiprocessing
 import subprocess
@@ -21,6 +22,8 @@ LARGE_BATCH = {
     "vit_b16": 64,
     "bert_base": 64,
 }
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = ROOT / "build/release/bin/ferrule"
 STARTED = time.perf_counter()
 
 
@@ -82,6 +85,15 @@ class Ferrule:
 
 def processes(count: int = 1) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def device_bytes() -> int:
+    """What all processes hold on the first GPU."""
+    nvml, card, memory = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p(), (ctypes.c_ulonglong * 3)()
+    if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(card)):
+        sys.exit("NVML does not find the GPU")
+    nvml.nvmlDeviceGetMemoryInfo(card, memory)
+    return int(memory[2])
 
 
 def say(text: str) -> None:

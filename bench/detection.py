@@ -2,7 +2,6 @@
 """Measures what whole detectors from the corpus cost beyond their convolutions, and their memory over many frames."""
 
 import argparse
-import ctypes
 import json
 import re
 import statistics
@@ -15,18 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common import PROGRAM, ROOT, device_bytes
 
-ROOT = Path(__file__).resolve().parent.parent
 EARLY_FRAMES = 500
-
-
-def device_bytes() -> int:
-    """What all processes hold on the first GPU."""
-    nvml, card, memory = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p(), (ctypes.c_ulonglong * 3)()
-    if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(card)):
-        sys.exit("NVML does not find the GPU")
-    nvml.nvmlDeviceGetMemoryInfo(card, memory)
-    return int(memory[2])
 
 
 class Trial:
@@ -115,7 +105,7 @@ def main() -> None:
     add("--rounds", type=int, default=15)
     add("--frames", type=int, default=20000)
     add("--corpus", type=Path, default=ROOT.parent / "shared/corpus")
-    add("--program", type=Path, default=ROOT / "build/release/bin/ferrule")
+    add("--program", type=Path, default=PROGRAM)
     add("--folder", type=Path, default=ROOT / "build/bench", help="where run.py has left detectnet.onnx")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,12 +12,10 @@ from pathlib import Path
 import cpu
 import cpu_peers
 import gpu
-from common import LARGE_BATCH, Case, Ferrule, say
+from common import LARGE_BATCH, PROGRAM, ROOT, Case, Ferrule, say
 from engines import Engines, for_each
 from export import prepare_all
 from report import Results, table
-
-BUILD = Path(__file__).resolve().parent.parent / "build"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,8 +34,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=15, help="paired rounds on the CPU")
     add("--seconds", type=float, default=0.25, help="the length of one timing")
     add("--build-jobs", type=int, default=1, help="engines to build at once; more than 1 disturbs their tuning")
-    add("--program", type=Path, default=BUILD / "release/bin/ferrule")
-    add("--folder", type=Path, default=BUILD / "bench", help="where the ONNX files are kept")
+    add("--program", type=Path, default=PROGRAM)
+    add("--folder", type=Path, default=ROOT / "build/bench", help="where the ONNX files are kept")
     add("--json", type=Path, help="default: DEVICE-PRECISION.json in that folder")
     options = parser.parse_args()
 

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from common import processes
-from detection import ROOT, device_bytes
+from common import PROGRAM, device_bytes, processes
 
 
 def first_result(engine: Path, shape: tuple[int, ...], device: str) -> str:
@@ -54,7 +53,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="an ONNX file with one FP32 input")
     parser.add_argument("--shape", default="1x3x224x224")
     parser.add_argument("--device", required=True, help="cpu, in FP32, or cuda, in FP16")
-    parser.add_argument("--program", type=Path, default=ROOT / "build/release/bin/ferrule")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
     shape = tuple(map(int, options.shape.split("x")))
     with tempfile.TemporaryDirectory() as scratch:
