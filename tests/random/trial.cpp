@@ -110,6 +110,8 @@ std::string describe_steps(const Engine& engine, const Tensors& inputs) {
 
 void judge(const Recipe& recipe, const Setting& setting, const Engine& engine, const Tensors& inputs,
            const Tensors& expected, Verdict& verdict) {
+  // The host would read shapes and indices that no kernel has computed.
+  if (!setting.checks_values && std::ranges::any_of(verdict.steps, &StepInfo::is_reference)) return;
   const Tensors actual = engine.run(inputs);
   if (!setting.checks_values) return;
   const auto [tolerance, noise] = arithmetic_of(recipe, setting);
