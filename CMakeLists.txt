@@ -7,13 +7,9 @@ include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-set(folders
-  src/base src/graph src/ops src/import src/passes src/plan src/backends/cpu src/backends/cuda src/engine src/api)
-# The core library needs only headers. These need the image codecs, built for the target.
-if(NOT CMAKE_CROSSCOMPILING)
-  list(APPEND folders src/vision cli compat/tensorrt python)
-endif()
-foreach(folder ${folders})
+foreach(folder
+    src/base src/graph src/ops src/import src/passes src/plan src/backends/cpu src/backends/cuda src/engine src/api
+    src/vision cli compat/tensorrt python)
   add_subdirectory(${folder})
 endforeach()
 

@@ -45,11 +45,12 @@ lint: test-tools all
 	@scripts/install-python-tools.sh $(VENV) scripts/requirements.txt
 	$(PYTHON) scripts/lint.py --build $(BUILD) $(FILES)
 
-# The library for 64-bit Arm, and the conformance suite under emulation.
+# The programs and libraries for 64-bit Arm, and the conformance suite under emulation.
 test-aarch64:
 	@scripts/install-packages.sh build aarch64
-	@cmake --preset aarch64 --log-level=WARNING >/dev/null
-	cmake --build --preset aarch64 -j $(JOBS) --target ferrule_shared conformance_test
+	@scripts/install-aarch64-tools.sh $(dir $(VENV))aarch64
+	@cmake --preset aarch64 --log-level=WARNING -DFERRULE_AARCH64=$(dir $(VENV))aarch64 >/dev/null
+	cmake --build --preset aarch64 -j $(JOBS) --target all conformance_test
 	ctest --test-dir build/aarch64 --output-on-failure
 
 clean:

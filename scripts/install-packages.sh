@@ -6,7 +6,7 @@ declare -A packages=(
   [build]="g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev libflatbuffers-dev
            flatbuffers-compiler nlohmann-json3-dev libcli11-dev libjpeg-dev libpng-dev zlib1g-dev libstb-dev"
   [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg"
-  [aarch64]="g++-aarch64-linux-gnu qemu-user googletest"
+  [aarch64]="qemu-user googletest"
   [lint]="git clang-format-19 clang-tidy-19"
 )
 

@@ -1,5 +1,6 @@
 // Filling a Definition from a model's file.
-#include <sys/mman.h>
+#include <linux/memfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +13,8 @@ namespace {
 /// Bytes under a path, for an importer that reads only files.
 class MemoryFile {
  public:
-  explicit MemoryFile(std::string_view bytes) : descriptor_(memfd_create("caffemodel", MFD_CLOEXEC)) {
+  explicit MemoryFile(std::string_view bytes)
+      : descriptor_(static_cast<int>(syscall(SYS_memfd_create, "caffemodel", MFD_CLOEXEC))) {
     while (!bytes.empty()) {
       const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
       if (written <= 0) {
