@@ -6,7 +6,8 @@ set(triple aarch64-conda-linux-gnu)
 set(libraries ${FERRULE_AARCH64}/libraries)
 set(CMAKE_CXX_COMPILER ${FERRULE_AARCH64}/tools/bin/${triple}-g++)
 set(CMAKE_C_COMPILER ${FERRULE_AARCH64}/tools/bin/${triple}-gcc)
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${FERRULE_AARCH64}/tools/${triple}/sysroot)
+set(CMAKE_CROSSCOMPILING_EMULATOR
+  qemu-aarch64 -L ${FERRULE_AARCH64}/tools/${triple}/sysroot -E LD_LIBRARY_PATH=${libraries}/lib)
 
 # The header-only libraries are the host's. Its C library's headers lie beside them, so they are searched last.
 # The ABI notes are about calling conventions before GCC 10.
@@ -15,6 +16,7 @@ set(CMAKE_PREFIX_PATH ${libraries})
 # There is no archive of this one, and every JetPack has libjpeg.so.8.
 set(FERRULE_jpeg_ARCHIVE ${libraries}/lib/libjpeg.so CACHE FILEPATH "The JPEG codec")
 
-# The target's own C++ library may be older than the compiler's.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc")
-set(CMAKE_SHARED_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc -L${libraries}/lib")
+# The target's own C++ library may be older than the compiler's. libgcc stays shared, since an exception aborts if it
+# passes between libraries that each have their own unwinder.
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static-libstdc++")
+set(CMAKE_SHARED_LINKER_FLAGS_INIT "-static-libstdc++ -L${libraries}/lib")

@@ -139,7 +139,8 @@ void forked() {
   if (fork() == 0) run_with(context, 1, input, output), std::exit(0);
   int status = 0;
   wait(&status);
-  if (status == 0) run(context);
+  if (status != 0) std::printf("the child ended with status %d\n", status);
+  run(context);
 }
 
 }  // namespace
