@@ -10,7 +10,7 @@ FERRULE_CORPUS ?= ../shared/corpus
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
-.PHONY: all demo test corpus lint test-programs test-tools test-wheel test-aarch64 clean
+.PHONY: all demo test corpus fuzz lint test-programs test-tools test-wheel test-aarch64 clean
 
 all:
 	@scripts/install-packages.sh build
@@ -38,6 +38,15 @@ test-wheel: test-tools all
 
 corpus: test-tools all
 	$(PYTHON) -B $(FERRULE_CORPUS)/check.py $(PROGRAM) $(addprefix $(FERRULE_CORPUS)/,$(CORPUS_FORMATS))
+
+# The files that the tests generate are the seeds. FUZZ_TARGETS chooses among the fuzzers.
+FUZZ_SECONDS ?= 60
+fuzz: test-programs
+	@scripts/install-packages.sh fuzz
+	@cmake --preset fuzz --log-level=WARNING >/dev/null
+	cmake --build --preset fuzz -j $(JOBS) --target fuzzer
+	FERRULE_PROGRAM=$(PROGRAM) $(PYTHON) -m pytest --basetemp build/fuzz/samples -k 'caffe or onnx or tensorflow or uff or nms or arrays'
+	$(PYTHON) scripts/fuzz.py --program $(PROGRAM) --samples build/fuzz/samples --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # clang-tidy needs the headers that the build generates. FILES chooses what to check.
 lint: test-tools all

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install-packages.sh build|test|aarch64|lint...: installs the Debian or Ubuntu packages that these jobs need and lack.
+# install-packages.sh build|test|aarch64|fuzz|lint...: installs the Debian or Ubuntu packages that these jobs need and lack.
 set -euo pipefail
 
 declare -A packages=(
@@ -7,6 +7,7 @@ declare -A packages=(
            flatbuffers-compiler nlohmann-json3-dev libcli11-dev libjpeg-dev libpng-dev zlib1g-dev libstb-dev"
   [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg"
   [aarch64]="qemu-user googletest"
+  [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [lint]="git clang-format-19 clang-tidy-19"
 )
 
