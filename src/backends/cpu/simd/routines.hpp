@@ -17,7 +17,7 @@ using Index = std::int64_t;
 /// Asks for a cache line that is about to be written. Stores wait for their lines one after another, which is slow
 /// where another core had them last.
 inline void fetch_to_write(const float* address) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)
   // GCC writes this instruction only for a target that names it. Processors that lack it ignore it.
   asm volatile("prefetchw %a0" : : "p"(address));
 #else
