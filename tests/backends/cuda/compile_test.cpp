@@ -89,6 +89,24 @@ TEST_P(EveryKernel, CompilesAndLaunches) {
   EXPECT_GT(kinds.size(), 10);
 }
 
+/// Whether a Hopper tile fits the registers depends on its size, and the widest are nearest to the limit.
+TEST_F(FakeGpu, EveryWideTileCompiles) {
+  const Variable multiprocessors("FERRULE_CUDA_MULTIPROCESSORS", "2");
+  const std::shared_ptr<Backend> backend = cuda::make_backend(std::nullopt);
+  Planner planner(*backend);
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  for (const std::int64_t columns : {192, 224, 256}) {
+    Sample sample;
+    sample.output(sample.dense(sample.input({1000, 512}), columns));
+    const PlanHandle plan = make_plan(sample.specialised(), planner, Precision::fp16, {});
+    for (const Candidate& candidate : backend->candidates(plan->steps.back())) {
+      if (candidate.name.find(join("x", columns)) != std::string::npos) kernels.push_back(candidate.make());
+    }
+  }
+  EXPECT_GT(kernels.size(), 10);
+  EXPECT_NO_THROW(backend->prepare(kernels));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , EveryKernel,
     ::testing::Values(Card{90, Precision::fp16}, Card{90, Precision::fp16, 2}, Card{90, Precision::tf32},

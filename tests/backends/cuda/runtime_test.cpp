@@ -120,9 +120,11 @@ TEST_F(Runtime, AGpuThatIsNotThereOrTooOldIsNamed) {
   EXPECT_TRUE(fails_with(ErrorCode::no_device, {"sm_35"}, plan_anew));
 }
 
-TEST_F(Runtime, AForkedChildIsRefused) {
+TEST_F(Runtime, AForkedChildIsRefusedAndCanExit) {
+  plan_anew();
+  std::fflush(nullptr);
   const pid_t child = fork();
-  if (child == 0) _exit(fails_with(ErrorCode::no_device, {"forked"}, plan_anew) ? 0 : 1);
+  if (child == 0) std::exit(fails_with(ErrorCode::no_device, {"forked"}, plan_anew) ? 0 : 1);
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);

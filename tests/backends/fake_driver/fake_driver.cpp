@@ -5,6 +5,8 @@
 //   FAKE_CUDA_MEMORY        bytes in all       FAKE_CUDA_FAIL     the name of a call that is to fail
 //
 // Streams, events, modules and graphs are on the heap, so that one which is lost or destroyed twice shows there.
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -116,7 +118,6 @@ SUCCEEDS(cuGraphLaunch);
 SUCCEEDS(cuMemsetD32Async);
 MAKES_HANDLE(cuStreamCreate);
 MAKES_HANDLE(cuEventCreate);
-MAKES_HANDLE(cuModuleLoadData);
 MAKES_HANDLE(cuGraphInstantiate);
 DESTROYS_HANDLE(cuStreamDestroy_v2);
 DESTROYS_HANDLE(cuEventDestroy_v2);
@@ -126,6 +127,15 @@ DESTROYS_HANDLE(cuGraphExecDestroy);
 
 int cuDevicePrimaryCtxRetain(Handle* context) { return lend_handle("cuDevicePrimaryCtxRetain", context); }
 int cuModuleGetFunction(Handle* function) { return lend_handle("cuModuleGetFunction", function); }
+/// Like the real driver, it does not survive the `exit` of a forked child.
+int cuModuleLoadData(Handle* handle) {
+  static const pid_t owner = getpid();
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    if (getpid() != owner) std::abort();
+  });
+  return make_handle("cuModuleLoadData", handle);
+}
+
 int cuDriverGetVersion(int* version) {
   *version = static_cast<int>(setting("FAKE_CUDA_VERSION", 13000));
   return 0;

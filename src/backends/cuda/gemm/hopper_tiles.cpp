@@ -102,6 +102,8 @@ class Chooser {
     const std::int64_t base = sums + 34 + 6 * tile.blocks;
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit = std::min<std::int64_t>(512 / divide_up((tile.groups * 4 + 2) * tile.sharing, 4) / 8 * 8, 248);
+    // The assembler fits each single product into the registers that a thread starts with, whatever it takes over.
+    if (tile.columns / 2 + 26 > limit) return false;
     if (base + extra_registers_ * items > limit && tile.sharing == 1 && tile.groups > 1) {
       limit = tile.wide_registers = tile.groups == 2 ? 232 : 160;
     }

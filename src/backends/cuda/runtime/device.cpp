@@ -160,6 +160,7 @@ void Device::load(std::span<const ModuleHandle> modules) {
     check(driver().module_function(&handle, module.loaded.get(), "run"), "find a kernel");
     module.function = handle;
   });
+  if (!wanted.empty()) guard_exit_of_children();
   if (compiled_any) trim_kernel_store();
 }
 

@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/fail.hpp"
@@ -77,6 +79,20 @@ const Driver& driver() {
          "fork before the first GPU engine is made, or start workers by spawning");
   }
   return opened.calls;
+}
+
+void guard_exit_of_children() {
+  [[maybe_unused]] static const int registered = [] {
+    // The handler cannot be withdrawn, so the library that holds it must stay loaded.
+    if (Dl_info self; dladdr(&is_forked_child, &self) != 0)
+      dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+    const auto leave = [](int status, void* /*unused*/) {
+      if (!is_forked_child) return;
+      std::fflush(nullptr);
+      _exit(status);
+    };
+    return on_exit(leave, nullptr);
+  }();
 }
 
 void check(Result result, const char* action) {

@@ -124,6 +124,10 @@ struct Driver {
 /// child that was forked after that.
 const Driver& driver();
 
+/// Once kernels are loaded, the driver's own exit handler crashes in a forked child. After this call such a child's
+/// `exit` ends, with its status and its streams flushed, before it reaches that handler and any older ones.
+void guard_exit_of_children();
+
 /// Throws ErrorCode::device_failure, or out_of_memory, unless `result` is success. `action` ends "could not ...".
 void check(Result result, const char* action);
 
