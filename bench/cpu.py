@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 
 import cpu_peers
@@ -16,13 +17,16 @@ PAUSE_S = 0.1
 def time_case(case: Case, engines: Engines, peers: Sequence[str], rounds: int, seconds: float) -> dict[str, str]:
     """Gives the peers' versions."""
     ferrule, data = engines.ferrule, engines.data(case)
-    times: dict[str, list[float]] = {name: [] for name in ["ferrule", *peers]}
+    versions = {}
     with ExitStack() as stack:
         workers = {peer: stack.enter_context(processes()) for peer in peers}
-        versions = {
-            peer: worker.submit(cpu_peers.load, peer, ferrule.model(case), data, case.threads or 1).result()
-            for peer, worker in workers.items()
-        }
+        for peer, worker in workers.items():
+            try:
+                loading = worker.submit(cpu_peers.load, peer, ferrule.model(case), data, case.threads or 1)
+                versions[peer] = loading.result()
+            except (cpu_peers.Unsuited, BrokenExecutor) as reason:
+                say(f"{case.name}: {peer} is left out: {reason}")
+        times: dict[str, list[float]] = {name: [] for name in ["ferrule", *versions]}
         for index in range(rounds):
             for name in reversed(times) if index % 2 else times:
                 time.sleep(PAUSE_S)
@@ -34,7 +38,7 @@ def time_case(case: Case, engines: Engines, peers: Sequence[str], rounds: int, s
                 times[name].append(milliseconds)
                 case.peak_bytes[name] = peak
     case.ms = {name: statistics.median(values) for name, values in times.items()}
-    for peer in peers:
+    for peer in versions:
         case.speed_ups[peer] = statistics.median(a / b for a, b in zip(times[peer], times["ferrule"]))
     say(f"{case.name}: " + ", ".join(f"{name} {ms:.3f} ms" for name, ms in case.ms.items()))
     return versions
