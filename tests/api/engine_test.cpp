@@ -2,20 +2,17 @@
 #include <cstdlib>
 #include <thread>
 
+#include "support/allocator.hpp"
 #include "support/networks.hpp"
 
 namespace {
 thread_local std::int64_t allocations = 0;
 }
 
-void* operator new(std::size_t size) {
+bool may_allocate() {
   ++allocations;
-  if (void* memory = std::malloc(size)) return memory;
-  throw std::bad_alloc();
+  return true;
 }
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(size); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 namespace ferrule::testing {
 namespace {

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "devices.hpp"
+#include "support/allocator.hpp"
 
 namespace {
 /// The allocation that brings this to zero fails.
@@ -13,14 +14,10 @@ thread_local std::int64_t countdown = 0;
 thread_local bool is_lasting = false;
 }  // namespace
 
-void* operator new(std::size_t size) {
+bool may_allocate() {
   const bool fails = --countdown == 0 || (countdown < 0 && is_lasting);
-  if (void* memory = fails ? nullptr : std::malloc(size)) return memory;
-  throw std::bad_alloc();
+  return !fails;
 }
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(size); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 namespace ferrule::testing {
 namespace {
