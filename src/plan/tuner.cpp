@@ -44,6 +44,26 @@ std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effor
   return contests;
 }
 
+/// False if the compiler refuses one of them, as it may a tile that needs more registers than was estimated.
+bool can_prepare(Backend& backend, std::span<const std::shared_ptr<const Kernel>> kernels) {
+  try {
+    backend.prepare(kernels);
+    return true;
+  } catch (const Exception& exception) {
+    if (exception.error().code != ErrorCode::internal) throw;
+    return false;
+  }
+}
+
+void drop_refused(Contest& contest, Backend& backend) {
+  if (can_prepare(backend, contest.kernels)) return;
+  for (std::ptrdiff_t i = std::ssize(contest.kernels) - 1; i >= 0; --i) {
+    if (can_prepare(backend, std::span(contest.kernels).subspan(i, 1))) continue;
+    contest.kernels.erase(contest.kernels.begin() + i);
+    contest.candidates.erase(contest.candidates.begin() + i);
+  }
+}
+
 /// Each doubling of the packed weights must earn 2%, for the memory and the loading time that it costs.
 const std::string& winner_of(const Contest& contest, const std::vector<double>& times) {
   FERRULE_ASSERT(times.size() == contest.candidates.size());
@@ -84,10 +104,12 @@ PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int e
       for (const Candidate& candidate : contests[last].candidates) contests[last].kernels.push_back(candidate.make());
       group.insert(group.end(), contests[last].kernels.begin(), contests[last].kernels.end());
     }
-    backend.prepare(group);
+    const bool are_all_ready = can_prepare(backend, group);
     for (std::size_t i = first; i < last; ++i) {
       report(progress, "tuning", i, contests.size());
-      const Contest contest = std::move(contests[i]);
+      Contest contest = std::move(contests[i]);
+      if (!are_all_ready) drop_refused(contest, backend);
+      if (contest.kernels.empty()) continue;
       timed[contest.key] = tuning[contest.key] =
           winner_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
     }

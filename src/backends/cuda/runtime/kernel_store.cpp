@@ -152,6 +152,7 @@ Summary import_from(const std::string& path) {
     write_cached(name_of(key), record_of(key, image));
     count(summary, static_cast<std::int64_t>(sizeof(Header) + image.size()));
   }
+  cuda::trim_kernel_store();
   return summary;
 }
 
