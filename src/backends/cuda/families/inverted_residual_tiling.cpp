@@ -27,7 +27,7 @@ bool complete(ResidualTiling& tiling, const ResidualSizes& sizes, const Properti
   tiling.pitch = round_up(halo_x, across.stride);
   while ((tiling.pitch * down.stride - tiling.tile_x) % 8 >= down.stride) ++tiling.pitch;
 
-  const std::int64_t planes = std::min<std::int64_t>(tiling.rounds, 2) * 32 * (halo_y * tiling.pitch + 1);
+  const std::int64_t planes = std::min<std::int64_t>(tiling.rounds, 2) * 32 * halo_y * tiling.pitch;
   const std::int64_t filters = round_up(sizes.filters, 16);
   const std::int64_t totals = filters > 0 && tiling.teams * tiling.parts > 1 ? pixels * (filters | 16) * 4 : 0;
   const std::int64_t inbox = tiling.parts > 1 ? 16 * round_up(pixels * sizes.filters / 4, tiling.parts) : 0;

@@ -362,13 +362,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   if (warp == 0) {
     if (!IN_STEP) block.pixels.init(lane, 1, SHARING * 4);
     block.weights.init(lane, IN_STEP ? 2 : 1, SHARING * 4 * PAIR);
-    if (SPLIT > 1 && lane == 0) {
-      barrier_init(block.delivered, 1);
-      barrier_expect(block.delivered, (PARCELS - block.rank + SPLIT - 1) / SPLIT * SPLIT * 1024);
-    }
+    if (SPLIT > 1 && lane == 0) barrier_init(block.delivered, 1);
     publish_barriers();
   }
   __syncthreads();
+  if (SPLIT > 1 && threadIdx.x == 0)
+    barrier_expect(block.delivered, (PARCELS - block.rank + SPLIT - 1) / SPLIT * SPLIT * 1024);
   if (CLUSTER > 1) cluster_sync();
 
   if (warp >= GROUPS * 4) {

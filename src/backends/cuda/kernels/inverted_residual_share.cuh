@@ -15,8 +15,8 @@ constexpr int threads = 32 * TEAMS * TEAM_WARPS, slices = (EXPANDED + 15) / 16, 
 constexpr int kernel_x = KERNEL::at(1), stride_y = STRIDE::at(0), stride_x = STRIDE::at(1);
 constexpr int halo_y = (TILE_Y - 1) * stride_y + KERNEL::at(0), halo_x = (TILE_X - 1) * stride_x + kernel_x;
 constexpr int tap_pairs = (TAPS + 1) / 2, tap_words = (tap_pairs + 1) / 2, filter_pairs = (FILTERS + 15) / 16;
-/// A plane has 16 bytes for each pixel under the tile's windows, and for one more that takes what is not wanted.
-constexpr int plane_bytes = (halo_y * PITCH + 1) * 16, buffers = ROUNDS > 1 ? 2 : 1, stages = ROUNDS < 3 ? ROUNDS : 3;
+/// A plane has 16 bytes for each pixel under the tile's windows.
+constexpr int plane_bytes = halo_y * PITCH * 16, buffers = ROUNDS > 1 ? 2 : 1, stages = ROUNDS < 3 ? ROUNDS : 3;
 
 /// The weights of one slice.
 struct Record {
@@ -63,7 +63,7 @@ DEVICE Four neighbours(const float (&planes)[2][4], int lower) {
 /// One warp's share: INPUT_TILES and OUTPUT_TILES of 16 pixels each.
 struct Share {
   int lane, first_pixel;
-  /// Both are offsets in a plane.
+  /// Both are offsets in a plane. A pixel that is not wanted has the target -1.
   int targets[INPUT_TILES][2], windows[OUTPUT_TILES];
   Offset sources[INPUT_TILES][2];
   float sums[OUTPUT_TILES][PROJECTS ? filter_pairs : 1][2][4];
@@ -99,7 +99,7 @@ struct Share {
       const int row = index / SPAN_X, column = index % SPAN_X, y = first_y - top + row, x = first_x - left + column;
       const bool is_own = pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2) < SPAN_Y * SPAN_X;
       sources[i / 2][i % 2] = first + row * input.stride(2) + column * input.stride(3);
-      targets[i / 2][i % 2] = is_own && within(y, halo_y) && within(x, halo_x) ? cell_bytes(y, x) : plane_bytes - 16;
+      targets[i / 2][i % 2] = is_own && within(y, halo_y) && within(x, halo_x) ? cell_bytes(y, x) : -1;
     }
   }
 
@@ -134,8 +134,8 @@ struct Share {
 #pragma unroll
     for (int i = 0; i < 4 * INPUT_TILES; ++i) {
       const int tile = i / 4, plane = i / 2 % 2, lower = i % 2;
-      *(u32*)(planes + lane % 4 * 4 + plane * plane_bytes + targets[tile][lower]) =
-          AFTER_EXPAND(values[tile][plane][2 * lower], values[tile][plane][2 * lower + 1]);
+      const u32 pair = AFTER_EXPAND(values[tile][plane][2 * lower], values[tile][plane][2 * lower + 1]);
+      if (targets[tile][lower] >= 0) *(u32*)(planes + lane % 4 * 4 + plane * plane_bytes + targets[tile][lower]) = pair;
     }
   }
 #else
@@ -143,7 +143,7 @@ struct Share {
     const int channel = 16 * slice + lane % 2 * 8;
 #pragma unroll
     for (int tile = 0; tile < INPUT_TILES; ++tile) {
-      if (targets[tile][0] == plane_bytes - 16 || channel >= CHANNELS) continue;
+      if (targets[tile][0] < 0 || channel >= CHANNELS) continue;
       stage_bytes(shared_address(planes) + lane % 2 * plane_bytes + targets[tile][0],
                   input.data + sources[tile][0] + channel);
     }
