@@ -10,6 +10,7 @@ import collections
 import contextlib
 import hashlib
 import json
+import math
 import os
 import re
 import resource
@@ -126,16 +127,19 @@ def cpu_seconds() -> float:
 
 
 def fuzz(target: str, seconds: int) -> bool:
-    before = cpu_seconds()
-    done = run_fuzzer(target, seconds)
-    if done.returncode != 0:
-        print(done.stderr[-8000:], file=sys.stderr)
-    executions = sum(map(int, re.findall(r"number_of_executed_units: (\d+)", done.stderr)))
-    verdict = "no finding" if done.returncode == 0 else "a finding"
+    """libFuzzer goes by the clock, so on a busy machine it is started again until it has had that much CPU time."""
+    before, executions, is_clean = cpu_seconds(), 0, True
+    while is_clean and (left := seconds - (cpu_seconds() - before)) > 0:
+        done = run_fuzzer(target, math.ceil(left))
+        executions += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", done.stderr)))
+        is_clean = done.returncode == 0
+        if not is_clean:
+            print(done.stderr[-8000:], file=sys.stderr)
+    verdict = "no finding" if is_clean else "a finding"
     print(
         f"{target}: {executions} executions in {(cpu_seconds() - before) / 60:.1f} CPU minutes, {verdict}", flush=True
     )
-    return done.returncode == 0
+    return is_clean
 
 
 def report_coverage() -> None:
@@ -156,7 +160,7 @@ def report_coverage() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"some of {', '.join(TARGETS)}; by default all")
-    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--seconds", type=int, default=60, help="of CPU time, for each target")
     parser.add_argument("--samples", type=Path, help="a folder of models and arrays, to add to the corpora")
     parser.add_argument("--program", type=Path, default=ROOT / "build/release/bin/ferrule", help="builds the engines")
     options = parser.parse_args()

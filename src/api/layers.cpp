@@ -91,19 +91,23 @@ std::int32_t Network::id_of(const Value& value) const {
 }
 
 Value Network::input(const std::string& name, const TensorType& type) {
-  Model& model = Access::model(*this);
-  claim_name(model, name);
-  size_of(type.dtype);  // refuses a number that is no DType
-  const ValueId value = model.tensors[name] = model.graph.add_input(name, without_symbols(type));
-  return value_of(static_cast<std::int32_t>(value));
+  return guarded([&] {
+    Model& model = Access::model(*this);
+    claim_name(model, name);
+    size_of(type.dtype);  // refuses a number that is no DType
+    const ValueId value = model.tensors[name] = model.graph.add_input(name, without_symbols(type));
+    return value_of(static_cast<std::int32_t>(value));
+  });
 }
 
 Value Network::constant(const Tensor& tensor) {
-  Model& model = Access::model(*this);
-  const std::string name = fresh_name(model, "constant");
-  const ValueId value = model.graph.add_constant(host_copy(tensor), name);
-  model.tensors[name] = value;
-  return value_of(static_cast<std::int32_t>(value));
+  return guarded([&] {
+    Model& model = Access::model(*this);
+    const std::string name = fresh_name(model, "constant");
+    const ValueId value = model.graph.add_constant(host_copy(tensor), name);
+    model.tensors[name] = value;
+    return value_of(static_cast<std::int32_t>(value));
+  });
 }
 
 std::vector<Value> Network::add(const std::string& operation, const std::vector<Value>& inputs,
@@ -132,31 +136,39 @@ std::vector<Value> Network::add(const std::string& operation, const std::vector<
 }
 
 Value Network::conv(const Value& x, const Tensor& weights, const Tensor& bias, const LayerOptions& options) {
-  return add("Conv", {x, constant(weights), bias ? constant(bias) : Value()}, options)[0];
+  return guarded([&] { return add("Conv", {x, constant(weights), bias ? constant(bias) : Value()}, options)[0]; });
 }
 
 Value Network::dense(const Value& x, const Tensor& weights, const Tensor& bias) {
-  return add("Gemm", {x, constant(weights), bias ? constant(bias) : Value()}, {.attributes = {{"transB", 1}}})[0];
+  return guarded([&] {
+    return add("Gemm", {x, constant(weights), bias ? constant(bias) : Value()}, {.attributes = {{"transB", 1}}})[0];
+  });
 }
 
-Value Network::relu(const Value& x) { return add("Relu", {x})[0]; }
+Value Network::relu(const Value& x) {
+  return guarded([&] { return add("Relu", {x})[0]; });
+}
 
 void Network::output(const std::string& name, const Value& value) {
-  Model& model = Access::model(*this);
-  const auto id = static_cast<ValueId>(id_of(value));
-  if (name.empty() || std::ranges::count(model.graph.outputs(), name, &Port::name) > 0) {
-    fail(ErrorCode::invalid_argument, join("an output cannot be named ", quote(name)),
-         "give each output a name of its own");
-  }
-  model.graph.add_output(name, id);
-  model.tensors[name] = id;
+  guarded([&] {
+    Model& model = Access::model(*this);
+    const auto id = static_cast<ValueId>(id_of(value));
+    if (name.empty() || std::ranges::count(model.graph.outputs(), name, &Port::name) > 0) {
+      fail(ErrorCode::invalid_argument, join("an output cannot be named ", quote(name)),
+           "give each output a name of its own");
+    }
+    model.graph.add_output(name, id);
+    model.tensors[name] = id;
+  });
 }
 
 Value Network::find(const std::string& name) const {
-  const Model& model = Access::model(*this);
-  const auto found = model.tensors.find(name);
-  if (found == model.tensors.end()) refuse_tensor_name(model, name);
-  return value_of(static_cast<std::int32_t>(found->second));
+  return guarded([&] {
+    const Model& model = Access::model(*this);
+    const auto found = model.tensors.find(name);
+    if (found == model.tensors.end()) refuse_tensor_name(model, name);
+    return value_of(static_cast<std::int32_t>(found->second));
+  });
 }
 
 std::vector<std::string> Network::tensor_names() const {
@@ -168,7 +180,7 @@ std::vector<std::string> Network::tensor_names() const {
 }
 
 TensorType Network::type(const Value& value) const {
-  return without_symbols(Access::model(*this).graph.type(static_cast<ValueId>(id_of(value))));
+  return guarded([&] { return without_symbols(Access::model(*this).graph.type(static_cast<ValueId>(id_of(value)))); });
 }
 
 }  // namespace ferrule

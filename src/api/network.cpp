@@ -42,7 +42,9 @@ void refuse_tensor_name(const Model& model, const std::string& name) {
   fail(ErrorCode::unknown_name, join("the network has no tensor ", quote(name)), hint);
 }
 
-Network::Network() : state_(std::make_shared<State>()) { state_->model.format = "made in code"; }
+Network::Network() : state_(guarded([] { return std::make_shared<State>(); })) {
+  state_->model.format = "made in code";
+}
 
 std::vector<TensorInfo> Network::inputs() const {
   return guarded([&] {

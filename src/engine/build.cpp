@@ -7,6 +7,7 @@
 #include "backends/cuda/backend.hpp"
 #include "base/fail.hpp"
 #include "engine/pinning.hpp"
+#include "engine/stage.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
@@ -97,6 +98,8 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
   Blueprint blueprint;
   blueprint.rules = InputRules::after_pruning(graph);
   simplify(graph);
+  // Folding tells more of the shapes, and loading would find a fault in them that the build had not.
+  check_types(graph);
   FERRULE_ASSERT(graph.inputs().size() == blueprint.rules.inputs.size());
   blueprint.graph = std::move(graph);
   return blueprint;

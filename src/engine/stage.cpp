@@ -54,6 +54,14 @@ class Extract {
   ValueIds copies_;
 };
 
+Graph retyped(const Graph& graph, const Types& inputs) {
+  Extract copy(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) copy.input(graph.inputs()[i].value, inputs[i]);
+  for (const NodeId id : graph.order()) copy.node(id);
+  for (const Port& output : graph.outputs()) copy.output(output.name, output.value);
+  return std::move(copy.graph);
+}
+
 /// Each node goes into the stage's plan, runs on the host after it, or waits for a later stage.
 enum class Turn : std::uint8_t { plan, host, later };
 
@@ -147,12 +155,13 @@ Graph specialise_types(const Graph& graph, const Types& inputs, NewBatch batch) 
 }
 
 Graph infer_types(const Graph& graph, const Types& inputs, NewBatch batch) {
-  if (are_concrete(inputs)) return specialise_types(graph, inputs, batch);
-  Extract copy(graph);
-  for (std::size_t i = 0; i < inputs.size(); ++i) copy.input(graph.inputs()[i].value, inputs[i]);
-  for (const NodeId id : graph.order()) copy.node(id);
-  for (const Port& output : graph.outputs()) copy.output(output.name, output.value);
-  return std::move(copy.graph);
+  return are_concrete(inputs) ? specialise_types(graph, inputs, batch) : retyped(graph, inputs);
+}
+
+void check_types(const Graph& graph) {
+  Types declared;
+  for (const Port& input : graph.inputs()) declared.push_back(graph.type(input.value));
+  retyped(graph, declared);
 }
 
 }  // namespace ferrule

@@ -44,5 +44,7 @@ bool is_foldable(const Shape& shape);
 Graph specialise_types(const Graph& graph, const Types& inputs, NewBatch batch = NewBatch::as_written);
 /// A graph whose values have the types that follow from these, as far as they can be told.
 Graph infer_types(const Graph& graph, const Types& inputs, NewBatch batch = NewBatch::as_written);
+/// Applies every node's shape rule again, as loading an engine does.
+void check_types(const Graph& graph);
 
 }  // namespace ferrule

@@ -226,7 +226,9 @@ void Graph::remove_if_unused(NodeId node) {
     const NodeId id = pending.back();
     pending.pop_back();
     Node& dying = edit(id);
-    if (!dying.op || std::ranges::any_of(dying.outputs, [&](ValueId value) { return use_count(value) > 0; })) continue;
+    const auto is_used = [&](ValueId value) { return use_count(value) > 0; };
+    // Readers mostly go in order, so trying both ends first keeps a node of many outputs from costing their square.
+    if (!dying.op || is_used(dying.outputs.back()) || std::ranges::any_of(dying.outputs, is_used)) continue;
     // Nothing may fail between the node's end and its readers' lists.
     pending.reserve(pending.size() + dying.inputs.size());
     dying.op = Op();

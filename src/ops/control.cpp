@@ -214,7 +214,8 @@ Types If::infer(const Facts& in) const {
       outputs = retype(branch(side), captures);
     } catch (const Exception& exception) {
       // The condition is often there to keep these very shapes from this branch.
-      if (known || has_failed || exception.error().code != ErrorCode::invalid_shape) throw;
+      const ErrorCode code = exception.error().code;
+      if (known || has_failed || (code != ErrorCode::invalid_shape && code != ErrorCode::bad_index)) throw;
       has_failed = true;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {

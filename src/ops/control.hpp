@@ -33,7 +33,7 @@ struct Loop {
   static constexpr std::uint32_t shape_inputs = 0b11;
   static constexpr bool accepts_unranked = true;
   /// In one run, the trips of the loops inside it included.
-  static constexpr std::int64_t most_trips = 1'000'000;
+  static constexpr std::int64_t most_trips = 100'000;
   static constexpr int deepest_nesting = 5;
   Subgraph body;
   std::int64_t carried = 0;

@@ -96,6 +96,16 @@ TEST(Import, MayRunOutOfMemoryAnywhere) {
   fail_each_allocation([] {}, [&] { build(import_model(path), options); }, [] {});
 }
 
+TEST(Network, MayRunOutOfMemoryAtAnyLayer) {
+  const Tensor filters = wavy({4, 3, 3, 3});
+  const auto make = [&] {
+    Network network;
+    network.output("y", network.relu(network.conv(network.input("x", {DType::f32, {1, 3, 5, 5}}), filters)));
+    network.type(network.find("y"));
+  };
+  fail_each_allocation([] {}, make, [] {});
+}
+
 TEST_P(Shortage, MayComeAnywhereInAQuestion) {
   const Engine engine = build_here(network);
   const Shapes shapes = {{"image", {2, 3, 9, 7}}};

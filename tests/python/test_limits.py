@@ -60,6 +60,11 @@ def nested_loops(depth, trips):
     return parse(f"<int64 n = {{{trips}}}> {{ v0 = Identity(x) {body} y = Identity(v0_out) }}")
 
 
+def endless_loop():
+    body = "b (int64 i, bool c, float[2] v) => (d, w) { w = Neg(v) m = ReduceMax<keepdims=0>(w) d = Equal(m, m) }"
+    return parse(f'<bool t = {{1}}> {{ y = Loop("", t, x) <body = {body}> }}')
+
+
 def text_node(name, op, *inputs, word="node", rest=""):
     return f'{word} {{ name: "{name}" op: "{op}" input: {list(inputs)} {rest} }}\n'
 
@@ -96,7 +101,8 @@ PAST_A_LIMIT = {
     "onnx subgraphs": (lambda: nested_branches(49), "limit of 48"),
     "tensorflow conditions": (lambda: nested_switches(33), "limit of 32"),
     "loops in loops": (lambda: nested_loops(6, 1), "limit of 5"),
-    "trips": (lambda: nested_loops(1, TOO_MANY), "1000000 trips"),
+    "trips": (lambda: nested_loops(1, TOO_MANY), "100000 trips"),
+    "trips until a condition": (endless_loop, "100000 trips"),
     "declared axes": (lambda: declare({"x": [1] * 9}) + layer("ReLU"), "8 axes"),
     "computed axes": (lambda: parse("<int64[8] a = {0,1,2,3,4,5,6,7}> { y = Unsqueeze(x, a) }"), "8 axes"),
     "declared bytes": (lambda: declare({"x": [1, 2**19, 2**20]}) + layer("ReLU"), "1 TiB"),
