@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/fail.hpp"
@@ -64,11 +63,12 @@ void drop_refused(Contest& contest, Backend& backend) {
   }
 }
 
-/// Each doubling of the packed weights must earn 2%, for the memory and the loading time that it costs.
+/// Each further MiB of packed weights must earn 0.7%, for the memory and the loading time that it costs.
 const std::string& winner_of(const Contest& contest, const std::vector<double>& times) {
   FERRULE_ASSERT(times.size() == contest.candidates.size());
+  const std::int64_t least = std::ranges::min(contest.candidates, {}, &Candidate::packed_bytes).packed_bytes;
   const auto score = [&](std::size_t i) {
-    return times[i] * (1 + 0.02 * std::log2(1 + static_cast<double>(contest.candidates[i].packed_bytes) / 65536));
+    return times[i] * (1 + 0.007 * static_cast<double>(contest.candidates[i].packed_bytes - least) / (1 << 20));
   };
   std::size_t best = 0;
   for (std::size_t i = 1; i < times.size(); ++i) best = score(i) < score(best) ? i : best;

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdlib>
 #include <ctime>
+#include <ranges>
+#include <set>
 #include <thread>
 
 #include "backends/cases/cases.hpp"
@@ -13,6 +15,9 @@
 #include "backends/cpu/runtime/machine.hpp"
 #include "backends/cpu/runtime/thread_pool.hpp"
 #include "base/file.hpp"
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "ops/convolution.hpp"
 #include "ops/movement.hpp"
 #include "plan/planner.hpp"
 #include "support/checks.hpp"
@@ -34,8 +39,8 @@ namespace {
 
 /// A plan with its own executor and outputs.
 struct Runner {
-  Runner(Backend& backend, const Sample& sample)
-      : plan(make_plan(sample.specialised(), backend, Precision::fp32, {})),
+  Runner(Backend& backend, const Sample& sample, const Tuning& tuning = {})
+      : plan(make_plan(sample.specialised(), backend, Precision::fp32, tuning)),
         executor(backend.make_executor()),
         inputs(sample.inputs()) {
     for (const TensorType& type : plan->outputs) outputs.emplace_back(type);
@@ -63,6 +68,31 @@ bool runs_each_task_once(cpu::ThreadPool& pool, std::int64_t tasks) {
   std::vector<std::atomic<int>> runs(tasks);
   pool.run(tasks, [&](std::int64_t task, int thread) { runs[task] += thread < pool.threads() ? 1 : 2; });
   return std::ranges::all_of(runs, [](const std::atomic<int>& count) { return count == 1; });
+}
+
+/// The conformance suite has only a few sizes, and a scheme has a shorter form for each remainder.
+TEST(Winograd, EveryTileIsRightWhereverTheImageEnds) {
+  const std::shared_ptr<Backend> backend = cpu::make_backend(2);
+  std::set<std::string> tried;
+  for (const auto& [kernel, stride] : {std::pair(3, 1), {3, 2}, {4, 1}, {5, 1}, {7, 1}}) {
+    for (std::int64_t size = 2; size <= 16; ++size) {
+      Sample s;
+      s.output(s.conv(s.image({1 + size % 3, 16, size * stride, (2 + size * 7 % 15) * stride}), 40, kernel, stride));
+      const Tensor expected = evaluate_graph(s.graph(), s.inputs())[0];
+      const Graph graph = s.specialised();
+      const PlanHandle plan = make_plan(graph, *backend, Precision::fp32, {});
+      const Step& step =
+          *std::ranges::find_if(plan->steps | std::views::reverse, [](const Step& one) { return one.op.is<Conv>(); });
+      for (const Candidate& candidate : backend->candidates(step)) {
+        const Runner runner(*backend, s, {{hash_text(step.signature()), candidate.name}});
+        runner.run();
+        ASSERT_TRUE(is_close(runner.outputs[0], expected, 2e-5)) << candidate.name << ": " << step.signature();
+        for (const Step& ran : runner.plan->steps) tried.insert(ran.kernel_name);
+      }
+    }
+  }
+  for (const char* tile : {"2x2", "3x3", "4x4", "5x5", "6x6", "7x7"})
+    EXPECT_TRUE(tried.contains(join("winograd-", tile)) && tried.contains(join("winograd-", tile, "-stored"))) << tile;
 }
 
 TEST(ThreadPool, RunsEachTaskOnceForCallersOnSeveralThreads) {

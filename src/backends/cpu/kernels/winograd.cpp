@@ -1,6 +1,8 @@
 #include "backends/cpu/kernels/winograd.hpp"
 
 #include "backends/cpu/kernels/epilogue.hpp"
+#include "backends/cpu/kernels/fetch_list.hpp"
+#include "backends/cpu/kernels/winograd_tiles.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
 
@@ -10,35 +12,19 @@ namespace {
 /// A distance of an odd number of cache lines, so that the positions fall into different sets of the cache.
 constexpr Index spread(Index floats) { return round_up(floats, line_floats) | line_floats; }
 
-/// How many of `count` places, a dilation apart from `start` on, lie before `limit`.
-Index steps_before(Index limit, Index start, const WindowAxis& axis, Index count) {
-  const Index distance = std::max<Index>(limit - start, 0);
-  return std::min(axis.dilation == 1 ? distance : divide_up(distance, axis.dilation), count);
-}
-
-/// Neighbouring tiles of one row. The first starts at the output (y, x), and `slot` is its place in its block.
-struct Run {
-  Index image = 0;
-  Index y = 0;
-  Index x = 0;
-  Index count = 0;
-  Index slot = 0;
-};
-
 class WinogradKernel final : public CpuKernel {
  public:
   WinogradKernel(const Step& step, const Device& device, const WinogradPlan& plan)
       : simd_(device.simd),
         threads_(device.threads),
         plan_(plan),
-        down_(*plan.down),
-        across_(*plan.across),
+        down_(*plan.down.scheme),
+        across_(*plan.across.scheme),
         epilogue_(step, Form::pixels, bias_input, *simd_),
-        rows_(plan.rows),
-        columns_(plan.columns),
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
         plain_(step, device, {filters_of(step)}) {
     lay_out_scratch(device.caches);
+    for (Index block = 0; block < plan.blocks.count; ++block) weights_steps_.push_back(weights_step(block));
     if (plan.stores_filters)
       stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
   }
@@ -53,7 +39,7 @@ class WinogradKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     run_blocks(call);
-    if (columns_.dilation > 1) epilogue_.complete_all(call);
+    if (plan_.columns.dilation > 1) epilogue_.complete_all(call);
   }
 
  private:
@@ -90,23 +76,34 @@ class WinogradKernel final : public CpuKernel {
     inputs_floats_ = thread_share(plan_.depths.count * plan_.positions() * input_position_);
     sum_position_ = spread(tiles * width);
     filter_position_ = spread(plan_.depths.longest() * width);
-    filters_at_ = plan_.positions() * sum_position_;
-    half_at_ = filters_at_ + (plan_.stores_filters ? 0 : across_.positions * filter_position_);
+    filters_at_ = plan_.sum_positions() * sum_position_;
+    half_at_ = filters_at_ + (plan_.stores_filters ? 0 : across_.filters * filter_position_);
 
     const Index budget = caches.first / 8;
     const Index depth = plan_.depths.longest();
     input_run_ = std::max<Index>(budget / (down_.positions * depth * across_.outputs * across_.stride), 2);
-    output_run_ = std::max<Index>(budget / (down_.outputs * across_.positions * width), 1);
-    const Index input_half = down_.positions * spread(input_span(input_run_) * depth);
-    const Index output_half = down_.outputs * across_.positions * output_run_ * width;
+    output_run_ = std::max<Index>(budget / (down_.outputs * across_.sums * width), 1);
+    const Index input_half = down_.positions * spread(input_span(across_, across_.whole(), input_run_) * depth);
+    const Index output_half = down_.outputs * across_.sums * output_run_ * width;
     thread_floats_ = thread_share(half_at_ + std::max(input_half, output_half));
   }
 
-  Index input_span(Index tiles) const { return (tiles - 1) * across_.outputs * across_.stride + across_.inputs; }
+  /// The pace at which a block's products fetch all of the next filters: stored ones for the next position, and
+  /// plain ones for the next depth.
+  Index weights_step(Index block) const {
+    Index tiles = 0;
+    for (int row = 0; row < down_.positions; ++row) {
+      for (int column = 0; column < across_.positions; ++column)
+        tiles += divide_up(slots_at(plan_, block, row, column).second, tile_rows);
+    }
+    const Index floats = simd_->turn * simd_->panel * (plan_.stores_filters ? plan_.positions() : taps());
+    return std::min(divide_up(floats * 4, std::max<Index>(tiles, 1)), Lookahead::most_bytes);
+  }
+
   Index taps() const { return Index{down_.taps} * across_.taps; }
   Index panels_of(Index group) const { return divide_up(plan_.groups.length(group), simd_->panel); }
   Index stored_floats() const {
-    return round_up(plan_.groups.total, simd_->panel) * plan_.depths.total * plan_.positions();
+    return round_up(plan_.groups.total, simd_->panel) * plan_.depths.total * plan_.filter_positions();
   }
 
   const float* plain_filters(Index group, Index depth) const {
@@ -114,7 +111,7 @@ class WinogradKernel final : public CpuKernel {
            (plan_.groups.begin(group) * plan_.depths.total + plan_.depths.begin(depth) * simd_->panel) * taps();
   }
 
-  /// Writes [positions of the row, panels, depth, panel].
+  /// Writes [filters of the row, panels, depth, panel].
   void transform_filters(Index group, Index depth, int row, float* to, Index position_stride) const {
     const Index channels = plan_.depths.length(depth);
     for (Index panel = 0; panel < panels_of(group); ++panel) {
@@ -129,10 +126,10 @@ class WinogradKernel final : public CpuKernel {
     const std::shared_ptr<void> memory = allocate_bytes(stored_floats() * 4);
     device.pool->run(plan_.groups.count, [&](Index group, int /*thread*/) {
       float* to =
-          static_cast<float*>(memory.get()) + plan_.groups.begin(group) * plan_.depths.total * plan_.positions();
+          static_cast<float*>(memory.get()) + plan_.groups.begin(group) * plan_.depths.total * plan_.filter_positions();
       for (Index depth = 0; depth < plan_.depths.count; ++depth) {
         const Index position_stride = panels_of(group) * simd_->panel * plan_.depths.length(depth);
-        for (int row = 0; row < down_.positions; ++row, to += across_.positions * position_stride) {
+        for (int row = 0; row < down_.filters; ++row, to += across_.filters * position_stride) {
           transform_filters(group, depth, row, to, position_stride);
         }
       }
@@ -140,23 +137,8 @@ class WinogradKernel final : public CpuKernel {
     return {memory, stored_floats() * 4};
   }
 
-  template <class Body>
-  void for_runs(Index block, Index first, Index last, Index longest, const Body& body) const {
-    for (Index slot = first; slot < last;) {
-      const Index tile = plan_.blocks.begin(block) + slot;
-      const Index line = tile / plan_.tiles_across;
-      const Index x = tile % plan_.tiles_across;
-      const Index count = std::min({longest, last - slot, plan_.tiles_across - x});
-      const Index part = line / plan_.tiles_down;
-      body(Run{part / columns_.dilation / rows_.dilation,
-               part / columns_.dilation % rows_.dilation + line % plan_.tiles_down * down_.outputs * rows_.dilation,
-               part % columns_.dilation + x * across_.outputs * columns_.dilation, count, slot});
-      slot += count;
-    }
-  }
-
   void transform_inputs(const Call& call, Index block, Index first, Index last, float* inputs, float* own) const {
-    for_runs(block, first, last, input_run_, [&](const Run& run) {
+    for_runs(plan_, block, first, last, input_run_, [&](const Run& run) {
       for (Index depth = 0; depth < plan_.depths.count; ++depth) {
         const Index channels = plan_.depths.length(depth);
         float* to = inputs + depth * plan_.positions() * input_position_ + run.slot * channels;
@@ -168,70 +150,101 @@ class WinogradKernel final : public CpuKernel {
   /// Goes down first, once for each column that the run's tiles share, and then across.
   void transform_run(const float* input, const Run& run, Index width, float* to, float* half) const {
     const Index step = Index{across_.outputs} * across_.stride;
-    const Index top = run.y * down_.stride - rows_.pad_begin;
-    const Index left = run.x * across_.stride - columns_.pad_begin;
-    const Index span = input_span(run.count);
-    const Index first = steps_before(0, left, columns_, span);
-    const Index last = steps_before(columns_.input, left, columns_, span);
-    const Index line = spread(span * width);
-    const Index corner = (run.image * rows_.input + top) * columns_.input + left + first * columns_.dilation;
-    down_.transform_input({input + corner * pitch_, rows_.dilation * columns_.input * pitch_,
-                           columns_.dilation * pitch_, half + first * width, line, width, last - first, width},
-                          static_cast<int>(steps_before(0, top, rows_, down_.inputs)),
-                          static_cast<int>(steps_before(rows_.input, top, rows_, down_.inputs)));
+    const Footprint read = inputs_of(plan_, run);
+    const Index line = spread(read.across.count * width);
+    run.down->transform_input({input + read.corner * pitch_, read.line * pitch_, plan_.columns.dilation * pitch_,
+                               half + read.across.first * width, line, width, read.length(), width},
+                              static_cast<int>(read.down.first), static_cast<int>(read.down.last));
     for (Index row = 0; row < down_.positions; ++row, half += line) {
-      std::fill(half, half + first * width, 0.0F);
-      std::fill(half + last * width, half + span * width, 0.0F);
-      across_.transform_input({half, width, step * width, to + row * across_.positions * input_position_,
-                               input_position_, width, run.count, width},
-                              0, across_.inputs);
+      if (!run.down->uses(row)) continue;
+      std::fill(half, half + read.across.first * width, 0.0F);
+      std::fill(half + read.across.last * width, half + read.across.count * width, 0.0F);
+      run.across->transform_input({half, width, step * width, to + row * across_.positions * input_position_,
+                                   input_position_, width, run.count, width},
+                                  0, run.across->inputs);
     }
   }
 
   void run_group(const Call& call, const Finish& finish, Index block, Index group, const float* inputs,
                  float* own) const {
-    const Index width = round_up(plan_.groups.length(group), simd_->lanes);
-    Product product{.rows = plan_.blocks.length(block), .columns = width, .c_pitch = width};
+    SmallProduct product{
+        .columns = round_up(plan_.groups.length(group), simd_->lanes), .c = own, .next_a = input_position_};
+    FetchList list;
+    Lookahead ahead{.weights_step = weights_steps_[block]};
     for (Index depth = 0; depth < plan_.depths.count; ++depth) {
-      product.depth = product.a_pitch = plan_.depths.length(depth);
-      product.panel_stride = product.depth * simd_->panel;
+      if (depth + 1 == plan_.depths.count) {
+        list_next_pixels(call, finish, block, group, list);
+        list.give_to(ahead);
+      }
+      product.depth = plan_.depths.length(depth);
       product.a = inputs + depth * plan_.positions() * input_position_;
-      product.c = own;
       product.accumulate = depth > 0;
-      stored_ ? multiply_stored(product, group, depth) : multiply_plain(product, group, depth, own + filters_at_);
+      stored_ ? multiply_stored(product, ahead, block, group, depth)
+              : multiply_plain(product, ahead, block, group, depth, own + filters_at_);
     }
-    for_runs(block, 0, product.rows, output_run_,
+    for_runs(plan_, block, 0, plan_.blocks.length(block), output_run_,
              [&](const Run& run) { transform_outputs(call, finish, run, group, own, own + half_at_); });
   }
 
-  void multiply_stored(Product product, Index group, Index depth) const {
+  /// The transforms would wait on main memory, which is idle during the products. So those fetch the group's outputs
+  /// and, after the last group, the next block's inputs.
+  void list_next_pixels(const Call& call, const Finish& finish, Index block, Index group, FetchList& list) const {
+    const auto add = [&](const Footprint& pixels, const float* image, Index pitch, Index floats) {
+      for (Index y = pixels.down.first; y < pixels.down.last; ++y) {
+        list.add(image + (pixels.corner + y * pixels.line) * pitch, pixels.length(), plan_.columns.dilation * pitch,
+                 floats);
+      }
+    };
+    const Index column = plan_.groups.begin(group);
+    for_runs(plan_, block, 0, plan_.blocks.length(block), plan_.blocks.size, [&](const Run& run) {
+      const Footprint written = outputs_of(plan_, run);
+      add(written, call.output() + column, epilogue_.pitch(), plan_.groups.length(group));
+      if (finish.addend != nullptr)
+        add(written, finish.addend + column, finish.addend_pitch, plan_.groups.length(group));
+    });
+    if (group + 1 < plan_.groups.count || block + 1 == plan_.blocks.count) return;
+    for_runs(plan_, block + 1, 0, plan_.blocks.length(block + 1), plan_.blocks.size,
+             [&](const Run& run) { add(inputs_of(plan_, run), call.input(0), pitch_, plan_.depths.total); });
+  }
+
+  /// The A and C of `product` are those of the block's first tile at the first position.
+  void multiply_at(SmallProduct product, Lookahead& ahead, Index block, Index row, Index column) const {
+    const auto [slot, count] = slots_at(plan_, block, row, column);
+    const Index sum = down_.sum_of(row) * across_.sums + across_.sum_of(column);
+    product.rows = count;
+    product.a += (row * across_.positions + column) * input_position_ + slot * product.depth;
+    product.c += sum * sum_position_ + slot * product.columns;
+    product.accumulate = product.accumulate || row >= down_.sums || column >= across_.sums;
+    simd_->multiply_small(product, ahead);
+  }
+
+  void multiply_stored(SmallProduct product, Lookahead& ahead, Index block, Index group, Index depth) const {
     const Index width = panels_of(group) * simd_->panel;
-    const auto* stored = static_cast<const float*>(stored_.get());
-    product.b = stored + (plan_.groups.begin(group) * plan_.depths.total + plan_.depths.begin(depth) * width) *
-                             plan_.positions();
-    product.ahead_stride = product.ahead_size = product.panel_stride;
-    for (Index position = 0; position < plan_.positions(); ++position) {
-      product.ahead = product.b + width * product.depth;
-      simd_->multiply(product);
-      product.b = product.ahead;
-      product.a += input_position_;
-      product.c += sum_position_;
+    const float* stored =
+        static_cast<const float*>(stored_.get()) +
+        (plan_.groups.begin(group) * plan_.depths.total + plan_.depths.begin(depth) * width) * plan_.filter_positions();
+    ahead.weights_stride = product.depth * simd_->panel * 4;
+    for (Index row = 0; row < down_.positions; ++row) {
+      for (Index column = 0; column < across_.positions; ++column) {
+        product.b =
+            stored + (down_.filter_of(row) * across_.filters + across_.filter_of(column)) * width * product.depth;
+        ahead.weights = reinterpret_cast<std::uintptr_t>(product.b + width * product.depth);
+        multiply_at(product, ahead, block, row, column);
+      }
     }
   }
 
-  void multiply_plain(Product product, Index group, Index depth, float* filters) const {
+  void multiply_plain(SmallProduct product, Lookahead& ahead, Index block, Index group, Index depth,
+                      float* filters) const {
     const bool is_last = depth + 1 == plan_.depths.count;
-    product.ahead = is_last ? plain_filters((group + 1) % plan_.groups.count, 0) : plain_filters(group, depth + 1);
-    product.ahead_stride = plan_.depths.total * taps() * simd_->panel;
-    product.ahead_size = divide_up(plan_.depths.size * taps() * simd_->panel, plan_.positions());
+    ahead.weights = reinterpret_cast<std::uintptr_t>(is_last ? plain_filters((group + 1) % plan_.groups.count, 0)
+                                                             : plain_filters(group, depth + 1));
+    ahead.weights_stride = plan_.depths.total * taps() * simd_->panel * 4;
     for (int row = 0; row < down_.positions; ++row) {
-      transform_filters(group, depth, row, filters, filter_position_);
-      for (Index position = 0; position < across_.positions; ++position) {
-        product.b = filters + position * filter_position_;
-        simd_->multiply(product);
-        product.ahead += product.ahead_size;
-        product.a += input_position_;
-        product.c += sum_position_;
+      if (row < down_.filters) transform_filters(group, depth, row, filters, filter_position_);
+      for (Index column = 0; column < across_.positions; ++column) {
+        product.b = filters + across_.filter_of(column) * filter_position_;
+        multiply_at(product, ahead, block, row, column);
       }
     }
   }
@@ -242,36 +255,37 @@ class WinogradKernel final : public CpuKernel {
     const Index column = plan_.groups.begin(group);
     const Index width = round_up(filters, simd_->lanes);
     const Index point = run.count * width;
-    const Index height = steps_before(rows_.output, run.y, rows_, down_.outputs);
+    const Footprint written = outputs_of(plan_, run);
+    const Index height = written.down.last;
     if (height == 0) return;
-    down_.transform_output({sums + run.slot * width, across_.positions * sum_position_, sum_position_, half,
-                            across_.positions * point, point, across_.positions, point},
-                           static_cast<int>(height), {}, 0);
-    const Index length = steps_before(columns_.output, run.x, columns_, run.count * across_.outputs);
-    const Index corner = (run.image * rows_.output + run.y) * columns_.output + run.x;
+    run.down->transform_output({sums + run.slot * width, across_.sums * sum_position_, sum_position_, half,
+                                across_.sums * point, point, across_.sums, point},
+                               static_cast<int>(height), {}, 0);
     const Index pitch = epilogue_.pitch();
-    const Index line = rows_.dilation * columns_.output;
-    for (Index x = 0; x < length; x += across_.outputs, half += width) {
-      const Index pixel = corner + x * columns_.dilation;
-      store_tile({half, point, across_.positions * point, call.output() + pixel * pitch + column,
-                  columns_.dilation * pitch, line * pitch, height, filters},
-                 std::min<Index>(across_.outputs, length - x), finish.at(pixel, column), line * finish.addend_pitch);
+    const Index dilation = plan_.columns.dilation;
+    for (Index x = 0; x < written.length(); x += across_.outputs, half += width) {
+      const Index pixel = written.corner + x * dilation;
+      store_tile(*run.across,
+                 {half, point, across_.sums * point, call.output() + pixel * pitch + column, dilation * pitch,
+                  written.line * pitch, height, filters},
+                 std::min<Index>(across_.outputs, written.length() - x), finish.at(pixel, column),
+                 written.line * finish.addend_pitch);
     }
-    for (Index y = 0; y < height && columns_.dilation == 1; ++y) {
-      epilogue_.complete(call, corner + y * line, length, column, filters);
+    for (Index y = 0; y < height && dilation == 1; ++y) {
+      epilogue_.complete(call, written.corner + y * written.line, written.length(), column, filters);
     }
   }
 
-  void store_tile(Sweep sweep, Index kept, Finish finish, Index addend_line) const {
+  void store_tile(const TileForm& form, Sweep sweep, Index kept, Finish finish, Index addend_line) const {
     const Index lanes = simd_->lanes;
     const Index ragged = sweep.width & (lanes - 1);
     const Index whole = sweep.width -= ragged;
-    finish.addend_pitch *= columns_.dilation;
-    across_.transform_output(sweep, static_cast<int>(kept), finish, addend_line);
+    finish.addend_pitch *= plan_.columns.dilation;
+    form.transform_output(sweep, static_cast<int>(kept), finish, addend_line);
     for (Index y = 0; ragged > 0 && y < sweep.count; ++y) {
-      float spare[most_scheme_positions * line_floats];
+      float spare[most_scheme_outputs * line_floats];
       const Sweep last{sweep.from + y * sweep.from_next + whole, sweep.from_point, 0, spare, lanes, 0, 1, lanes};
-      across_.transform_output(last, static_cast<int>(kept), {}, 0);
+      form.transform_output(last, static_cast<int>(kept), {}, 0);
       Finish rest = finish.at(0, whole);
       if (rest.addend != nullptr) rest.addend += y * addend_line;
       simd_->finish({spare, lanes}, {sweep.to + y * sweep.to_next + whole, sweep.to_point}, kept, ragged, rest);
@@ -284,11 +298,11 @@ class WinogradKernel final : public CpuKernel {
   const Scheme& down_;
   const Scheme& across_;
   Epilogue epilogue_;
-  WindowAxis rows_;
-  WindowAxis columns_;
   Index pitch_;
   PackedWeights plain_;
   std::shared_ptr<const void> stored_;
+  /// For each block.
+  Integers weights_steps_;
 
   // The scratch memory's layout, in floats.
   Index input_position_ = 0;
@@ -306,8 +320,9 @@ class WinogradKernel final : public CpuKernel {
 }  // namespace
 
 std::uint64_t stored_filters_key(const Step& step, const WinogradPlan& plan) {
-  const Integers form{plan.down->outputs,  plan.down->stride, plan.across->outputs,
-                      plan.across->stride, plan.depths.size,  plan.groups.size};
+  const Scheme& down = *plan.down.scheme;
+  const Scheme& across = *plan.across.scheme;
+  const Integers form{down.outputs, down.stride, across.outputs, across.stride, plan.depths.size, plan.groups.size};
   return hash_text(join("winograd", form), step.inputs[1].constant.id());
 }
 

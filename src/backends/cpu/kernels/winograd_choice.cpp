@@ -1,4 +1,6 @@
 // Which Winograd kernels a convolution is offered, how each is blocked, and what it is expected to cost.
+#include <bit>
+
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/winograd.hpp"
 #include "base/text.hpp"
@@ -9,7 +11,7 @@ namespace {
 /// Stored filters of up to this size are made even for a shape that was not tuned: it takes well under a millisecond.
 constexpr Index quickly_stored_bytes = Index{5} << 18;
 /// Larger ones would more than double a network's memory for a gain of a few percent.
-constexpr Index most_stored_bytes = Index{5} << 20;
+constexpr Index most_stored_bytes = Index{9} << 20;
 
 struct Offer {
   WinogradPlan plan;
@@ -18,7 +20,21 @@ struct Offer {
 
 double real(Index number) { return static_cast<double>(number); }
 
-Index stored_bytes(const WinogradPlan& plan) { return plan.positions() * plan.depths.total * plan.groups.total * 4; }
+Index stored_bytes(const WinogradPlan& plan) {
+  return plan.filter_positions() * plan.depths.total * plan.groups.total * 4;
+}
+
+/// How many positions the short tiles use too, or how many they skip.
+Index positions_of(const TiledAxis& axis, bool are_used) {
+  const int used = std::popcount(axis.form(axis.short_form != nullptr).positions);
+  return are_used ? used : axis.scheme->positions - used;
+}
+
+/// Fetching or transforming a filter costs as much as multiplying it with so many more tiles.
+double filter_rows(const WinogradPlan& plan, const Device& device) {
+  if (!plan.stores_filters) return 4.5;
+  return stored_bytes(plan) <= device.caches.last / 4 ? 0.6 : 1.5;
+}
 
 double cycles_of(const WinogradPlan& plan, const Device& device) {
   const double positions = real(plan.positions());
@@ -27,14 +43,22 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
   const double lanes = real(device.simd->lanes);
   const double vectors = real(divide_up(plan.groups.total, device.simd->lanes));
   // What spills from the second cache is slower to write, and to read for each group.
-  const double held = positions * tiles * (channels + real(plan.groups.longest())) * 4;
+  const double held = tiles * (positions * channels + real(plan.sum_positions() * plan.groups.longest())) * 4;
   const double spilled = std::clamp(held / real(device.caches.second) - 0.5, 0.0, 1.0);
-  // Fetching or transforming the filters costs as much as this many more tiles.
-  const double filter_rows = plan.stores_filters ? 1.5 : 4.5;
-  const double products = positions * vectors * (std::max(tiles, 4.0) + filter_rows) / 2 *
-                          (channels + 10 * real(plan.depths.count)) * (1 + 0.04 * spilled);
-  const double inputs = tiles * positions * channels / lanes * (4.5 + spilled);
-  const double outputs = tiles * positions * vectors * 3.5;
+  const double share_of_tiles = tiles / real(plan.blocks.total);
+  double transformed = 0;
+  double rows = real(plan.filter_positions()) * filter_rows(plan, device);
+  for (const bool by_low : {false, true}) {
+    for (const bool by_narrow : {false, true}) {
+      const auto [first, last] = plan.users(by_low, by_narrow);
+      const double count = real(positions_of(plan.down, by_low) * positions_of(plan.across, by_narrow));
+      transformed += count * real(last - first) * share_of_tiles;
+      rows += count * std::max(real(last - first) * share_of_tiles, 3.0);
+    }
+  }
+  const double products = rows * vectors / 2 * (channels + 10 * real(plan.depths.count)) * (1 + 0.04 * spilled);
+  const double inputs = transformed * channels / lanes * (4.5 + spilled);
+  const double outputs = transformed * real(plan.sum_positions()) / positions * vectors * (3.5 + 3 * spilled);
   if (!plan.shares_blocks) {
     const double rounds =
         device.threads == 1 ? real(plan.blocks.total) / tiles : rounds_of(plan.blocks.count, device.threads);
@@ -45,8 +69,13 @@ double cycles_of(const WinogradPlan& plan, const Device& device) {
 }
 
 /// The outputs that lie a dilation apart form an image of their own.
-Index tiles_along(const WindowAxis& axis, const Scheme& scheme) {
-  return divide_up(divide_up(axis.output, axis.dilation), scheme.outputs);
+TiledAxis tiled(const WindowAxis& axis, const Scheme& scheme) {
+  const Index outputs = divide_up(axis.output, axis.dilation);
+  const Index tiles = divide_up(outputs, scheme.outputs);
+  const TileForm& last = scheme.forms[(outputs + scheme.outputs - 1) % scheme.outputs];
+  // Short tiles are done apart from their neighbours, which is not worth a small saving.
+  const bool pays = 40 * (scheme.positions - std::popcount(last.positions)) > tiles * scheme.positions;
+  return pays ? TiledAxis{&scheme, tiles - 1, &last} : TiledAxis{&scheme, tiles};
 }
 
 /// The best blocking of a pair of schemes.
@@ -54,17 +83,20 @@ Offer offer_of(const Step& step, const Device& device, WinogradPlan plan) {
   const Shape& output = step.outputs[0].shape();
   const Routines& simd = *device.simd;
   const bool stores = plan.stores_filters;
-  plan.tiles_down = tiles_along(plan.rows, *plan.down);
-  plan.tiles_across = tiles_along(plan.columns, *plan.across);
   plan.depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : 128, line_floats, simd.lanes);
   plan.groups = Pieces::of(output[1], stores ? 64 : std::min<Index>(32, output[1] / 2 / device.threads), simd.panel);
-  const Index tiles = output[0] * plan.rows.dilation * plan.columns.dilation * plan.tiles_down * plan.tiles_across;
+  const Index images = output[0] * plan.rows.dilation * plan.columns.dilation;
+  Index tiles = 0;
+  for (std::size_t i = 0; i < tile_kinds.size(); ++i) {
+    tiles += images * plan.down.tiles(tile_kinds[i].is_low) * plan.across.tiles(tile_kinds[i].is_narrow);
+    plan.kind_starts[i + 1] = tiles;
+  }
   // The transformed inputs are read for each group at a rate that the last cache can serve.
   const Index most_floats = 3 * device.caches.second / 2;
   const Index most_tiles = std::max<Index>(most_floats / (plan.positions() * plan.depths.total), 24);
   Offer best;
   for (const Index size : {6, 12, 18, 24, 36, 48, 66, 96}) {
-    if (size > most_tiles || (size > 6 && size > 2 * tiles)) break;
+    if (size > most_tiles || (stores && size > 48) || (size > 6 && size > 2 * tiles)) break;
     plan.blocks = Pieces::of(tiles, size, tiles > 4 * size ? tile_rows : 1);
     for (const bool shares : {false, true}) {
       plan.shares_blocks = shares;
@@ -82,11 +114,11 @@ bool suits(const Scheme& scheme, const WindowAxis& axis) {
 
 Candidate candidate_of(const StepHandle& step, const Device& device, const Offer& offer, double cycles) {
   const WinogradPlan& plan = offer.plan;
-  return {
-      .name = join("winograd-", plan.down->outputs, "x", plan.across->outputs, plan.stores_filters ? "-stored" : ""),
-      .cost = cycles / cycles_per_microsecond,
-      .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
-      .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
+  return {.name = join("winograd-", plan.down.scheme->outputs, "x", plan.across.scheme->outputs,
+                       plan.stores_filters ? "-stored" : ""),
+          .cost = cycles / cycles_per_microsecond,
+          .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
+          .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
 }
 
 /// Which filters are stored already may decide between two kernels that give the same bits, but never the scheme.
@@ -118,14 +150,14 @@ void add_winograd_candidates(const StepHandle& step, const Device& device, std::
   for (const Scheme& down : device.simd->schemes) {
     for (const Scheme& across : device.simd->schemes) {
       if (!suits(down, axes[0]) || !suits(across, axes[1])) continue;
-      offers.push_back(offer_of(*step, device, {axes[0], axes[1], &down, &across}));
+      offers.push_back(offer_of(*step, device, {axes[0], axes[1], tiled(axes[0], down), tiled(axes[1], across)}));
     }
   }
   // Every square tile is offered, and of the many oblong ones only the likeliest.
   std::ranges::stable_sort(offers, {}, &Offer::cycles);
   int oblongs = 0;
   for (const Offer& offer : offers) {
-    if (offer.plan.down == offer.plan.across || ++oblongs <= 2) add_pair(step, device, offer, candidates);
+    if (offer.plan.down.scheme == offer.plan.across.scheme || ++oblongs <= 2) add_pair(step, device, offer, candidates);
   }
 }
 

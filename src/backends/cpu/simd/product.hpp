@@ -44,15 +44,20 @@ HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
 template <int Rows, int Vectors>
 HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index at,
                                   const float* b, Index panel_stride) {
+  // The shorter side stays in registers while the longer one passes.
+  constexpr bool holds_rows = Rows < Vectors;
+  Vector values[Rows];
   Vector weights[Vectors];
   FERRULE_UNROLL
-  for (int v = 0; v < Vectors; ++v)
-    weights[v] = hn::Load(tag, b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
-  FERRULE_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    const Vector value = all(a[r][at]);
+  for (int outer = 0; outer < (holds_rows ? Vectors : Rows); ++outer) {
     FERRULE_UNROLL
-    for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], value, weights[v]);
+    for (int inner = 0; inner < (holds_rows ? Rows : Vectors); ++inner) {
+      const int r = holds_rows ? inner : outer;
+      const int v = holds_rows ? outer : inner;
+      if (r == 0) weights[v] = hn::Load(tag, b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
+      if (v == 0) values[r] = all(a[r][at]);
+      add_product(sums[r][v], values[r], weights[v]);
+    }
   }
 }
 

@@ -78,6 +78,32 @@ struct Product {
   Index ahead_size = 0;
 };
 
+/// What a series of small products brings into the cache as it goes. It is paced by `Routines::turn`.
+struct Lookahead {
+  static constexpr Index most_bytes = 128;
+  /// For each panel, `weights_step` bytes a turn.
+  std::uintptr_t weights = 0;
+  Index weights_stride = 0;
+  Index weights_step = 0;
+  /// `most_bytes` at one of these addresses a turn.
+  const std::uintptr_t* places = nullptr;
+  const std::uintptr_t* places_end = nullptr;
+};
+
+/// One of a series of products of dense matrices, so small that the set-up of a `Product` would count.
+struct SmallProduct {
+  Index rows = 0;
+  /// Whole vectors. B is panels of [depth, Routines::panel].
+  Index columns = 0;
+  Index depth = 0;
+  const float* a = nullptr;
+  const float* b = nullptr;
+  float* c = nullptr;
+  bool accumulate = false;
+  /// The next product's A lies so many floats on.
+  Index next_a = 0;
+};
+
 /// A Winograd transform along one axis, for `count` groups of points. A point is `width` neighbouring floats.
 struct Sweep {
   const float* from = nullptr;
@@ -91,10 +117,11 @@ struct Sweep {
 };
 
 inline constexpr int most_scheme_taps = 7;
-inline constexpr int most_scheme_positions = 11;
+inline constexpr int most_scheme_outputs = 7;
+inline constexpr int most_scheme_positions = 15;
 
 /// Transforms one panel of packed filters, [channel blocks, filter rows, filter columns, block, panel], into one
-/// row of positions, each [channels, panel].
+/// row of transformed filters, each [channels, panel].
 struct FilterSweep {
   static constexpr Index channel_block = 16;
   const float* from = nullptr;
@@ -105,19 +132,38 @@ struct FilterSweep {
   Index to_point = 0;
 };
 
+/// A scheme's transforms for a tile of `outputs` results. A short tile needs only some of the scheme's positions.
+struct TileForm {
+  int outputs = 1;
+  int inputs = 1;
+  /// A bit for each position that it writes and reads.
+  unsigned positions = 1;
+  /// Points outside [first, last) are zeros. The width is at least one vector.
+  void (*transform_input)(const Sweep&, int first, int last) = nullptr;
+  /// Stores the first `kept` results, in whole vectors. In the addend, a point is a row and a group is `addend_next`.
+  void (*transform_output)(const Sweep&, int kept, const Finish&, Index addend_next) = nullptr;
+
+  bool uses(Index position) const { return (positions >> position & 1U) != 0; }
+};
+
 /// A way to get `outputs` neighbouring results of a one-dimensional filter with `positions` multiplications.
 struct Scheme {
   int taps = 1;
   int stride = 1;
   int outputs = 1;
-  int inputs = 1;
   int positions = 1;
+  /// The first positions each have a transformed filter, and any others share the last.
+  int filters = 1;
+  /// The first positions each start a sum, and any others add to those sums in turn.
+  int sums = 1;
   std::array<std::array<float, most_scheme_taps>, most_scheme_positions> filter_matrix{};
-  /// Points outside [first, last) are zeros. The width is at least one vector.
-  void (*transform_input)(const Sweep&, int first, int last) = nullptr;
   void (*transform_filter)(const FilterSweep&) = nullptr;
-  /// Stores the first `kept` results, in whole vectors. In the addend, a point is a row and a group is `addend_next`.
-  void (*transform_output)(const Sweep&, int kept, const Finish&, Index addend_next) = nullptr;
+  /// Element n is the shortest with more than n outputs.
+  std::array<TileForm, most_scheme_outputs> forms{};
+
+  Index filter_of(Index position) const { return position < filters ? position : filters - 1; }
+  Index sum_of(Index position) const { return position < sums ? position : position - sums; }
+  const TileForm& whole() const { return forms[outputs - 1]; }
 };
 
 /// One output row of a depthwise convolution of at least one vector of channels.
@@ -212,8 +258,11 @@ struct Routines {
   /// Floats in a vector, and columns in a panel of packed weights.
   Index lanes = 0;
   Index panel = 0;
+  /// The steps of the depth that a tile of a product takes between two prefetches.
+  Index turn = 0;
 
   void (*multiply)(const Product&) = nullptr;
+  void (*multiply_small)(const SmallProduct&, Lookahead&) = nullptr;
   /// Copies a matrix through `Finish`.
   void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
   std::span<const Scheme> schemes;

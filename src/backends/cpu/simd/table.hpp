@@ -5,6 +5,7 @@
 #include "backends/cpu/simd/lines.hpp"
 #include "backends/cpu/simd/maps.hpp"
 #include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/small_product.hpp"
 #include "backends/cpu/simd/windows.hpp"
 #include "backends/cpu/simd/winograd.hpp"
 
@@ -14,7 +15,9 @@ constexpr Routines make_routines(std::string_view name) {
   return {.name = name,
           .lanes = lanes,
           .panel = panel,
+          .turn = turn,
           .multiply = multiply,
+          .multiply_small = multiply_small,
           .finish = finish_matrix,
           .schemes = schemes,
           .depthwise = depthwise,

@@ -12,16 +12,21 @@ namespace ferrule::cpu::HWY_NAMESPACE {
 
 constexpr double power(double base, int exponent) { return exponent == 0 ? 1 : base * power(base, exponent - 1); }
 
-/// Positions go +a, -a for each pair, then 0 if `Points` is even, then infinity.
-template <int Points>
+/// Positions go +a, -a for each pair, then 0 if `Whole` is even, then infinity. With fewer `Points` it takes only the
+/// first pairs, and leaves 0 out if they are odd. Each point keeps its position, and so its transformed filter.
+template <int Points, int Whole = Points>
 struct Interpolation {
+  static_assert(Points % 2 == 1 || Whole % 2 == 0);
   static constexpr int pairs = (Points - 1) / 2;
   static constexpr int zero = 1 - Points % 2;
+  static constexpr int at_zero = Whole - 2;
+  static constexpr int at_infinity = Whole - 1;
+  static constexpr unsigned used = ((1U << 2 * pairs) - 1) | unsigned{zero} << at_zero | 1U << at_infinity;
   static constexpr int most_powers = 8;
 
   /// Points near 1 and their reciprocals lose the fewest digits.
   static constexpr double point(int pair) {
-    return pairs == 2 ? std::array{0.75, 1.5}[pair] : std::array{1.0, 2.0, 0.5}[pair];
+    return (Whole - 1) / 2 == 2 ? std::array{0.75, 1.5}[pair] : std::array{1.0, 2.0, 0.5}[pair];
   }
 
   /// The factors of Q in rising powers of x^2, without the pair `skipped`.
@@ -75,7 +80,8 @@ struct Interpolation {
     return factor == 1 ? sum - x : hn::NegMulAdd(all(factor), x, sum);
   }
 
-  static HWY_INLINE void input(const Vector* x, float* to, Index step) {
+  /// Of the points but infinity, which do not read the last input.
+  static HWY_INLINE void finite_input(const Vector* x, float* to, Index step) {
     FERRULE_UNROLL
     for (int pair = 0; pair < pairs; ++pair) {
       const Vector low = monic(tables.without[pair], pairs - 1, x + zero);
@@ -83,8 +89,12 @@ struct Interpolation {
       store(scaled_add(tables.powers[pair][1], low, high), to + 2 * pair * step);
       store(scaled_subtract(tables.powers[pair][1], low, high), to + (2 * pair + 1) * step);
     }
-    if (zero == 1) store(monic(tables.whole, pairs, x), to + 2 * pairs * step);
-    store(monic(tables.whole, pairs, x + zero), to + (Points - 1) * step);
+    if (zero == 1) store(monic(tables.whole, pairs, x), to + at_zero * step);
+  }
+
+  static HWY_INLINE void input(const Vector* x, float* to, Index step) {
+    finite_input(x, to, step);
+    store(monic(tables.whole, pairs, x + zero), to + at_infinity * step);
   }
 
   template <int Taps>
@@ -97,13 +107,13 @@ struct Interpolation {
       store(scaled_add(tables.powers[pair][1], parts[1], parts[0]), to + 2 * pair * step);
       store(scaled_subtract(tables.powers[pair][1], parts[1], parts[0]), to + (2 * pair + 1) * step);
     }
-    if (zero == 1) store(g[0], to + 2 * pairs * step);
-    store(g[Taps - 1], to + (Points - 1) * step);
+    if (zero == 1) store(g[0], to + at_zero * step);
+    store(g[Taps - 1], to + at_infinity * step);
   }
 
   template <int Outputs>
   static HWY_INLINE void output(const float* from, Index step, Vector (&y)[Outputs][1]) {
-    y[Outputs - 1][0] = load(from + (Points - 1) * step);
+    y[Outputs - 1][0] = load(from + at_infinity * step);
     FERRULE_UNROLL
     for (int pair = 0; pair < pairs; ++pair) {
       const Vector plus = load(from + 2 * pair * step);
@@ -116,26 +126,36 @@ struct Interpolation {
         y[k][0] = pair == 0 && k < Outputs - 1 ? factor * part : hn::MulAdd(factor, part, y[k][0]);
       }
     }
-    if (zero == 1) y[0][0] = scaled_add(1 / tables.whole[0], load(from + 2 * pairs * step), y[0][0]);
+    if (zero == 1) y[0][0] = scaled_add(1 / tables.whole[0], load(from + at_zero * step), y[0][0]);
   }
 
   /// What `filter` multiplies tap `k` of `taps` by.
   static constexpr float filter_factor(int position, int k, int taps) {
-    if (position == Points - 1) return k == taps - 1 ? 1 : 0;
-    if (position == 2 * pairs) return k == 0 ? 1 : 0;
+    if (position == at_infinity) return k == taps - 1 ? 1 : 0;
+    if (zero == 1 && position == at_zero) return k == 0 ? 1 : 0;
     return tables.powers[position / 2][k] * (position % 2 == 1 && k % 2 == 1 ? -1.0F : 1.0F);
   }
 };
 
-/// F(Outputs, Taps) at stride 1.
-template <int Outputs, int Taps>
+/// The fewest outputs, from `wanted` on, whose points are among those of a tile of `whole` outputs.
+constexpr int outputs_within(int wanted, int whole, int taps) {
+  return (whole + taps) % 2 == 0 ? wanted + (whole - wanted) % 2 : wanted;
+}
+
+/// F(Outputs, Taps) at stride 1, on the points of F(Whole, Taps).
+template <int Outputs, int Taps, int Whole = Outputs>
 struct Plain {
   static constexpr int outputs = Outputs;
   static constexpr int taps = Taps;
   static constexpr int stride = 1;
   static constexpr int inputs = Outputs + Taps - 1;
-  static constexpr int positions = inputs;
-  using Points = Interpolation<positions>;
+  static constexpr int positions = Whole + Taps - 1;
+  static constexpr int filters = positions;
+  static constexpr int sums = positions;
+  using Points = Interpolation<inputs, positions>;
+  static constexpr unsigned used = Points::used;
+  template <int Wanted>
+  using Shortened = Plain<outputs_within(Wanted, Whole, Taps), Taps, Whole>;
 
   static HWY_INLINE void input(const Vector* x, float* to, Index step) { Points::input(x, to, step); }
   static HWY_INLINE void filter(const Vector* g, float* to, Index step) { Points::template filter<Taps>(g, to, step); }
@@ -145,35 +165,39 @@ struct Plain {
   static constexpr float filter_factor(int position, int k) { return Points::filter_factor(position, k, Taps); }
 };
 
-/// Three taps at stride 2: F(Outputs, 2) of the outer taps on the even inputs, then the middle tap on the odd ones.
-template <int Outputs>
+/// Three taps at stride 2: F(Outputs, 2) of the outer taps on the even inputs, then of the middle tap and a zero on
+/// the odd ones. That second filter is the middle tap at every finite point, and 0 at infinity.
+template <int Outputs, int Whole = Outputs>
 struct Halving {
   static constexpr int outputs = Outputs;
   static constexpr int taps = 3;
   static constexpr int stride = 2;
   static constexpr int inputs = 2 * Outputs + 1;
-  static constexpr int positions = inputs;
-  static constexpr int evens = Outputs + 1;
-  using Points = Interpolation<evens>;
+  static constexpr int positions = 2 * Whole + 1;
+  static constexpr int evens = Whole + 1;
+  static constexpr int filters = evens + 1;
+  static constexpr int sums = evens;
+  using Points = Interpolation<Outputs + 1, evens>;
+  static constexpr unsigned used = Points::used | (Points::used & ~(1U << Points::at_infinity)) << evens;
+  template <int Wanted>
+  using Shortened = Halving<outputs_within(Wanted, Whole, 2), Whole>;
 
   static HWY_INLINE void input(const Vector* x, float* to, Index step) {
-    Vector even[evens];
+    Vector phase[Outputs + 1];
     FERRULE_UNROLL
-    for (int i = 0; i < evens; ++i) even[i] = x[2 * i];
-    Points::input(even, to, step);
+    for (int i = 0; i <= Outputs; ++i) phase[i] = x[2 * i];
+    Points::input(phase, to, step);
     FERRULE_UNROLL
-    for (int i = 0; i < Outputs; ++i) store(x[2 * i + 1], to + (evens + i) * step);
+    for (int i = 0; i < Outputs; ++i) phase[i] = x[2 * i + 1];
+    Points::finite_input(phase, to + evens * step, step);
   }
   static HWY_INLINE void filter(const Vector* g, float* to, Index step) {
     const Vector outer[2] = {g[0], g[2]};
     Points::template filter<2>(outer, to, step);
-    FERRULE_UNROLL
-    for (int i = 0; i < Outputs; ++i) store(g[1], to + (evens + i) * step);
+    store(g[1], to + evens * step);
   }
   static HWY_INLINE void output(const float* from, Index step, Vector (&y)[Outputs][1]) {
     Points::output(from, step, y);
-    FERRULE_UNROLL
-    for (int i = 0; i < Outputs; ++i) y[i][0] = y[i][0] + load(from + (evens + i) * step);
   }
   static constexpr float filter_factor(int position, int k) {
     if (position >= evens) return k == 1 ? 1 : 0;
@@ -188,6 +212,11 @@ struct Single {
   static constexpr int stride = 1;
   static constexpr int inputs = 1;
   static constexpr int positions = 1;
+  static constexpr int filters = 1;
+  static constexpr int sums = 1;
+  static constexpr unsigned used = 1;
+  template <int Wanted>
+  using Shortened = Single;
 
   static HWY_INLINE void input(const Vector* x, float* to, Index /*step*/) { store(x[0], to); }
   static HWY_INLINE void filter(const Vector* g, float* to, Index /*step*/) { store(g[0], to); }
@@ -286,16 +315,26 @@ void transform_output(const Sweep& given, int kept, const Finish& given_finish, 
 }
 
 template <class Rule>
+constexpr TileForm form_of() {
+  return {Rule::outputs, Rule::inputs, Rule::used, transform_input<Rule>, transform_output<Rule>};
+}
+
+template <class Rule, int... N>
+constexpr auto forms_of(std::integer_sequence<int, N...> /*numbers*/) {
+  return std::array<TileForm, most_scheme_outputs>{form_of<typename Rule::template Shortened<N + 1>>()...};
+}
+
+template <class Rule>
 constexpr Scheme scheme_of() {
   Scheme scheme{.taps = Rule::taps,
                 .stride = Rule::stride,
                 .outputs = Rule::outputs,
-                .inputs = Rule::inputs,
                 .positions = Rule::positions,
-                .transform_input = transform_input<Rule>,
+                .filters = Rule::filters,
+                .sums = Rule::sums,
                 .transform_filter = transform_filter<Rule>,
-                .transform_output = transform_output<Rule>};
-  for (int position = 0; position < Rule::positions; ++position) {
+                .forms = forms_of<Rule>(std::make_integer_sequence<int, Rule::outputs>())};
+  for (int position = 0; position < Rule::filters; ++position) {
     for (int k = 0; k < Rule::taps; ++k) scheme.filter_matrix[position][k] = Rule::filter_factor(position, k);
   }
   return scheme;
@@ -304,7 +343,8 @@ constexpr Scheme scheme_of() {
 inline constexpr std::array schemes = {scheme_of<Single>(),      scheme_of<Plain<2, 3>>(), scheme_of<Plain<3, 3>>(),
                                        scheme_of<Plain<4, 3>>(), scheme_of<Plain<5, 3>>(), scheme_of<Plain<6, 3>>(),
                                        scheme_of<Plain<5, 4>>(), scheme_of<Plain<2, 5>>(), scheme_of<Plain<4, 5>>(),
-                                       scheme_of<Plain<2, 7>>(), scheme_of<Halving<4>>(),  scheme_of<Halving<5>>()};
+                                       scheme_of<Plain<2, 7>>(), scheme_of<Halving<3>>(),  scheme_of<Halving<4>>(),
+                                       scheme_of<Halving<5>>(),  scheme_of<Halving<7>>()};
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
