@@ -63,6 +63,46 @@ float overlap(const Corners& a, const Corners& b) {
   return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
 }
 
+/// The boxes kept so far, listed under each strip of the first axis that they touch, so that a box meets only its
+/// neighbours. Exporters move each class's boxes apart and suppress tens of thousands at once.
+class KeptBoxes {
+ public:
+  KeptBoxes(const Corners* boxes, const Integers& candidates, float most_overlap) : most_overlap_(most_overlap) {
+    double high = -HUGE_VAL;
+    double heights = 0;
+    for (const std::int64_t box : candidates) {
+      low_ = std::min<double>(low_, boxes[box][0]);
+      high = std::max<double>(high, boxes[box][2]);
+      heights += double{boxes[box][2]} - boxes[box][0];
+    }
+    // Under a negative threshold, boxes that lie apart suppress each other too.
+    if (most_overlap < 0 || !std::isfinite(heights) || heights == 0) return;
+    const auto count = static_cast<double>(candidates.size());
+    strip_ = std::max(heights, high - low_) / count;
+    strips_.resize(static_cast<std::size_t>((high - low_) / strip_) + 1);
+  }
+
+  /// False if a kept box suppresses it.
+  bool try_keep(const Corners& box) {
+    const auto touched = std::span(strips_).first(strip_of(box[2]) + 1).subspan(strip_of(box[0]));
+    const auto suppresses = [&](const Corners& other) { return overlap(box, other) > most_overlap_; };
+    if (std::ranges::any_of(touched, [&](const auto& strip) { return std::ranges::any_of(strip, suppresses); }))
+      return false;
+    for (std::vector<Corners>& strip : touched) strip.push_back(box);
+    return true;
+  }
+
+ private:
+  std::size_t strip_of(double place) const {
+    return strips_.size() == 1 ? 0 : static_cast<std::size_t>((place - low_) / strip_);
+  }
+
+  float most_overlap_;
+  double low_ = HUGE_VAL;
+  double strip_ = 1;
+  std::vector<std::vector<Corners>> strips_{1};
+};
+
 /// The position in `plane` of the largest element that the window of `output` covers, or 0 if it covers none.
 std::int64_t best_in_window(const std::vector<WindowAxis>& axes, const Shape& output, const double* plane) {
   // Only the taps inside the input are visited, however large the window is.
@@ -235,12 +275,12 @@ void NonMaxSuppression::evaluate(const Arguments& in, Results out) const {
     }
     std::stable_sort(candidates.begin(), candidates.end(),
                      [&](std::int64_t a, std::int64_t b) { return scores[a] > scores[b]; });
-    Integers kept;
+    KeptBoxes kept(own, candidates, most_overlap);
+    std::int64_t room = most;
     for (const std::int64_t box : candidates) {
-      if (std::ssize(kept) >= most) break;
-      if (std::ranges::any_of(kept, [&](std::int64_t other) { return overlap(own[box], own[other]) > most_overlap; }))
-        continue;
-      kept.push_back(box);
+      if (room <= 0) break;
+      if (!kept.try_keep(own[box])) continue;
+      --room;
       rows.insert(rows.end(), {list / classes, list % classes, box});
     }
   }

@@ -174,6 +174,19 @@ model("grouped_query_attention", 17, """y, k, v = com.microsoft.GroupQueryAttent
       "y k v", **ANGLES)  # fmt: skip
 
 
+def scattered_boxes(count, spread, odd=0.0):
+    """Sizes over three orders of magnitude, and one coordinate that is `odd`."""
+    corner = real(2, count, 2) * spread
+    boxes = np.concatenate([corner, corner + np.exp(real(2, count, 2))], -1)
+    boxes[1, 0, 2] = odd
+    return {"b": boxes, "s": real(2, 3, count)}
+
+
+model("suppression", 11, "y = NonMaxSuppression(b, s, n, t) z = NonMaxSuppression(b, s, n)",
+      [scattered_boxes(600, 1), scattered_boxes(900, 8), scattered_boxes(50, 2, 1e30), scattered_boxes(1, 0)],
+      "y z", n=[500], t=f32([0.2]))  # fmt: skip
+
+
 @pytest.fixture(scope="module")
 def verdicts(tmp_path_factory):
     cases = []
