@@ -54,6 +54,13 @@ ValueIds causal_convolution(Layer& node) {
           slice_between(node, history, 2, length, node.integers({to_the_end}))};
 }
 
+/// A negative extent would pass for an unknown one.
+Integers kernel_of(Layer& node) {
+  Integers kernel = node.get_integers("kernel_shape");
+  require(std::ranges::all_of(kernel, [](std::int64_t extent) { return extent > 0; }), "kernel_shape must be positive");
+  return kernel;
+}
+
 ValueIds average_pool(Layer& node) {
   const Pool::Mode mode = node.get_flag("count_include_pad") ? Pool::Mode::average_padded : Pool::Mode::average;
   const Window window = node.get_window();
@@ -64,7 +71,7 @@ ValueIds average_pool(Layer& node) {
          "AveragePool with dilations, ceil_mode and count_include_pad together is not supported",
          "ONNX's reference and ONNX Runtime divide the last window differently; use pads in place of ceil_mode");
   }
-  return {node.add(Pool{mode, node.get_integers("kernel_shape"), window}, {node.input(0)})};
+  return {node.add(Pool{mode, kernel_of(node), window}, {node.input(0)})};
 }
 
 /// Turns row-major positions among the spatial axes of `x` into column-major ones.
@@ -80,7 +87,7 @@ ValueId reverse_axis_order(Layer& node, ValueId x, ValueId rest) {
 
 ValueIds max_pool(Layer& node) {
   const ValueId x = node.input(0);
-  const Pool pool{Pool::Mode::max, node.get_integers("kernel_shape"), node.get_window()};
+  const Pool pool{Pool::Mode::max, kernel_of(node), node.get_window()};
   const bool is_column_major = node.get_flag("storage_order");
   const ValueId values = node.add(pool, {x});
   if (!node.wants(1)) return {values};
@@ -95,8 +102,9 @@ ValueIds max_pool(Layer& node) {
 
 ValueIds max_unpool(Layer& node) {
   const ValueId x = node.input(0);
-  const Integers kernel = node.get_integers("kernel_shape");
+  const Integers kernel = kernel_of(node);
   const Window window = node.get_window();
+  require(window.padding == Window::Padding::given, "MaxUnpool has no auto_pad");
   ValueId shape = node.optional(2);
   if (shape == ValueId::none) {
     // Of an input whose extents are unknown, this checks and fills in the settings alone.
@@ -117,7 +125,7 @@ ValueIds lp_pool(Layer& node) {
   const ValueId x = node.input(0);
   const double p = node.get_real("p", 2);
   require(p > 0, "p must be positive");
-  const Integers kernel = node.get_integers("kernel_shape");
+  const Integers kernel = kernel_of(node);
   const ValueId ones = node.unsqueeze(filled(node, node.dtype(x), 1, node.integers(kernel)), {0, 1});
   const ValueId powers = node.binary(Function::pow, node.unary(Function::abs, x), p);
   const ValueId sums = node.add(Conv{node.get_window()}, {node.unsqueeze(merge_axes(node, powers, 0, 2), {1}), ones});

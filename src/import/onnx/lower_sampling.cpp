@@ -75,7 +75,9 @@ ValueIds max_roi_pool(Layer& node) {
 
 /// The node's strides, dilations and pads for each of `count` spatial axes, checked.
 std::vector<WindowAxis> window_settings(Layer& node, int count) {
-  return node.get_window().axes(Shape::filled(count + 2, unknown_extent), Integers(count, 1));
+  const Window window = node.get_window();
+  require(window.padding == Window::Padding::given, "the operator has no auto_pad");
+  return window.axes(Shape::filled(count + 2, unknown_extent), Integers(count, 1));
 }
 
 ValueId spaced(Layer& node, ValueId count, std::int64_t step) {
