@@ -223,7 +223,10 @@ bool extend_concat(Graph& graph, NodeId id) {
 
 }  // namespace
 
-Op Parts::op() const { return epilogue.empty() ? head : Op(Fused{head, inputs.size(), epilogue, head_keeps_fp32}); }
+Op Parts::op() const {
+  if (epilogue.empty()) return head;
+  return Fused{head, inputs.size(), epilogue, head_keeps_fp32};
+}
 
 ValueIds Parts::operands() const {
   ValueIds all = inputs;

@@ -20,19 +20,17 @@
 #include "ops/convolution.hpp"
 #include "ops/movement.hpp"
 #include "plan/planner.hpp"
+#include "support/allocator.hpp"
 #include "support/checks.hpp"
 
 namespace {
 std::atomic<std::int64_t> allocations = 0;
 }  // namespace
 
-void* operator new(std::size_t size) {
+bool may_allocate() {
   ++allocations;
-  if (void* memory = std::malloc(size + 1)) return memory;
-  throw std::bad_alloc();
+  return true;
 }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 namespace ferrule::testing {
 namespace {
