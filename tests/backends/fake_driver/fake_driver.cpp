@@ -202,7 +202,12 @@ int cuMemAlloc_v2(void** address, std::size_t bytes) {
   const std::lock_guard lock(mutex);
   if (used + bytes > total_memory()) return 2;
   *address = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  allocations()[static_cast<char*>(*address)] = bytes;
+  try {
+    allocations()[static_cast<char*>(*address)] = bytes;
+  } catch (const std::bad_alloc&) {
+    std::free(*address);
+    return 2;
+  }
   used += bytes;
   return 0;
 }
