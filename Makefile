@@ -7,6 +7,10 @@ JOBS ?= $(shell nproc)
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferrule-dev/venv
 PYTHON := $(VENV)/bin/python
 FERRULE_CORPUS ?= ../shared/corpus
+PYTEST := FERRULE_PROGRAM=$(PROGRAM) scripts/with-nvrtc.sh $(VENV) $(PYTHON) -m pytest
+# Python is not instrumented, and frees little at exit.
+PRELOAD_asan = ASAN_OPTIONS=detect_leaks=0 \
+  LD_PRELOAD="$(shell $(CXX) -print-file-name=libasan.so) $(shell $(CXX) -print-file-name=libstdc++.so)"
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
@@ -31,7 +35,8 @@ test-programs: test-tools all
 
 test: test-programs
 	scripts/with-nvrtc.sh $(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	FERRULE_PROGRAM=$(PROGRAM) scripts/with-nvrtc.sh $(VENV) $(PYTHON) -m pytest
+	$(PYTEST) --ignore tests/python/package
+	$(PRELOAD_$(PRESET)) $(PYTEST) tests/python/package
 
 test-wheel: test-tools all
 	scripts/check-wheel.sh $(PYTHON)
