@@ -107,8 +107,9 @@ def test_a_live_source_drops_stale_frames_and_keeps_the_newest(ferrule, model):
     assert frames == sorted(set(frames)) and frames[-1] == 1999 and len(frames) < 2000
 
 
-def test_memory_is_flat_over_many_frames(ferrule, model, monkeypatch):
-    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
+def test_memory_is_flat_over_many_frames(ferrule, model):
+    if b"__asan_init" in ferrule.path.read_bytes():
+        pytest.skip("AddressSanitizer holds freed memory back")
 
     def resident_after(frames):
         exchange(process, frames)
