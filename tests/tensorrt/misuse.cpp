@@ -17,9 +17,7 @@
 using namespace nvinfer1;
 
 // Never destroying their objects is one of these programs' mistakes.
-extern "C" int __lsan_is_turned_off() {
-  return 1;
-}  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" int __lsan_is_turned_off() { return 1; }
 
 namespace {
 
