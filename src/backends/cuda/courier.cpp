@@ -9,13 +9,12 @@ namespace ferrule::cuda {
 namespace {
 
 constexpr std::size_t tray_bytes = std::size_t{1} << 20;
-constexpr std::size_t most_threads = 6;
 
 }  // namespace
 
 std::size_t Courier::hire(const Tensor& tensor) {
-  // Starting a thread costs as much as copying a tray.
-  const std::size_t threads = std::min(tensor.byte_count() / (2 * tray_bytes), most_threads);
+  // Waking a thread can cost as much as copying a tray.
+  const std::size_t threads = std::min(tensor.byte_count() / (2 * tray_bytes), most_driver_threads);
   unsigned kind = 0;
   if (threads < 2 ||
       (driver().pointer_attribute(&kind, cu::pointer_attribute_memory_type, tensor.data()) == 0 && kind != 0))
@@ -30,7 +29,7 @@ void Courier::send(const Tensor& source, void* target, Handle stream) {
   const std::size_t bytes = source.byte_count();
   const std::size_t threads = hire(source);
   if (threads == 0) return check(calls.copy(target, source.data(), bytes, stream), "copy an input");
-  in_parallel(threads, [&](std::size_t thread) {
+  on_driver_threads(threads, [&](std::size_t thread) {
     const Device::Scope scope(*device_);
     for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {
       const Tray& tray = trays_[part % (2 * threads)];
@@ -57,7 +56,7 @@ void Courier::fetch(const void* source, const Tensor& target, Handle stream) {
           "finish the run");
     check(calls.record_event(tray.event.get(), stream), "finish the run");
   };
-  in_parallel(threads, [&](std::size_t thread) {
+  on_driver_threads(threads, [&](std::size_t thread) {
     const Device::Scope scope(*device_);
     order(thread);
     for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {

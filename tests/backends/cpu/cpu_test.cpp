@@ -13,10 +13,10 @@
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/runtime/machine.hpp"
-#include "backends/cpu/runtime/thread_pool.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "base/thread_pool.hpp"
 #include "ops/convolution.hpp"
 #include "ops/movement.hpp"
 #include "plan/planner.hpp"
@@ -62,7 +62,7 @@ Sample small_network(std::int64_t size) {
   return s;
 }
 
-bool runs_each_task_once(cpu::ThreadPool& pool, std::int64_t tasks) {
+bool runs_each_task_once(ThreadPool& pool, std::int64_t tasks) {
   std::vector<std::atomic<int>> runs(tasks);
   pool.run(tasks, [&](std::int64_t task, int thread) { runs[task] += thread < pool.threads() ? 1 : 2; });
   return std::ranges::all_of(runs, [](const std::atomic<int>& count) { return count == 1; });
@@ -94,7 +94,7 @@ TEST(Winograd, EveryTileIsRightWhereverTheImageEnds) {
 }
 
 TEST(ThreadPool, RunsEachTaskOnceForCallersOnSeveralThreads) {
-  cpu::ThreadPool pool(3);
+  ThreadPool pool(3);
   const auto call = [&] {
     for (int round = 0; round < 2000; ++round) ASSERT_TRUE(runs_each_task_once(pool, round % 23));
   };
@@ -103,7 +103,7 @@ TEST(ThreadPool, RunsEachTaskOnceForCallersOnSeveralThreads) {
 }
 
 TEST(ThreadPool, UsesNoTimeWhenIdleAndWakesAgain) {
-  cpu::ThreadPool pool(3);
+  ThreadPool pool(3);
   ASSERT_TRUE(runs_each_task_once(pool, 8));
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
   const std::clock_t before = std::clock();
@@ -118,7 +118,7 @@ TEST(ThreadPool, UsesNoTimeWhenIdleAndWakesAgain) {
 }
 
 TEST(ThreadPool, WorksInAForkedChild) {
-  auto pool = std::make_unique<cpu::ThreadPool>(3);
+  auto pool = std::make_unique<ThreadPool>(3);
   ASSERT_TRUE(runs_each_task_once(*pool, 8));
   const pid_t child = fork();
   if (child == 0) {

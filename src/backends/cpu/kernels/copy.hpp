@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/walk.hpp"
-#include "backends/cpu/runtime/thread_pool.hpp"
+#include "base/thread_pool.hpp"
 
 namespace ferrule::cpu {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/runtime/machine.hpp"
-#include "backends/cpu/runtime/thread_pool.hpp"
+#include "base/thread_pool.hpp"
 #include "plan/backend.hpp"
 
 namespace ferrule::cpu {

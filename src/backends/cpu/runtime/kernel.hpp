@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/runtime/thread_pool.hpp"
+#include "base/thread_pool.hpp"
 #include "plan/backend.hpp"
 
 namespace ferrule::cpu {

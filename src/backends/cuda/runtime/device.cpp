@@ -1,7 +1,6 @@
 #include "backends/cuda/runtime/device.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 
 #include "backends/cuda/runtime/compiler.hpp"
@@ -143,25 +142,32 @@ void Device::load(std::span<const ModuleHandle> modules) {
   for (const ModuleHandle& module : modules) {
     if (module->function == nullptr && std::ranges::find(wanted, module) == wanted.end()) wanted.push_back(module);
   }
-  std::atomic<bool> compiled_any = false;
-  in_parallel(wanted.size(), [&](std::size_t index) {
+  std::vector<std::string> images(wanted.size());
+  std::vector<std::uint64_t> keys(wanted.size());
+  on_driver_threads(wanted.size(), [&](std::size_t index) {
+    keys[index] = compilation_key(wanted[index]->source, properties_);
+    images[index] = find_stored_kernel(keys[index]).value_or("");
+  });
+  std::vector<std::size_t> missing;
+  for (std::size_t index = 0; index < images.size(); ++index) {
+    if (images[index].empty()) missing.push_back(index);
+  }
+  on_all_cores(missing.size(), [&](std::size_t number) {
+    const std::size_t index = missing[number];
+    images[index] = compile(wanted[index]->source, properties_).image;
+    store_kernel(keys[index], images[index]);
+  });
+  on_driver_threads(wanted.size(), [&](std::size_t index) {
     Module& module = *wanted[index];
-    const std::uint64_t key = compilation_key(module.source, properties_);
-    std::optional<std::string> image = find_stored_kernel(key);
-    if (!image) {
-      image = compile(module.source, properties_).image;
-      store_kernel(key, *image);
-      compiled_any = true;
-    }
     const Scope scope(*this);
     Handle handle = nullptr;
-    check(driver().load_module(&handle, image->c_str()), "load a kernel");
+    check(driver().load_module(&handle, images[index].c_str()), "load a kernel");
     module.loaded = own(handle, driver().unload_module);
     check(driver().module_function(&handle, module.loaded.get(), "run"), "find a kernel");
     module.function = handle;
   });
   if (!wanted.empty()) guard_exit_of_children();
-  if (compiled_any) trim_kernel_store();
+  if (!missing.empty()) trim_kernel_store();
 }
 
 std::shared_ptr<void> Device::allocate(std::size_t bytes) {

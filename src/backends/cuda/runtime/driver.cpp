@@ -64,6 +64,9 @@ Opened open_driver() {
                                                 : join("the NVIDIA driver does not start: ", describe(calls, result)),
                   "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu");
   }
+  // The exit handler and the threads that call the driver cannot be withdrawn, so this library must stay loaded.
+  if (Dl_info self; dladdr(&is_forked_child, &self) != 0)
+    dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
   pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
   return opened;
 }
@@ -83,9 +86,6 @@ const Driver& driver() {
 
 void guard_exit_of_children() {
   [[maybe_unused]] static const int registered = [] {
-    // The handler cannot be withdrawn, so the library that holds it must stay loaded.
-    if (Dl_info self; dladdr(&is_forked_child, &self) != 0)
-      dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
     const auto leave = [](int status, void* /*unused*/) {
       if (!is_forked_child) return;
       std::fflush(nullptr);

@@ -3,33 +3,43 @@
 #include <sched.h>
 
 #include <atomic>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <exception>
+
+#include "base/thread_pool.hpp"
 
 namespace ferrule::cuda {
+namespace {
 
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
+int threads_for(std::size_t count) {
   cpu_set_t cores;
-  const int available = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  std::atomic<std::size_t> next = 0;
-  std::mutex mutex;
+  const std::size_t available = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return static_cast<int>(std::min(count, available));
+}
+
+void share(ThreadPool& pool, std::size_t count, const Work& work) {
+  std::atomic<bool> has_failed = false;
   std::exception_ptr failure;
-  const auto drain = [&] {
+  pool.run(static_cast<std::int64_t>(count), [&](std::int64_t index, int /*thread*/) {
     try {
-      for (std::size_t index = next++; index < count; index = next++) work(index);
+      if (!has_failed) work(index);
     } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!failure) failure = std::current_exception();
-      next = count;
+      if (!has_failed.exchange(true)) failure = std::current_exception();
     }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(count, static_cast<std::size_t>(available))) helpers.emplace_back(drain);
-    drain();
-  }
+  });
   if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+void on_all_cores(std::size_t count, const Work& work) {
+  ThreadPool pool(threads_for(count));
+  share(pool, count, work);
+}
+
+void on_driver_threads(std::size_t count, const Work& work) {
+  // Never destroyed, as engines may outlive every static object.
+  static ThreadPool& pool = *new ThreadPool(threads_for(most_driver_threads));
+  share(pool, count, work);
 }
 
 }  // namespace ferrule::cuda

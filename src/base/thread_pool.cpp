@@ -1,4 +1,4 @@
-#include "backends/cpu/runtime/thread_pool.hpp"
+#include "base/thread_pool.hpp"
 
 #include <pthread.h>
 
@@ -11,9 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "backends/cpu/runtime/memory.hpp"
-
-namespace ferrule::cpu {
+namespace ferrule {
 namespace {
 
 /// Longer than the gaps within a run, and far shorter than those between the frames of a video.
@@ -70,8 +68,8 @@ class Signal {
   std::condition_variable changed_;
 };
 
-/// The tasks of one thread that nobody has begun.
-class alignas(2 * line_bytes) Share {
+/// The tasks of one thread that nobody has begun. It has two cache lines to itself, as they are fetched in pairs.
+class alignas(128) Share {
  public:
   static constexpr std::int64_t most_tasks = 0x7FFFFFFF;
 
@@ -193,4 +191,4 @@ void ThreadPool::dispatch(std::int64_t tasks, const void* body, Invoke invoke) {
   for (std::int64_t task = 0; task < tasks; ++task) invoke(body, task, 0);
 }
 
-}  // namespace ferrule::cpu
+}  // namespace ferrule

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace ferrule::cpu {
+namespace ferrule {
 
 /// Shares numbered tasks between the calling thread and workers that spin briefly and then sleep. Each thread starts
 /// on its own run of neighbouring tasks, and then takes from the ends of the others'.
@@ -49,4 +49,4 @@ class ThreadPool {
   std::atomic<Team*> team_ = nullptr;
 };
 
-}  // namespace ferrule::cpu
+}  // namespace ferrule
