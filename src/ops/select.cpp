@@ -1,9 +1,9 @@
 #include "ops/select.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numeric>
 
@@ -38,70 +38,6 @@ Integers first_integers(std::int64_t count) {
   std::iota(values.begin(), values.end(), 0);
   return values;
 }
-
-/// The low corner, then the high one.
-using Corners = std::array<float, 4>;
-
-std::vector<Corners> read_boxes(const Tensor& tensor, bool centred) {
-  const Tensor floats = tensor.as(DType::f32);
-  const std::span<const float> x = floats.values<const float>();
-  std::vector<Corners> boxes;
-  for (std::size_t i = 0; i < x.size(); i += 4) {
-    Corners box{x[i], x[i + 1], x[i + 2], x[i + 3]};
-    if (centred) box = {box[0] - box[2] / 2, box[1] - box[3] / 2, box[0] + box[2] / 2, box[1] + box[3] / 2};
-    boxes.push_back(
-        {std::min(box[0], box[2]), std::min(box[1], box[3]), std::max(box[0], box[2]), std::max(box[1], box[3])});
-  }
-  return boxes;
-}
-
-float overlap(const Corners& a, const Corners& b) {
-  const float height = std::min(a[2], b[2]) - std::max(a[0], b[0]);
-  const float width = std::min(a[3], b[3]) - std::max(a[1], b[1]);
-  if (height <= 0 || width <= 0) return 0;
-  const float shared = height * width;
-  return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
-}
-
-/// The boxes kept so far, listed under each strip of the first axis that they touch, so that a box meets only its
-/// neighbours. Exporters move each class's boxes apart and suppress tens of thousands at once.
-class KeptBoxes {
- public:
-  KeptBoxes(const Corners* boxes, const Integers& candidates, float most_overlap) : most_overlap_(most_overlap) {
-    double high = -HUGE_VAL;
-    double heights = 0;
-    for (const std::int64_t box : candidates) {
-      low_ = std::min<double>(low_, boxes[box][0]);
-      high = std::max<double>(high, boxes[box][2]);
-      heights += double{boxes[box][2]} - boxes[box][0];
-    }
-    // Under a negative threshold, boxes that lie apart suppress each other too.
-    if (most_overlap < 0 || !std::isfinite(heights) || heights == 0) return;
-    const auto count = static_cast<double>(candidates.size());
-    strip_ = std::max(heights, high - low_) / count;
-    strips_.resize(static_cast<std::size_t>((high - low_) / strip_) + 1);
-  }
-
-  /// False if a kept box suppresses it.
-  bool try_keep(const Corners& box) {
-    const auto touched = std::span(strips_).first(strip_of(box[2]) + 1).subspan(strip_of(box[0]));
-    const auto suppresses = [&](const Corners& other) { return overlap(box, other) > most_overlap_; };
-    if (std::ranges::any_of(touched, [&](const auto& strip) { return std::ranges::any_of(strip, suppresses); }))
-      return false;
-    for (std::vector<Corners>& strip : touched) strip.push_back(box);
-    return true;
-  }
-
- private:
-  std::size_t strip_of(double place) const {
-    return strips_.size() == 1 ? 0 : static_cast<std::size_t>((place - low_) / strip_);
-  }
-
-  float most_overlap_;
-  double low_ = HUGE_VAL;
-  double strip_ = 1;
-  std::vector<std::vector<Corners>> strips_{1};
-};
 
 /// The position in `plane` of the largest element that the window of `output` covers, or 0 if it covers none.
 std::int64_t best_in_window(const std::vector<WindowAxis>& axes, const Shape& output, const double* plane) {
@@ -177,9 +113,25 @@ void TopK::evaluate(const Arguments& in, Results out) const {
 
 FERRULE_DEFINE_OP(TopK)
 
-Types NonZero::infer(const Facts& in) const {
+Types CountNonZero::infer(const Facts& in) const {
   expect_at_most_inputs(in, 1);
-  return {{DType::i64, {in.shape(0).has_rank() ? in.shape(0).rank() : unknown_extent, unknown_extent}}};
+  return {{DType::i64, {1}}};
+}
+
+void CountNonZero::evaluate(const Arguments& in, Results out) const {
+  out[0] = integer_tensor({std::ranges::count_if(read_integers(in[0].as(DType::boolean)), std::identity())});
+}
+
+FERRULE_DEFINE_OP(CountNonZero)
+
+Types NonZero::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 2);
+  std::int64_t count = unknown_extent;
+  if (in.has(1)) {
+    expect_same_extent(list_length(in, 1, "count"), 1, "number of values in the count and the number allowed");
+    if (const std::optional<Integers> stated = in.integers(1)) count = std::max<std::int64_t>(stated->front(), 0);
+  }
+  return {{DType::i64, {in.shape(0).has_rank() ? in.shape(0).rank() : unknown_extent, count}}};
 }
 
 void NonZero::evaluate(const Arguments& in, Results out) const {
@@ -192,7 +144,9 @@ void NonZero::evaluate(const Arguments& in, Results out) const {
     count += is_set != 0 ? 1 : 0;
     advance(index, shape);
   }
+  if (in[1]) count = out[0].shape()[1];
   out[0] = Tensor(DType::i64, {shape.rank(), count});
+  found.resize(out[0].count());
   write_integers(found, with_axis_last(out[0], 0));
 }
 
@@ -236,58 +190,6 @@ void Unique::evaluate(const Arguments& in, Results out) const {
 }
 
 FERRULE_DEFINE_OP(Unique)
-
-void NonMaxSuppression::fields(Fields& field) { field("centred", centred); }
-
-Types NonMaxSuppression::infer(const Facts& in) const {
-  expect_at_most_inputs(in, 5);
-  in.expect_float(0, "boxes");
-  in.expect_float(1, "scores");
-  in.expect_rank(0, 3, "boxes");
-  in.expect_rank(1, 3, "scores");
-  in.expect_integer(2, "most boxes to keep");
-  if (in.shape(0).has_rank() && in.shape(1).has_rank()) {
-    expect_same_extent(in.shape(0)[0], in.shape(1)[0], "batch sizes of the boxes and the scores");
-    expect_same_extent(in.shape(0)[1], in.shape(1)[2], "numbers of boxes and of scores");
-    expect_same_extent(in.shape(0)[2], 4, "number of coordinates of a box and the number required");
-  }
-  for (std::size_t i = 2; i < in.size(); ++i) {
-    if (in.has(i)) expect_same_extent(in.shape(i).count(), 1, "number of values in a threshold and the number allowed");
-  }
-  return {{DType::i64, {unknown_extent, 3}}};
-}
-
-void NonMaxSuppression::evaluate(const Arguments& in, Results out) const {
-  const std::vector<Corners> boxes = read_boxes(in[0], centred);
-  const Tensor all_scores = in[1].as(DType::f32);
-  const std::int64_t most = read_integers(in[2])[0];
-  const auto most_overlap = static_cast<float>(in[3] ? read_reals(in[3])[0] : 0);
-  const auto least_score = static_cast<float>(in[4] ? read_reals(in[4])[0] : -HUGE_VAL);
-  const std::int64_t classes = in[1].shape()[1];
-  const std::int64_t count = in[1].shape()[2];
-  Integers rows;
-  for (std::int64_t list = 0; list * count < all_scores.count(); ++list) {
-    const float* scores = &all_scores.values<const float>()[list * count];
-    const Corners* own = &boxes[list / classes * count];
-    Integers candidates;
-    for (std::int64_t box = 0; box < count; ++box) {
-      if (scores[box] > least_score) candidates.push_back(box);
-    }
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [&](std::int64_t a, std::int64_t b) { return scores[a] > scores[b]; });
-    KeptBoxes kept(own, candidates, most_overlap);
-    std::int64_t room = most;
-    for (const std::int64_t box : candidates) {
-      if (room <= 0) break;
-      if (!kept.try_keep(own[box])) continue;
-      --room;
-      rows.insert(rows.end(), {list / classes, list % classes, box});
-    }
-  }
-  out[0] = integer_tensor(rows).reshaped({std::ssize(rows) / 3, 3});
-}
-
-FERRULE_DEFINE_OP(NonMaxSuppression)
 
 void ArgMaxPool::fields(Fields& field) {
   field("kernel", kernel);

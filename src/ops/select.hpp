@@ -1,6 +1,7 @@
 // Operators that pick elements by their values. Among equals, the lower index comes first.
 #pragma once
 
+#include "ops/detection.hpp"
 #include "ops/window.hpp"
 
 namespace ferrule {
@@ -19,9 +20,20 @@ struct TopK {
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// The int64 indices [rank, count] of the elements that are not zero, in row-major order.
+/// The number of elements that are not zero, as int64 [1].
+struct CountNonZero {
+  static constexpr std::string_view name = "CountNonZero";
+  static constexpr bool accepts_unranked = true;
+
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+/// The int64 indices [rank, count] of the elements that are not zero, in row-major order. An optional second input
+/// states `count`, which makes it the first so many, padded with zeros.
 struct NonZero {
   static constexpr std::string_view name = "NonZero";
+  static constexpr std::uint32_t shape_inputs = 0b10;
   static constexpr bool accepts_unranked = true;
 
   Types infer(const Facts& in) const;
@@ -49,6 +61,25 @@ struct NonMaxSuppression {
   static constexpr bool accepts_unranked = true;
   /// A box is its centre and size, else any two opposite corners.
   bool centred = false;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
+/// NonMaxSuppression with a result of a fixed shape. Inputs: boxes [N, B, 4] as opposite corners, and scores
+/// [N, C, B]. The result is int32 [N, C, rows]: the boxes that each class keeps, best first, and then -1.
+struct PaddedNms {
+  static constexpr std::string_view name = "PaddedNms";
+  static constexpr bool accepts_unranked = true;
+  std::int64_t rows = 0;
+  double iou_threshold = 0;
+  double score_threshold = 0;
+
+  /// What finds the boxes of one class.
+  MulticlassNms walk() const {
+    return {.rows = rows, .score_threshold = score_threshold, .iou_threshold = iou_threshold};
+  }
 
   void fields(Fields& field);
   Types infer(const Facts& in) const;

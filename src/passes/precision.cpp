@@ -61,7 +61,7 @@ bool tames(const Node& node) {
 /// Whether FP16 must not round what the node reads at that input.
 Hazard demand_of(const Graph& graph, const Node& node, std::size_t input) {
   const Op& op = node.op;
-  if (input == 0 && (op.is<MulticlassNms>() || op.is<NonMaxSuppression>())) return Hazard::box;
+  if (input == 0 && (op.is<MulticlassNms>() || op.is<NonMaxSuppression>() || op.is<PaddedNms>())) return Hazard::box;
   // Sampling operators take their coordinates as input 1.
   if (input == 1 && (op.name() == "GridSample" || op.name().starts_with("Roi"))) return Hazard::box;
   const bool truncates = op.is<Cast>() && is_integer(graph.dtype(node.output()));

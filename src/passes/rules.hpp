@@ -45,6 +45,9 @@ bool add_spatial_axis(const Site& site);
 bool multiply_by_reciprocal(const Site& site);
 // attention.cpp
 bool recognise_attention(const Site& site);
+// selections.cpp, which need the extents of the inputs alone
+bool count_before_listing(const Site& site);
+bool pad_suppression(const Site& site);
 
 /// Applies the rules that need concrete extents along with all the others.
 void rewrite_specialised(Graph& graph, Folder& folder);

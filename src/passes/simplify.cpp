@@ -63,9 +63,8 @@ bool try_all_rules(const Site& site) {
   const auto is_concrete = [&](ValueId value) {
     return value == ValueId::none || site.graph.shape(value).is_concrete();
   };
-  if (!std::ranges::all_of(site.node.inputs, is_concrete) || !std::ranges::all_of(site.node.outputs, is_concrete)) {
-    return false;
-  }
+  if (!std::ranges::all_of(site.node.inputs, is_concrete)) return false;
+  if (!std::ranges::all_of(site.node.outputs, is_concrete)) return count_before_listing(site) || pad_suppression(site);
   return std::ranges::any_of(extent_rules, [&](SiteRule rule) { return rule(site); });
 }
 

@@ -52,7 +52,7 @@ TEST(Stages, FollowShapesThatDependOnData) {
   }
   const PlanInfo plan = engine.plan();
   EXPECT_EQ(plan.outputs[0].type.shape, (Shape{1, -1}));
-  EXPECT_EQ(std::ranges::count(plan.steps, "host", &StepInfo::kernel), 1);
+  EXPECT_EQ(std::ranges::count(plan.steps, "host", &StepInfo::kernel), 0);
 }
 
 TEST(Stages, WriteTheCallersOutputsOnlyIfTheyFit) {

@@ -185,6 +185,16 @@ def scattered_boxes(count, spread, odd=0.0):
 model("suppression", 11, "y = NonMaxSuppression(b, s, n, t) z = NonMaxSuppression(b, s, n)",
       [scattered_boxes(600, 1), scattered_boxes(900, 8), scattered_boxes(50, 2, 1e30), scattered_boxes(1, 0)],
       "y z", n=[500], t=f32([0.2]))  # fmt: skip
+CENTRED = [{"b": np.abs(real(2, count, 4)) * f32([6, 6, 2, 2]), "s": real(2, 3, count)} for count in (300, 9)]
+model("centred_suppression", 11, """y = NonMaxSuppression<center_point_box=1>(b, s, n, t, t)
+      z = NonMaxSuppression<center_point_box=1>(b, s, n, t, high)""", CENTRED, "y z", n=[40], t=f32([0.3]),
+      high=f32([99]))  # fmt: skip
+# Only y's suppression may stop early: the rows of z are counted from the end, and w's are used twice.
+model("first_of_suppression", 13, """a = NonMaxSuppression(b, s, all, t) c = Gather<axis=1>(a, two) d = Squeeze(c, one)
+      y = Slice(d, zero, n, zero) e = NonMaxSuppression(b, s, all, u) z = Slice(e, zero, back, zero)
+      f = NonMaxSuppression(b, s, all, u, t) w = Slice(f, zero, n) v = Shape(f)""",
+      [scattered_boxes(600, 4), scattered_boxes(12, 2)], "y z w v", all=[2**63 - 1], t=f32([0.2]), u=f32([0.4]),
+      zero=[0], one=[1], two=[2], n=[20], back=[-5])  # fmt: skip
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,24 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
+def detections_error(actual, expected, precision):
+    """Scores that differ by less than a rounding error may swap places, so detections are paired by label and box.
+    Below FP32 they may also fall on the other side of a threshold, which leaves a few without a partner."""
+    (boxes, scores, labels), (their_boxes, their_scores, their_labels) = actual, expected
+    sizes = np.linalg.norm(their_boxes[:, 2:] - their_boxes[:, :2], axis=1, keepdims=True)
+    distances = np.linalg.norm(their_boxes[:, None] - boxes, axis=2) / np.maximum(sizes, 1)
+    distances[their_labels[:, None] != labels] = np.inf
+    is_paired = distances.min(1) < 0.05
+    partners = distances.argmin(1)[is_paired]
+    alone = max(len(labels), len(their_labels)) - len(set(partners))
+    assert alone <= (0 if precision == "fp32" else 0.05 * len(their_labels)), f"{alone} detections have no partner"
+    assert (np.diff(scores) <= 0).all(), "the best detections do not come first"
+    return max(
+        relative_error(boxes[partners], their_boxes[is_paired]),
+        relative_error(scores[partners], their_scores[is_paired]),
+    )
+
+
 class Pair:
     """One model in Ferrule and in ONNX Runtime."""
 
@@ -60,7 +78,9 @@ class Pair:
     def theirs(self, inputs):
         return self.oracle.run(None, inputs)
 
-    def error(self, inputs):
+    def error(self, inputs, detects):
+        if detects:
+            return detections_error(self.ours(inputs), self.theirs(inputs), self.options.precision)
         return np.max([*map(relative_error, self.ours(inputs), self.theirs(inputs))])
 
     def steps(self, inputs):
@@ -90,7 +110,7 @@ def check(name, exporter, options):
     with tempfile.TemporaryDirectory() as scratch:
         pair = Pair(path, Path(scratch), options)
         samples = [model.inputs(size) for size in model.sizes]
-        errors = [pair.error(inputs) for inputs in samples]
+        errors = [pair.error(inputs, model.detects) for inputs in samples]
         if model.prompt and not options.no_decoding:
             errors.append(decoding_error(pair, model.inputs(model.prompt)))
         steps = pair.steps(samples[0])

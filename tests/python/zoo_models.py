@@ -27,8 +27,12 @@ class Model:
     published: str = ""
     # The size to start decoding from.
     prompt: tuple = ()
+    # Whether its outputs are lists of boxes, scores and labels.
+    detects: bool = False
 
     def exporters(self, weights):
+        if self.detects:  # torch.export stops at torchvision's branch on the number of boxes
+            return EXPORTERS[:1]
         return EXPORTERS[2:] if self.published and weights == "real" else EXPORTERS[:2]
 
 
@@ -121,6 +125,21 @@ def ssd_heads(model, pixels):
     return heads["bbox_regression"], heads["cls_logits"]
 
 
+def load_ssd(_):
+    """A seeded head scores all classes alike, so its logits are spread out until most boxes are background."""
+    import torch
+    import torchvision
+
+    model = torchvision.models.get_model("ssdlite320_mobilenet_v3_large", weights=None, weights_backbone=None)
+    calibrate(model, ssd_heads, 320)
+    with torch.no_grad():
+        spread = ssd_heads(model.eval(), torch.randn(1, 3, 320, 320))[1].std()
+        for _, classifier in model.head.classification_head.module_list:
+            classifier.weight *= 1.5 / spread
+            classifier.bias[::91] = 10
+    return model, lambda model, pixels: tuple(model(pixels)[0][key] for key in ("boxes", "scores", "labels"))
+
+
 BATCH_AXIS = {"pixels": {0: "batch"}}
 IMAGE_AXES = {"pixels": {0: "batch", 2: "height", 3: "width"}}
 TEXT_AXES = {name: {0: "batch", 1: "length"} for name in ("input_ids", "attention_mask", "token_type_ids")}
@@ -134,7 +153,15 @@ MODELS = {
     "shufflenet_v2": vision("shufflenet_v2_x1_0"),
     "mobilenet_v3_large": vision("mobilenet_v3_large"),
     "efficientnet_b0": vision("efficientnet_b0"),
-    "ssdlite320": vision(
+    "ssdlite320": Model(
+        load_ssd,
+        lambda size: {"pixels": image_inputs(size)["pixels"] / 2 + 0.5},
+        ((1, 320, 320), (1, 240, 400)),
+        {"pixels": {2: "height", 3: "width"}},
+        has_real_weights=False,
+        detects=True,
+    ),
+    "ssdlite320_heads": vision(
         "ssdlite320_mobilenet_v3_large", ssd_heads, ((2, 320, 320), (1, 256, 288)), weights_backbone=None
     ),
     "densenet121": vision("densenet121"),

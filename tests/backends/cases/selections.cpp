@@ -1,5 +1,7 @@
 // Operators whose work depends on the values they read. Those are whole numbers or eighths, so that ties occur and
 // FP16 holds them exactly.
+#include <cmath>
+
 #include "backends/cases/cases.hpp"
 #include "base/text.hpp"
 #include "ops/detection.hpp"
@@ -80,11 +82,48 @@ void add_suppression(Cases& cases) {
   }
 }
 
-ValueId top_k(Sample& s) {
-  s.output(s.outputs(TopK{1, false}, {steps(s, {3, 19, 5}, -9, 9), s.list({4})}));
+ValueId top_k_of_integers(Sample& s) {
   s.output(s.outputs(TopK{0}, {s.input({300, 2}, -9, 9, DType::i64), s.list({300})}));
-  s.output(s.outputs(TopK{-1, false}, {s.input({2, 1000}, -99, 99, DType::i32), s.list({5})}));
+  return s.outputs(TopK{-1, false}, {s.input({2, 1000}, -99, 99, DType::i32), s.list({5})});
+}
+
+ValueId top_k_of_floats(Sample& s) {
+  s.output(s.outputs(TopK{1, false}, {steps(s, {3, 19, 5}, -9, 9), s.list({4})}));
+  s.output(s.outputs(TopK{1, false}, {steps(s, {3, 700, 5}, -9, 9), s.list({4})}));
+  s.output(s.outputs(TopK{-1, false}, {steps(s, {40, 901}, -500, 500), s.list({901})}));
+  Reals unusual = read_reals(random_tensor({DType::i32, {1200}}, 1, -50, 50));
+  for (const std::size_t at : {3, 700, 1199}) unusual[at] = NAN;
+  for (const std::size_t at : {4, 900}) unusual[at] = at == 4 ? HUGE_VAL : -HUGE_VAL;
+  for (const bool largest : {false, true}) {
+    const ValueId values = s.add(TopK{0, largest}, {s.input(floats({1200}, unusual)), s.list({6})});
+    s.output(s.graph().producer(values)->outputs[1]);
+  }
   return s.outputs(TopK{}, {steps(s, {1, 20001}, -500, 500), s.list({1500})});
+}
+
+/// The count that NonZero is given is too small, too large, or about right.
+ValueId non_zero(Sample& s) {
+  const auto mask = [&](const Shape& shape, double share) {
+    return s.apply(Function::less, {steps(s, shape, 0, 1024), s.scalar(1024 * share)});
+  };
+  const ValueId sparse = mask({3, 171, 67}, 0.002);
+  const ValueId small = s.transpose(mask({7, 13}, 0.5), {1, 0});
+  for (const ValueId counted : {sparse, small, mask({5000}, 1), mask({1}, 0)})
+    s.output(s.add(CountNonZero{}, {counted}));
+  s.output(s.add(NonZero{}, {sparse, s.list({900})}));
+  s.output(s.add(NonZero{}, {small, s.list({20})}));
+  return s.add(NonZero{}, {mask({9001}, 0.9), s.list({8100})});
+}
+
+ValueId padded_nms(Sample& s) {
+  const auto keep = [&](const PaddedNms& nms, const Shape& scores, double side) {
+    const ValueId by_box = steps(s, {scores[0], scores[2], scores[1]}, -64, 256, 1.0 / 256);
+    return s.add(nms, {steps(s, {scores[0], scores[2], 4}, 0, side), s.transpose(by_box, {0, 2, 1})});
+  };
+  s.output(keep({40, 0.25, 0.5}, {2, 3, 333}, 16));
+  s.output(keep({3, -1, 0}, {1, 2, 5}, 16));
+  s.output(keep({1, 0.5, 2}, {1, 1, 1}, 16));
+  return keep({1500, 0.5, -HUGE_VAL}, {1, 1, 6000}, 32);
 }
 
 ValueId cumulative(Sample& s) {
@@ -97,9 +136,13 @@ ValueId cumulative(Sample& s) {
 
 ValueId gathers(Sample& s) {
   const ValueId data = s.input({3, 9, 7, 8});
-  s.output(s.add(GatherElements{2}, {data, indices(s, {3, 5, 11, 8}, 7)}));
-  s.output(s.add(GatherND{1}, {data, indices(s, {3, 4, 2}, 7)}));
+  s.output(s.add(GatherElements{2}, {data, indices(s, {3, 9, 11, 8}, 7)}));
+  s.output(s.add(GatherND{1}, {data, s.add(Cast{DType::i64}, {s.input({3, 4, 2}, -7, 7, DType::i32)})}));
   return s.add(GatherND{}, {s.transpose(data, {3, 2, 1, 0}), indices(s, {5, 2, 3}, 7)});
+}
+
+ValueId gather_from_part(Sample& s) {
+  return s.add(GatherElements{2}, {s.input({3, 9, 7, 8}), indices(s, {3, 5, 11, 8}, 7)});
 }
 
 ValueId scatters(Sample& s) {
@@ -139,10 +182,17 @@ ValueId pool_positions(Sample& s) {
 }  // namespace
 
 void add_selection_cases(Cases& cases) {
-  Cases own = {{"top_k", top_k},       {"cumulative", cumulative},     {"gather_by_tuples", gathers},
-               {"scatters", scatters}, {"grid_samples", grid_samples}, {"pool_positions", pool_positions},
+  Cases own = {{"top_k_of_integers", top_k_of_integers},
+               {"cumulative", cumulative},
+               {"gather_from_part", gather_from_part},
+               {"scatters", scatters},
+               {"grid_samples", grid_samples},
+               {"pool_positions", pool_positions},
                {"regions", regions}};
   add_suppression(own);
+  cases.insert(
+      cases.end(),
+      {{"top_k", top_k_of_floats}, {"gather_by_tuples", gathers}, {"non_zero", non_zero}, {"padded_nms", padded_nms}});
   for (const Case& one : own) cases.push_back({one.name, one.build, true});
 }
 

@@ -30,18 +30,24 @@ extern const Family arg_reduce_family;
 extern const Family attention_family;
 extern const Family conv_family;
 extern const Family conv_transpose_family;
+extern const Family count_family;
 extern const Family gather_family;
+extern const Family gather_elements_family;
+extern const Family gather_nd_family;
 extern const Family layer_norm_family;
 extern const Family local_response_family;
 extern const Family matmul_family;
 extern const Family multiclass_nms_family;
+extern const Family non_zero_family;
 extern const Family pad_family;
+extern const Family padded_nms_family;
 extern const Family pointwise_family;
 extern const Family pool_family;
 extern const Family reduce_family;
 extern const Family resize_family;
 extern const Family separable_family;
 extern const Family softmax_family;
+extern const Family top_k_family;
 
 inline Need floats_in(Form form) { return {.form = form, .dtype = DType::f32}; }
 

@@ -1,12 +1,13 @@
-// MulticlassNms. Only the pairs that the walk reaches are ever sorted: each round scans the scores for the best of
-// those that are left, and the first round usually fills every row.
+// MulticlassNms and PaddedNms. Only the pairs that the walk reaches are ever sorted: each round scans the scores for
+// the best of those that are left, and the first round usually fills every row.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <utility>
 
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/keys.hpp"
 #include "ops/detection.hpp"
+#include "ops/select.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -14,20 +15,6 @@ namespace {
 using Box = MulticlassNms::Box;
 using Clip = MulticlassNms::Clip;
 using Pixels = MulticlassNms::Pixels;
-
-/// A pair's score above its class and box. A greater key comes earlier in the walk.
-using Key = std::uint64_t;
-constexpr std::uint32_t sign_bit = 0x80000000U;
-
-Key key_of(float score, Index rank) {
-  const auto bits = std::bit_cast<std::uint32_t>(score == 0 ? 0.0F : score);
-  return Key{(bits & sign_bit) != 0 ? ~bits : bits | sign_bit} << 32 | ~static_cast<std::uint32_t>(rank);
-}
-
-float score_of(Key key) {
-  const auto bits = static_cast<std::uint32_t>(key >> 32);
-  return std::bit_cast<float>((bits & sign_bit) != 0 ? bits & ~sign_bit : ~bits);
-}
 
 Index limit_of(Index stated) { return stated == MulticlassNms::no_limit ? INT32_MAX : stated; }
 
@@ -63,9 +50,8 @@ struct Tally {
 struct Image {
   const float* boxes;
   const float* scores;
-  float* best_boxes;
-  float* best_scores;
-  std::int32_t* best_classes;
+  /// For each row, the class times the number of boxes, plus the box.
+  std::int32_t* best_pairs;
 };
 
 class Walk {
@@ -91,6 +77,12 @@ class Walk {
     }
   }
 
+  Box box_at(Index box, Index label) const {
+    const float* corners = image_.boxes + 4 * (box * problem_.variants + (problem_.variants == 1 ? 0 : label));
+    const Box found = {corners[0], corners[1], corners[2], corners[3]};
+    return nms_.clip == Clip::before ? nms_.clipped(found) : found;
+  }
+
   /// Gives the number of detections.
   Index run() {
     Key ceiling = key_of(infinity, 0) + 1;
@@ -103,21 +95,12 @@ class Walk {
       if (count < wanted) break;
       ceiling = keys_[count - 1];
     }
-    std::fill(image_.best_boxes + 4 * written_, image_.best_boxes + 4 * problem_.rows, 0);
-    std::fill(image_.best_scores + written_, image_.best_scores + problem_.rows, 0);
-    std::fill(image_.best_classes + written_, image_.best_classes + problem_.rows, nms_.padding_class);
     return written_;
   }
 
  private:
   bool is_done() const {
     return written_ == problem_.rows || open_classes_ == 0 || visited_ == limit_of(nms_.candidates);
-  }
-
-  Box box_at(Index box, Index label) const {
-    const float* corners = image_.boxes + 4 * (box * problem_.variants + (problem_.variants == 1 ? 0 : label));
-    const Box found = {corners[0], corners[1], corners[2], corners[3]};
-    return nms_.clip == Clip::before ? nms_.clipped(found) : found;
   }
 
   bool takes_part(Index box, Index label) const {
@@ -130,7 +113,7 @@ class Walk {
   /// Leaves the `wanted` greatest keys below `ceiling` in `keys_`, and gives how many there are.
   Index gather(Key ceiling, Index wanted) {
     const auto threshold = static_cast<float>(nms_.score_threshold);
-    const float high = score_of(ceiling - 1);
+    const float high = value_of(ceiling - 1);
     float low = nms_.inclusive ? threshold : std::nextafter(threshold, infinity);
     Key floor = 0;
     Index count = 0;
@@ -138,7 +121,7 @@ class Walk {
       std::nth_element(keys_, keys_ + wanted - 1, keys_ + count, std::greater());
       count = wanted;
       floor = keys_[wanted - 1];
-      low = score_of(floor);
+      low = value_of(floor);
     };
     const auto classes = static_cast<std::uint32_t>(problem_.classes);
     std::array<std::int32_t, scan_block> positions;
@@ -160,21 +143,17 @@ class Walk {
   }
 
   void visit(Key key) {
-    const Index rank = ~static_cast<std::uint32_t>(key);
+    const Index rank = place_of(key);
     const Index label = rank / problem_.boxes;
     Tally& tally = tallies_[label];
     ++visited_;
     if (!tally.is_open) return;
-    Box box = box_at(rank % problem_.boxes, label);
+    const Box box = box_at(rank % problem_.boxes, label);
     if (keep(nms_.ordered(box), nms_.class_agnostic ? 0 : label, tally.threshold)) {
       ++tally.kept;
       if (tally.threshold > 0.5F) tally.threshold *= static_cast<float>(nms_.eta);
-      if (nms_.clip != Clip::never) box = nms_.clipped(box);
-      if (nms_.clip != Clip::after || MulticlassNms::has_area(box)) {
-        std::ranges::copy(box, image_.best_boxes + 4 * written_);
-        image_.best_scores[written_] = score_of(key);
-        image_.best_classes[written_++] = static_cast<std::int32_t>(label);
-      }
+      if (nms_.clip != Clip::after || MulticlassNms::has_area(nms_.clipped(box)))
+        image_.best_pairs[written_++] = static_cast<std::int32_t>(rank);
     }
     tally.is_open = ++tally.seen < limit_of(nms_.candidates_per_class) && tally.kept < limit_of(nms_.kept_per_class);
     open_classes_ -= tally.is_open ? 0 : 1;
@@ -213,36 +192,68 @@ class Walk {
   Index written_ = 0;
 };
 
+/// A PaddedNms is a walk for each image and class.
+Problem problem_of(const Step& step, const Routines* simd) {
+  const Shape& scores = step.inputs[1].shape();
+  if (const auto* padded = step.op.as<PaddedNms>()) {
+    return {.nms = padded->walk(), .simd = simd, .boxes = scores[2], .classes = 1, .variants = 1, .rows = padded->rows};
+  }
+  return {.nms = *step.op.as<MulticlassNms>(),
+          .simd = simd,
+          .boxes = scores[1],
+          .classes = scores[2],
+          .variants = step.inputs[0].shape()[2],
+          .rows = step.outputs[1].shape()[1]};
+}
+
 class NmsKernel final : public CpuKernel {
  public:
   NmsKernel(const Step& step, const Device& device)
-      : problem_{.nms = *step.op.as<MulticlassNms>(),
-                 .simd = device.simd,
-                 .boxes = step.inputs[1].shape()[1],
-                 .classes = step.inputs[1].shape()[2],
-                 .variants = step.inputs[0].shape()[2],
-                 .rows = step.outputs[1].shape()[1]},
-        images_(step.inputs[1].shape()[0]),
-        shares_(images_ == 1 ? 1 : device.threads),
+      : problem_(problem_of(step, device.simd)),
+        gives_indices_(step.op.is<PaddedNms>()),
+        walks_(step.inputs[1].shape().count() / problem_.pairs()),
+        walks_per_image_(walks_ / step.inputs[1].shape()[0]),
+        shares_(walks_ == 1 ? 1 : device.threads),
         share_(thread_share(Walk::scratch_floats(problem_))) {}
 
   std::int64_t scratch_bytes() const override { return shares_ * share_ * static_cast<Index>(sizeof(float)); }
 
   void run(const Call& call) const override {
-    call.pool->run(images_, [&](Index n, int thread) {
-      const Image image{.boxes = call.input(0) + n * problem_.boxes * problem_.variants * 4,
-                        .scores = call.input(1) + n * problem_.pairs(),
-                        .best_boxes = call.output() + n * problem_.rows * 4,
-                        .best_scores = static_cast<float*>(call.writes[1]) + n * problem_.rows,
-                        .best_classes = static_cast<std::int32_t*>(call.writes[2]) + n * problem_.rows};
-      const Index found = Walk(problem_, image, call.scratch + thread % shares_ * share_).run();
-      static_cast<std::int32_t*>(call.writes[3])[n] = static_cast<std::int32_t>(found);
+    call.pool->run(walks_, [&](Index n, int thread) {
+      const Image image{
+          .boxes = call.input(0) + n / walks_per_image_ * problem_.boxes * problem_.variants * 4,
+          .scores = call.input(1) + n * problem_.pairs(),
+          .best_pairs = static_cast<std::int32_t*>(call.writes[gives_indices_ ? 0 : 2]) + n * problem_.rows};
+      Walk walk(problem_, image, call.scratch + thread % shares_ * share_);
+      const Index found = walk.run();
+      std::fill(image.best_pairs + found, image.best_pairs + problem_.rows,
+                gives_indices_ ? -1 : problem_.nms.padding_class);
+      if (!gives_indices_) write_detections(call, n, image, walk, found);
     });
   }
 
  private:
+  /// The pairs give way to their classes.
+  void write_detections(const Call& call, Index n, const Image& image, const Walk& walk, Index found) const {
+    float* boxes = call.output() + n * problem_.rows * 4;
+    float* scores = static_cast<float*>(call.writes[1]) + n * problem_.rows;
+    for (Index row = 0; row < found; ++row) {
+      const Index label = image.best_pairs[row] / problem_.boxes;
+      const Index index = image.best_pairs[row] % problem_.boxes;
+      const Box box = walk.box_at(index, label);
+      std::ranges::copy(problem_.nms.clip == Clip::never ? box : problem_.nms.clipped(box), boxes + 4 * row);
+      scores[row] = image.scores[index * problem_.classes + label];
+      image.best_pairs[row] = static_cast<std::int32_t>(label);
+    }
+    std::fill(boxes + 4 * found, boxes + 4 * problem_.rows, 0);
+    std::fill(scores + found, scores + problem_.rows, 0);
+    static_cast<std::int32_t*>(call.writes[3])[n] = static_cast<std::int32_t>(found);
+  }
+
   Problem problem_;
-  Index images_;
+  bool gives_indices_;
+  Index walks_;
+  Index walks_per_image_;
   Index shares_;
   Index share_;
 };
@@ -251,17 +262,17 @@ std::optional<Needs> needs(const Step& step) {
   // Classes are compared as floats.
   constexpr Index most_classes = 1 << 24;
   const Operand& scores = step.inputs[1];
-  if (!computes_floats(step) || scores.layout.dtype != DType::f32 || scores.shape()[2] > most_classes ||
-      scores.shape().count() == 0 || step.outputs[1].shape().count() == 0) {
-    return std::nullopt;
-  }
+  if (!computes_floats(step) || scores.layout.dtype != DType::f32) return std::nullopt;
   const Need floats = floats_in(Form::dense);
   const Need integers{.form = Form::dense, .dtype = DType::i32};
+  if (step.op.is<PaddedNms>()) return Needs{.inputs = {floats, floats}, .outputs = {integers}};
+  if (scores.shape()[2] > most_classes) return std::nullopt;
   return Needs{.inputs = {floats, floats}, .outputs = {floats, floats, integers, integers}};
 }
 
 }  // namespace
 
 const Family multiclass_nms_family{MulticlassNms::name, needs, sole_candidate<NmsKernel>};
+const Family padded_nms_family{PaddedNms::name, needs, sole_candidate<NmsKernel>};
 
 }  // namespace ferrule::cpu

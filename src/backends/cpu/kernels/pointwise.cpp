@@ -13,6 +13,15 @@ std::vector<DType> input_types(const Step& step) {
   return types;
 }
 
+/// A copy converts too, which serves for a cast from one integer type to another.
+bool only_copies(const Step& step) {
+  const Program& program = program_of(step);
+  return program.empty() ||
+         (program.inputs == 1 && program.instructions.size() == 1 && !program.instructions[0].is_literal &&
+          program.instructions[0].operation.function == Function::cast && is_integer(step.inputs[0].layout.dtype) &&
+          is_integer(step.outputs[0].layout.dtype));
+}
+
 class CopyKernel final : public CpuKernel {
  public:
   CopyKernel(const Step& step, const Device& device)
@@ -59,7 +68,7 @@ class ProgramKernel final : public CpuKernel {
 };
 
 std::optional<Needs> needs(const Step& step) {
-  if (program_of(step).empty()) return Needs{};
+  if (only_copies(step)) return Needs{};
   if (!Interpreter::accepts(program_of(step), input_types(step))) return std::nullopt;
   const auto as_proposed = [](const Operand& operand) { return Need{.dtype = operand.layout.dtype}; };
   Needs result{.outputs = {as_proposed(step.outputs[0])}};
@@ -68,7 +77,7 @@ std::optional<Needs> needs(const Step& step) {
 }
 
 std::vector<Candidate> candidates(const Step& step, const Device& device) {
-  return (program_of(step).empty() ? sole_candidate<CopyKernel> : sole_candidate<ProgramKernel>)(step, device);
+  return (only_copies(step) ? sole_candidate<CopyKernel> : sole_candidate<ProgramKernel>)(step, device);
 }
 
 }  // namespace

@@ -1,27 +1,10 @@
-// The two inner loops of non-maximum suppression.
+// The inner loop of non-maximum suppression.
 #pragma once
 
 #include "backends/cpu/simd/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
-
-inline Index find_between(const float* from, Index count, float low, float high, std::int32_t* positions) {
-  Index found = 0;
-  const auto test_singly = [&](Index first, Index last) {
-    for (Index i = first; i < last; ++i) {
-      positions[found] = static_cast<std::int32_t>(i);
-      found += static_cast<Index>(from[i] >= low) & static_cast<Index>(from[i] <= high);
-    }
-  };
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    const Vector x = load(from + i);
-    if (!hn::AllFalse(tag, hn::And(x >= all(low), x <= all(high)))) test_singly(i, i + lanes);
-  }
-  test_singly(i, count);
-  return found;
-}
 
 inline bool any_overlap(const OverlapTest& test) {
   const auto [x1, y1, x2, y2] = test.box;

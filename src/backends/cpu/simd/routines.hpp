@@ -280,6 +280,11 @@ struct Routines {
   Map damp = nullptr;
   /// Writes the positions of the values in [low, high], and gives their number. There must be room for `count`.
   Index (*find_between)(const float* from, Index count, float low, float high, std::int32_t* positions) = nullptr;
+  /// The same for all other values, NaN among them.
+  Index (*find_outside)(const float* from, Index count, float low, float high, std::int32_t* positions) = nullptr;
+  /// The same for the bytes that are not zero.
+  Index (*find_set)(const std::uint8_t* from, Index count, std::int32_t* positions) = nullptr;
+  Index (*count_set)(const std::uint8_t* from, Index count) = nullptr;
   bool (*any_overlap)(const OverlapTest&) = nullptr;
 };
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/simd/lines.hpp"
 #include "backends/cpu/simd/maps.hpp"
 #include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/search.hpp"
 #include "backends/cpu/simd/small_product.hpp"
 #include "backends/cpu/simd/windows.hpp"
 #include "backends/cpu/simd/winograd.hpp"
@@ -28,7 +29,10 @@ constexpr Routines make_routines(std::string_view name) {
           .normalise = normalise,
           .map_for = map_for,
           .damp = damp,
-          .find_between = find_between,
+          .find_between = find_by_range<true>,
+          .find_outside = find_by_range<false>,
+          .find_set = find_set,
+          .count_set = count_set,
           .any_overlap = any_overlap};
 }
 
