@@ -15,19 +15,21 @@ class FetchList {  // NOLINT(cppcoreguidelines-pro-type-member-init): only what 
     auto address = reinterpret_cast<std::uintptr_t>(start);
     const Index each = divide_up(floats * 4, Lookahead::most_bytes);
     std::uintptr_t* to = places_.data() + size_;
-    for (Index room = std::ssize(places_) - size_; count > 0 && room > 0; --count, room -= each, address += pitch * 4) {
+    for (Index room = capacity - size_; count > 0 && room > 0; --count, room -= each, address += pitch * 4) {
       for (Index i = 0; i < std::min(each, room); ++i) *to++ = address + i * Lookahead::most_bytes;
     }
     size_ = to - places_.data();
   }
 
-  void give_to(Lookahead& ahead) const {
+  void give_to(Lookahead& ahead) {
+    std::fill_n(places_.begin() + size_, Lookahead::most_turns, reinterpret_cast<std::uintptr_t>(this));
     ahead.places = places_.data();
     ahead.places_end = places_.data() + size_;
   }
 
  private:
-  std::array<std::uintptr_t, 4096> places_;
+  static constexpr Index capacity = 4096;
+  std::array<std::uintptr_t, capacity + Lookahead::most_turns> places_;
   Index size_ = 0;
 };
 

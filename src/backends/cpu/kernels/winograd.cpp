@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/epilogue.hpp"
 #include "backends/cpu/kernels/fetch_list.hpp"
+#include "backends/cpu/kernels/tile_list.hpp"
 #include "backends/cpu/kernels/winograd_tiles.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
@@ -24,7 +25,7 @@ class WinogradKernel final : public CpuKernel {
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
         plain_(step, device, {filters_of(step)}) {
     lay_out_scratch(device.caches);
-    for (Index block = 0; block < plan.blocks.count; ++block) weights_steps_.push_back(weights_step(block));
+    list_terms();
     if (plan.stores_filters)
       stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
   }
@@ -88,15 +89,28 @@ class WinogradKernel final : public CpuKernel {
     thread_floats_ = thread_share(half_at_ + std::max(input_half, output_half));
   }
 
+  void list_terms() {
+    for (int row = 0; row < down_.positions; ++row) {
+      for (int column = 0; column < across_.positions; ++column) {
+        const Index filter_row = plan_.stores_filters ? down_.filter_of(row) : 0;
+        terms_.push_back({static_cast<std::int16_t>(terms_.size()),
+                          static_cast<std::int16_t>(filter_row * across_.filters + across_.filter_of(column)),
+                          static_cast<std::int16_t>(down_.sum_of(row) * across_.sums + across_.sum_of(column)),
+                          static_cast<std::int8_t>(users_of(plan_, row, column)),
+                          row >= down_.sums || column >= across_.sums});
+        ++positions_by_users_[terms_.back().tiles];
+      }
+    }
+  }
+
   /// The pace at which a block's products fetch all of the next filters: stored ones for the next position, and
   /// plain ones for the next depth.
-  Index weights_step(Index block) const {
+  Index weights_step(const ProductSeries& series) const {
     Index tiles = 0;
-    for (int row = 0; row < down_.positions; ++row) {
-      for (int column = 0; column < across_.positions; ++column)
-        tiles += divide_up(slots_at(plan_, block, row, column).second, tile_rows);
-    }
-    const Index floats = simd_->turn * simd_->panel * (plan_.stores_filters ? plan_.positions() : taps());
+    for (std::size_t users = 0; users < series.tiles.size(); ++users)
+      tiles += positions_by_users_[users] * std::ssize(series.tiles[users]);
+    const Index floats =
+        simd_->turn * round_up(series.columns, simd_->panel) * (plan_.stores_filters ? plan_.positions() : taps());
     return std::min(divide_up(floats * 4, std::max<Index>(tiles, 1)), Lookahead::most_bytes);
   }
 
@@ -167,20 +181,31 @@ class WinogradKernel final : public CpuKernel {
 
   void run_group(const Call& call, const Finish& finish, Index block, Index group, const float* inputs,
                  float* own) const {
-    SmallProduct product{
-        .columns = round_up(plan_.groups.length(group), simd_->lanes), .c = own, .next_a = input_position_};
+    ProductSeries series{.columns = round_up(plan_.groups.length(group), simd_->lanes),
+                         .a_stride = input_position_,
+                         .c = own,
+                         .c_stride = sum_position_};
+    std::array<TileList, 4> tiles;
     FetchList list;
-    Lookahead ahead{.weights_step = weights_steps_[block]};
+    const auto nowhere = reinterpret_cast<std::uintptr_t>(&list);
+    Lookahead ahead{.places = &nowhere, .places_end = &nowhere};
     for (Index depth = 0; depth < plan_.depths.count; ++depth) {
       if (depth + 1 == plan_.depths.count) {
         list_next_pixels(call, finish, block, group, list);
         list.give_to(ahead);
       }
-      product.depth = plan_.depths.length(depth);
-      product.a = inputs + depth * plan_.positions() * input_position_;
-      product.accumulate = depth > 0;
-      stored_ ? multiply_stored(product, ahead, block, group, depth)
-              : multiply_plain(product, ahead, block, group, depth, own + filters_at_);
+      if (series.depth != plan_.depths.length(depth)) {
+        series.depth = plan_.depths.length(depth);
+        for (int users = 0; users < std::ssize(tiles); ++users) {
+          const auto [slot, count] = slots_of(plan_, block, users);
+          series.tiles[users] = tiles[users].cut(*simd_, slot, count, series.columns, series.depth);
+        }
+        ahead.weights_step = weights_step(series);
+      }
+      series.a = inputs + depth * plan_.positions() * input_position_;
+      series.accumulate = depth > 0;
+      stored_ ? multiply_stored(series, ahead, group, depth)
+              : multiply_plain(series, ahead, group, depth, own + filters_at_);
     }
     for_runs(plan_, block, 0, plan_.blocks.length(block), output_run_,
              [&](const Run& run) { transform_outputs(call, finish, run, group, own, own + half_at_); });
@@ -207,45 +232,30 @@ class WinogradKernel final : public CpuKernel {
              [&](const Run& run) { add(inputs_of(plan_, run), call.input(0), pitch_, plan_.depths.total); });
   }
 
-  /// The A and C of `product` are those of the block's first tile at the first position.
-  void multiply_at(SmallProduct product, Lookahead& ahead, Index block, Index row, Index column) const {
-    const auto [slot, count] = slots_at(plan_, block, row, column);
-    const Index sum = down_.sum_of(row) * across_.sums + across_.sum_of(column);
-    product.rows = count;
-    product.a += (row * across_.positions + column) * input_position_ + slot * product.depth;
-    product.c += sum * sum_position_ + slot * product.columns;
-    product.accumulate = product.accumulate || row >= down_.sums || column >= across_.sums;
-    simd_->multiply_small(product, ahead);
-  }
-
-  void multiply_stored(SmallProduct product, Lookahead& ahead, Index block, Index group, Index depth) const {
+  void multiply_stored(ProductSeries& series, Lookahead& ahead, Index group, Index depth) const {
     const Index width = panels_of(group) * simd_->panel;
-    const float* stored =
+    series.terms = terms_;
+    series.b =
         static_cast<const float*>(stored_.get()) +
         (plan_.groups.begin(group) * plan_.depths.total + plan_.depths.begin(depth) * width) * plan_.filter_positions();
-    ahead.weights_stride = product.depth * simd_->panel * 4;
-    for (Index row = 0; row < down_.positions; ++row) {
-      for (Index column = 0; column < across_.positions; ++column) {
-        product.b =
-            stored + (down_.filter_of(row) * across_.filters + across_.filter_of(column)) * width * product.depth;
-        ahead.weights = reinterpret_cast<std::uintptr_t>(product.b + width * product.depth);
-        multiply_at(product, ahead, block, row, column);
-      }
-    }
+    series.b_stride = width * series.depth;
+    series.fetches_next_b = true;
+    simd_->multiply_series(series, ahead);
   }
 
-  void multiply_plain(SmallProduct product, Lookahead& ahead, Index block, Index group, Index depth,
-                      float* filters) const {
+  void multiply_plain(ProductSeries& series, Lookahead& ahead, Index group, Index depth, float* filters) const {
     const bool is_last = depth + 1 == plan_.depths.count;
-    ahead.weights = reinterpret_cast<std::uintptr_t>(is_last ? plain_filters((group + 1) % plan_.groups.count, 0)
-                                                             : plain_filters(group, depth + 1));
-    ahead.weights_stride = plan_.depths.total * taps() * simd_->panel * 4;
+    const auto next = reinterpret_cast<std::uintptr_t>(is_last ? plain_filters((group + 1) % plan_.groups.count, 0)
+                                                               : plain_filters(group, depth + 1));
+    ahead.streams = panels_of(group);
+    for (Index panel = 0; panel < ahead.streams; ++panel)
+      ahead.weights[panel] = next + panel * plan_.depths.total * taps() * simd_->panel * 4;
+    series.b = filters;
+    series.b_stride = filter_position_;
     for (int row = 0; row < down_.positions; ++row) {
       if (row < down_.filters) transform_filters(group, depth, row, filters, filter_position_);
-      for (Index column = 0; column < across_.positions; ++column) {
-        product.b = filters + across_.filter_of(column) * filter_position_;
-        multiply_at(product, ahead, block, row, column);
-      }
+      series.terms = std::span(terms_).subspan(Index{row} * across_.positions, across_.positions);
+      simd_->multiply_series(series, ahead);
     }
   }
 
@@ -301,8 +311,9 @@ class WinogradKernel final : public CpuKernel {
   Index pitch_;
   PackedWeights plain_;
   std::shared_ptr<const void> stored_;
-  /// For each block.
-  Integers weights_steps_;
+  /// One for each position.
+  std::vector<ProductSeries::Term> terms_;
+  std::array<Index, 4> positions_by_users_{};
 
   // The scratch memory's layout, in floats.
   Index input_position_ = 0;

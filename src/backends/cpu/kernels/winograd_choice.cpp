@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/tile_list.hpp"
 #include "backends/cpu/kernels/winograd.hpp"
 #include "base/text.hpp"
 
@@ -33,7 +34,7 @@ Index positions_of(const TiledAxis& axis, bool are_used) {
 /// Fetching or transforming a filter costs as much as multiplying it with so many more tiles.
 double filter_rows(const WinogradPlan& plan, const Device& device) {
   if (!plan.stores_filters) return 4.5;
-  return stored_bytes(plan) <= device.caches.last / 4 ? 0.6 : 1.5;
+  return stored_bytes(plan) <= device.caches.last / 4 ? 1.0 : 1.5;
 }
 
 double cycles_of(const WinogradPlan& plan, const Device& device) {
@@ -84,7 +85,8 @@ Offer offer_of(const Step& step, const Device& device, WinogradPlan plan) {
   const Routines& simd = *device.simd;
   const bool stores = plan.stores_filters;
   plan.depths = Pieces::of(step.inputs[0].shape()[1], stores ? 256 : 128, line_floats, simd.lanes);
-  plan.groups = Pieces::of(output[1], stores ? 64 : std::min<Index>(32, output[1] / 2 / device.threads), simd.panel);
+  plan.groups = Pieces::of(
+      output[1], stores ? TileList::most_columns : std::min<Index>(32, output[1] / 2 / device.threads), simd.panel);
   const Index images = output[0] * plan.rows.dilation * plan.columns.dilation;
   Index tiles = 0;
   for (std::size_t i = 0; i < tile_kinds.size(); ++i) {
@@ -95,7 +97,7 @@ Offer offer_of(const Step& step, const Device& device, WinogradPlan plan) {
   const Index most_floats = 3 * device.caches.second / 2;
   const Index most_tiles = std::max<Index>(most_floats / (plan.positions() * plan.depths.total), 24);
   Offer best;
-  for (const Index size : {6, 12, 18, 24, 36, 48, 66, 96}) {
+  for (const Index size : std::array<Index, 8>{6, 12, 18, 24, 36, 48, 66, TileList::most_rows}) {
     if (size > most_tiles || (stores && size > 48) || (size > 6 && size > 2 * tiles)) break;
     plan.blocks = Pieces::of(tiles, size, tiles > 4 * size ? tile_rows : 1);
     for (const bool shares : {false, true}) {

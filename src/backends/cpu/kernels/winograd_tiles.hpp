@@ -91,9 +91,14 @@ void for_runs(const WinogradPlan& plan, Index block, Index first, Index last, In
   }
 }
 
-/// A block's first slot that uses a position, and how many do.
-inline std::pair<Index, Index> slots_at(const WinogradPlan& plan, Index block, Index row, Index column) {
-  const auto [first, last] = plan.users(plan.down.all_use(row), plan.across.all_use(column));
+/// A number from 0 to 3 that positions share if the same kinds of tile use them.
+inline int users_of(const WinogradPlan& plan, Index row, Index column) {
+  return (plan.down.all_use(row) ? 2 : 0) + (plan.across.all_use(column) ? 1 : 0);
+}
+
+/// A block's first slot among those users, and how many there are.
+inline std::pair<Index, Index> slots_of(const WinogradPlan& plan, Index block, int users) {
+  const auto [first, last] = plan.users(users >= 2, users % 2 == 1);
   const Index slot = std::max<Index>(first - plan.blocks.begin(block), 0);
   return {slot, std::max<Index>(std::min(last - plan.blocks.begin(block), plan.blocks.length(block)) - slot, 0)};
 }

@@ -81,27 +81,52 @@ struct Product {
 /// What a series of small products brings into the cache as it goes. It is paced by `Routines::turn`.
 struct Lookahead {
   static constexpr Index most_bytes = 128;
-  /// For each panel, `weights_step` bytes a turn.
-  std::uintptr_t weights = 0;
-  Index weights_stride = 0;
+  static constexpr Index most_turns = 128;
+  /// The tiles take the first `streams` of these in turn, and move theirs on by `weights_step` bytes a turn.
+  std::array<std::uintptr_t, 8> weights{};
+  Index streams = 1;
+  Index stream = 0;
   Index weights_step = 0;
-  /// `most_bytes` at one of these addresses a turn.
+  /// `most_bytes` at one of these addresses a turn. Up to `most_turns` are read past the end.
   const std::uintptr_t* places = nullptr;
   const std::uintptr_t* places_end = nullptr;
 };
 
-/// One of a series of products of dense matrices, so small that the set-up of a `Product` would count.
-struct SmallProduct {
-  Index rows = 0;
-  /// Whole vectors. B is panels of [depth, Routines::panel].
+/// What the micro-kernel does in one go: up to `tile_rows` rows of one panel, or up to half as many of two.
+struct SmallTile {
+  /// Where it starts in each matrix.
+  std::int32_t a;
+  std::int32_t b;
+  std::int32_t c;
+  /// `(vectors - 1) * tile_rows + rows - 1`.
+  std::int32_t shape;
+};
+
+/// Products of dense matrices, so small that the set-up of a `Product` would count.
+struct ProductSeries {
+  /// Which A, B and C a product takes, and which list of `tiles`.
+  struct Term {
+    std::int16_t a = 0;
+    std::int16_t b = 0;
+    std::int16_t c = 0;
+    std::int8_t tiles = 0;
+    /// Whether an earlier term has the same C.
+    bool adds = false;
+  };
+  std::span<const Term> terms;
+  std::array<std::span<const SmallTile>, 4> tiles{};
+  /// Whole vectors. Each B is panels of [depth, Routines::panel].
   Index columns = 0;
   Index depth = 0;
   const float* a = nullptr;
+  Index a_stride = 0;
   const float* b = nullptr;
+  Index b_stride = 0;
   float* c = nullptr;
+  Index c_stride = 0;
   bool accumulate = false;
-  /// The next product's A lies so many floats on.
-  Index next_a = 0;
+  /// Whether each product points the first stream of weights at the B after its own.
+  bool fetches_next_b = false;
 };
 
 /// A Winograd transform along one axis, for `count` groups of points. A point is `width` neighbouring floats.
@@ -262,7 +287,7 @@ struct Routines {
   Index turn = 0;
 
   void (*multiply)(const Product&) = nullptr;
-  void (*multiply_small)(const SmallProduct&, Lookahead&) = nullptr;
+  void (*multiply_series)(const ProductSeries&, Lookahead&) = nullptr;
   /// Copies a matrix through `Finish`.
   void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
   std::span<const Scheme> schemes;

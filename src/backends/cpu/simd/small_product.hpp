@@ -1,4 +1,5 @@
-// The product at one position of a Winograd convolution.
+// The products at the positions of a Winograd convolution. A tile takes only a few hundred cycles, and the multipliers
+// run dry within thirty of its end. So the tiles are listed beforehand, and next to nothing is done between them.
 #pragma once
 
 #include "backends/cpu/simd/product.hpp"
@@ -11,83 +12,114 @@ HWY_INLINE void fetch_pair(std::uintptr_t address) {
   fetch(address + 64);
 }
 
-/// Panels [first, last) of `Rows` rows.
-template <int Rows, int Vectors>
-void multiply_small_tile(const SmallProduct& product, Index row, Index first, Index last, Lookahead& ahead) {
-  constexpr Index together = (Vectors + panel_vectors - 1) / panel_vectors;
-  const Index depth = product.depth;
-  const Index pitch = product.columns;
-  const float* a[Rows];
+template <class Float>
+HWY_INLINE Float* moved(Float* pointer, Index bytes) {
+  return reinterpret_cast<Float*>(reinterpret_cast<std::uintptr_t>(pointer) + bytes);
+}
+
+/// Three rows share a pointer, which leaves enough registers for the prefetches.
+template <int Rows, class Float>
+HWY_INLINE void point_at_rows(Float* upper, Float* lower, Index pitch, Float* (&rows)[Rows]) {
   FERRULE_UNROLL
-  for (int r = 0; r < Rows; ++r) a[r] = product.a + (row + r) * depth;
-  auto next = reinterpret_cast<std::uintptr_t>(a[0]) + product.next_a * 4;
-  for (Index number = first; number < last; number += together) {
-    float* const c = product.c + row * pitch + number * panel;
-    Vector sums[Rows][Vectors];
+  for (int r = 0; r < Rows; ++r) rows[r] = moved(r < 3 ? upper : lower, r % 3 * pitch);
+}
+
+/// What all the tiles of a product share. Distances are in bytes.
+struct SmallProduct {
+  Index a_pitch;
+  Index whole_turns;
+  Index c_pitch;
+  Index next_a;
+  Index weights_step;
+  const std::uintptr_t* places;
+  const std::uintptr_t* places_end;
+  bool accumulate;
+};
+
+template <int Rows, int Vectors>
+void multiply_small_tile(const float* upper, const float* b, float* c, SmallProduct& product, std::uintptr_t& stream) {
+  Vector sums[Rows][Vectors];
+  float* c_rows[Rows];
+  point_at_rows(c, moved(c, 3 * product.c_pitch), product.c_pitch, c_rows);
+  FERRULE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
     FERRULE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        sums[r][v] = product.accumulate ? load(c + r * pitch + v * lanes) : hn::Zero(tag);
-    }
-    const float* b = product.b + number * depth * panel;
-    std::uintptr_t weights = ahead.weights + number * ahead.weights_stride;
-    const std::uintptr_t* place = ahead.places;
-    const Index next_step = number == 0 ? Rows * turn * 4 : 0;
-    Index k = 0;
-    for (; k + turn <= depth; k += turn, b += turn * panel, weights += ahead.weights_step, next += next_step) {
-      // One index for all the rows, as in sum_panel.
-      asm volatile("" : "+r"(k));
-      fetch_pair(weights);
-      if (together > 1) fetch_pair(weights + ahead.weights_stride);
-      fetch_pair(next);
-      if (Rows * turn > 32) fetch(next + 128);
-      if (place < ahead.places_end) fetch_pair(*place++);
-      FERRULE_UNROLL
-      for (Index i = 0; i < turn; ++i) add_outer_product(sums, a, k + i, b + i * panel, depth * panel);
-    }
-    for (; k < depth; ++k, b += panel) add_outer_product(sums, a, k, b, depth * panel);
-    ahead.places = place;
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = product.accumulate ? load(c_rows[r] + v * lanes) : hn::Zero(tag);
+  }
+  Index pitch = product.a_pitch;
+  const Index panel_stride = pitch * (panel / 4);
+  const float* lower = moved(upper, 3 * pitch);
+  const float* rows[Rows];
+  std::uintptr_t weights = stream;
+  std::uintptr_t next = reinterpret_cast<std::uintptr_t>(upper) + product.next_a;
+  const std::uintptr_t* place = product.places;
+  const Index place_step = place < product.places_end ? 1 : 0;
+  for (const float* end = moved(upper, product.whole_turns); upper != end; upper += turn, lower += turn) {
+    asm volatile("" : "+r"(upper), "+r"(lower), "+r"(pitch));
+    fetch_pair(weights);
+    fetch_pair(next);
+    if (Rows * turn > 32) fetch(next + 128);
+    fetch_pair(*place);
+    weights += product.weights_step;
+    next += Rows * turn * 4;
+    place += place_step;
+    point_at_rows(upper, lower, pitch, rows);
     FERRULE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v) store(sums[r][v], c + r * pitch + v * lanes);
-    }
+    for (Index i = 0; i < turn; ++i) add_outer_product(sums, rows, i, b + i * panel, panel_stride);
+    b += turn * panel;
+  }
+  for (Index left = pitch & (4 * turn - 1); HWY_UNLIKELY(left > 0); left -= 4, ++upper, ++lower, b += panel) {
+    asm volatile("" : "+r"(upper), "+r"(lower));
+    point_at_rows(upper, lower, pitch, rows);
+    add_outer_product(sums, rows, 0, b, panel_stride);
+  }
+  stream = weights;
+  product.places = place;
+  // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
+  asm volatile("" : "+r"(c));
+  point_at_rows(c, moved(c, 3 * product.c_pitch), product.c_pitch, c_rows);
+  FERRULE_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    FERRULE_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(sums[r][v], c_rows[r] + v * lanes);
   }
 }
 
-using SmallTileFunction = void (*)(const SmallProduct&, Index, Index, Index, Lookahead&);
+using SmallTileFunction = void (*)(const float*, const float*, float*, SmallProduct&, std::uintptr_t&);
+
+template <int Rows, int Vectors>
+constexpr SmallTileFunction small_tile_function() {
+  if constexpr (Vectors <= panel_vectors || (Vectors == 2 * panel_vectors && 2 * Rows <= tile_rows)) {
+    return multiply_small_tile<Rows, Vectors>;
+  } else {
+    return nullptr;
+  }
+}
 
 template <int... N>
 constexpr auto small_tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
-  return std::array<SmallTileFunction, sizeof...(N)>{multiply_small_tile<N % tile_rows + 1, N / tile_rows + 1>...};
+  return std::array{small_tile_function<N % tile_rows + 1, N / tile_rows + 1>()...};
 }
 
-/// A tile of four rows waits on the latency of its sums, so tiles have six or five, and a last one of three or fewer
-/// takes two panels at a time.
-HWY_INLINE Index small_tile_rows(Index rows, bool has_two_panels) {
-  const Index tiles = (rows + tile_rows - 1) / tile_rows;
-  if (tiles == 1) return rows;
-  if (rows >= 5 * tiles) return rows == 6 * tiles ? 6 : 5;
-  if (!has_two_panels) return (rows + tiles - 1) / tiles;
-  return rows - 3 >= 6 * (tiles - 1) ? 6 : 5;
-}
-
-inline void multiply_small(const SmallProduct& product, Lookahead& ahead) {
-  static constexpr auto single = small_tile_functions_of(std::make_integer_sequence<int, panel_vectors * tile_rows>());
-  static constexpr std::array<SmallTileFunction, 3> paired = {multiply_small_tile<1, 2 * panel_vectors>,
-                                                              multiply_small_tile<2, 2 * panel_vectors>,
-                                                              multiply_small_tile<3, 2 * panel_vectors>};
-  const Index panels = product.columns / panel;
-  const Index rest = product.columns % panel / lanes;
-  for (Index row = 0, rows = 0; row < product.rows; row += rows) {
-    rows = small_tile_rows(product.rows - row, panels > 1);
-    const Index done = rows <= std::ssize(paired) ? panels / 2 * 2 : 0;
-    if (done > 0) paired[rows - 1](product, row, 0, done, ahead);
-    if (done < panels) single[(panel_vectors - 1) * tile_rows + rows - 1](product, row, done, panels, ahead);
-    if (rest > 0) single[(rest - 1) * tile_rows + rows - 1](product, row, panels, panels + 1, ahead);
-    ahead.weights += product.depth / turn * ahead.weights_step;
+inline void multiply_series(const ProductSeries& series, Lookahead& ahead) {
+  static constexpr auto functions =
+      small_tile_functions_of(std::make_integer_sequence<int, 2 * panel_vectors * tile_rows>());
+  SmallProduct product{series.depth * 4,   series.depth / turn * turn * 4,
+                       series.columns * 4, series.a_stride * 4,
+                       ahead.weights_step, ahead.places,
+                       ahead.places_end,   false};
+  for (const ProductSeries::Term& term : series.terms) {
+    const float* a = series.a + term.a * series.a_stride;
+    const float* b = series.b + term.b * series.b_stride;
+    float* c = series.c + term.c * series.c_stride;
+    product.accumulate = series.accumulate || term.adds;
+    if (series.fetches_next_b) ahead.weights[0] = reinterpret_cast<std::uintptr_t>(b + series.b_stride);
+    for (const SmallTile& tile : series.tiles[term.tiles]) {
+      ahead.stream = ahead.stream + 1 < ahead.streams ? ahead.stream + 1 : 0;
+      functions[tile.shape](a + tile.a, b + tile.b, c + tile.c, product, ahead.weights[ahead.stream]);
+    }
   }
+  ahead.places = product.places;
 }
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE

@@ -18,7 +18,7 @@ constexpr Routines make_routines(std::string_view name) {
           .panel = panel,
           .turn = turn,
           .multiply = multiply,
-          .multiply_small = multiply_small,
+          .multiply_series = multiply_series,
           .finish = finish_matrix,
           .schemes = schemes,
           .depthwise = depthwise,

@@ -82,7 +82,14 @@ HWY_INLINE Vector at_most(Vector value, Vector high) {
   return HWY_ARCH_X86 ? hn::Min(high, value) : hn::IfThenElse(value > high, high, value);
 }
 HWY_INLINE Vector clamped(Vector value, float low, float high) { return at_most(at_least(value, all(low)), all(high)); }
-HWY_INLINE Vector sloped(Vector value, Vector slope) { return hn::IfThenElse(value < all(0), value * slope, value); }
+HWY_INLINE Vector sloped(Vector value, Vector slope) {
+#if HWY_TARGET == HWY_AVX2
+  // This blend reads only the sign, which saves a comparison on the multipliers' own ports.
+  return Vector{_mm256_blendv_ps(value.raw, (value * slope).raw, value.raw)};
+#else
+  return hn::IfThenElse(value < all(0), value * slope, value);
+#endif
+}
 
 template <Fold fold>
 HWY_INLINE Vector folded(Vector a, Vector b) {
