@@ -58,6 +58,21 @@ int innermost_axis(const Layout& layout) {
   return inner;
 }
 
+/// Whether a GPU kernel that stores halves 8 at a time would have to store them singly. That takes several times as
+/// long, so beyond a size at which the launch counts, it is quicker to keep the copy.
+bool breaks_groups(const Layout& before, const Layout& after) {
+  constexpr std::int64_t large = 1 << 18;
+  const int inner = innermost_axis(before);
+  if (after.dtype != DType::f16 || after.shape.count() < large || innermost_axis(after) != inner) return false;
+  const auto is_aligned = [&](const Layout& layout) {
+    bool aligned = layout.offset % 8 == 0;
+    for (int axis = 0; axis < layout.shape.rank(); ++axis)
+      aligned = aligned && (axis == inner || layout.shape[axis] == 1 || layout.strides[axis] % 8 == 0);
+    return aligned;
+  };
+  return is_aligned(before) && !is_aligned(after);
+}
+
 class Elider {
  public:
   Elider(Draft& draft, const Backend::Traits& traits) : draft_(draft), traits_(traits), uses_(draft.storages.size()) {
@@ -116,7 +131,7 @@ class Elider {
     const Layout& before = user.operand(use.operand).layout;
     if (!satisfies(layout, user.operands[use.operand].need)) return false;
     if (layout.dtype != before.dtype && !user.is_copy && !is_storable(layout.dtype, traits_)) return false;
-    if (user.writes(use.operand)) return true;
+    if (user.writes(use.operand)) return !user.operands[use.operand].need.preferred || !breaks_groups(before, layout);
     // Another reader must lose neither digits nor the order it reads quickly in.
     if (layout.dtype != before.dtype && layout.dtype != DType::f32) return false;
     return user.is_copy || innermost_axis(layout) == innermost_axis(before);

@@ -66,6 +66,7 @@ void add_forward(Cases& cases) {
       {"depthwise_5x5_strided", {2, 40, 11, 17}, {40, 1, 5, 5}, padded({1, 1}, {2, 2}, {2, 2}), 40},
       {"depthwise_7x7", {1, 32, 8, 9}, {32, 1, 7, 7}, padded({3, 3}, {3, 3}), 32},
       {"depthwise_dilated", {1, 24, 9, 10}, {24, 1, 3, 2}, padded({2, 4}, {7, 1}, {1, 3}, {2, 3}), 24},
+      {"depthwise_atrous", {2, 16, 19, 33}, {16, 1, 5, 5}, padded({4, 6}, {4, 5}, {1, 1}, {2, 3}), 16},
       {"depthwise_few", {2, 3, 6, 7}, {3, 1, 3, 3}, one, 3},
       {"depthwise_multiplier", {1, 8, 6, 7}, {16, 1, 3, 3}, one, 8},
       {"1d", {2, 19, 33}, {24, 19, 3}, padded({2}, {1})},

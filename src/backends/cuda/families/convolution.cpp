@@ -70,11 +70,12 @@ bool holds_weights(const Convolution& conv, const Tile& tile) { return conv.taps
 
 /// The nearest to `tile` that the kernel can do.
 Tile fitted(const Convolution& conv, Tile tile) {
-  const auto is_plain = [](const WindowAxis& axis) { return axis.dilation == 1 && axis.stride <= axis.kernel; };
+  const auto is_plain = [](const WindowAxis& axis) { return axis.stride <= (axis.dilation == 1 ? axis.kernel : 1); };
   tile.lanes = std::gcd(tile.lanes, conv.groups * conv.filters);
   while (tile.lanes % conv.filters != 0 && conv.filters % tile.lanes != 0) tile.lanes /= 2;
-  if (!is_plain(conv.axes[0]) || !holds_weights(conv, tile) || conv.axes[0].output == 1) tile.rows = 1;
-  if (!is_plain(conv.axes[1]) || conv.axes[1].output == 1) tile.columns = 1;
+  if (!is_plain(conv.axes[0]) || !holds_weights(conv, tile) || conv.axes[0].output <= conv.axes[0].dilation)
+    tile.rows = 1;
+  if (!is_plain(conv.axes[1]) || conv.axes[1].output <= conv.axes[1].dilation) tile.columns = 1;
   return tile;
 }
 
@@ -82,8 +83,11 @@ Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile,
   const Properties& properties = toolkit.properties();
   const Lanes written{1, tile.lanes};
   Shape packets = in_packets(conv.steps, written);
-  packets[2] = divide_up(packets[2], tile.rows);
-  packets[3] = divide_up(packets[3], tile.columns);
+  const auto tiles_along = [](const WindowAxis& axis, std::int64_t length) {
+    return length == 1 ? axis.output : divide_up(axis.output, length * axis.dilation) * axis.dilation;
+  };
+  packets[2] = tiles_along(conv.axes[0], tile.rows);
+  packets[3] = tiles_along(conv.axes[1], tile.columns);
   const bool holds = holds_weights(conv, tile);
   Recipe recipe("depthwise_conv.cuh");
   recipe.define("TILE_Y", tile.rows).define("TILE_X", tile.columns).define("HOLDS_WEIGHTS", holds ? 1 : 0);
@@ -95,8 +99,10 @@ Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile,
   const std::int64_t loads = rows * ((tile.columns - 1) * conv.axes[1].stride + conv.axes[1].kernel);
   const auto each = static_cast<double>(60 + loads * (5 + tile.lanes) + conv.taps * (4 + tile.lanes) +
                                         tile.rows * tile.columns * (10 + tile.lanes * (conv.taps + 3)));
+  // The weights of a large window take so many registers that too few warps are left to hide the loads.
+  const double crowding = holds && conv.taps > 25 ? 1.6 : 1;
   const double cost = moving_time(step, properties) +
-                      issuing_time(each * static_cast<double>(packets.count()), properties) + each / 800 +
+                      issuing_time(crowding * each * static_cast<double>(packets.count()), properties) + each / 800 +
                       (holds ? 0 : 0.25 * static_cast<double>(rows));
   return offer(join("depthwise", tile.lanes, "_", tile.rows, "x", tile.columns), cost, toolkit, {recipe});
 }
@@ -112,15 +118,23 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   if (!is_depthwise(step, *conv)) return {direct(step, *conv, 1, toolkit), direct(step, *conv, 4, toolkit)};
   std::vector<Tile> tiles;
   std::vector<Candidate> all;
-  for (const Tile wanted :
-       {Tile{4, 1, 1}, {2, 1, 1}, {4, 1, 2}, {4, 2, 2}, {8, 2, 2}, {4, 2, 4}, {4, 4, 4}, {4, 1, 7}, {2, 2, 7}}) {
+  for (const Tile wanted : {Tile{4, 1, 1},
+                            {2, 1, 1},
+                            {4, 1, 2},
+                            {4, 2, 2},
+                            {8, 2, 2},
+                            {4, 2, 4},
+                            {4, 4, 4},
+                            {4, 1, 7},
+                            {2, 2, 7},
+                            {2, 4, 4}}) {
     const Tile tile = fitted(*conv, wanted);
     if (std::ranges::find(tiles, tile) != tiles.end()) continue;
     tiles.push_back(tile);
     all.push_back(depthwise(step, *conv, tile, toolkit));
   }
   std::ranges::stable_sort(all, {}, &Candidate::cost);
-  all.resize(std::min<std::size_t>(all.size(), 4));
+  all.resize(std::min<std::size_t>(all.size(), 5));
   return all;
 }
 

@@ -61,24 +61,37 @@ Bound fill_of(const Step& step) {
   return fill;
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const Tables tables = tables_of(step);
+Recipe recipe_of(const Step& step, const Tables& tables, Lanes lanes, const Properties& properties) {
   const Bound input = input_of(step, 0);
   const Layout& output = step.outputs[0].layout;
-  // Lanes lie along an axis that does not change, where that is the innermost on either side.
-  Lanes lanes;
-  for (const Layout* layout : {&output, &input.layout}) {
-    const auto axis = static_cast<int>(memory_order(*layout)[-1]);
-    if (tables[axis].sources.empty()) lanes = lanes_along(*layout, axis);
-  }
   const Shape packets = in_packets(output.shape, lanes);
   Recipe recipe("resample.cuh");
   recipe.define("BLENDS", blends(step) ? 1 : 0).sweep("SPACE", packets, memory_order(output));
   pass_tables(recipe, tables);
   recipe.view("FILL", fill_of(step), {}).view("INPUT", input, lanes);
-  recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype)
-      .spread(packets.count(), toolkit.properties());
-  return {offer("tables", moving_time(step, toolkit.properties()), toolkit, {recipe})};
+  return recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype).spread(packets.count(), properties);
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const Tables tables = tables_of(step);
+  const Layout& output = step.outputs[0].layout;
+  const auto stays = [&](std::int64_t axis) { return tables[axis].sources.empty(); };
+  // Lanes lie along an axis that does not change, where that is the innermost on either side.
+  Lanes lanes;
+  for (const Layout* layout : {&output, &step.inputs[0].layout}) {
+    const auto axis = static_cast<int>(memory_order(*layout)[-1]);
+    if (stays(axis)) lanes = lanes_along(*layout, axis);
+  }
+  const double cost = moving_time(step, properties);
+  std::vector<Candidate> all{offer("tables", cost, toolkit, {recipe_of(step, tables, lanes, properties)})};
+  if (!step.op.is<Resize>() || output.shape.rank() < 4 || !stays(1) || stays(memory_order(output)[-1])) return all;
+  // A segmenter ends in planes of an odd number of classes, and finding the sources takes longer than blending them.
+  Lanes planes{1, std::min<std::int64_t>(output.shape[1], 24)};
+  while (output.shape[1] % planes.count != 0) --planes.count;
+  if (planes.count > lanes.count && lanes.count < 8)
+    all.push_back(offer("planes", 0.9 * cost, toolkit, {recipe_of(step, tables, planes, properties)}));
+  return all;
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

@@ -1,7 +1,7 @@
 // A two-dimensional convolution in which each channel feeds MULTIPLIER filters of its own. A thread makes one packet
 // of filters for a tile of outputs, and so loads each input once for all of them.
 //
-// A tile is one output long along an axis that is dilated, and one row high unless the kernel HOLDS_WEIGHTS.
+// A tile's outputs lie a dilation apart, as its inputs do. It is one row high unless the kernel HOLDS_WEIGHTS.
 #include "result.cuh"
 #include "window.cuh"
 
@@ -11,14 +11,20 @@ constexpr int lanes = Result::lanes;
 constexpr int kernel_y = KERNEL::at(0), kernel_x = KERNEL::at(1), stride_y = STRIDE::at(0), stride_x = STRIDE::at(1);
 constexpr int rows = (TILE_Y - 1) * stride_y + kernel_y, columns = (TILE_X - 1) * stride_x + kernel_x;
 
+/// The first output of tile `number` along an axis.
+template <u32 length, u32 dilation>
+DEVICE int first_output(u32 number) {
+  return number / dilation * (length * dilation) + number % dilation;
+}
+
 /// The axes of `weights` are the filter, the row and the column. They and the bias are constants.
 extern "C" __global__ void __launch_bounds__(128)
     run(SPACE space, Window window, Input input, Weights weights, BIAS bias, Result result) {
   let_next_start();
   Result::At at;
   space.locate(min(thread_index(), space.count - 1), at);
-  const int top = at[2] * (TILE_Y * stride_y) - window.pad_begin[0];
-  const int left = at[3] * (TILE_X * stride_x) - window.pad_begin[1];
+  at[2] = first_output<TILE_Y, DILATION::at(0)>(at[2]), at[3] = first_output<TILE_X, DILATION::at(1)>(at[3]);
+  const int top = at[2] * stride_y - window.pad_begin[0], left = at[3] * stride_x - window.pad_begin[1];
   const Offset corner = input.offset(Result::At{{at[0], at[1] * lanes / (MULTIPLIER * Input::lanes), top, left}});
   const auto start = bias.load(Position<1>{{at[1]}});
   Weights::Lanes held[HOLDS_WEIGHTS ? kernel_y * kernel_x : 1];
@@ -59,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(128)
   }
 #pragma unroll
   for (int i = 0; i < TILE_Y * TILE_X; ++i) {
-    const Result::At target = {{at[0], at[1], at[2] * TILE_Y + i / TILE_X, at[3] * TILE_X + i % TILE_X}};
+    const Result::At target = {
+        {at[0], at[1], at[2] + i / TILE_X * DILATION::at(0), at[3] + i % TILE_X * DILATION::at(1)}};
     if (target[2] < window.output[0] && target[3] < window.output[1]) result.store(target, sums[i]);
   }
 }
