@@ -68,7 +68,7 @@ Tensor expect_known(const Tensor& tensor, std::string_view role) {
 
 ValueIds Builder::lower(Origin origin, const ValueIds& inputs, std::size_t outputs,
                         const std::function<ValueIds()>& lowering) {
-  // One layer, such as a recurrence or a split, may stand for thousands of tensors.
+  // One layer may stand for dozens of tensors.
   constexpr std::size_t most_tensors = 2'000'000;
   if (graph().value_capacity() > most_tensors) {
     fail(ErrorCode::limit_exceeded,

@@ -88,6 +88,11 @@ def many_splits():
     return "".join([axis, x, *(text_node(f"s{i}", "Split", "axis", "x", rest=parts) for i in range(1000))])
 
 
+def long_recurrences():
+    lstms = (layer("LSTM", "recurrent_param { num_output: 1 }", "x starts", f"y{i}", f"l{i}") for i in range(1000))
+    return declare({"x": [2048, 1, 1], "starts": [2048, 1]}) + "".join(lstms)
+
+
 PAST_A_LIMIT = {
     "onnx nodes": (lambda: large.onnx_model(field(1, b"") * TOO_MANY), "1000000 nodes"),
     "onnx functions": (multiplying_functions, "1000000 nodes"),
@@ -121,10 +126,16 @@ def test_past_a_limit_the_refusal_names_it_within_a_second(capped, tmp_path, cas
     assert seconds < 1
 
 
+def test_recurrences_are_refused_within_a_second(capped, tmp_path):
+    (tmp_path / "model").write_text(long_recurrences())
+    done, seconds = capped("build", tmp_path / "model", "-o", tmp_path / "engine", "--random-weights", status=1)
+    assert "limit of 300000 tensors" in done.stderr and seconds < 1
+
+
 def test_layers_that_expand_meet_a_limit(capped, tmp_path):
-    lstms = (layer("LSTM", "recurrent_param { num_output: 1 }", "x starts", f"y{i}", f"l{i}") for i in range(1000))
-    (tmp_path / "model").write_text(declare({"x": [2048, 1, 1], "starts": [2048, 1]}) + "".join(lstms))
-    done, _ = capped("build", tmp_path / "model", "-o", tmp_path / "engine", "--random-weights", status=1)
+    pyramids = (layer("SPP", "spp_param { pyramid_height: 2 }", "x", f"y{i}", f"l{i}") for i in range(60_000))
+    (tmp_path / "model").write_text(declare({"x": [1, 1, 256, 256]}) + "".join(pyramids))
+    done, _ = capped("build", tmp_path / "model", "-o", tmp_path / "engine", status=1)
     assert "limit of 2000000 tensors" in done.stderr
 
 

@@ -155,10 +155,22 @@ class Importer {
                 .tops = text.tops.size(),
                 .weights = {weights_, *text.text}};
     const std::size_t first_node = model_.graph.node_capacity();
+    const std::size_t first_value = model_.graph.value_capacity();
     ValueIds tops = type.lower(layer);
+    count_unrolled(model_.graph.value_capacity() - first_value);
     layer.weights.check_all_taken();
     if (type.needs_fp32) keep_fp32_from(model_.graph, first_node);
     return tops;
+  }
+
+  /// One line of text, such as a recurrence, may stand for thousands of tensors.
+  void count_unrolled(std::size_t tensors) {
+    constexpr std::size_t ordinary = 64;
+    constexpr std::size_t most = 300'000;
+    unrolled_ += tensors > ordinary ? tensors : 0;
+    if (unrolled_ <= most) return;
+    fail(ErrorCode::limit_exceeded, join("the layers unroll to more than the limit of ", most, " tensors"),
+         "declare fewer steps for the recurrent layers, and carry their state from run to run with expose_hidden");
   }
 
   [[noreturn]] void refuse_bottom(const std::string& bottom) {
@@ -199,6 +211,7 @@ class Importer {
   std::int64_t written_ = 0;
   std::vector<std::string> dropped_;
   int searches_ = 0;
+  std::size_t unrolled_ = 0;
 };
 
 }  // namespace
