@@ -7,7 +7,6 @@
 #include <csignal>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -105,7 +104,7 @@ class ThreadPool::Team {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
       for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the others take the missing workers' tasks
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
