@@ -1,6 +1,7 @@
 // A driver that is too old, or that fails any one of its calls.
 #include <unistd.h>
 
+#include <array>
 #include <iostream>
 
 #include "devices.hpp"
@@ -59,6 +60,24 @@ TEST_P(Driver, ThatIsFullAtAnyPointLeavesTheEngineUsable) {
   }
   EXPECT_GT(refused, 10);
   EXPECT_LT(refused, 120);
+}
+
+TEST_P(Driver, WhoseContextIsResetIsNotGivenItsOldHandles) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto outlive_the_context = [&] {
+    const Tensors inputs = image_of({1, 3, 9, 7});
+    std::array<std::optional<Engine>, 2> engines = {build_here(small_classifier()), build_here(small_classifier())};
+    for (const auto& engine : engines) engine->run(inputs);
+    stand_in<int()>("cuDevicePrimaryCtxReset_v2")();
+    engines[0].reset();
+    const Engine fresh = build_here(small_classifier());
+    const bool is_refused =
+        fails_with(ErrorCode::device_failure, {"destroyed or reset"}, [&] { engines[1]->run(inputs); });
+    engines[1].reset();
+    fresh.run(inputs);
+    _exit(is_refused ? 0 : 1);
+  };
+  EXPECT_EXIT(outlive_the_context(), ::testing::ExitedWithCode(0), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Driver, ::testing::Values("cuda"), [](const auto& one) { return one.param; });

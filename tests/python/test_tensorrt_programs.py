@@ -124,6 +124,7 @@ MISUSES = {
     "every_order": (0, "right " * 6, []),
     "dead_logger": (0, "right", ["after the logger"]),
     "alive_at_exit": (0, "right", []),
+    "dead_context": (0, "right (right right right|refused right refused)", []),
     "worker_thread": (0, "right", []),
     "forked": (0, "right (right|refused) right", []),
 }

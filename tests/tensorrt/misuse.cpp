@@ -126,6 +126,22 @@ void alive_at_exit() {
   device.destroy_context();
 }
 
+void dead_context() {
+  ICudaEngine* engine = build_caffe();
+  IExecutionContext* context = engine->createExecutionContext();
+  void* const input = device.upload(floats(1, 1.5));
+  void* const output = device.allocate(12);
+  run_with(context, 1, input, output);
+  device.destroy_context();
+  run_with(context, 1, input, output);
+  // The new context is likely to have the old one's address.
+  device = Device();
+  run(build_caffe()->createExecutionContext());
+  run(context);
+  delete context;
+  delete engine;
+}
+
 void worker_thread() {
   IExecutionContext* context = build_caffe()->createExecutionContext();
   void* buffers[] = {device.upload(floats(2, 1.5)), device.allocate(24)};
@@ -162,6 +178,7 @@ int main(int /*count*/, char** words) {
       {"every_order", every_order},
       {"dead_logger", dead_logger},
       {"alive_at_exit", alive_at_exit},
+      {"dead_context", dead_context},
       {"worker_thread", worker_thread},
       {"forked", forked},
   };

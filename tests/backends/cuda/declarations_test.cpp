@@ -39,6 +39,8 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream)},
       {offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs)},
       {cu::error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
+      {cu::error_invalid_value, CUDA_ERROR_INVALID_VALUE},
+      {cu::pointer_attribute_buffer_id, CU_POINTER_ATTRIBUTE_BUFFER_ID},
       {cu::error_no_device, CUDA_ERROR_NO_DEVICE},
       {cu::device_attribute_multiprocessor_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {cu::device_attribute_compute_capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},

@@ -45,6 +45,9 @@ int outcome(const char* call, bool valid = true) {
 
 std::mutex mutex;
 std::size_t used = 0;
+/// From a reset until the context is next retained.
+std::atomic<bool> is_context_gone = false;
+std::atomic<std::uint64_t> resets = 0;
 std::map<const char*, std::size_t>& allocations() {
   static auto& all = *new std::map<const char*, std::size_t>;
   return all;
@@ -107,7 +110,6 @@ extern "C" {
 std::int64_t fake_cuda_set_countdown(std::int64_t calls) { return countdown.exchange(calls); }
 
 SUCCEEDS(cuInit);
-SUCCEEDS(cuCtxPushCurrent_v2);
 SUCCEEDS(cuCtxPopCurrent_v2);
 SUCCEEDS(cuStreamSynchronize);
 SUCCEEDS(cuStreamWaitEvent);
@@ -125,7 +127,24 @@ DESTROYS_HANDLE(cuModuleUnload);
 DESTROYS_HANDLE(cuGraphDestroy);
 DESTROYS_HANDLE(cuGraphExecDestroy);
 
-int cuDevicePrimaryCtxRetain(Handle* context) { return lend_handle("cuDevicePrimaryCtxRetain", context); }
+int cuDevicePrimaryCtxRetain(Handle* context) {
+  is_context_gone = false;
+  return lend_handle("cuDevicePrimaryCtxRetain", context);
+}
+int cuDevicePrimaryCtxReset_v2() {
+  const std::lock_guard lock(mutex);
+  for (const auto& [address, bytes] : allocations()) std::free(const_cast<char*>(address));
+  allocations().clear();
+  used = 0;
+  ++resets;
+  is_context_gone = true;
+  return 0;
+}
+/// The real driver reads freed memory.
+int cuCtxPushCurrent_v2() {
+  if (is_context_gone) std::abort();
+  return outcome("cuCtxPushCurrent_v2");
+}
 int cuModuleGetFunction(Handle* function) { return lend_handle("cuModuleGetFunction", function); }
 /// Like the real driver, it does not survive the `exit` of a forked child.
 int cuModuleLoadData(Handle* handle) {
@@ -225,8 +244,13 @@ int cuMemFreeHost(void* address) {
   std::free(address);
   return 0;
 }
-int cuPointerGetAttribute(unsigned* value, int /*attribute*/, const void* address) {
-  *value = 2;
+int cuPointerGetAttribute(void* value, int attribute, const void* address) {
+  constexpr int buffer_id = 7;
+  if (attribute == buffer_id) {
+    *static_cast<std::uint64_t*>(value) = reinterpret_cast<std::uintptr_t>(address) + resets;
+  } else {
+    *static_cast<unsigned*>(value) = 2;
+  }
   return outcome("cuPointerGetAttribute", allocation_of(address).first != nullptr);
 }
 int cuMemGetAddressRange_v2(const void** base, std::size_t* size, const void* address) {

@@ -71,8 +71,9 @@ Device::Device(std::optional<int> ordinal) {
   int count = 0;
   check(calls.device_count(&count), "be counted");
   int current = 0;
-  if (calls.current_context(&context_) != 0 || (context_ != nullptr && calls.context_device(&current) != 0))
-    context_ = nullptr;
+  Handle context = nullptr;
+  if (calls.current_context(&context) != 0 || (context != nullptr && calls.context_device(&current) != 0))
+    context = nullptr;
   properties_.ordinal = ordinal.value_or(current);
   if (properties_.ordinal < 0 || properties_.ordinal >= count) {
     fail(ErrorCode::no_device, join("there is no GPU cuda:", properties_.ordinal, "; the driver finds ", count),
@@ -97,16 +98,11 @@ Device::Device(std::optional<int> ordinal) {
   }
   apply_settings(properties_);
   // The primary context is kept for the life of the process, as CUDA's runtime keeps it: making it takes a second.
-  if (context_ == nullptr || current != device)
-    check(calls.retain_primary_context(&context_, device), "make a context");
+  if (context == nullptr || current != device) check(calls.retain_primary_context(&context, device), "make a context");
+  context_ = std::make_shared<DriverContext>(context);
 }
 
-Device::Scope::Scope(const Device& device) {
-  Handle current = nullptr;
-  if (driver().current_context(&current) == 0 && current == device.context_) return;
-  check(driver().push_context(device.context_), "make the engine's context current");
-  pushed_ = true;
-}
+Device::Scope::Scope(const Device& device) : pushed_(device.context_->enter()) {}
 
 Device::Scope::~Scope() {  // NOLINT(bugprone-exception-escape): the constructor has shown that there is a driver
   Handle popped = nullptr;
@@ -114,15 +110,7 @@ Device::Scope::~Scope() {  // NOLINT(bugprone-exception-escape): the constructor
 }
 
 std::shared_ptr<void> Device::own(Handle handle, Result (*release)(Handle)) {
-  return {handle, [context = context_, release](Handle owned) {
-            try {
-              Handle popped = nullptr;
-              if (driver().push_context(context) != 0) return;
-              release(owned);
-              driver().pop_context(&popped);
-            } catch (const Exception&) {  // NOLINT(bugprone-empty-catch): a forked child owns nothing
-            }
-          }};
+  return {handle, [context = context_, release](Handle owned) { context->release(owned, release); }};
 }
 
 ModuleHandle Device::module(Source source) {

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "backends/cuda/runtime/driver.hpp"
+#include "backends/cuda/runtime/driver_context.hpp"
 #include "ferrule/tensor.hpp"
 
 namespace ferrule::cuda {
@@ -69,7 +69,7 @@ class Device {
     ~Scope();
 
    private:
-    bool pushed_ = false;
+    bool pushed_;
   };
 
   const Properties& properties() const { return properties_; }
@@ -95,7 +95,7 @@ class Device {
 
  private:
   Properties properties_;
-  Handle context_ = nullptr;
+  std::shared_ptr<const DriverContext> context_;
   std::mutex mutex_;
   std::mutex loading_;
   std::map<std::string, std::weak_ptr<Module>> modules_;

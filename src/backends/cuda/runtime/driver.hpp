@@ -32,6 +32,7 @@ struct LaunchConfig {
 
 /// Values of the driver's enumerations, under its own names less the prefix.
 namespace cu {
+inline constexpr Result error_invalid_value = 1;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_no_device = 100;
 inline constexpr int device_attribute_multiprocessor_count = 16;
@@ -41,6 +42,7 @@ inline constexpr int device_attribute_max_shared_memory_per_block_optin = 97;
 inline constexpr int func_attribute_max_dynamic_shared_size_bytes = 8;
 inline constexpr int launch_attribute_programmatic_stream_serialization = 6;
 inline constexpr int pointer_attribute_memory_type = 2;
+inline constexpr int pointer_attribute_buffer_id = 7;
 inline constexpr int pointer_attribute_is_legacy_cuda_ipc_capable = 10;
 inline constexpr int stream_capture_mode_relaxed = 2;
 inline constexpr unsigned stream_non_blocking = 1;

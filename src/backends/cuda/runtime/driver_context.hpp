@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/runtime/driver.hpp"
+
+namespace ferrule::cuda {
+
+/// A CUDA context, which its owner may destroy or reset before Ferrule has finished with it, as scripts do at exit.
+/// The driver would then follow its handles into freed memory. So a byte is allocated in it as a witness: any address
+/// is safe to ask about, and no later allocation has the same id.
+class DriverContext {
+ public:
+  explicit DriverContext(Handle handle);
+  DriverContext(const DriverContext&) = delete;
+  DriverContext& operator=(const DriverContext&) = delete;
+  ~DriverContext();
+
+  /// Makes it current. True if it was pushed, and so has to be popped.
+  bool enter() const;
+  /// Calls `destroy` within the context, unless that is gone.
+  void release(Handle object, Result (*destroy)(Handle)) const noexcept;
+
+ private:
+  bool is_gone() const;
+
+  Handle handle_;
+  void* witness_ = nullptr;
+  /// Absent if the driver does not tell.
+  std::optional<std::uint64_t> witness_id_;
+};
+
+}  // namespace ferrule::cuda
