@@ -1,8 +1,9 @@
-// Layers that a GPU merges into one implicit matrix product, and products with many tiles.
+// Layers that a GPU merges into one step, and products with many tiles.
 #include "backends/cases/cases.hpp"
 #include "ops/convolution.hpp"
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
+#include "ops/reduce.hpp"
 
 namespace ferrule::testing {
 namespace {
@@ -18,6 +19,22 @@ ValueId projection(Sample& s, std::int64_t channels, std::int64_t kernel, std::i
 ValueId pooled_stem(Sample& s, std::int64_t filters, const Window& window) {
   return s.add(Pool{.kernel = {3, 3}, .window = window},
                {s.apply(Function::leaky_relu, {s.conv(s.input({2, 3, 61, 74}), filters, 7, 2)}, 0.5)});
+}
+
+/// A layer of a DenseNet. The division would turn a chunk's padding into NaNs.
+ValueId preactivated(Sample& s, const Shape& shape, std::int64_t filters) {
+  const ValueId stack = s.add(Concat{1}, {s.image(shape), s.conv(s.image(shape), 8, 1)});
+  const Shape channels{shape[1] + 8, 1, 1};
+  const ValueId scaled = s.apply(Function::div, {stack, s.constant(channels, 0.5, 2)});
+  return s.relu(s.conv(s.relu(s.apply(Function::add, {s.constant(channels), scaled})), filters, 1));
+}
+
+ValueId mean_of(Sample& s, ValueId x) { return s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {x}); }
+
+ValueId excited(Sample& s, const Shape& shape, std::int64_t hidden) {
+  const ValueId x = s.apply(Function::silu, {s.image(shape)});
+  const ValueId squeezed = s.apply(Function::silu, {s.conv(mean_of(s, x), hidden, 1)});
+  return s.apply(Function::mul, {s.apply(Function::sigmoid, {s.conv(squeezed, shape[1], 1)}), x});
 }
 
 }  // namespace
@@ -45,6 +62,24 @@ void add_merged_cases(Cases& cases) {
          const ValueId x = s.image({2, 136, 13, 9});
          const auto branch = [&](std::int64_t filters) { return s.relu(s.conv(x, filters, 1)); };
          return s.conv(s.add(Concat{1}, {branch(40), s.conv(branch(104), 16, 1), s.conv(branch(16), 8, 1)}), 8, 1);
+       }},
+      {"merged_prologue", [](Sample& s) { return preactivated(s, {3, 152, 17, 19}, 128); }},
+      {"merged_prologue_narrow", [](Sample& s) { return preactivated(s, {1, 16, 9, 11}, 19); }},
+      {"merged_prologue_deep", [](Sample& s) { return preactivated(s, {1, 760, 7, 7}, 72); }},
+      {"merged_prologue_alone",
+       [](Sample& s) {
+         const ValueId x = s.conv(s.image({2, 8, 5, 9}), 16, 1);
+         return s.apply(Function::add, {s.conv(s.relu(x), 16, 1), x});
+       }},
+      {"merged_excitation_large", [](Sample& s) { return excited(s, {2, 24, 61, 47}, 6); }},
+      {"merged_excitation_deep", [](Sample& s) { return excited(s, {3, 600, 3, 5}, 150); }},
+      {"merged_excitation_ragged", [](Sample& s) { return excited(s, {2, 19, 9, 7}, 1); }},
+      {"merged_excitation_dense",
+       [](Sample& s) {
+         const ValueId x = s.image({2, 44, 11, 6});
+         const ValueId hidden = s.relu(s.dense(s.reshape(mean_of(s, x), {2, 44}), 44));
+         const ValueId gates = s.reshape(s.apply(Function::sigmoid, {s.dense(hidden, 44)}), {2, 44, 1, 1});
+         return s.relu(s.apply(Function::add, {s.input(s.shape(x)), s.apply(Function::mul, {x, gates})}));
        }},
       {"many_tiles_1x1",
        [](Sample& s) {

@@ -4,11 +4,17 @@
 #include <numeric>
 
 #include "backends/cuda/families/attention.hpp"
+#include "graph/patch.hpp"
+#include "ops/movement.hpp"
+#include "ops/views.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
 using Sizes = AttentionSizes;
+
+/// The widest head that kernels/flash_attention.cuh takes.
+constexpr std::int64_t widest_head = 160;
 
 /// The parameters that both kernels take after their tiles.
 void pass_operands(Recipe& recipe, const Step& step, std::int64_t most_lanes, std::int64_t mask_lanes) {
@@ -108,15 +114,43 @@ std::optional<Needs> flash_needs(const Step& step, const Properties& properties)
   if (!stated || properties.tier == Tier::plain || step.precision != Precision::fp16) return std::nullopt;
   const Sizes sizes(step);
   const double scale = step.op.as<Attention>()->scale;
-  if (sizes.depth % 8 != 0 || sizes.width % 8 != 0 || std::max(sizes.depth, sizes.width) > 160) return std::nullopt;
+  if (sizes.depth % 8 != 0 || sizes.width % 8 != 0 || std::max(sizes.depth, sizes.width) > widest_head)
+    return std::nullopt;
   if (!(scale > 1e-10 && scale < 1e10) || step.inputs[0].model_dtype == DType::bf16) return std::nullopt;
   stated->inputs.assign(3, {Form::lines, 8, DType::f16});
   return stated;
 }
 
+/// Zeros bring a head's size to a multiple of 8. Unless the sequences are short, the tensor cores repay the copies.
+bool pad_heads(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.op.is<Attention>() || node.keep_fp32 || graph.dtype(node.output()) > DType::f16) return false;
+  const Shape result = graph.shape(node.output());
+  const Shape keys = graph.shape(node.input(1));
+  if ((keys[3] % 8 == 0 && result[3] % 8 == 0) || std::max(keys[3], result[3]) > widest_head) return false;
+  if (result[2] < 32 || keys[2] < 32 || keys.count() == 0 || result.count() == 0) return false;
+  Patch patch(graph, id);
+  const auto list = [&](const Integers& values) { return patch.constant(integer_tensor(values)); };
+  ValueIds inputs = node.inputs;
+  for (ValueId& input : std::span(inputs.begin(), 3)) {
+    const std::int64_t missing = round_up(graph.shape(input)[3], 8) - graph.shape(input)[3];
+    if (missing > 0) input = patch.add(Pad{}, {input, list({0, 0, 0, 0, 0, 0, 0, missing})});
+  }
+  const ValueId padded = patch.add(node.op, inputs);
+  return patch.commit({patch.add(Slice{}, {padded, list({0}), list({result[3]}), list({3}), list({1})})});
+}
+
+void rewrite(Graph& graph, const Properties& properties, Precision precision) {
+  if (properties.tier != Tier::plain && precision == Precision::fp16) apply_rules(graph, std::array{Rule(pad_heads)});
+}
+
 const bool registered =
     register_family({.needs = plain_needs, .candidates = plain_candidates, .name = "plain attention"}) &&
-    register_family({.needs = flash_needs, .candidates = flash_candidates, .priority = 5, .name = "flash attention"});
+    register_family({.needs = flash_needs,
+                     .candidates = flash_candidates,
+                     .rewrite = rewrite,
+                     .priority = 5,
+                     .name = "flash attention"});
 
 }  // namespace
 

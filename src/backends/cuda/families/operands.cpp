@@ -150,6 +150,23 @@ Program preceded_by(Function function, const Program& epilogue) {
   return program;
 }
 
+Program led_by(Program program, int first) {
+  for (Instruction& instruction : program.instructions) {
+    for (int i = 0; !instruction.is_literal && i < arity(instruction.operation.function); ++i) {
+      int& operand = instruction.operands[i];
+      operand = operand == first ? 0 : operand < first ? operand + 1 : operand;
+    }
+  }
+  return program;
+}
+
+bool is_single_program(const Graph& graph, const Node& node) {
+  const auto* pointwise = node.op.as<Pointwise>();
+  return pointwise != nullptr &&
+         std::ranges::all_of(node.inputs, [&](ValueId input) { return is_single(graph.dtype(input)); }) &&
+         std::ranges::all_of(pointwise->program.instructions, is_single, &Instruction::dtype);
+}
+
 double moving_time(const Step& step, const Properties& properties) {
   constexpr double bytes_per_multiprocessor = 20e3;
   double bytes = 0;

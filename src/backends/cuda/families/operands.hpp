@@ -55,6 +55,10 @@ Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape
 
 /// `epilogue` after `function` of its head and of a new last input.
 Program preceded_by(Function function, const Program& epilogue);
+/// `program` with its input `first` ahead of the others.
+Program led_by(Program program, int first);
+/// Whether the node is a Pointwise whose inputs and instructions are all `is_single`.
+bool is_single_program(const Graph& graph, const Node& node);
 
 /// Microseconds for a kernel that moves the step's operands once.
 double moving_time(const Step& step, const Properties& properties);

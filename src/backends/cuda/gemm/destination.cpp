@@ -58,6 +58,8 @@ Source gemm_source(std::string file, const Problem& problem, bool by_rows) {
   source.define("CHANNELS", term.channels()).define("TAPS_Y", term.y.kernel).define("TAPS_X", term.x.kernel);
   source.define("STRIDE_Y", term.y.stride).define("STRIDE_X", term.x.stride);
   source.define("DILATION_Y", term.y.dilation).define("DILATION_X", term.x.dilation);
+  const Bands bands = problem.bands.value_or(Bands{.group_filters = 1});
+  source.define("GROUP_CHANNELS", bands.group_channels).define("GROUP_FILTERS", bands.group_filters);
   source.prelude += program_source("epilogue", problem.epilogue, registers);
   return source;
 }

@@ -1,5 +1,6 @@
 #include "backends/cuda/gemm/families.hpp"
 
+#include "base/arithmetic.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 
@@ -11,15 +12,21 @@ bool is_stem(const Problem& problem, const Properties& device) {
   const Layout image{input.dtype,
                      {input.shape[1], input.shape[2], input.shape[3]},
                      {std::abs(input.strides[1]), std::abs(input.strides[2]), std::abs(input.strides[3])}};
-  return problem.kind == Problem::Kind::convolution && problem.filters.size() == 1 && problem.outputs.size() == 1 &&
-         span_of(image) < std::int64_t{1} << 30 &&
+  return problem.kind == Problem::Kind::convolution && !problem.bands && problem.filters.size() == 1 &&
+         problem.outputs.size() == 1 && span_of(image) < std::int64_t{1} << 30 &&
          suits_stem(problem.filters[0].weights.type().shape, std::array{problem.main.y, problem.main.x},
                     problem.precision, device);
 }
 
+/// Without tensor cores, a band of narrow groups spends too long on its zeros.
+bool is_mostly_zeros(const Problem& problem, const Properties& device) {
+  return problem.bands && !uses_tensor_cores(problem, device) &&
+         round_up(problem.bands->channels, 8) > 4 * problem.bands->group_channels;
+}
+
 std::optional<Needs> needs(const Step& step, const Properties& device) {
   const std::optional<Problem> problem = problem_of(step);
-  if (!problem) return std::nullopt;
+  if (!problem || is_mostly_zeros(*problem, device)) return std::nullopt;
   Needs stated = needs_of(step, *problem);
   if (is_stem(*problem, device)) stated.inputs[0] = {};
   return stated;
@@ -28,10 +35,14 @@ std::optional<Needs> needs(const Step& step, const Properties& device) {
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   std::optional<Problem> found = problem_of(step);
   if (!found) return {};
-  const ProblemHandle problem = std::make_shared<Problem>(std::move(*found));
-  if (is_stem(*problem, toolkit.properties())) return stem_candidates(problem, toolkit);
-  return suits_hopper(*problem, toolkit.properties()) ? hopper_candidates(problem, toolkit)
-                                                      : warp_candidates(problem, toolkit);
+  std::vector<Candidate> all;
+  for (const ProblemHandle& problem : variants_of(std::move(*found))) {
+    std::vector<Candidate> some = is_stem(*problem, toolkit.properties())        ? stem_candidates(problem, toolkit)
+                                  : suits_hopper(*problem, toolkit.properties()) ? hopper_candidates(problem, toolkit)
+                                                                                 : warp_candidates(problem, toolkit);
+    all.insert(all.end(), std::move_iterator(some.begin()), std::move_iterator(some.end()));
+  }
+  return all;
 }
 
 bool takes_epilogue(const Graph& graph, const Node& node) {

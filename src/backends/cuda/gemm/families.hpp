@@ -5,6 +5,7 @@
 
 namespace ferrule::cuda {
 
+bool uses_tensor_cores(const Problem& problem, const Properties& device);
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
 /// Defines the macro WGMMA, whose instruction lists every sum and so is written out for each width. Its left operand

@@ -2,6 +2,7 @@
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/hopper_tiles.hpp"
 #include "backends/cuda/gemm/packing.hpp"
+#include "backends/cuda/program_source.hpp"
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 
@@ -56,10 +57,19 @@ TensorMap map_of(const Problem& problem, const Term& term, const Chunking& chunk
   return map;
 }
 
+void define_prologue(Source& source, const Problem& problem) {
+  source.define("CHANNEL_CONSTANTS", std::ssize(problem.channel_constants));
+  if (problem.prologue.empty()) return;
+  std::string arguments;
+  for (int i = 1; i < problem.prologue.inputs; ++i) arguments += join(", constants[", i - 1, "][lane]");
+  source.define("PROLOGUE(x, constants, lane)", join("prologue(x", arguments, ")"));
+  source.prelude += program_source("prologue", problem.prologue, std::vector(problem.prologue.inputs, DType::f32));
+}
+
 Source source_of(const Problem& problem, const Chunking& chunking, const HopperTile& tile) {
   Source source = gemm_source("gemm_hopper.cuh", problem, tile.patch_x == 0);
   define_chunking(source, problem, chunking);
-  const std::int64_t last_channels = problem.main.channels() - (chunking.chunks - 1) * chunking.channels;
+  const std::int64_t last_channels = problem.summed_channels() - (chunking.chunks - 1) * chunking.channels;
   source.define("LAST_SLICES", divide_up(last_channels * problem.element_bytes(), 32));
   source.define("GROUPS", tile.groups).define("BLOCKS", tile.blocks).define("BN", tile.columns);
   source.define("ALTERNATE", tile.alternate).define("RESIDENT", tile.resident).define("PATCH_X", tile.patch_x);
@@ -68,6 +78,7 @@ Source source_of(const Problem& problem, const Chunking& chunking, const HopperT
   source.define("THREADS", tile.threads()).define("RESIDENT_BLOCKS", tile.sharing);
   source.define("WIDE_REGISTERS", tile.wide_registers).define("EARLY_ITEMS", tile.early_items);
   define_wgmma(source, problem.element(), tile.columns, false);
+  define_prologue(source, problem);
   return source;
 }
 
@@ -78,6 +89,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
                      .block = {static_cast<unsigned>(tile.threads()), 1, 1},
                      .shared_bytes = static_cast<unsigned>(tile.shared_bytes)};
   return make_kernel({shape.module}, [=, weights = packed_rows(*problem, chunking, toolkit),
+                                      constants = packed_constants(*problem, chunking, toolkit),
                                       bias = packed_bias(*problem, toolkit)](const Addresses& at) {
     const Term& term = problem->main;
     Schedule schedule{static_cast<std::uint32_t>(tile.row_tiles), runs_backwards(at),
@@ -89,7 +101,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
     const TensorMap input = map_of(*problem, term, chunking, tile, at);
     Launch launch = shape;
     launch.add(input, problem->shortcut ? map_of(*problem, *problem->shortcut, chunking, tile, at) : input,
-               weights.get(), bias.get(), schedule);
+               weights.get(), bias.get(), constants.get(), schedule);
     launch.arguments.push_back(destination_of(*problem, at, tile.patch_x == 0));
     launch.add(Span{});
     launch.weights = {weights.get(), chunking.steps * problem->columns * chunking.row_bytes};

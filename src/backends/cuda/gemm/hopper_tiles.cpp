@@ -36,10 +36,7 @@ class Chooser {
                                             {1, 2, false}}};
     const bool patches = !problem_.shortcut && suits_patches(problem_.main.y, problem_.main.x);
     for (std::int64_t columns = 32; columns <= 256; columns += 32) {
-      // A narrower tile that covers the columns in as many pieces wastes less.
-      const std::int64_t pieces = divide_up(problem_.columns, columns);
-      if (pieces * (columns - 32) >= problem_.columns) continue;
-      if (pieces > 2 && columns != 32 && columns % 64 != 0 && problem_.columns % columns != 0) continue;
+      if (!is_worth_trying(columns)) continue;
       for (const Crew& crew : crews) {
         HopperTile tile{.groups = crew.groups, .blocks = crew.blocks, .columns = columns, .alternate = crew.alternate};
         if (problem_.pool.empty()) vary(tile);
@@ -50,6 +47,14 @@ class Chooser {
   }
 
  private:
+  bool is_worth_trying(std::int64_t columns) const {
+    if (problem_.bands) return columns == problem_.bands->columns;
+    // A narrower tile that covers the columns in as many pieces wastes less.
+    const std::int64_t pieces = divide_up(problem_.columns, columns);
+    if (pieces * (columns - 32) >= problem_.columns) return false;
+    return pieces <= 2 || columns == 32 || columns % 64 == 0 || problem_.columns % columns == 0;
+  }
+
   std::int64_t row_tiles(const HopperTile& tile) const {
     if (tile.patch_x == 0) return divide_up(problem_.rows(), tile.rows());
     return problem_.images() * divide_up(problem_.main.y.output, tile.patch_height()) *
@@ -99,7 +104,7 @@ class Chooser {
   bool fit_registers(HopperTile& tile) const {
     const std::int64_t sums = tile.blocks * tile.columns / 2;
     const std::int64_t items = sums / 8;
-    const std::int64_t base = sums + 34 + 6 * tile.blocks;
+    const std::int64_t base = sums + 34 + 6 * tile.blocks + prologue_registers_;
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit = std::min<std::int64_t>(512 / divide_up((tile.groups * 4 + 2) * tile.sharing, 4) / 8 * 8, 248);
     // The assembler fits each single product into the registers that a thread starts with, whatever it takes over.
@@ -108,7 +113,7 @@ class Chooser {
       limit = tile.wide_registers = tile.groups == 2 ? 232 : 160;
     }
     tile.early_items = extra_registers_ == 0 ? 1 : std::min(items, (limit - base) / extra_registers_);
-    if (tile.wide_registers == 232 && sums == 192 && extra_registers_ == 0) return true;
+    if (tile.wide_registers == 232 && sums == 192 && extra_registers_ + prologue_registers_ == 0) return true;
     return base <= limit &&
            tile.early_items >= (extra_registers_ > 0 && extra_registers_ <= 8 ? std::min<std::int64_t>(items, 4) : 1);
   }
@@ -117,7 +122,9 @@ class Chooser {
     const std::int64_t pixels = round_up(pixel_bytes(tile), 1024);
     const std::int64_t weights = tile.columns * chunking_.row_bytes;
     const std::int64_t inbox = tile.split > 1 ? round_up(tile.rows() * tile.columns / 256, tile.split) * 1024 : 0;
-    const std::int64_t room = (device_.shared_bytes + 1024) / tile.sharing - 1024 - inbox - 1024;
+    const std::int64_t table = chunking_.chunks * chunking_.channels * std::ssize(problem_.channel_constants) * 4;
+    const std::int64_t fixed = inbox + table + 1024;
+    const std::int64_t room = (device_.shared_bytes + 1024) / tile.sharing - 1024 - fixed;
     // A short run needs no more stages than it has steps. The count must not depend on the input's size beyond that.
     const std::int64_t wanted = std::min<std::int64_t>(turns == 1 ? steps(tile) : 12, 18);
     if (tile.resident) {
@@ -129,7 +136,7 @@ class Chooser {
     } else {
       tile.pixel_stages = tile.weight_stages = std::min(room / (pixels + weights), wanted);
     }
-    tile.shared_bytes = tile.pixel_stages * pixels + tile.weight_stages * weights + inbox + 1024;
+    tile.shared_bytes = tile.pixel_stages * pixels + tile.weight_stages * weights + fixed;
     const std::int64_t fewest = std::min<std::int64_t>(wanted, tile.patch_x != 0 ? 2 : 3);
     return tile.pixel_stages >= fewest &&
            (tile.resident || tile.weight_stages >= std::min<std::int64_t>(3, wanted * step_taps(tile)));
@@ -139,7 +146,7 @@ class Chooser {
   double estimate(const HopperTile& tile, std::int64_t turns) const {
     const double together = real(divide_up(tile.clusters * tile.split * tile.pair, device_.multiprocessors));
     const double fillings = real(steps(tile) * step_taps(tile));
-    const double used = real(round_up(problem_.main.channels() * problem_.element_bytes(), 32)) /
+    const double used = real(round_up(problem_.summed_channels() * problem_.element_bytes(), 32)) /
                         real(chunking_.chunks * chunking_.row_bytes);
     const double slices = fillings * real(chunking_.row_bytes / 32) * used;
     // A narrow product is bound by reading its operands from shared memory.
@@ -154,8 +161,10 @@ class Chooser {
     const double loads = (pixels + weights) / 52;
     const double latency = std::max(real(steps(tile)) * 900 / real(tile.pixel_stages),
                                     (tile.resident ? real(steps(tile)) : fillings) * 70);
-    const double body = std::max(together * std::cbrt(products * products * products + 0.5 * loads * loads * loads),
-                                 std::max(together * loads, latency));
+    const double prologue =
+        problem_.prologue.empty() ? 0 : real(steps(tile)) * (150 + 1.8 * together * real(tile.rows()));
+    const double body =
+        std::max({together * std::cbrt(cube(products) + 0.5 * cube(loads)), together * loads, latency, prologue});
     const double elements = real(tile.rows() * tile.columns) / real(tile.split);
     const double ending = 250 + elements * (0.045 + 0.006 * real(std::ssize(problem_.epilogue.instructions)) +
                                             0.02 * real(std::ssize(problem_.extras)));
@@ -184,7 +193,10 @@ class Chooser {
     if (tile.clusters == 0) return false;
     const std::int64_t turns = divide_up(count, tile.clusters);
     if (!fit_memory(tile, turns)) return false;
-    if (turns == 1 && tile.sharing > 1 && !tiles_.empty() && same_kernel(tiles_.back(), tile)) return true;
+    if (turns == 1 && tile.sharing > 1 && !tiles_.empty() && same_kernel(tiles_.back(), tile)) {
+      tiles_.back().needs_timing = tiles_.back().needs_timing && !is_common(tile);
+      return true;
+    }
     tile.cost = estimate(tile, turns);
     tile.needs_timing = !is_common(tile);
     tiles_.push_back(tile);
@@ -201,6 +213,8 @@ class Chooser {
   }
 
   bool is_common(const HopperTile& tile) const {
+    // A band's weights are few, and its width leaves little choice.
+    if (problem_.bands) return tile.pair == 1;
     if (tile.pair > 1 || (tile.patch_x != 0 && problem_.pool.empty() && !tile.resident)) return false;
     if (tile.groups == 1)
       return tile.blocks == 1 && tile.sharing == 2 && tile.columns <= 64 && (tile.split == 1 || tile.split == 4);
@@ -213,6 +227,7 @@ class Chooser {
   const Properties& device_;
   double activation_bytes_ = problem_.activation_bytes();
   std::int64_t extra_registers_ = 0;
+  std::int64_t prologue_registers_ = problem_.prologue.empty() ? 0 : 12 + 8 * problem_.prologue.inputs;
   std::vector<HopperTile> tiles_;
 };
 
@@ -223,10 +238,11 @@ bool are_alike(const Problem& a, const Problem& b) {
     return one.layout == other.layout && std::memcmp(&one.y, &other.y, sizeof one.y) == 0 &&
            std::memcmp(&one.x, &other.x, sizeof one.x) == 0;
   };
-  return a.columns == b.columns && a.kind == b.kind && a.precision == b.precision && same(a.main, b.main) &&
-         same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) && a.pool.size() == b.pool.size() &&
-         a.epilogue.instructions.size() == b.epilogue.instructions.size() && a.outputs == b.outputs &&
-         a.extras == b.extras;
+  return a.columns == b.columns && a.bands == b.bands && a.prologue.empty() == b.prologue.empty() &&
+         a.prologue.inputs == b.prologue.inputs && a.kind == b.kind && a.precision == b.precision &&
+         same(a.main, b.main) && same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) &&
+         a.pool.size() == b.pool.size() && a.epilogue.instructions.size() == b.epilogue.instructions.size() &&
+         a.outputs == b.outputs && a.extras == b.extras;
 }
 
 struct Remembered {
@@ -268,6 +284,7 @@ std::vector<HopperTile> hopper_tiles(const Problem& problem, const Chunking& chu
   }
   Remembered made{problem, room, Chooser(problem, chunking, device).all()};
   made.problem.filters.clear();
+  made.problem.channel_constants.clear();
   keep_cheapest(made.tiles, 48);
   made.tiles.shrink_to_fit();
   if (recent.size() == most_recent) recent.pop_back();

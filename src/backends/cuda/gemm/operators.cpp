@@ -46,6 +46,16 @@ void SiblingConvs::evaluate(const Arguments& in, Results out) const {
   for (std::size_t i = 0; i < out.size(); ++i) out[i] = run_conv(conv, activation, in, 0, 1 + 2 * i);
 }
 
+void PreactivatedConv::fields(Fields& field) const { describe(field, "prologue", prologue.describe()); }
+
+Types PreactivatedConv::infer(const Facts& in) const { return {infer_conv({}, in, 0, 1)}; }
+
+void PreactivatedConv::evaluate(const Arguments& in, Results out) const {
+  std::vector operands = {in[0]};
+  for (std::size_t i = first_constant; i < in.size(); ++i) operands.push_back(in[i]);
+  out[0] = Op(Conv{}).evaluate(std::array{prologue.evaluate(operands), in[1], in[2]}).front();
+}
+
 void PooledConv::fields(Fields& field) const {
   describe(field, "conv", Op(conv).describe());
   describe(field, "activation", activation.describe());
@@ -66,6 +76,7 @@ void PooledConv::evaluate(const Arguments& in, Results out) const {
 
 FERRULE_DEFINE_PLAN_OP(SummedConvs)
 FERRULE_DEFINE_PLAN_OP(SiblingConvs)
+FERRULE_DEFINE_PLAN_OP(PreactivatedConv)
 FERRULE_DEFINE_PLAN_OP(PooledConv)
 
 }  // namespace ferrule

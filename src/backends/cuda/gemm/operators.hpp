@@ -31,6 +31,18 @@ struct SiblingConvs {
   void evaluate(const Arguments& in, Results out) const;
 };
 
+/// A 1x1 convolution of `prologue`'s result, as in a DenseNet. Inputs: data, weights and bias, and then the prologue's
+/// other inputs, which are constants with a value for each channel.
+struct PreactivatedConv {
+  static constexpr std::string_view name = "PreactivatedConv";
+  static constexpr std::size_t first_constant = 3;
+  Program prologue;
+
+  void fields(Fields& field) const;
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
 /// A convolution, its activation and a max pool. Inputs: data, weights and bias.
 struct PooledConv {
   static constexpr std::string_view name = "PooledConv";

@@ -16,11 +16,18 @@ struct Run {
   std::int64_t tap = 0;
   std::int64_t first = 0;
   std::int64_t stride = 0;
+  /// How many of the summed channels come before its first.
+  std::int64_t skipped = 0;
 };
+
+std::int64_t run_length(const Problem& problem, const Term& term) {
+  return problem.bands ? problem.bands->group_channels : term.channels();
+}
 
 std::vector<Run> runs_of(const Problem& problem, const Term& term, const Filters& filters) {
   std::vector<Run> runs;
   const std::int64_t taps = term.taps();
+  const std::optional<Bands>& bands = problem.bands;
   const WindowAxis& down = problem.scatter_y;
   const WindowAxis& across = problem.scatter_x;
   for (std::int64_t filter = 0; filter < filters.count; ++filter) {
@@ -28,8 +35,10 @@ std::vector<Run> runs_of(const Problem& problem, const Term& term, const Filters
     if (problem.kind == Problem::Kind::matrix) {
       runs.push_back({column, 0, filter, filters.count});
     } else if (problem.kind == Problem::Kind::convolution) {
+      const std::int64_t length = run_length(problem, term);
+      const std::int64_t skipped = bands ? filter / bands->group_filters * length - bands->first_channel(column) : 0;
       for (std::int64_t tap = 0; tap < taps; ++tap)
-        runs.push_back({column, tap, filter * term.channels() * taps + tap, taps});
+        runs.push_back({column, tap, filter * length * taps + tap, taps, skipped});
     } else {
       const std::int64_t area = down.kernel * across.kernel;
       for (std::int64_t element = 0; element < area; ++element) {
@@ -58,8 +67,9 @@ void pack_term(Word* target, const Problem& problem, const Chunking& chunking, c
   constexpr std::int64_t piece = 16 / sizeof(Word);
   const bool folds = Chunking::folds_taps(problem);
   const bool rounds = sizeof(Word) == 4 && problem.precision == Precision::tf32;
-  for (std::int64_t first = 0; first < term.channels(); first += chunking.channels) {
-    const std::int64_t count = std::min(chunking.channels, term.channels() - first);
+  const std::int64_t length = run_length(problem, term);
+  const std::int64_t summed = problem.bands ? problem.bands->channels : length;
+  for (std::int64_t first = 0; first < summed; first += chunking.channels) {
     for (const Run& run : runs) {
       const std::int64_t step =
           folds ? run.tap * piece / chunking.channels : first / chunking.channels * term.taps() + run.tap;
@@ -67,10 +77,12 @@ void pack_term(Word* target, const Problem& problem, const Chunking& chunking, c
       const std::int64_t row = step * problem.columns + row_of_column(run.column);
       const std::int64_t swizzle = row * chunking.row_bytes / 128 % (chunking.row_bytes / 16) * piece;
       Word* line = target + row * chunking.channels;
-      const Word* from = source + run.first + first * run.stride;
-      for (std::int64_t c = 0; c < count; ++c)
-        line[(start + c) ^ swizzle] =
-            rounds ? static_cast<Word>(round_to_tf32(from[c * run.stride])) : from[c * run.stride];
+      const std::int64_t shift = run.skipped - first;
+      const std::int64_t end = std::min(chunking.channels, shift + length);
+      for (std::int64_t c = std::max<std::int64_t>(shift, 0); c < end; ++c) {
+        const Word weight = source[run.first + (c - shift) * run.stride];
+        line[(start + c) ^ swizzle] = rounds ? static_cast<Word>(round_to_tf32(weight)) : weight;
+      }
     }
   }
 }
@@ -100,6 +112,7 @@ std::string arrangement_of(const Problem& problem) {
   std::string text = join(static_cast<int>(problem.kind), " ", problem.columns, " ", problem.scatter_y.stride, " ",
                           problem.scatter_x.stride);
   for (const Filters& filters : problem.filters) text += join(" ", filters.first_column);
+  if (problem.bands) text += join(" bands ", problem.bands->group_filters, " ", problem.bands->columns);
   return text;
 }
 
@@ -127,6 +140,22 @@ std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& t
       }
     }
     return packed;
+  });
+}
+
+std::shared_ptr<const void> packed_constants(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit) {
+  if (problem.channel_constants.empty()) return nullptr;
+  return toolkit.packed(join("gemm constants ", chunking.channels), problem.channel_constants, [&] {
+    const std::int64_t count = std::ssize(problem.channel_constants);
+    Reals table(static_cast<std::size_t>(chunking.chunks * count * chunking.channels));
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Reals values = read_reals(problem.channel_constants[i].tensor());
+      for (std::int64_t c = 0; c < std::ssize(values); ++c) {
+        const std::int64_t half = (c / chunking.channels * count + i) * 2 + c / 4 % 2;
+        table[half * chunking.channels / 2 + c % chunking.channels / 8 * 4 + c % 4] = values[c];
+      }
+    }
+    return real_tensor({DType::f32, {std::ssize(table)}}, table);
   });
 }
 

@@ -12,6 +12,8 @@ inline constexpr std::int64_t widest_tile = 256;
 std::shared_ptr<const void> packed_rows(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit);
 /// For kernels/gemm_stem.cuh: for four taps of four channels at a time.
 std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& toolkit);
+/// The prologue's constants as floats, [chunk][constant][half of a piece][piece][4], which spreads them over the banks.
+std::shared_ptr<const void> packed_constants(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit);
 /// A float for each column.
 std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& toolkit);
 

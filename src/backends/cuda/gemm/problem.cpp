@@ -9,6 +9,7 @@ namespace {
 
 /// Rows, and the extents that kernels take as 32-bit numbers, stay below this.
 constexpr std::int64_t most_rows = (std::int64_t{1} << 31) - 1024;
+constexpr std::int64_t most_columns = 1 << 22;
 
 Constant constant_at(const Step& step, std::size_t index) {
   return step.has_input(index) ? step.inputs[index].constant : Constant();
@@ -26,12 +27,26 @@ Term term_of(const Step& step, const Conv& conv, std::size_t input) {
   return {input, step.inputs[input].layout, axes[0], axes[1]};
 }
 
+Bands bands_of(std::int64_t groups, std::int64_t channels, std::int64_t filters, std::int64_t columns) {
+  Bands bands{channels, filters, columns};
+  for (std::int64_t first = 0; first < groups * filters; first += columns) {
+    const std::int64_t end = std::min(divide_up(first + columns, filters), groups) * channels;
+    bands.channels = std::max(bands.channels, end - bands.first_channel(first));
+  }
+  return bands;
+}
+
 bool describe_conv(Problem& problem, const Step& step, const Conv& conv, std::size_t siblings = 1) {
-  if (conv.groups != 1 || step.inputs[0].shape().rank() != 4) return false;
+  const Shape& shape = step.inputs[1].shape();
+  if (shape.rank() != 4) return false;
   problem.main = term_of(step, conv, 0);
   for (std::size_t weights = 1; weights < 2 * siblings; weights += 2) {
     if (!add_filters(problem, step, weights, step.inputs[weights].shape()[0])) return false;
   }
+  if (conv.groups == 1) return true;
+  // Depthwise convolutions have a kernel of their own.
+  if (shape[1] < 2 || shape[0] == 0 || problem.columns > most_columns) return false;
+  problem.bands = bands_of(conv.groups, shape[1], shape[0] / conv.groups, 32);
   return true;
 }
 
@@ -86,6 +101,12 @@ bool describe(Problem& problem, const Step& step) {
     problem.epilogue = siblings->activation;
     return describe_conv(problem, step, siblings->conv, step.outputs.size());
   }
+  if (const auto* preactivated = step.op.as<PreactivatedConv>()) {
+    problem.prologue = preactivated->prologue;
+    for (std::size_t i = PreactivatedConv::first_constant; i < step.inputs.size(); ++i)
+      problem.channel_constants.push_back(constant_at(step, i));
+    return describe_conv(problem, step, Conv{});
+  }
   if (const auto* pooled = step.op.as<PooledConv>()) {
     if (!describe_conv(problem, step, pooled->conv)) return false;
     problem.epilogue = pooled->activation;
@@ -127,7 +148,7 @@ std::optional<Problem> problem_of(const Step& step) {
   // Halves would lose the range of bfloat16.
   problem.precision =
       step.precision == Precision::fp16 && step.inputs[0].model_dtype == DType::bf16 ? Precision::tf32 : step.precision;
-  if (!describe(problem, step) || problem.rows() > most_rows || problem.columns > 1 << 22) return std::nullopt;
+  if (!describe(problem, step) || problem.rows() > most_rows || problem.columns > most_columns) return std::nullopt;
   if (problem.main.channels() * problem.main.taps() > 1 << 24 ||
       problem.main.layout.shape.count() / problem.main.channels() > most_rows)
     return std::nullopt;
@@ -138,6 +159,19 @@ std::optional<Problem> problem_of(const Step& step) {
   for (const Operand& extra : step.extras)
     problem.extras.push_back(arranged(broadcast(extra.layout, step.outputs[0].shape())));
   return problem;
+}
+
+std::vector<ProblemHandle> variants_of(Problem problem) {
+  std::vector<ProblemHandle> variants = {std::make_shared<Problem>(problem)};
+  if (!problem.bands) return variants;
+  const Bands narrowest = *problem.bands;
+  const std::int64_t groups = problem.main.channels() / narrowest.group_channels;
+  for (const std::int64_t columns : {64, 96, 128}) {
+    problem.bands = bands_of(groups, narrowest.group_channels, narrowest.group_filters, columns);
+    if (columns <= problem.columns && problem.bands->channels <= 2 * narrowest.channels)
+      variants.push_back(std::make_shared<Problem>(problem));
+  }
+  return variants;
 }
 
 Needs needs_of(const Step& step, const Problem& problem) {
@@ -157,7 +191,7 @@ Needs needs_of(const Step& step, const Problem& problem) {
 bool Chunking::folds_taps(const Problem& problem) {
   // A pool is folded only into the kernels for patches.
   return problem.main.channels() * problem.element_bytes() <= 16 && problem.main.taps() >= 9 && !problem.shortcut &&
-         problem.pool.empty();
+         problem.pool.empty() && !problem.bands;
 }
 
 Chunking::Chunking(const Problem& problem, std::int64_t widest_row) : row_bytes(widest_row) {
@@ -166,10 +200,10 @@ Chunking::Chunking(const Problem& problem, std::int64_t widest_row) : row_bytes(
     steps = chunks = divide_up(problem.main.taps() * 16, row_bytes);
     return;
   }
-  const std::int64_t most = std::max(problem.main.channels(), problem.shortcut ? problem.shortcut->channels() : 0);
+  const std::int64_t most = std::max(problem.summed_channels(), problem.shortcut ? problem.shortcut->channels() : 0);
   while (row_bytes > 32 && most * problem.element_bytes() <= row_bytes / 2) row_bytes /= 2;
   channels = row_bytes / problem.element_bytes();
-  chunks = divide_up(problem.main.channels(), channels);
+  chunks = divide_up(problem.summed_channels(), channels);
   shortcut_chunks = problem.shortcut ? divide_up(problem.shortcut->channels(), channels) : 0;
   steps = chunks * problem.main.taps() + shortcut_chunks;
 }

@@ -33,6 +33,22 @@ struct Filters {
   std::int64_t first_column = 0;
 };
 
+/// A grouped convolution's columns go in bands. A band sums over the channels of just the groups that it meets, with
+/// weights of zero between different groups, and a kernel's tile is as wide as a band.
+struct Bands {
+  std::int64_t group_channels = 0;
+  std::int64_t group_filters = 0;
+  std::int64_t columns = 0;
+  /// The most that any band needs, counted from its first.
+  std::int64_t channels = 0;
+
+  /// Where the band of `column` starts reading. Mirrors `first_channel` in kernels/gemm_output.cuh.
+  std::int64_t first_channel(std::int64_t column) const {
+    return column / columns * columns / group_filters * group_channels / 8 * 8;
+  }
+  friend bool operator==(const Bands&, const Bands&) = default;
+};
+
 struct Problem {
   enum class Kind : std::uint8_t { convolution, transposed, matrix };
   Kind kind = Kind::convolution;
@@ -43,12 +59,16 @@ struct Problem {
   std::vector<Filters> filters;
   /// A multiple of 32.
   std::int64_t columns = 0;
+  std::optional<Bands> bands;
   /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `tap_columns` for each.
   WindowAxis scatter_y;
   WindowAxis scatter_x;
   std::int64_t tap_columns = 0;
   /// The axes of a max pool whose result is the last output.
   std::vector<WindowAxis> pool;
+  /// Applied to the main term first: over its elements and `channel_constants`. Only the Hopper kernel can.
+  Program prologue;
+  std::vector<Constant> channel_constants;
   /// Over the result and `extras`.
   Program epilogue;
   /// As [image, channel, y, x].
@@ -57,6 +77,8 @@ struct Problem {
 
   std::int64_t images() const { return main.layout.shape[0]; }
   std::int64_t rows() const { return images() * main.y.output * main.x.output; }
+  /// Those of the main term that one column's sum runs over.
+  std::int64_t summed_channels() const { return bands ? bands->channels : main.channels(); }
   DType element() const { return precision == Precision::fp16 ? DType::f16 : DType::f32; }
   std::int64_t element_bytes() const { return precision == Precision::fp16 ? 2 : 4; }
   /// The pitch of a term that meets `needs_of`.
@@ -68,6 +90,8 @@ using ProblemHandle = std::shared_ptr<const Problem>;
 
 /// Nothing if the step is of another kind. It holds for proposed layouts too.
 std::optional<Problem> problem_of(const Step& step);
+/// The problem with each width of band that is worth trying, or just itself if it has no groups.
+std::vector<ProblemHandle> variants_of(Problem problem);
 /// Terms as aligned rows of the problem's element type, weights packed, and outputs anywhere.
 Needs needs_of(const Step& step, const Problem& problem);
 

@@ -1,11 +1,13 @@
 // Rewrites that give an implicit matrix product the work of several layers.
 #include <utility>
 
+#include "backends/cuda/families/operands.hpp"
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/operators.hpp"
 #include "base/hash.hpp"
 #include "graph/patch.hpp"
 #include "ops/matmul.hpp"
+#include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
 #include "plan/fusion.hpp"
@@ -250,6 +252,49 @@ bool merge_siblings(Graph& graph, NodeId id) {
          replace_together(graph, nodes, SiblingConvs{first->conv, first->parts.epilogue}, std::move(inputs));
 }
 
+/// The caller's tensors and layers kept in FP32 may hold numbers that only their first program brings into range.
+bool is_stored_in_halves(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  if (node == nullptr || node->keep_fp32) return false;
+  if (node->op.is<Concat>()) {
+    return std::ranges::none_of(
+        node->inputs, [&](ValueId part) { return graph.producer(part) != nullptr && graph.producer(part)->keep_fp32; });
+  }
+  const Op head = parts_of(*node).head;
+  return head.is<Conv>() || head.is<Pool>() || head.is<PooledConv>() || head.is<SummedConvs>() ||
+         head.is<PreactivatedConv>();
+}
+
+/// A normalisation and activation that no earlier kernel could take happen as a 1x1 convolution reads their input.
+bool absorb_prologue(Graph& graph, NodeId id) {
+  std::optional<ConvNode> found = conv_at(graph, &graph[id]);
+  if (!found || !found->is_pointwise() || !found->has_stride(1) || graph.use_count(found->data()) != 1) return false;
+  // Each tile of filters repeats the work, and the constants must fit in shared memory.
+  const std::int64_t channels = found->weights[1];
+  if (channels % 8 != 0 || channels > 4096 || found->weights[0] > 512) return false;
+  const Node* before = graph.producer(found->data());
+  if (before == nullptr || before->keep_fp32 || before->inputs.size() > 3 || !is_single_program(graph, *before))
+    return false;
+  const auto data = std::ranges::find_if(before->inputs, [&](ValueId input) { return !graph.constant(input); });
+  if (data == before->inputs.end() || graph.type(*data) != graph.type(found->data()) ||
+      !is_stored_in_halves(graph, *data))
+    return false;
+
+  Parts& parts = found->parts;
+  parts.inputs = {*data, parts.input(1), parts.input(2)};
+  for (const ValueId input : before->inputs) {
+    if (input == *data) continue;
+    const Shape& shape = graph.shape(input);
+    if (!graph.constant(input) || shape.rank() < 3 || shape[-3] != channels || shape.count() != channels) return false;
+    parts.inputs.push_back(input);
+  }
+  parts.head =
+      PreactivatedConv{led_by(before->op.as<Pointwise>()->program, static_cast<int>(data - before->inputs.begin()))};
+  Patch patch(graph, id);
+  patch.absorb(*before);
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
 }  // namespace
 
 void rewrite_for_products(Graph& graph, const Properties& device, Precision precision) {
@@ -258,6 +303,8 @@ void rewrite_for_products(Graph& graph, const Properties& device, Precision prec
   const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },
                                      merge_siblings};
   apply_rules(graph, merging);
+  if (device.tier == Tier::hopper && precision == Precision::fp16)
+    apply_rules(graph, std::array{Rule(absorb_prologue)});
 }
 
 }  // namespace ferrule::cuda

@@ -52,15 +52,10 @@ struct Input {
   std::int32_t height = 0, width = 0, pitch = 0, pad_top = 0, pad_left = 0;
 };
 
-bool uses_tensor_cores(const Problem& problem, const Properties& device) {
-  return device.tier != Tier::plain &&
-         (problem.precision == Precision::fp16 || (problem.precision == Precision::tf32 && device.architecture >= 80));
-}
-
 /// Narrower rows let cards with little shared memory keep two blocks resident.
 Chunking chunking_for(const Problem& problem, const Properties& device) {
   const bool fills_wide_rows =
-      problem.main.channels() * problem.element_bytes() % 128 == 0 || problem.main.channels() > 256;
+      problem.summed_channels() * problem.element_bytes() % 128 == 0 || problem.summed_channels() > 256;
   return {problem, device.architecture >= 80 && fills_wide_rows ? 128 : 64};
 }
 
@@ -90,6 +85,7 @@ std::vector<Choice> choices_for(const Problem& problem, const Chunking& chunking
   for (const Tile& tile : tiles) {
     if (tile.warps_k > (cores ? chunking.row_bytes / 32 : chunking.channels / 4)) continue;
     if (!tile.is_common && tile.columns() >= 2 * problem.columns) continue;
+    if (problem.bands && tile.columns() != problem.bands->columns) continue;
     const std::int64_t stage = (tile.rows() + tile.columns()) * chunking.row_bytes;
     const std::int64_t by_registers =
         std::max<std::int64_t>(65536 / (tile.threads() * (tile.sums() + (cores ? 72 : 80 + 12 * tile.blocks))), 1);
@@ -146,6 +142,11 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
 }
 
 }  // namespace
+
+bool uses_tensor_cores(const Problem& problem, const Properties& device) {
+  return device.tier != Tier::plain &&
+         (problem.precision == Precision::fp16 || (problem.precision == Precision::tf32 && device.architecture >= 80));
+}
 
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {
   std::vector<Candidate> candidates;

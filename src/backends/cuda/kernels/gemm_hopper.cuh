@@ -9,7 +9,9 @@
 //   SPLIT      So many blocks of a cluster share one tile's sum, and add their parts in a fixed order.
 //   PAIR       With 2, a cluster of two tiles fetches its weights once.
 //   POOLED     A patch's 2x2 maxima go to the last output; the results themselves only if there are two.
+//   PROLOGUE   If defined, each group rewrites its pixels in shared memory before it multiplies them.
 #include "gemm_output.cuh"
+#include "gemm_prologue.cuh"
 #include "hopper.cuh"
 #include "maths.cuh"
 
@@ -44,7 +46,7 @@ constexpr int INBOX_BYTES = SPLIT > 1 ? SPLIT* PARCELS_EACH * 1024 : 0;
 struct Block {
   PixelRing pixels;
   WeightRing weights;
-  u32 inbox, delivered;
+  u32 inbox, delivered, table;
   u32 rank, first_step, last_step, first_tile, tile_stride, tiles;
 };
 
@@ -80,7 +82,7 @@ DEVICE void fetch_pixels(const Block& block, const Schedule& schedule, const Des
     for (u32 step = block.first_step; step < block.last_step; ++step, ring.advance()) {
       ring.begin_filling(PIXEL_BYTES);
       const u32 target = ring.stage(), full = ring.full();
-      const int channel = step / CHUNK_STEPS * CHUNK_CHANNELS, tap = step % CHUNK_STEPS;
+      const int channel = first_channel(tile.column) + step / CHUNK_STEPS * CHUNK_CHANNELS, tap = step % CHUNK_STEPS;
       if (SHORTCUT_CHUNKS && step >= MAIN_STEPS) {
         const int other = (step - MAIN_STEPS) * CHUNK_CHANNELS;
         if (SHORTCUT_STRIDE == 1) load_rows(target, shortcut, other, tile.row, full);
@@ -178,6 +180,11 @@ struct Multiplier {
 #pragma unroll 1
     for (u32 step = max(first, block.first_step); step < min(last, block.last_step); ++step) {
       if (!IN_STEP) pixels.wait_until_full();
+#ifdef PROLOGUE
+      if (IN_STEP) weights.wait_until_full();
+      const u32 stage = pixels.memory + (IN_STEP ? weights.slot : pixels.slot) * (PixelRing::BYTES / PIXEL_STAGES);
+      apply_prologue<BLOCKS * 64>(stage + first_row(first_block) * ROW_BYTES, block.table, step);
+#endif
       u32 a = first_pixels + (IN_STEP ? weights.slot : pixels.slot) * (PixelRing::BYTES / PIXEL_STAGES / 16);
       // Unrolled, this loop has its operands worked out ahead, and they overflow the registers.
 #pragma unroll 1
@@ -339,8 +346,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     __cluster_dims__(SPLIT* PAIR, 1, 1)
 #endif
         run(const __grid_constant__ TensorMap input, const __grid_constant__ TensorMap shortcut, const char* weights,
-            const float* bias, const __grid_constant__ Schedule schedule, const __grid_constant__ Destination to,
-            const Span next_weights) {
+            const float* bias, const float4* constants, const __grid_constant__ Schedule schedule,
+            const __grid_constant__ Destination to, const Span next_weights) {
   extern __shared__ __align__(1024) char shared[];
   let_next_start();
   // The shuffle shows ptxas that a warp's role is uniform; otherwise it serialises wgmma.
@@ -350,7 +357,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   block.pixels.memory = __shfl_sync(~0u, (u32)__cvta_generic_to_shared(shared), 0);
   block.weights.memory = block.pixels.memory + PixelRing::BYTES;
   block.inbox = block.weights.memory + WeightRing::BYTES;
-  block.pixels.barriers = block.inbox + INBOX_BYTES;
+  block.table = block.inbox + INBOX_BYTES;
+  block.pixels.barriers = block.table + TABLE_BYTES;
   block.weights.barriers = block.pixels.barriers + (IN_STEP ? 0 : PixelRing::BARRIER_BYTES);
   block.delivered = block.weights.barriers + WeightRing::BARRIER_BYTES;
   block.rank = CLUSTER > 1 ? cluster_rank() : 0;
@@ -365,6 +373,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if (SPLIT > 1 && lane == 0) barrier_init(block.delivered, 1);
     publish_barriers();
   }
+  fetch_table(shared + (block.table - block.pixels.memory), constants, block.first_step, block.last_step);
   __syncthreads();
   if (SPLIT > 1 && threadIdx.x == 0)
     barrier_expect(block.delivered, (PARCELS - block.rank + SPLIT - 1) / SPLIT * SPLIT * 1024);

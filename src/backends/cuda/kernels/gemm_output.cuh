@@ -4,8 +4,12 @@
 // results go from registers straight to memory, 16 bytes at a time, whatever instruction computed them.
 //
 // The host defines OUTPUTS, OUTPUT_TYPE, OUTPUT_IS_VECTOR, FOR_OUTPUTS(F) with F(index, first column, channels),
-// EXTRAS, FOR_EXTRAS(F) with F(index, type, is vector), FLAT, SCATTER_Y, SCATTER_X, TAP_COLUMNS and `epilogue`.
+// EXTRAS, FOR_EXTRAS(F) with F(index, type, is vector), FLAT, SCATTER_Y, SCATTER_X, TAP_COLUMNS, GROUP_CHANNELS
+// (0 without groups), GROUP_FILTERS and `epilogue`.
 #pragma once
+
+/// Where the sum starts for the tile that starts at `column`.
+DEVICE int first_channel(u32 column) { return column / GROUP_FILTERS * GROUP_CHANNELS / 8 * 8; }
 
 /// A tensor as [image, y, x, channel]. Strides are in elements.
 struct Place {

@@ -26,7 +26,7 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * ROW_BYTES + (piece ^ row 
 struct Loader {
   char* shared;
   const char* weights;
-  int row, piece;
+  int row, piece, skipped_channels;
   /// For each of its rows, the window's first element and where that is.
   const ELEMENT* corner[PIXEL_PASSES];
   const ELEMENT* other[PIXEL_PASSES];
@@ -86,10 +86,12 @@ struct Loader {
     const bool is_main = !SHORTCUT_CHUNKS || step < MAIN_STEPS;
     // With FOLDS_TAPS each piece of a row is a tap of its own.
     const int tap = FOLDS_TAPS ? step * PIECES + piece : step % TAPS;
-    const int channel =
-        FOLDS_TAPS ? 0 : (is_main ? step / TAPS : step - MAIN_STEPS) * CHUNK_CHANNELS + piece * PIECE_CHANNELS;
+    const int channel = FOLDS_TAPS ? 0
+                                   : skipped_channels + (is_main ? step / TAPS : step - MAIN_STEPS) * CHUNK_CHANNELS +
+                                         piece * PIECE_CHANNELS;
     const int left = tap >= TAPS ? 0 : (is_main ? CHANNELS : SHORTCUT_CHANNELS) - channel;
-    const int count = CHANNELS % CHUNK_CHANNELS == 0 && is_main ? PIECE_CHANNELS : max(0, min(left, PIECE_CHANNELS));
+    const int count = !GROUP_CHANNELS && CHANNELS % CHUNK_CHANNELS == 0 && is_main ? PIECE_CHANNELS
+                                                                                   : max(0, min(left, PIECE_CHANNELS));
     const int down = tap / TAPS_X * DILATION_Y, right = tap % TAPS_X * DILATION_X;
     const i64 shift = ((i64)down * input.width + right) * input.pitch + channel;
 #pragma unroll
@@ -199,7 +201,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   const int first_row = warp / WARPS_N % WARPS_M * BLOCKS * 16, first_column = warp % WARPS_N * WARP_COLUMNS;
   const int column = tile_column + first_column + lane % 4 * 8;
 
-  Loader loader = {shared, weights + tile_column * ROW_BYTES, (int)threadIdx.x / PIECES, (int)threadIdx.x % PIECES};
+  Loader loader = {shared, weights + tile_column * ROW_BYTES, (int)threadIdx.x / PIECES, (int)threadIdx.x % PIECES,
+                   first_channel(tile_column)};
   loader.aim(input, shortcut, to, tile_row);
   Sums sums;
   start_from_bias(sums, bias + (turn > 0 ? COLUMNS : column));

@@ -1,0 +1,114 @@
+#include "backends/cuda/families/excitation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/cuda/program_source.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+constexpr std::int64_t threads = 256;
+/// A thread holds a packet of weights for each round.
+constexpr std::int64_t most_rounds = 12;
+
+double real(std::int64_t number) { return static_cast<double>(number); }
+
+/// For both launches, from an H100's latencies and rates.
+double estimate(const ExcitationSizes& sizes, const ExcitationTiling& tiling, const Properties& properties) {
+  const std::int64_t rounds = divide_up(sizes.hidden, threads / tiling.across);
+  const std::int64_t terms = tiling.slices * tiling.parts;
+  const std::int64_t each = divide_up(sizes.images * terms, properties.multiprocessors);
+  const std::int64_t gathers = divide_up(terms, tiling.across);
+  const double waits = 0.3 * real(divide_up(tiling.items, 8) + divide_up(tiling.items, 4) + divide_up(gathers, 4));
+  const double latency = real(divide_up(each, rounds > 4 ? 2 : 3)) * (1 + waits);
+  const double issuing = real(each * (350 + 70 * tiling.items + rounds * (70 + 6 * gathers))) / 800;
+  const auto element = static_cast<double>(size_of(sizes.stored));
+  const double width = real(tiling.across * sizes.lanes) * element;
+  const double bytes = 3 * real(sizes.images * sizes.channels * sizes.pixels) * element;
+  const double moving = bytes * (tiling.slices > 1 ? 1 + 12 / width : 1) / (27e3 * properties.multiprocessors);
+  return 2 + std::hypot(latency, issuing, moving);
+}
+
+/// A layer's weights as [hidden unit, channel].
+Bound weights_of(const Step& step, std::size_t input, const ExcitationSizes& sizes) {
+  const Layout packed = dense_layout({sizes.stored, {sizes.hidden, sizes.channels}});
+  const bool starts_with_units = (step.inputs[input].shape().rank() == 4) == (input == Excitation::hidden_weights);
+  const Layout source = starts_with_units ? packed : transposed(packed, Integers{1, 0});
+  return {packed_as(step.inputs[input].constant, source).place, packed, true};
+}
+
+Candidate candidate(const Step& step, const ExcitationSizes& sizes, const ExcitationTiling& tiling,
+                    const Toolkit& toolkit) {
+  const Excitation& op = *step.op.as<Excitation>();
+  const Shape blocks{sizes.images, tiling.slices, tiling.parts};
+  const Lanes lanes{1, sizes.lanes};
+  const auto start = [&](std::string file, std::size_t weights, std::int64_t batch) {
+    Recipe recipe(std::move(file));
+    recipe.define("CHANNELS", sizes.channels).define("HIDDEN", sizes.hidden).define("ACROSS", tiling.across);
+    recipe.define("BATCH", tiling.items > 2 ? batch : 2).grid(blocks.count(), threads);
+    recipe.sweep("SPACE", blocks, axis_range(0, 3)).space("PIXELS", step.inputs[0].shape(), axis_range(2, 4));
+    recipe.view("WEIGHTS", weights_of(step, weights, sizes), lanes).pointer({Place::Kind::scratch});
+    return recipe;
+  };
+  Recipe squeeze = start("squeeze.cuh", Excitation::hidden_weights, 8);
+  squeeze.view("INPUT", input_of(step, 0), lanes);
+  Recipe excite = start("excite.cuh", Excitation::gate_weights, 4);
+  excite.code(program_source("activate_hidden", op.after_hidden, std::array{DType::f32}));
+  excite.code(program_source("activate_gate", op.after_gate, std::array{DType::f32}));
+  excite.view("HIDDEN_BIAS", parameter(step, Excitation::hidden_weights + 1, {sizes.hidden}), {});
+  excite.view("GATE_BIAS", parameter(step, Excitation::gate_weights + 1, {sizes.channels}), {});
+  excite.result(step.epilogue, results_of(step), lanes);
+  return offer(join("slices", tiling.across, "_", tiling.parts), tiling.cost, toolkit, {squeeze, excite},
+               blocks.count() * sizes.hidden * std::int64_t{sizeof(float)});
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const ExcitationSizes sizes(step.inputs[0].shape(), step.inputs[Excitation::hidden_weights].shape(), step.precision);
+  std::vector<Candidate> all;
+  for (const ExcitationTiling& tiling : likely_tilings(sizes, toolkit.properties()))
+    all.push_back(candidate(step, sizes, tiling, toolkit));
+  return all;
+}
+
+std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  if (!step.op.is<Excitation>()) return std::nullopt;
+  Needs stated{.inputs = std::vector<Need>(step.inputs.size(), {Form::packed}),
+               .outputs = {{.preferred = Form::pixels}}};
+  stated.inputs[0] = {};
+  return stated;
+}
+
+const bool registered =
+    register_family({.needs = needs, .candidates = candidates, .rewrite = fuse_excitations, .name = "excitation"});
+
+}  // namespace
+
+ExcitationSizes::ExcitationSizes(const Shape& data, const Shape& weights, Precision precision)
+    : images(data[0]),
+      channels(data[1]),
+      pixels(data[2] * data[3]),
+      hidden(weights.count() / channels),
+      lanes(std::gcd(channels, 8)),
+      stored(precision == Precision::fp16 ? DType::f16 : DType::f32) {}
+
+std::vector<ExcitationTiling> likely_tilings(const ExcitationSizes& sizes, const Properties& properties) {
+  std::vector<ExcitationTiling> tilings;
+  const std::int64_t packets = sizes.channels / sizes.lanes;
+  for (std::int64_t across = 1; across <= 32 && across < 2 * packets; across *= 2) {
+    const std::int64_t down = threads / across;
+    for (std::int64_t parts = 1; sizes.hidden <= most_rounds * down && parts <= 128; parts *= 2) {
+      ExcitationTiling tiling{across, divide_up(packets, across), parts, divide_up(sizes.pixels, parts * down)};
+      if (sizes.images * tiling.slices * parts * sizes.hidden > 1 << 24) break;
+      tiling.cost = estimate(sizes, tiling, properties);
+      tilings.push_back(tiling);
+      if (tiling.items == 1) break;
+    }
+  }
+  std::ranges::stable_sort(tilings, {}, &ExcitationTiling::cost);
+  tilings.resize(std::min<std::size_t>(tilings.size(), 8));
+  return tilings;
+}
+
+}  // namespace ferrule::cuda

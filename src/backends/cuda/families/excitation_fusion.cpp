@@ -1,0 +1,129 @@
+// The operator, and the rewrite that finds it.
+#include <algorithm>
+
+#include "backends/cuda/families/excitation.hpp"
+#include "graph/define_op.hpp"
+#include "graph/patch.hpp"
+#include "ops/convolution.hpp"
+#include "ops/matmul.hpp"
+#include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule {
+
+void Excitation::fields(Fields& field) const {
+  std::string programs = join(after_hidden.describe(), " ", after_gate.describe());
+  field("programs", programs);
+}
+
+Types Excitation::infer(const Facts& in) const { return {in[0].type}; }
+
+void Excitation::evaluate(const Arguments& in, Results out) const {
+  const std::int64_t images = in[0].shape()[0];
+  Tensor data = Op(Reduce{Reduce::Mode::mean, {2, 3}}).evaluate(std::array{in[0]}).front();
+  const auto apply = [&](std::size_t weights, const Program& after) {
+    const bool is_matrix = in[weights].shape().rank() == 2;
+    const Tensor rows = is_matrix ? data.reshaped({images, data.count() / images}) : data;
+    const Op layer = is_matrix ? Op(MatMul{}) : Op(Conv{});
+    data = after.evaluate(layer.evaluate(std::array{rows, in[weights], in[weights + 1]}));
+    data = data.reshaped({images, data.count() / images, 1, 1});
+  };
+  apply(hidden_weights, after_hidden);
+  apply(gate_weights, after_gate);
+  copy_elements(strided_view(data, out[0].shape(), {data.shape()[1], 1, 0, 0}), out[0]);
+}
+
+FERRULE_DEFINE_PLAN_OP(Excitation)
+
+namespace cuda {
+namespace {
+
+/// The node that makes `value` for one reader alone, looking through reshapes.
+const Node* source_of(const Graph& graph, ValueId value, DType dtype) {
+  constexpr int most_reshapes = 4;
+  for (int depth = 0; depth <= most_reshapes && graph.use_count(value) == 1; ++depth) {
+    const Node* node = graph.producer(value);
+    if (node == nullptr || node->keep_fp32 || graph.dtype(value) != dtype) return nullptr;
+    if (!only_reshapes(node->op)) return node;
+    value = node->input(0);
+  }
+  return nullptr;
+}
+
+/// The parts of a dense layer with constant weights, which has one row for each image.
+std::optional<Parts> dense_layer(const Graph& graph, const Node* node, std::int64_t images) {
+  if (node == nullptr) return std::nullopt;
+  Parts parts = parts_of(*node);
+  const auto* conv = parts.head.as<Conv>();
+  if ((conv == nullptr && !parts.head.is<MatMul>()) || parts.head_keeps_fp32 || !parts.extras.empty())
+    return std::nullopt;
+  if (!graph.constant(parts.input(1)) || (parts.input(2) != ValueId::none && !graph.constant(parts.input(2))))
+    return std::nullopt;
+  const Shape& input = graph.shape(parts.input(0));
+  const Shape& weights = graph.shape(parts.input(1));
+  if (weights.rank() != (conv != nullptr ? 4 : 2) || weights.count() == 0) return std::nullopt;
+  if (conv == nullptr) return input.count() == images * weights[0] ? std::optional(parts) : std::nullopt;
+  if (input != Shape{images, weights[1], 1, 1}) return std::nullopt;
+  const auto is_plain = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.pad_begin == 0 && axis.output == 1;
+  };
+  return std::ranges::all_of(conv->axes(input, weights), is_plain) ? std::optional(parts) : std::nullopt;
+}
+
+/// Microseconds for a mean, two products and an elementwise step.
+double time_apart(const ExcitationSizes& sizes, const Properties& properties) {
+  const double bytes = 3 * static_cast<double>(sizes.images * sizes.channels * sizes.pixels) *
+                       static_cast<double>(size_of(sizes.stored));
+  return 8 + bytes / (22e3 * properties.multiprocessors);
+}
+
+/// `id` is elementwise, and its input number `gate` may be the gates.
+bool fuse_at(Graph& graph, NodeId id, int gate, const Properties& properties, Precision precision) {
+  const Node& node = graph[id];
+  const auto& [dtype, shape] = graph.type(node.output());
+  if (graph.shape(node.input(gate)) != Shape{shape[0], shape[1], 1, 1}) return false;
+  const Node* second = source_of(graph, node.input(gate), dtype);
+  const std::optional<Parts> gates = dense_layer(graph, second, shape[0]);
+  const Node* first = gates ? source_of(graph, gates->input(0), dtype) : nullptr;
+  const std::optional<Parts> hidden = dense_layer(graph, first, shape[0]);
+  const Node* pool = hidden ? source_of(graph, hidden->input(0), dtype) : nullptr;
+  const auto* mean = pool != nullptr ? pool->op.as<Reduce>() : nullptr;
+  if (!gates || !hidden || mean == nullptr || mean->mode != Reduce::Mode::mean ||
+      graph.shape(pool->input(0)) != shape || mean->reduced(4) != std::vector{false, false, true, true})
+    return false;
+  const ExcitationSizes sizes(shape, graph.shape(hidden->input(1)), precision);
+  const std::vector<ExcitationTiling> tilings = likely_tilings(sizes, properties);
+  if (tilings.empty() || tilings[0].cost >= time_apart(sizes, properties)) return false;
+
+  Parts fused{.head = Excitation{hidden->epilogue, gates->epilogue},
+              .inputs = {pool->input(0), hidden->input(1), hidden->input(2), gates->input(1), gates->input(2)},
+              .epilogue = led_by(node.op.as<Pointwise>()->program, gate),
+              .extras = node.inputs};
+  fused.extras.erase(fused.extras.begin() + gate);
+  Patch patch(graph, id);
+  for (const Node* earlier : {pool, first, second}) patch.absorb(*earlier);
+  return patch.commit({patch.add(fused.op(), fused.operands())});
+}
+
+bool may_apply_gates(const Graph& graph, const Node& node) {
+  if (node.keep_fp32 || !is_single_program(graph, node)) return false;
+  const auto& [dtype, shape] = graph.type(node.output());
+  return dtype <= DType::f16 && shape.rank() == 4 && shape.count() > 0 && shape.count() < 1 << 30;
+}
+
+}  // namespace
+
+void fuse_excitations(Graph& graph, const Properties& properties, Precision precision) {
+  const Rule rule = [&](Graph& edited, NodeId id) {
+    if (!may_apply_gates(edited, edited[id])) return false;
+    for (int gate = 0; gate < std::ssize(edited[id].inputs); ++gate) {
+      if (fuse_at(edited, id, gate, properties, precision)) return true;
+    }
+    return false;
+  };
+  apply_rules(graph, std::array{rule});
+}
+
+}  // namespace cuda
+}  // namespace ferrule

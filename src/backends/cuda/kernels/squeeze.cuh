@@ -1,0 +1,32 @@
+// The first half of a squeeze-and-excite block. The first layer is linear in the pixels, so each block applies it to
+// the sums of its own and leaves the terms for excite.cuh to add.
+#include "excitation.cuh"
+
+extern "C" __global__ void __launch_bounds__(threads)
+    run(SPACE blocks, PIXELS pixels, Weights weights, float* terms, INPUT input) {
+  let_next_start();
+  const Share share(blocks, weights);
+  wait_for_previous();
+
+  float sums[lanes] = {};
+  for (u32 first = share.first_pixel; first < pixels.count; first += BATCH * share.pixel_step) {
+    INPUT::Lanes cells[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const u32 pixel = first + i * share.pixel_step;
+      cells[i] = input.load_if(share.has_channels && pixel < pixels.count, input.offset(share.place(pixels, pixel)));
+    }
+#pragma unroll
+    for (int i = 0; i < BATCH * lanes; ++i) sums[i % lanes] += cells[i / lanes][i % lanes];
+  }
+  const float weight = 1.0f / pixels.count;
+  sum_down(sums, [&](float sum) { return sum * weight; });
+#pragma unroll
+  for (int round = 0; round < rounds; ++round) {
+    float term = 0;
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) term += sums[lane] * share.weights[round][lane];
+    term = sum_across(term);
+    if (share.column == 0 && share.has_unit(round)) terms[share.first_term(round) + share.term] = term;
+  }
+}
