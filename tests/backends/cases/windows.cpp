@@ -91,6 +91,10 @@ void add_pads(Cases& cases) {
                        return s.add(pad, {s.input({3, 4, 21}), s.list({1, -1, 3, 0, 2, 7})});
                      }});
   }
+  cases.push_back({"pad_by_packets", [](Sample& s) {
+                     s.output(s.add(Pad{}, {s.input({2, 3, 20}), s.list({0, 1, -4, 0, 0, 8}), s.scalar(1.5)}));
+                     return s.add(Pad{}, {s.image({2, 24, 5, 3}), s.list({0, 8, 1, 0, 0, 16, 0, 0})});
+                   }});
   cases.push_back({"pad_integers", [](Sample& s) {
                      return s.add(Pad{},
                                   {s.input({3, 5}, -9, 9, DType::i64), s.list({1, 0, 2, 3}), s.scalar(7, DType::i64)});

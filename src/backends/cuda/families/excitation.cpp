@@ -15,20 +15,28 @@ constexpr std::int64_t most_rounds = 12;
 
 double real(std::int64_t number) { return static_cast<double>(number); }
 
-/// For both launches, from an H100's latencies and rates.
+/// The blocks that a multiprocessor's registers hold.
+std::int64_t resident_blocks(const ExcitationSizes& sizes, const ExcitationTiling& tiling) {
+  const std::int64_t packet = sizes.lanes * static_cast<std::int64_t>(size_of(sizes.stored)) / 4;
+  const std::int64_t registers = 30 + 8 * packet + divide_up(sizes.hidden, threads / tiling.across) * (packet + 3);
+  return std::clamp<std::int64_t>(256 / registers, 1, 4);
+}
+
+/// For both launches, fitted to an H200's times.
 double estimate(const ExcitationSizes& sizes, const ExcitationTiling& tiling, const Properties& properties) {
   const std::int64_t rounds = divide_up(sizes.hidden, threads / tiling.across);
   const std::int64_t terms = tiling.slices * tiling.parts;
   const std::int64_t each = divide_up(sizes.images * terms, properties.multiprocessors);
   const std::int64_t gathers = divide_up(terms, tiling.across);
-  const double waits = 0.3 * real(divide_up(tiling.items, 8) + divide_up(tiling.items, 4) + divide_up(gathers, 4));
-  const double latency = real(divide_up(each, rounds > 4 ? 2 : 3)) * (1 + waits);
-  const double issuing = real(each * (350 + 70 * tiling.items + rounds * (70 + 6 * gathers))) / 800;
+  const double waits =
+      0.5 * real(divide_up(tiling.items, 4)) + 0.1 * real(tiling.items) + 0.17 * real(divide_up(gathers, 4));
+  const double latency = real(divide_up(each, resident_blocks(sizes, tiling))) * waits;
+  const double issuing = real(each) * (0.15 + 0.29 * real(rounds));
   const auto element = static_cast<double>(size_of(sizes.stored));
   const double width = real(tiling.across * sizes.lanes) * element;
   const double bytes = 3 * real(sizes.images * sizes.channels * sizes.pixels) * element;
   const double moving = bytes * (tiling.slices > 1 ? 1 + 12 / width : 1) / (27e3 * properties.multiprocessors);
-  return 2 + std::hypot(latency, issuing, moving);
+  return 3 + std::hypot(latency, issuing, moving);
 }
 
 /// A layer's weights as [hidden unit, channel].
@@ -39,27 +47,45 @@ Bound weights_of(const Step& step, std::size_t input, const ExcitationSizes& siz
   return {packed_as(step.inputs[input].constant, source).place, packed, true};
 }
 
+/// Makes one line of each image's pixels, if every tensor allows it. Finding a pixel then takes no division.
+bool in_one_line(Bounds& tensors) {
+  const Shape shape = tensors[0].layout.shape;
+  Bounds lines = tensors;
+  for (Bound& tensor : lines) {
+    const std::optional<Layout> line = reshaped(tensor.layout, {shape[0], shape[1], 1, shape[2] * shape[3]});
+    if (!line) return false;
+    tensor.layout = *line;
+  }
+  tensors = std::move(lines);
+  return true;
+}
+
 Candidate candidate(const Step& step, const ExcitationSizes& sizes, const ExcitationTiling& tiling,
                     const Toolkit& toolkit) {
   const Excitation& op = *step.op.as<Excitation>();
   const Shape blocks{sizes.images, tiling.slices, tiling.parts};
   const Lanes lanes{1, sizes.lanes};
+  Bounds tensors = results_of(step);
+  tensors.push_back(input_of(step, 0));
+  const Shape pixel_axes = in_one_line(tensors) ? Shape{3} : Shape{2, 3};
   const auto start = [&](std::string file, std::size_t weights, std::int64_t batch) {
     Recipe recipe(std::move(file));
     recipe.define("CHANNELS", sizes.channels).define("HIDDEN", sizes.hidden).define("ACROSS", tiling.across);
-    recipe.define("BATCH", tiling.items > 2 ? batch : 2).grid(blocks.count(), threads);
-    recipe.sweep("SPACE", blocks, axis_range(0, 3)).space("PIXELS", step.inputs[0].shape(), axis_range(2, 4));
+    recipe.define("BATCH", tiling.items > 2 ? batch : 2)
+        .define("RESIDENT", resident_blocks(sizes, tiling))
+        .grid(blocks.count(), threads);
+    recipe.sweep("SPACE", blocks, axis_range(0, 3)).space("PIXELS", tensors[0].layout.shape, pixel_axes);
     recipe.view("WEIGHTS", weights_of(step, weights, sizes), lanes).pointer({Place::Kind::scratch});
     return recipe;
   };
   Recipe squeeze = start("squeeze.cuh", Excitation::hidden_weights, 8);
-  squeeze.view("INPUT", input_of(step, 0), lanes);
+  squeeze.view("INPUT", tensors.back(), lanes);
   Recipe excite = start("excite.cuh", Excitation::gate_weights, 4);
   excite.code(program_source("activate_hidden", op.after_hidden, std::array{DType::f32}));
   excite.code(program_source("activate_gate", op.after_gate, std::array{DType::f32}));
   excite.view("HIDDEN_BIAS", parameter(step, Excitation::hidden_weights + 1, {sizes.hidden}), {});
   excite.view("GATE_BIAS", parameter(step, Excitation::gate_weights + 1, {sizes.channels}), {});
-  excite.result(step.epilogue, results_of(step), lanes);
+  excite.result(step.epilogue, std::span(tensors).first(tensors.size() - 1), lanes);
   return offer(join("slices", tiling.across, "_", tiling.parts), tiling.cost, toolkit, {squeeze, excite},
                blocks.count() * sizes.hidden * std::int64_t{sizeof(float)});
 }

@@ -71,11 +71,13 @@ std::optional<Parts> dense_layer(const Graph& graph, const Node* node, std::int6
   return std::ranges::all_of(conv->axes(input, weights), is_plain) ? std::optional(parts) : std::nullopt;
 }
 
-/// Microseconds for a mean, two products and an elementwise step.
-double time_apart(const ExcitationSizes& sizes, const Properties& properties) {
-  const double bytes = 3 * static_cast<double>(sizes.images * sizes.channels * sizes.pixels) *
+/// Fusing saves two launches. It loses on large tensors, which the separate kernels stream faster, and on large
+/// batches, since each image's blocks read the weights again.
+bool gains(const ExcitationSizes& sizes, const Properties& properties) {
+  const double bytes = static_cast<double>(sizes.images * sizes.channels) *
+                       static_cast<double>(sizes.pixels + 2 * sizes.hidden) *
                        static_cast<double>(size_of(sizes.stored));
-  return 8 + bytes / (22e3 * properties.multiprocessors);
+  return bytes < 50e3 * properties.multiprocessors && !likely_tilings(sizes, properties).empty();
 }
 
 /// `id` is elementwise, and its input number `gate` may be the gates.
@@ -92,9 +94,7 @@ bool fuse_at(Graph& graph, NodeId id, int gate, const Properties& properties, Pr
   if (!gates || !hidden || mean == nullptr || mean->mode != Reduce::Mode::mean ||
       graph.shape(pool->input(0)) != shape || mean->reduced(4) != std::vector{false, false, true, true})
     return false;
-  const ExcitationSizes sizes(shape, graph.shape(hidden->input(1)), precision);
-  const std::vector<ExcitationTiling> tilings = likely_tilings(sizes, properties);
-  if (tilings.empty() || tilings[0].cost >= time_apart(sizes, properties)) return false;
+  if (!gains({shape, graph.shape(hidden->input(1)), precision}, properties)) return false;
 
   Parts fused{.head = Excitation{hidden->epilogue, gates->epilogue},
               .inputs = {pool->input(0), hidden->input(1), hidden->input(2), gates->input(1), gates->input(2)},

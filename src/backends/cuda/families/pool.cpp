@@ -89,8 +89,33 @@ bool narrow_before_averaging(Graph& graph, NodeId id) {
   return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
+/// The maximum of a large sliding window, as in spatial pyramid pooling, is that of its rows' maxima.
+bool separate_maximum(Graph& graph, NodeId id) {
+  Parts parts = parts_of(graph[id]);
+  const auto* pool = parts.head.as<Pool>();
+  if (pool == nullptr || pool->mode != Pool::Mode::max || pool->kernel.size() != 2) return false;
+  if (parts.head_keeps_fp32 != graph[id].keep_fp32 || graph.shape(parts.input(0)).count() == 0) return false;
+  const std::vector<WindowAxis> axes = pool->axes(graph.shape(parts.input(0)));
+  const auto slides = [](const WindowAxis& axis) {
+    return axis.kernel >= 7 && axis.stride == 1 && axis.dilation == 1 && axis.output == axis.input &&
+           axis.pad_begin + axis.pad_end + 1 == axis.kernel;
+  };
+  if (!std::ranges::all_of(axes, slides)) return false;
+  const auto along = [&](std::size_t axis) {
+    Pool line{.kernel = {1, 1}, .window = {.pads_begin = {0, 0}, .pads_end = {0, 0}}};
+    line.kernel[axis] = axes[axis].kernel;
+    line.window.pads_begin[axis] = axes[axis].pad_begin;
+    line.window.pads_end[axis] = axes[axis].pad_end;
+    return line;
+  };
+  Patch patch(graph, id);
+  parts.inputs = {patch.add(along(1), parts.inputs)};
+  parts.head = along(0);
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
 void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
-  apply_rules(graph, std::array{Rule(narrow_before_averaging)});
+  apply_rules(graph, std::array{Rule(narrow_before_averaging), Rule(separate_maximum)});
 }
 
 const bool registered = register_family({.needs = needs,

@@ -1,6 +1,7 @@
 // Resize and Pad, as tables of where each output position comes from.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "backends/cuda/families/operands.hpp"
 #include "ops/movement.hpp"
@@ -11,7 +12,8 @@ namespace {
 
 using Tables = std::vector<Resize::Taps>;
 
-Tables tables_of(const Step& step) {
+/// Along the axis of `packets`, a Pad's table counts those.
+Tables tables_of(const Step& step, Lanes packets = {}) {
   const Shape& shape = step.inputs[0].shape();
   const Tensor setting = step.inputs[1].constant.tensor();
   if (const auto* resize = step.op.as<Resize>()) {
@@ -21,7 +23,9 @@ Tables tables_of(const Step& step) {
   Tables tables(shape.rank());
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (pads[axis] == 0 && pads[shape.rank() + axis] == 0) continue;
-    for (const std::int64_t source : step.op.as<Pad>()->sources(shape[axis], pads[axis], pads[shape.rank() + axis])) {
+    const std::int64_t unit = axis == packets.axis ? packets.count : 1;
+    for (const std::int64_t source :
+         step.op.as<Pad>()->sources(shape[axis] / unit, pads[axis] / unit, pads[shape.rank() + axis] / unit)) {
       tables[axis].sources.push_back(static_cast<std::int32_t>(source));
     }
   }
@@ -72,6 +76,16 @@ Recipe recipe_of(const Step& step, const Tables& tables, Lanes lanes, const Prop
   return recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype).spread(packets.count(), properties);
 }
 
+/// A constant Pad of the innermost axis can move packets, if none is part data and part fill.
+Lanes padded_lanes(const Step& step) {
+  const auto* pad = step.op.as<Pad>();
+  if (pad == nullptr || pad->mode != Pad::Mode::constant) return {};
+  const Layout& output = step.outputs[0].layout;
+  const auto axis = static_cast<int>(memory_order(output)[-1]);
+  const std::int64_t before = read_integers(step.inputs[1].constant.tensor())[axis];
+  return {axis, std::gcd(lanes_along(output, axis).count, std::gcd(before, step.inputs[0].shape()[axis]))};
+}
+
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const Properties& properties = toolkit.properties();
   const Tables tables = tables_of(step);
@@ -84,6 +98,8 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     if (stays(axis)) lanes = lanes_along(*layout, axis);
   }
   const double cost = moving_time(step, properties);
+  if (const Lanes padded = padded_lanes(step); padded.count > lanes.count)
+    return {offer("tables", cost, toolkit, {recipe_of(step, tables_of(step, padded), padded, properties)})};
   std::vector<Candidate> all{offer("tables", cost, toolkit, {recipe_of(step, tables, lanes, properties)})};
   if (!step.op.is<Resize>() || output.shape.rank() < 4 || !stays(1) || stays(memory_order(output)[-1])) return all;
   // A segmenter ends in planes of an odd number of classes, and finding the sources takes longer than blending them.

@@ -94,7 +94,7 @@ class Chooser {
         tile.resident = true;
         const bool stays = offer(tile);
         tile.resident = false;
-        if (!stays || (count > machine * tile.sharing && column_tiles(tile) > 1)) offer(tile);
+        if (!stays || (count > machine * tile.sharing && column_tiles(tile) > 1 && !problem_.bands)) offer(tile);
         tile.pair = 2;
         if (!stays && split == 1 && tile.sharing == 1 && count >= machine * 3 / 4 && tile.columns >= 96) offer(tile);
       }
@@ -162,9 +162,9 @@ class Chooser {
     const double latency = std::max(real(steps(tile)) * 900 / real(tile.pixel_stages),
                                     (tile.resident ? real(steps(tile)) : fillings) * 70);
     const double prologue =
-        problem_.prologue.empty() ? 0 : real(steps(tile)) * (150 + 1.8 * together * real(tile.rows()));
+        problem_.prologue.empty() ? 0 : real(steps(tile)) * (130 + 1.4 * together * real(tile.rows()));
     const double body =
-        std::max({together * std::cbrt(cube(products) + 0.5 * cube(loads)), together * loads, latency, prologue});
+        std::max({together * std::cbrt(cube(products) + 0.5 * cube(loads)), together * loads, latency}) + prologue;
     const double elements = real(tile.rows() * tile.columns) / real(tile.split);
     const double ending = 250 + elements * (0.045 + 0.006 * real(std::ssize(problem_.epilogue.instructions)) +
                                             0.02 * real(std::ssize(problem_.extras)));
@@ -214,7 +214,7 @@ class Chooser {
 
   bool is_common(const HopperTile& tile) const {
     // A band's weights are few, and its width leaves little choice.
-    if (problem_.bands) return tile.pair == 1;
+    if (problem_.bands) return tile.resident;
     if (tile.pair > 1 || (tile.patch_x != 0 && problem_.pool.empty() && !tile.resident)) return false;
     if (tile.groups == 1)
       return tile.blocks == 1 && tile.sharing == 2 && tile.columns <= 64 && (tile.split == 1 || tile.split == 4);

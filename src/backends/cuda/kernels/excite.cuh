@@ -3,7 +3,7 @@
 #include "excitation.cuh"
 #include "result.cuh"
 
-extern "C" __global__ void __launch_bounds__(threads)
+extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     run(SPACE blocks, PIXELS pixels, Weights weights, const float* terms, HIDDEN_BIAS hidden_bias, GATE_BIAS gate_bias,
         Result result) {
   let_next_start();

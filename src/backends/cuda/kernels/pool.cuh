@@ -1,7 +1,7 @@
 // Pooling with any window. A thread makes one packet of channels, and loads BATCH taps at a time.
 #include "pooling.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) run(SPACE space, Window window, Input input, Result result) {
+extern "C" __global__ void __launch_bounds__(256, 2) run(SPACE space, Window window, Input input, Result result) {
   let_next_start();
   Result::At at;
   space.locate(thread_index(), at);

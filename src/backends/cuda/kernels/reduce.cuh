@@ -51,7 +51,7 @@ struct Best {
 
 typedef METHOD Method;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     run(OUTER outer, INNER inner, u32 share, int length, Input input, Result result) {
   let_next_start();
   Position<Input::rank> at = {};

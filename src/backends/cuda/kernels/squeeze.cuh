@@ -2,7 +2,7 @@
 // the sums of its own and leaves the terms for excite.cuh to add.
 #include "excitation.cuh"
 
-extern "C" __global__ void __launch_bounds__(threads)
+extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     run(SPACE blocks, PIXELS pixels, Weights weights, float* terms, INPUT input) {
   let_next_start();
   const Share share(blocks, weights);
