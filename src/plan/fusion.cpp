@@ -7,6 +7,7 @@
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "plan/concatenations.hpp"
 
 namespace ferrule {
 namespace {
@@ -205,22 +206,6 @@ bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
   return false;
 }
 
-/// Concat(a, b, c) reads an earlier Concat(a, b), so that a growing stack of features is written once, in place.
-bool extend_concat(Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  const auto* concat = node.op.as<Concat>();
-  if (concat == nullptr || node.inputs.size() < 3) return false;
-  for (const NodeId reader : graph[node.inputs[node.inputs.size() - 2]].readers) {
-    const Node& other = graph[reader];
-    const auto* shorter = other.op.as<Concat>();
-    if (shorter == nullptr || shorter->axis != concat->axis || other.inputs.size() + 1 != node.inputs.size()) continue;
-    if (!std::equal(other.inputs.begin(), other.inputs.end(), node.inputs.begin())) continue;
-    Patch patch(graph, id);
-    return patch.commit({patch.add(*concat, {other.output(), node.inputs.back()})});
-  }
-  return false;
-}
-
 }  // namespace
 
 Op Parts::op() const {
@@ -245,9 +230,7 @@ Parts parts_of(const Node& node) {
 
 void fuse(Graph& graph, const Backend& backend, Precision precision) {
   graph.remove_dead_code();
-  // The longest concatenation goes first, while the shorter ones still list their inputs.
-  const std::vector<NodeId> order = graph.order();
-  for (auto id = order.rbegin(); id != order.rend(); ++id) extend_concat(graph, *id);
+  spare_copies(graph);
 
   const std::vector<Rule> programs = {start_program, join_programs};
   apply_rules(graph, programs);

@@ -3,6 +3,7 @@
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
 #include "ops/movement.hpp"
+#include "ops/views.hpp"
 #include "plan/arena.hpp"
 #include "plan/planner.hpp"
 #include "support/checks.hpp"
@@ -60,6 +61,26 @@ TEST(Planner, ConcatenatedBranchesAreWrittenInPlace) {
     return copies_in(*plan_of(s));
   };
   EXPECT_EQ(copies(true), copies(false));
+}
+
+TEST(Planner, PiecesThatAreJoinedAgainInOrderAreNotCopied) {
+  const auto copies = [](const std::function<ValueIds(Sample&, ValueId)>& cut) {
+    Sample s;
+    ValueIds parts = cut(s, s.conv(s.input({2, 16, 6, 6}), 32, 1));
+    parts.push_back(s.conv(parts.back(), 16, 3));
+    s.output(s.conv(s.add(Concat{1}, parts), 8, 3));
+    return copies_in(*plan_of(s));
+  };
+  const auto slices = [&](std::int64_t first, std::int64_t second) {
+    return copies([=](Sample& s, ValueId x) {
+      return ValueIds{s.slice(x, 1, first, first + 16), s.slice(x, 1, second, second + 16)};
+    });
+  };
+  const auto uncut = copies([](Sample& /*s*/, ValueId x) { return ValueIds{x}; });
+  EXPECT_EQ(copies([](Sample& s, ValueId x) { return s.results(Split{.axis = 1, .parts = 2}, {x}); }), uncut);
+  EXPECT_EQ(slices(0, 16), uncut);
+  EXPECT_EQ(slices(16, 0), uncut + 2);
+  EXPECT_EQ(slices(0, 8), uncut + 2);
 }
 
 TEST(Planner, AChainReusesItsMemory) {

@@ -67,9 +67,9 @@ ValueId Sample::dense(ValueId value, std::int64_t columns) {
 void Sample::output(ValueId value) { graph_.add_output(join("output", graph_.outputs().size()), value); }
 
 ValueId Sample::outputs(const Op& op, const ValueIds& inputs) {
-  const ValueIds& results = graph_[graph_.add_node(op, inputs)].outputs;
-  for (std::size_t i = 0; i + 1 < results.size(); ++i) output(results[i]);
-  return results.back();
+  const ValueIds all = results(op, inputs);
+  for (std::size_t i = 0; i + 1 < all.size(); ++i) output(all[i]);
+  return all.back();
 }
 
 Graph Sample::specialised() const {

@@ -23,6 +23,7 @@ class Sample {
   ValueId list(const Integers& values);
 
   ValueId add(const Op& op, const ValueIds& inputs) { return graph_.add(op, inputs); }
+  ValueIds results(const Op& op, const ValueIds& inputs) { return graph_[graph_.add_node(op, inputs)].outputs; }
   ValueId apply(Function function, const ValueIds& inputs, double alpha = 0, double beta = 0);
   ValueId relu(ValueId value);
   ValueId transpose(ValueId value, const Integers& order);

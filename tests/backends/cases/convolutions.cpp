@@ -179,6 +179,13 @@ void add_blocks(Cases& cases) {
          s.output(s.conv(s.slice(x, 2, 5, 0, -2), 8, 1));
          return s.conv(s.slice(x, 1, 48, 72), 19, 1);
        }},
+      {"conv_of_halves_joined_again",
+       [](Sample& s) {
+         const ValueId x = s.conv(s.image({2, 16, 9, 7}), 48, 1);
+         const ValueId right = s.slice(x, 1, 24, 48);
+         const ValueId changed = s.apply(Function::add, {s.conv(right, 24, 3), right});
+         return s.conv(s.add(Concat{1}, {s.slice(x, 1, 0, 24), right, changed}), 16, 1);
+       }},
       {"conv_channels_last_caller",
        [](Sample& s) {
          const ValueId stem = s.conv(s.transpose(s.input({2, 11, 9, 3}), {0, 3, 1, 2}), 19, 3, 2);
