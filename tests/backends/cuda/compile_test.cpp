@@ -11,25 +11,6 @@
 namespace ferrule::testing {
 namespace {
 
-/// A back end that compiles nothing of its own accord.
-class Planner final : public Backend {
- public:
-  explicit Planner(Backend& real) : real_(real) {}
-  const Traits& traits() const override { return real_.traits(); }
-  bool takes_epilogue(const Graph& graph, const Node& node) const override { return real_.takes_epilogue(graph, node); }
-  void rewrite(Graph& graph, Precision precision) const override { real_.rewrite(graph, precision); }
-  std::optional<Needs> needs(const Step& step) const override { return real_.needs(step); }
-  std::vector<Candidate> candidates(const Step& step) override { return real_.candidates(step); }
-  std::shared_ptr<const Kernel> reference_kernel(const Step& step) override { return real_.reference_kernel(step); }
-  void prepare(std::span<const std::shared_ptr<const Kernel>> /*kernels*/) override {}
-  Tensor allocate(const TensorType& type) override { return real_.allocate(type); }
-  void copy(const Tensor& source, const Tensor& target) override { real_.copy(source, target); }
-  std::unique_ptr<Executor> make_executor() override { return real_.make_executor(); }
-
- private:
-  Backend& real_;
-};
-
 struct Card {
   int architecture;
   Precision precision;

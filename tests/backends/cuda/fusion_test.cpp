@@ -1,0 +1,77 @@
+// The conformance cases that are meant for a fused kernel do reach it, and fusions hold back where they should.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "backends/cases/cases.hpp"
+#include "backends/cuda/fake_gpu.hpp"
+#include "base/text.hpp"
+#include "ops/reduce.hpp"
+#include "plan/planner.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Fusion : public FakeGpu {
+ protected:
+  /// Each step's operator and kernel, as in `Conv: wgmma 64x32`.
+  static std::vector<std::string> steps_of(const Sample& sample, Precision precision = Precision::fp16) {
+    const std::shared_ptr<Backend> backend = cuda::make_backend(std::nullopt);
+    Planner planner(*backend);
+    const PlanHandle plan = make_plan(sample.specialised(), planner, precision, {});
+    std::vector<std::string> steps;
+    for (const Step& step : plan->steps) steps.push_back(join(step.op.name(), ": ", step.kernel_name));
+    return steps;
+  }
+  static std::vector<std::string> steps_of(std::string_view name, Precision precision = Precision::fp16) {
+    return steps_of(std::ranges::find(all_cases(), name, &Case::name)->sample(), precision);
+  }
+};
+
+TEST_F(Fusion, GroupedConvolutionsAreMatrixProductsUnlessZerosWouldCostTooMuch) {
+  for (const char* name : {"conv_grouped_straddling", "conv_grouped_ragged", "conv_grouped_narrow"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("Conv: wgmma"))) << name;
+  EXPECT_THAT(steps_of("conv_grouped_straddling", Precision::fp32), Contains(HasSubstr("Conv: warps")));
+  EXPECT_THAT(steps_of("conv_grouped_narrow", Precision::fp32), Contains(HasSubstr("Conv: direct")));
+}
+
+TEST_F(Fusion, AConvolutionTakesTheProgramBeforeItInFp16) {
+  for (const char* name :
+       {"merged_prologue", "merged_prologue_narrow", "merged_prologue_deep", "merged_prologue_alone"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("PreactivatedConv"))) << name;
+  EXPECT_THAT(steps_of("merged_prologue", Precision::tf32), Not(Contains(HasSubstr("PreactivatedConv"))));
+}
+
+TEST_F(Fusion, TheCallersNumbersAreScaledBeforeTheyBecomeHalves) {
+  Sample s;
+  s.output(s.conv(s.relu(s.apply(Function::mul, {s.input({1, 16, 5, 5}), s.constant({16, 1, 1})})), 16, 1));
+  EXPECT_THAT(steps_of(s), Not(Contains(HasSubstr("PreactivatedConv"))));
+}
+
+TEST_F(Fusion, SqueezeAndExciteIsOneStepUnlessTheBatchIsLarge) {
+  for (const char* name :
+       {"merged_excitation_large", "merged_excitation_deep", "merged_excitation_ragged", "merged_excitation_dense"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("Excitation"))) << name;
+  Sample s;
+  const ValueId x = s.input({256, 512, 4, 4});
+  const ValueId hidden = s.relu(s.conv(s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {x}), 128, 1));
+  s.output(s.apply(Function::mul, {x, s.conv(hidden, 512, 1)}));
+  EXPECT_THAT(steps_of(s), Not(Contains(HasSubstr("Excitation"))));
+}
+
+TEST_F(Fusion, OddHeadsArePaddedUnlessTheSequencesAreShort) {
+  EXPECT_THAT(steps_of("attention_padded_heads"), Not(Contains("Attention: plain")));
+  EXPECT_THAT(steps_of("attention_odd_heads"), Contains("Attention: plain"));
+}
+
+TEST_F(Fusion, ALargeMaxPoolTakesTwoSteps) {
+  // Its two averages take one each.
+  EXPECT_THAT(steps_of("pool_wide"), Contains(HasSubstr("Pool")).Times(4));
+}
+
+}  // namespace
+}  // namespace ferrule::testing
