@@ -86,6 +86,22 @@ Id split(Maker& m, Id x) {
   return m("Concat", m.one_in(2) ? Ids{parts[0], changed} : Ids{changed, parts[0], parts[1]}, {{"axis", axis}});
 }
 
+/// Two slices side by side, which make up the tensor again or narrowly fail to.
+Id rejoin(Maker& m, Id x) {
+  const int axis = m.axis_of(x);
+  const std::int64_t extent = m.shape(x)[axis];
+  const std::int64_t middle = m.below(extent);
+  const auto cut = [&](Id source, std::int64_t start, std::int64_t end) {
+    start += m.one_in(8) ? m.among({-1, 1}) : 0;
+    end += m.one_in(8) ? m.among({-1, 1}) : 0;
+    return m("Slice", {source, m.list({start}), m.list({end}), m.list({axis}), m.list({m.one_in(10) ? 2 : 1})});
+  };
+  Ids parts{cut(x, 0, middle), cut(m.one_in(8) ? activation(m, x) : x, middle, extent)};
+  if (m.one_in(8)) std::swap(parts[0], parts[1]);
+  if (m.one_in(2)) parts.push_back(activation(m, parts[1]));
+  return m("Concat", parts, {{"axis", m.one_in(8) ? m.axis_of(x) : axis}});
+}
+
 Id pad(Maker& m, Id x) {
   const int rank = m.shape(x).rank();
   const std::string mode = m.among({"constant", "constant", "constant", "reflect", "edge", "wrap"});
@@ -130,7 +146,7 @@ Id movement(Maker& m, Id x) {
     case 1:
       return m.among({repeat, pad})(m, x);
     default:
-      return m.among({transpose, transpose, reshape, reshape, slice, slice, concat, concat, split, pad})(m, x);
+      return m.among({transpose, transpose, reshape, reshape, slice, slice, concat, concat, split, rejoin, pad})(m, x);
   }
 }
 
