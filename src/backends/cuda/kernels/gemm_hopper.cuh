@@ -213,7 +213,7 @@ struct Multiplier {
   }
 
   DEVICE void finish() {
-    products_wait<0>();
+    products_drain();
     pin(sums);
     release();
   }

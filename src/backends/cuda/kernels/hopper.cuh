@@ -151,6 +151,14 @@ template <int PENDING>
 DEVICE void products_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
+/// Waits for products that a loop left pending. ptxas 12.9 and 13.0 may move conversions of the sums to FP16 above a
+/// plain wait there, but not above this loop, which in a grid of one row runs once.
+DEVICE void products_drain() {
+  u32 left = gridDim.y;
+#pragma unroll 1
+  do products_wait<0>();
+  while (--left != 0);
+}
 /// Keeps the compiler from moving accesses to the sums across this point, which would make it serialise wgmma.
 template <int LAYERS, int COUNT>
 DEVICE void pin(float (&sums)[LAYERS][COUNT]) {

@@ -1,0 +1,63 @@
+"""A race that the assembler makes shows only now and then on a GPU, but always in the machine code."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+import sass
+
+PRODUCTS = "HGMMA.64x32x16.F32 R24, gdesc[UR8], R24, gsb0"
+USE = "F2FP.F16.F32.PACK_AB R3, R39, R38"
+
+
+def wait(pending):
+    return f"WARPGROUP.DEPBAR.LE gsb0, 0x{pending}"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_early"),
+    [
+        ([PRODUCTS, wait(0), USE], False),
+        ([PRODUCTS, wait(1), USE, wait(0)], True),
+        ([PRODUCTS, "HGMMA.64x8x16.F16 RZ, gdesc[URZ], RZ, !UPT, gsb0", wait(1), USE], False),
+        ([PRODUCTS, "FADD R40, R23, R40", wait(0)], False),
+        ([PRODUCTS, "@P0 BRA `(.L_x_1)", wait(0), ".L_x_1:", USE], True),
+        ([".L_x_1:", USE, PRODUCTS, "@P0 BRA `(.L_x_1)", wait(0)], True),
+    ],
+)
+def test_an_early_use_is_told_from_a_safe_one(code, is_early):
+    listing = "\n".join(line if line.endswith(":") else f"  /*0000*/ {line} ;" for line in code)
+    assert sass.early_uses(listing) == [USE] * is_early
+
+
+def rounded(body, inputs, weights=None):
+    """`body` makes r, which is rounded to FP16 as a mixed-precision model would, and read by one more layer."""
+    tail = "h = Cast<to=10>(r) f = Cast<to=1>(h) y = MaxPool<kernel_shape=[3,1]>(f)"
+    model = onnx.parser.parse_model(f'<ir_version: 11, opset_import: ["" : 23]> g ({inputs}) => (y) {{{body} {tail}}}')
+    if weights:
+        values = np.random.default_rng(0).standard_normal(weights, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, "w"))
+    return model
+
+
+MODELS = {
+    "convolution": rounded("r = Conv<pads=[1,1,0,0]>(x, w)", "float[7,64,16,2] x", (8, 64, 2, 2)),
+    "product": rounded("r = Conv(x, w)", "float[4,256,14,14] x", (64, 256, 1, 1)),
+    "stem": rounded("r = Conv(x, w)", "float[2,3,64,64] x", (32, 3, 3, 3)),
+    "attention": rounded("r = Attention(q, k, v)", ", ".join(f"float[2,4,200,64] {name}" for name in "qkv")),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sums_are_used_only_once_the_tensor_cores_have_finished(ferrule, tmp_path, name):
+    onnx.save(MODELS[name], tmp_path / "model.onnx")
+    cache = tmp_path / "cache"
+    driver = ferrule.path.parents[1] / "lib/libfake_driver.so"
+    if "FERRULE_NVRTC" not in os.environ or not driver.exists():
+        pytest.skip("`make test` supplies NVRTC and the stand-in driver")
+    settings = os.environ | {"FERRULE_CUDA_DRIVER": str(driver), "FERRULE_CACHE": str(cache)}
+    words = [tmp_path / "model.onnx", "-o", tmp_path / "engine", "--device", "cuda", "--precision", "fp16"]
+    ferrule("build", *words, env=settings)
+    uses = [sass.early_uses(listing) for _, listing in sass.listings(cache)]
+    assert uses and not any(uses), uses
