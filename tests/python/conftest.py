@@ -60,6 +60,15 @@ def ferrule(tmp_path_factory):
     return Program(path, tmp_path_factory)
 
 
+@pytest.fixture
+def stand_in_gpu(ferrule, tmp_path):
+    """The variables with which a program compiles kernels into an empty cache, for a driver that runs none."""
+    if "FERRULE_NVRTC" not in os.environ:
+        pytest.skip("FERRULE_NVRTC does not name NVRTC")
+    driver = ferrule.path.parents[1] / "lib/libfake_driver.so"
+    return {"FERRULE_CUDA_DRIVER": str(driver), "FERRULE_CACHE": str(tmp_path / "cache")}
+
+
 @pytest.fixture(scope="session")
 def corpus():
     path = Path(os.environ.get("FERRULE_CORPUS", ROOT.parent / "shared/corpus")).resolve()

@@ -66,12 +66,14 @@ def listings(cache):
     program = next(file.locate() for file in files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
     for path in sorted(Path(cache).rglob("*.kernel")):
         _, magic, rest = path.read_bytes().partition(b"\x7fELF")
-        if not magic:
+        image = magic + rest
+        # nvdisasm refuses the oldest cards' code. CUDA 12 and 13 name the card in different bytes of the ELF flags.
+        if 90 not in image[48:50]:
             continue
-        with tempfile.NamedTemporaryFile() as image:
-            image.write(magic + rest)
-            image.flush()
-            listing = subprocess.run([program, "-c", image.name], capture_output=True, text=True, check=True).stdout
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(image)
+            file.flush()
+            listing = subprocess.run([program, "-c", file.name], capture_output=True, text=True, check=True).stdout
         if PRODUCT.search(listing):
             yield path.name, listing
 

@@ -50,14 +50,9 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_sums_are_used_only_once_the_tensor_cores_have_finished(ferrule, tmp_path, name):
+def test_sums_are_used_only_once_the_tensor_cores_have_finished(ferrule, stand_in_gpu, tmp_path, name):
     onnx.save(MODELS[name], tmp_path / "model.onnx")
-    cache = tmp_path / "cache"
-    driver = ferrule.path.parents[1] / "lib/libfake_driver.so"
-    if "FERRULE_NVRTC" not in os.environ or not driver.exists():
-        pytest.skip("`make test` supplies NVRTC and the stand-in driver")
-    settings = os.environ | {"FERRULE_CUDA_DRIVER": str(driver), "FERRULE_CACHE": str(cache)}
     words = [tmp_path / "model.onnx", "-o", tmp_path / "engine", "--device", "cuda", "--precision", "fp16"]
-    ferrule("build", *words, env=settings)
-    uses = [sass.early_uses(listing) for _, listing in sass.listings(cache)]
+    ferrule("build", *words, env=os.environ | stand_in_gpu)
+    uses = [sass.early_uses(listing) for _, listing in sass.listings(stand_in_gpu["FERRULE_CACHE"])]
     assert uses and not any(uses), uses

@@ -144,12 +144,9 @@ def test_misuse_ends_in_the_answer_or_the_cause(program, tmp_path, name):
     assert [word for word in words if word not in said] == [], done.stderr
 
 
-def test_device_pointers_are_checked_on_a_stand_in_driver(program, ferrule, tmp_path):
-    if "FERRULE_NVRTC" not in os.environ:
-        pytest.skip("FERRULE_NVRTC does not name NVRTC")
+def test_device_pointers_are_checked_on_a_stand_in_driver(program, stand_in_gpu, tmp_path):
     write(tmp_path, declare({"x": (1, 3)}) + layer("Scale", name="double"), {"double": [[2, 2, 2]]})
-    driver = str(ferrule.path.parents[1] / "lib/libfake_driver.so")
-    done = program("tensorrt_misuse", "wrong_buffers", FERRULE_CUDA_DRIVER=driver, FERRULE_CACHE=str(tmp_path))
+    done = program("tensorrt_misuse", "wrong_buffers", **stand_in_gpu)
     assert done.stdout.split() == ["refused", "refused"]
     assert all(words in done.stderr for words in MISUSES["wrong_buffers"][2]), done.stderr
 
