@@ -51,6 +51,8 @@ std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadO
   check_range("the number of threads", options.threads, most_threads);
   check_range("the memory limit", options.memory_limit, INT64_MAX);
   const auto start = [&](std::shared_ptr<Backend> backend) {
+    const std::string& handicap = backend->traits().handicap;
+    if (options.log && !handicap.empty()) options.log(Severity::note, handicap);
     auto runtime = std::make_shared<Runtime>(blueprint, std::move(backend), options);
     settle(*runtime);
     return runtime;

@@ -89,6 +89,8 @@ class Backend {
     std::string device;
     /// For people, such as `NVIDIA H100 80GB HBM3`.
     std::string description;
+    /// Why the device is slower than it could be, and the remedy. Usually empty.
+    std::string handicap;
     /// Tuning results hold for one target, such as `cpu/avx2/2`.
     std::string target;
     Memory memory = Memory::host;

@@ -39,6 +39,7 @@ class GpuBackend final : public Backend {
     constexpr std::array<const char*, 3> tiers = {"plain", "mma", "hopper"};
     traits_ = {.device = join("cuda:", properties.ordinal),
                .description = properties.name,
+               .handicap = properties.handicap,
                .target = join("cuda/sm_", properties.architecture, "/", properties.multiprocessors, "/",
                               tiers[static_cast<std::size_t>(properties.tier)]),
                .memory = Memory::cuda,

@@ -1,10 +1,10 @@
 #include "backends/cuda/runtime/compiler.hpp"
 
 #include <dlfcn.h>
-#include <glob.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <ranges>
 
 #include "base/fail.hpp"
@@ -32,17 +32,18 @@ struct Nvrtc {
   int minor = 0;
   /// In rising order.
   std::vector<int> supported = {50, 52, 53, 60, 61, 62, 70, 72, 75};
+  std::filesystem::path folder;
+
+  int nearest_to(int architecture) const { return *std::prev(std::ranges::upper_bound(supported, architecture)); }
 };
 
+constexpr int error_builtin_operation_failure = 7;
+
 /// NVRTC opens its builtins by bare name, which fails outside the loader's path unless they are already loaded.
-void preload_builtins(const std::string& path) {
-  const std::size_t slash = path.rfind('/');
-  glob_t found{};
-  if (slash != std::string::npos &&
-      glob((path.substr(0, slash) + "/libnvrtc-builtins.so.*").c_str(), 0, nullptr, &found) == 0) {
-    dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
-  }
-  globfree(&found);
+/// Their folder may hold those of several versions.
+void preload_builtins(const Nvrtc& nvrtc) {
+  const std::string name = join("libnvrtc-builtins.so.", nvrtc.major, ".", nvrtc.minor);
+  dlopen((nvrtc.folder / name).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 std::optional<Nvrtc> open_nvrtc(const std::string& path) {
@@ -68,7 +69,9 @@ std::optional<Nvrtc> open_nvrtc(const std::string& path) {
     nvrtc.supported.resize(static_cast<std::size_t>(number));
     nvrtc.architectures(nvrtc.supported.data());
   }
-  preload_builtins(path);
+  if (Dl_info found; dladdr(reinterpret_cast<void*>(nvrtc.version), &found) != 0)
+    nvrtc.folder = std::filesystem::path(found.dli_fname).parent_path();
+  preload_builtins(nvrtc);
   return nvrtc;
 }
 
@@ -121,8 +124,11 @@ std::string fetch(Handle program, int (*size_of_part)(Handle, std::size_t*), int
   return content;
 }
 
-std::string text_of(const Source& source) {
-  return join("#include \"common.cuh\"\n", source.prelude, "\n#include \"", source.file, "\"\n");
+/// Compiled for an earlier generation than it was planned for, a kernel would quietly leave instructions out.
+std::string text_of(const Source& source, const Properties& target) {
+  return join("static_assert(__CUDA_ARCH__ >= ", generation_of(target.architecture) * 10,
+              ", \"planned for a later card\");\n#include \"common.cuh\"\n", source.prelude, "\n#include \"",
+              source.file, "\"\n");
 }
 
 /// The files that `text` includes, directly or not.
@@ -142,11 +148,21 @@ std::vector<const EmbeddedFile*> included_files(std::string_view text) {
 
 }  // namespace
 
+std::optional<Compiler> find_compiler(const Properties& target) {
+  try {
+    const Nvrtc& nvrtc = nvrtc_for(target);
+    return Compiler{nvrtc.major, nvrtc.minor, nvrtc.nearest_to(target.architecture)};
+  } catch (const Exception& exception) {
+    if (exception.error().code != ErrorCode::no_device) throw;
+    return std::nullopt;
+  }
+}
+
 void require_compiler(const Properties& target) { nvrtc_for(target); }
 
 Compiled compile(const Source& source, const Properties& target) {
   const Nvrtc& nvrtc = nvrtc_for(target);
-  const int architecture = *std::prev(std::ranges::upper_bound(nvrtc.supported, target.architecture));
+  const int architecture = nvrtc.nearest_to(target.architecture);
   const bool to_ptx = target.through_ptx || architecture != target.architecture || nvrtc.cubin == nullptr;
   const std::string flag = join("-arch=", to_ptx ? "compute_" : "sm_", architecture,
                                 architecture == 90 && !to_ptx && nvrtc.major >= 12 ? "a" : "");
@@ -156,7 +172,7 @@ Compiled compile(const Source& source, const Properties& target) {
   if (nvrtc.major * 100 + nvrtc.minor >= 1204) options.push_back("--minimal");
   if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.push_back("--no-cache");
 
-  const std::string text = text_of(source);
+  const std::string text = text_of(source, target);
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const EmbeddedFile* file : included_files(text)) {
@@ -176,18 +192,24 @@ Compiled compile(const Source& source, const Properties& target) {
           to_ptx ? fetch(program, nvrtc.ptx_size, nvrtc.ptx) : fetch(program, nvrtc.cubin_size, nvrtc.cubin);
     nvrtc.destroy(&program);
   }
+  if (result == error_builtin_operation_failure) {
+    fail(ErrorCode::no_device,
+         join("NVRTC ", nvrtc.major, ".", nvrtc.minor,
+              " cannot open its libnvrtc-builtins: ", compiled.log.substr(0, compiled.log.find('\n'))),
+         join("put that file in ", quote(nvrtc.folder.string()),
+              " and add the folder to LD_LIBRARY_PATH, or use --device cpu"));
+  }
   if (result != 0) {
-    fail(
-        ErrorCode::internal,
-        join("NVRTC refused ", source.file, " with ", flag, " (error ", result, "):\n", compiled.log.substr(0, 2000),
-             source.prelude.substr(0, 2000)),
-        "check that libnvrtc-builtins lies beside libnvrtc; otherwise this is a fault in Ferrule, so please report it");
+    fail(ErrorCode::internal,
+         join("NVRTC refused ", source.file, " with ", flag, " (error ", result, "):\n", compiled.log.substr(0, 2000),
+              source.prelude.substr(0, 2000)),
+         join("this is a fault in Ferrule, so please report it with NVRTC's version, ", nvrtc.major, ".", nvrtc.minor));
   }
   return compiled;
 }
 
 std::uint64_t compilation_key(const Source& source, const Properties& target) {
-  const std::string text = text_of(source);
+  const std::string text = text_of(source, target);
   std::uint64_t of_files = 0;
   for (const EmbeddedFile* file : included_files(text)) of_files = hash_text(file->text, of_files);
   // A driver loads only what an NVRTC of its own major version, or an earlier one, has compiled.

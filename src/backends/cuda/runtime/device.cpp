@@ -1,11 +1,11 @@
 #include "backends/cuda/runtime/device.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backends/cuda/runtime/compiler.hpp"
 #include "backends/cuda/runtime/kernel_store.hpp"
 #include "backends/cuda/runtime/parallel.hpp"
+#include "backends/cuda/runtime/target.hpp"
 #include "base/fail.hpp"
 
 namespace ferrule::cuda {
@@ -18,43 +18,6 @@ int attribute_of(int device, int attribute) {
   int value = 0;
   check(driver().device_attribute(&value, attribute, device), "report its properties");
   return value;
-}
-
-/// The value of an environment variable that may lower `own` as far as `least`.
-int lowered(const char* variable, int least, int own) {
-  const char* text = secure_getenv(variable);
-  if (text == nullptr || *text == 0) return own;
-  const long forced = std::strtol(text, nullptr, 10);
-  if (forced < least || forced > own) {
-    fail(ErrorCode::invalid_argument, join(variable, " is ", quote(text)),
-         join("give a number from ", least, " to this GPU's ", own));
-  }
-  return static_cast<int>(forced);
-}
-
-/// These settings make a card run the kernels of an older or smaller one.
-void apply_settings(Properties& properties) {
-  properties.multiprocessors = lowered("FERRULE_CUDA_MULTIPROCESSORS", 1, properties.multiprocessors);
-  const int architecture = lowered("FERRULE_CUDA_ARCHITECTURE", 50, properties.architecture);
-  properties.through_ptx = architecture != properties.architecture;
-  properties.architecture = architecture;
-  if (properties.through_ptx && architecture < 80) {
-    properties.shared_bytes = std::min(properties.shared_bytes, (architecture == 75 ? 64 : 48) << 10);
-  }
-  const bool has_maps = driver().encode_im2col != nullptr && driver().launch_with_attributes != nullptr;
-  const bool is_hopper = properties.architecture == 90 && !properties.through_ptx && has_maps;
-  properties.tier = is_hopper ? Tier::hopper : properties.architecture >= 75 ? Tier::mma : Tier::plain;
-  const char* text = secure_getenv("FERRULE_CUDA_TIER");
-  if (text == nullptr || *text == 0) return;
-  const std::array<std::string_view, 3> names = {"plain", "mma", "hopper"};
-  const auto index = std::ranges::find(names, text) - names.begin();
-  if (index == std::ssize(names))
-    fail(ErrorCode::invalid_argument, join("FERRULE_CUDA_TIER is ", quote(text)), "use plain, mma or hopper");
-  if (static_cast<Tier>(index) > properties.tier) {
-    fail(ErrorCode::no_device, join("the ", properties.name, " does not have the ", text, " tier"),
-         "unset FERRULE_CUDA_TIER");
-  }
-  properties.tier = static_cast<Tier>(index);
 }
 
 }  // namespace
@@ -96,7 +59,7 @@ Device::Device(std::optional<int> ordinal) {
          join("the ", properties_.name, " (sm_", properties_.architecture, ") is older than sm_50"),
          "use --device cpu");
   }
-  apply_settings(properties_);
+  choose_target(properties_);
   // The primary context is kept for the life of the process, as CUDA's runtime keeps it: making it takes a second.
   if (context == nullptr || current != device) check(calls.retain_primary_context(&context, device), "make a context");
   context_ = std::make_shared<DriverContext>(context);

@@ -33,6 +33,8 @@ struct Properties {
   int shared_bytes = 0;
   /// The driver's, such as 12040.
   int cuda_version = 0;
+  /// Why it runs slower kernels than it could, and the remedy. Usually empty.
+  std::string handicap;
 };
 
 /// A kernel's text: `prelude`, and then the embedded file kernels/`file`. Its entry point is `run`.
