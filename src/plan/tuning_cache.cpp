@@ -15,7 +15,7 @@ constexpr std::size_t most_results = 20000;
 bool is_worth_keeping(const Backend::Traits& device) { return device.memory != Memory::host; }
 
 std::string file_name(const Backend::Traits& device, int effort) {
-  return join(hash_text(join(device.target, " ", device.description, " ", effort)), ".tuning");
+  return join(hash_text(join(device.target, " ", device.description, device.handicap, " ", effort)), ".tuning");
 }
 
 /// The file is a line that holds a hash of the rest, and then a line `KEY NAME` for each result.

@@ -31,7 +31,15 @@ TEST(Target, TheHopperTierNeedsNvrtc12) {
   EXPECT_EQ(card.architecture, 90);
   EXPECT_FALSE(card.through_ptx);
   EXPECT_FALSE(card.handicap.empty());
-  EXPECT_EQ(fitted(90, {12, 0, 90}).tier, Tier::hopper);
+}
+
+TEST(Target, SplitSumsNeedNvrtc121) {
+  for (const int minor : {0, 1}) {
+    const cuda::Properties card = fitted(90, {12, minor, 90});
+    EXPECT_EQ(card.tier, Tier::hopper);
+    EXPECT_EQ(card.splits_sums, minor == 1);
+    EXPECT_EQ(card.handicap.empty(), minor == 1);
+  }
 }
 
 TEST(Target, ACardOfAKnownGenerationKeepsItsArchitectureAndSoItsTuning) {

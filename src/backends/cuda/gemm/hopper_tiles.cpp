@@ -87,7 +87,7 @@ class Chooser {
       const bool may_split = !tile.alternate && tile.blocks == 1 && tile.columns <= 128 && problem_.pool.empty() &&
                              count * split <= 2 * machine && chunking_.steps >= 2 * split &&
                              chunking_.steps / step_taps(tile) >= split;
-      if (split > 1 && !may_split) break;
+      if (split > 1 && !(may_split && device_.splits_sums)) break;
       tile.split = split;
       for (tile.sharing = 1; tile.sharing <= 3; ++tile.sharing) {
         tile.pair = 1;
@@ -248,7 +248,7 @@ bool are_alike(const Problem& a, const Problem& b) {
 struct Remembered {
   /// Without its weights.
   Problem problem;
-  std::array<std::int64_t, 4> room;
+  std::array<std::int64_t, 5> room;
   std::vector<HopperTile> tiles;
 };
 
@@ -277,8 +277,8 @@ std::vector<HopperTile> hopper_tiles(const Problem& problem, const Chunking& chu
   // Networks repeat their blocks, and weighing hundreds of tiles for each would be most of the time a plan takes.
   constexpr std::size_t most_recent = 8;
   thread_local std::list<Remembered> recent;
-  const std::array<std::int64_t, 4> room = {device.multiprocessors, device.shared_bytes, chunking.row_bytes,
-                                            chunking.steps};
+  const std::array<std::int64_t, 5> room = {device.multiprocessors, device.shared_bytes, device.splits_sums ? 1 : 0,
+                                            chunking.row_bytes, chunking.steps};
   for (const Remembered& earlier : recent) {
     if (earlier.room == room && are_alike(earlier.problem, problem)) return earlier.tiles;
   }

@@ -28,6 +28,8 @@ struct Properties {
   /// Whether they are compiled to PTX, which the driver then compiles for a newer card.
   bool through_ptx = false;
   Tier tier = Tier::plain;
+  /// Whether the hopper tier may use `st.async`, with which the blocks of a cluster share one sum.
+  bool splits_sums = true;
   int multiprocessors = 0;
   /// The most that a block may use.
   int shared_bytes = 0;

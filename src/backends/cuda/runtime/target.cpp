@@ -50,6 +50,8 @@ void fit_to_compiler(Properties& target, const Compiler& compiler) {
     lower_architecture(target, compiler.architecture);
   } else if (target.tier == Tier::hopper && compiler.major < 12) {
     target.tier = Tier::mma;
+  } else if (target.tier == Tier::hopper && compiler.major == 12 && compiler.minor == 0) {
+    target.splits_sums = false;
   } else {
     return;
   }
