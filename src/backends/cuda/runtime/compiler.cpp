@@ -34,6 +34,7 @@ struct Nvrtc {
   std::vector<int> supported = {50, 52, 53, 60, 61, 62, 70, 72, 75};
   std::filesystem::path folder;
 
+  std::string builtins_name() const { return join("libnvrtc-builtins.so.", major, ".", minor); }
   int nearest_to(int architecture) const { return *std::prev(std::ranges::upper_bound(supported, architecture)); }
 };
 
@@ -41,9 +42,14 @@ constexpr int error_builtin_operation_failure = 7;
 
 /// NVRTC opens its builtins by bare name, which fails outside the loader's path unless they are already loaded.
 /// Their folder may hold those of several versions.
-void preload_builtins(const Nvrtc& nvrtc) {
-  const std::string name = join("libnvrtc-builtins.so.", nvrtc.major, ".", nvrtc.minor);
-  dlopen((nvrtc.folder / name).c_str(), RTLD_NOW | RTLD_LOCAL);
+void* preload_builtins(const Nvrtc& nvrtc) {
+  return dlopen((nvrtc.folder / nvrtc.builtins_name()).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+/// Before 11.1 the bare name has no version, so preloading does not help, and another NVRTC's file may answer to it.
+bool takes_other_builtins(const Nvrtc& nvrtc) {
+  return nvrtc.major * 100 + nvrtc.minor < 1101 &&
+         dlopen("libnvrtc-builtins.so", RTLD_LAZY | RTLD_LOCAL) != preload_builtins(nvrtc);
 }
 
 std::optional<Nvrtc> open_nvrtc(const std::string& path) {
@@ -192,12 +198,11 @@ Compiled compile(const Source& source, const Properties& target) {
           to_ptx ? fetch(program, nvrtc.ptx_size, nvrtc.ptx) : fetch(program, nvrtc.cubin_size, nvrtc.cubin);
     nvrtc.destroy(&program);
   }
-  if (result == error_builtin_operation_failure) {
+  if (result == error_builtin_operation_failure || (result != 0 && takes_other_builtins(nvrtc))) {
     fail(ErrorCode::no_device,
-         join("NVRTC ", nvrtc.major, ".", nvrtc.minor,
-              " cannot open its libnvrtc-builtins: ", compiled.log.substr(0, compiled.log.find('\n'))),
-         join("put that file in ", quote(nvrtc.folder.string()),
-              " and add the folder to LD_LIBRARY_PATH, or use --device cpu"));
+         join("NVRTC ", nvrtc.major, ".", nvrtc.minor, " cannot open its ", nvrtc.builtins_name()),
+         join("check that the file is in ", quote(nvrtc.folder.string()),
+              ", and put that folder first in LD_LIBRARY_PATH; or use --device cpu"));
   }
   if (result != 0) {
     fail(ErrorCode::internal,
