@@ -28,7 +28,9 @@ def build(ferrule, root, stand_in_gpu, tmp_path):
 
 @pytest.mark.parametrize("architecture", [90, 120])
 @pytest.mark.parametrize(("precision", "operands"), [("fp16", b"f16.f16"), ("tf32", b"tf32.tf32")])
-def test_a_later_card_runs_the_kernels_of_an_earlier_one(build, old_nvrtc, stand_in_gpu, architecture, precision, operands):
+def test_a_later_card_runs_the_kernels_of_an_earlier_one(
+    build, old_nvrtc, stand_in_gpu, architecture, precision, operands
+):
     notes = build(old_nvrtc, architecture, "--device", "cuda", "--precision", precision)
     assert notes.count("NVRTC 11.7 is too old") == 1
     kernels = [path.read_bytes() for path in Path(stand_in_gpu["FERRULE_CACHE"]).rglob("*.kernel")]
