@@ -84,10 +84,10 @@ class Chooser {
     const std::int64_t machine = device_.multiprocessors;
     if (tile.alternate && count <= machine) return;
     for (const std::int64_t split : {1, 2, 3, 4, 6, 8}) {
-      const bool may_split = !tile.alternate && tile.blocks == 1 && tile.columns <= 128 && problem_.pool.empty() &&
-                             count * split <= 2 * machine && chunking_.steps >= 2 * split &&
+      const bool may_split = device_.splits_sums && !tile.alternate && tile.blocks == 1 && tile.columns <= 128 &&
+                             problem_.pool.empty() && count * split <= 2 * machine && chunking_.steps >= 2 * split &&
                              chunking_.steps / step_taps(tile) >= split;
-      if (split > 1 && !(may_split && device_.splits_sums)) break;
+      if (split > 1 && !may_split) break;
       tile.split = split;
       for (tile.sharing = 1; tile.sharing <= 3; ++tile.sharing) {
         tile.pair = 1;

@@ -34,7 +34,11 @@ struct Nvrtc {
   std::vector<int> supported = {50, 52, 53, 60, 61, 62, 70, 72, 75};
   std::filesystem::path folder;
 
-  std::string builtins_name() const { return join("libnvrtc-builtins.so.", major, ".", minor); }
+  bool is_at_least(int least_major, int least_minor) const {
+    return std::pair(major, minor) >= std::pair(least_major, least_minor);
+  }
+  std::string release() const { return join(major, ".", minor); }
+  std::string builtins_name() const { return "libnvrtc-builtins.so." + release(); }
   int nearest_to(int architecture) const { return *std::prev(std::ranges::upper_bound(supported, architecture)); }
 };
 
@@ -48,8 +52,7 @@ void* preload_builtins(const Nvrtc& nvrtc) {
 
 /// Before 11.1 the bare name has no version, so preloading does not help, and another NVRTC's file may answer to it.
 bool takes_other_builtins(const Nvrtc& nvrtc) {
-  return nvrtc.major * 100 + nvrtc.minor < 1101 &&
-         dlopen("libnvrtc-builtins.so", RTLD_LAZY | RTLD_LOCAL) != preload_builtins(nvrtc);
+  return !nvrtc.is_at_least(11, 1) && dlopen("libnvrtc-builtins.so", RTLD_LAZY | RTLD_LOCAL) != preload_builtins(nvrtc);
 }
 
 std::optional<Nvrtc> open_nvrtc(const std::string& path) {
@@ -175,8 +178,8 @@ Compiled compile(const Source& source, const Properties& target) {
   std::vector<const char*> options = {flag.c_str(),
                                       nvrtc.major >= 11 && architecture >= 75 ? "-std=c++17" : "-std=c++14"};
   // Both save time: the kernels use little of the language, and NVRTC's own cache would only repeat ours.
-  if (nvrtc.major * 100 + nvrtc.minor >= 1204) options.push_back("--minimal");
-  if (nvrtc.major * 100 + nvrtc.minor >= 1209) options.push_back("--no-cache");
+  if (nvrtc.is_at_least(12, 4)) options.push_back("--minimal");
+  if (nvrtc.is_at_least(12, 9)) options.push_back("--no-cache");
 
   const std::string text = text_of(source, target);
   std::vector<const char*> names;
@@ -199,8 +202,7 @@ Compiled compile(const Source& source, const Properties& target) {
     nvrtc.destroy(&program);
   }
   if (result == error_builtin_operation_failure || (result != 0 && takes_other_builtins(nvrtc))) {
-    fail(ErrorCode::no_device,
-         join("NVRTC ", nvrtc.major, ".", nvrtc.minor, " cannot open its ", nvrtc.builtins_name()),
+    fail(ErrorCode::no_device, join("NVRTC ", nvrtc.release(), " cannot open its ", nvrtc.builtins_name()),
          join("check that the file is in ", quote(nvrtc.folder.string()),
               ", and put that folder first in LD_LIBRARY_PATH; or use --device cpu"));
   }
@@ -208,7 +210,7 @@ Compiled compile(const Source& source, const Properties& target) {
     fail(ErrorCode::internal,
          join("NVRTC refused ", source.file, " with ", flag, " (error ", result, "):\n", compiled.log.substr(0, 2000),
               source.prelude.substr(0, 2000)),
-         join("this is a fault in Ferrule, so please report it with NVRTC's version, ", nvrtc.major, ".", nvrtc.minor));
+         join("this is a fault in Ferrule, so please report it with NVRTC's version, ", nvrtc.release()));
   }
   return compiled;
 }

@@ -20,12 +20,14 @@ int lowered(const char* variable, int least, int own) {
   return static_cast<int>(forced);
 }
 
+Tier tier_below_hopper(int architecture) { return architecture >= 75 ? Tier::mma : Tier::plain; }
+
 /// Makes the card run the kernels of an older one.
 void lower_architecture(Properties& target, int architecture) {
   if (architecture >= target.architecture) return;
   target.architecture = architecture;
   target.through_ptx = true;
-  target.tier = architecture >= 75 ? Tier::mma : Tier::plain;
+  target.tier = tier_below_hopper(architecture);
   if (architecture < 80) target.shared_bytes = std::min(target.shared_bytes, (architecture == 75 ? 64 : 48) << 10);
 }
 
@@ -62,7 +64,7 @@ void fit_to_compiler(Properties& target, const Compiler& compiler) {
 void choose_target(Properties& target) {
   const bool has_maps = driver().encode_im2col != nullptr && driver().launch_with_attributes != nullptr;
   const bool is_hopper = target.architecture == 90 && has_maps;
-  target.tier = is_hopper ? Tier::hopper : target.architecture >= 75 ? Tier::mma : Tier::plain;
+  target.tier = is_hopper ? Tier::hopper : tier_below_hopper(target.architecture);
   target.multiprocessors = lowered("FERRULE_CUDA_MULTIPROCESSORS", 1, target.multiprocessors);
   lower_architecture(target, lowered("FERRULE_CUDA_ARCHITECTURE", 50, target.architecture));
   if (const std::optional<Compiler> compiler = find_compiler(target)) fit_to_compiler(target, *compiler);
