@@ -3,6 +3,7 @@
 #include "ops/attention.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "ops/matmul.hpp"
@@ -244,6 +245,28 @@ bool recognise_attention(const Site& site) {
   if (softmax == nullptr) return false;
   const std::optional<Match> match = follow_scores(site.graph, softmax->input(0), {.nodes = {softmax}});
   return match && fits_attention(site, *match) && Rebuilder(site, *match).run();
+}
+
+/// V' W', as in YOLO's attention over an image, is the transpose of W V.
+bool turn_attention(const Site& site) {
+  const Graph& graph = site.graph;
+  const Node& node = site.node;
+  const Node* turn = node.op.is<MatMul>() && node.inputs.size() == 2 ? private_producer(graph, node.input(1)) : nullptr;
+  if (turn == nullptr || !turn->op.is<Transpose>() || site.input_shape().rank() < 2) return false;
+  const auto turned = [](const Shape& shape) {
+    Transpose transpose{Integers(shape.rank())};
+    std::iota(transpose.order.begin(), transpose.order.end(), 0);
+    std::swap(transpose.order[shape.rank() - 1], transpose.order[shape.rank() - 2]);
+    return transpose;
+  };
+  if (site.input_shape(1).rank() < 2 || turn->op.as<Transpose>()->order != turned(site.input_shape(1)).order)
+    return false;
+  // Values that are weights themselves would be turned back again.
+  if (softmax_behind(graph, node.input(0)) != nullptr) return false;
+  if (site.shape()[-2] > widest_head || softmax_behind(graph, turn->input(0)) == nullptr) return false;
+  Patch patch(site.graph, site.id);
+  const ValueId values = patch.add(turned(site.input_shape()), {node.input(0)});
+  return patch.commit({patch.add(turned(site.shape()), {patch.add(MatMul{}, {turn->input(0), values})})});
 }
 
 }  // namespace ferrule

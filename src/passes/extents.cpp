@@ -6,6 +6,7 @@
 #include "ops/convolution.hpp"
 #include "ops/indexing.hpp"
 #include "ops/movement.hpp"
+#include "ops/normalise.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
@@ -90,6 +91,13 @@ bool drop_idle_movement(const Site& site) {
   return keeps_places(site) && site.bypass(site.node.input(0));
 }
 
+/// Ones and zeros for each channel, as PyTorch gives the instance norm inside a group norm.
+bool drop_idle_step(const Site& site) {
+  const std::optional<ConstantStep> step = constant_step(site.graph, &site.node);
+  return step && site.graph.shape(step->operand) == site.shape() &&
+         uniform_value(site.graph.constant(step->constant)) == (step->scales() ? 1 : 0) && site.bypass(step->operand);
+}
+
 bool merge_reshapes(const Site& site) {
   const Node* earlier = only_reshapes(site.node.op) ? site.graph.producer(site.node.input(0)) : nullptr;
   if (earlier == nullptr) return false;
@@ -166,6 +174,23 @@ bool add_spatial_axis(const Site& site) {
   }
   if (inputs.size() > 3) inputs[3] = patch.constant(integer_tensor({1, site.shape()[2]}));
   return patch.commit({add_reshape(patch, patch.add(op, inputs), site.shape())});
+}
+
+/// PyTorch exports a group norm over [N, groups, all the rest], which is no view of a channels-last image.
+bool keep_axes_of_groups(const Site& site) {
+  const auto* norm = site.node.op.as<LayerNorm>();
+  const Node* merge = norm != nullptr ? site.graph.producer(site.node.input(0)) : nullptr;
+  if (merge == nullptr || !only_reshapes(merge->op) || site.node.inputs.size() != 1) return false;
+  const Shape image = site.graph.shape(merge->input(0));
+  const Shape merged = site.shape();
+  if (merged.rank() != 3 || normalise_axis(norm->axis, 3) != 2 || merged.count() == 0) return false;
+  if (image.rank() < 3 || image.rank() > 5 || image[0] != merged[0] || image[1] % merged[1] != 0) return false;
+  Shape groups{image[0], merged[1], image[1] / merged[1]};
+  for (int axis = 2; axis < image.rank(); ++axis) groups.push_back(image[axis]);
+  Patch patch(site.graph, site.id);
+  const ValueId result =
+      patch.add(LayerNorm{2, norm->epsilon, norm->centre}, {add_reshape(patch, merge->input(0), groups)});
+  return patch.commit({add_reshape(patch, result, merged)});
 }
 
 bool multiply_by_reciprocal(const Site& site) {

@@ -61,6 +61,16 @@ std::optional<Integers> integers_of(const Graph& graph, ValueId value) {
   return read_integers(constant.tensor());
 }
 
+std::optional<std::vector<Slice::Range>> ranges_of(const Graph& graph, const Node& slice) {
+  std::array<Integers, 4> lists;
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    if (slice.input(i + 1) == ValueId::none) continue;
+    if (!graph.constant(slice.input(i + 1))) return std::nullopt;
+    lists[i] = read_integers(graph.constant(slice.input(i + 1)).tensor());
+  }
+  return Slice::ranges(graph.shape(slice.input(0)), lists[0], lists[1], lists[2], lists[3]);
+}
+
 bool never_enlarges(const Graph& graph, ValueId other, ValueId value) {
   return graph.constant(other) && graph.shape(other).count() == 1 &&
          graph.shape(other).rank() <= graph.shape(value).rank();

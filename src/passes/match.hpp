@@ -3,6 +3,7 @@
 
 #include "graph/patch.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/views.hpp"
 #include "passes/folder.hpp"
 
 namespace ferrule {
@@ -36,6 +37,8 @@ std::optional<double> scalar_of(const Graph& graph, ValueId value);
 std::optional<double> uniform_value(const Constant& constant);
 /// The elements of a short constant.
 std::optional<Integers> integers_of(const Graph& graph, ValueId value);
+/// What a Slice takes along each axis, if its bounds are constants.
+std::optional<std::vector<Slice::Range>> ranges_of(const Graph& graph, const Node& slice);
 /// Whether broadcasting with `other` leaves the shape of `value` as it is, whatever its extents.
 bool never_enlarges(const Graph& graph, ValueId other, ValueId value);
 

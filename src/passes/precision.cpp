@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/arithmetic.hpp"
 #include "base/half.hpp"
 #include "ops/attention.hpp"
 #include "ops/convolution.hpp"
@@ -56,6 +57,14 @@ bool tames(const Node& node) {
   if (applies(&node, Function::clamp)) return std::max(std::abs(op->alpha), std::abs(op->beta)) <= largest_f16;
   return applies_any(node, {Function::sigmoid, Function::hard_sigmoid, Function::tanh, Function::erf, Function::sin,
                             Function::cos, Function::sign, Function::log});
+}
+
+/// A sum of a few branches is no larger than the same written with Add.
+bool is_short_sum(const Reduce& reduce, const Shape& shape) {
+  constexpr std::int64_t most_terms = 4;
+  if (reduce.mode != Reduce::Mode::sum || reduce.axes.size() != 1 || !shape.has_rank()) return false;
+  const std::int64_t terms = shape[normalise_axis(reduce.axes[0], shape.rank())];
+  return terms >= 0 && terms <= most_terms;
 }
 
 /// Whether FP16 must not round what the node reads at that input.
@@ -149,7 +158,8 @@ class Pinner {
     const auto* reduce = node.op.as<Reduce>();
     if (reduce == nullptr) return node.op.is<Cumulative>() ? Hazard::total : Hazard::none;
     if (reduce->mode == Reduce::Mode::max || reduce->mode == Reduce::Mode::min) return Hazard::none;
-    return pin_terms(node.input(0)) || reduce->mode != Reduce::Mode::mean ? Hazard::total : Hazard::none;
+    const bool stays_small = reduce->mode == Reduce::Mode::mean || is_short_sum(*reduce, graph_.shape(node.input(0)));
+    return pin_terms(node.input(0)) || !stays_small ? Hazard::total : Hazard::none;
   }
 
   /// Pins the powers that a reduction adds up, with the subtraction of a mean before them.

@@ -37,14 +37,17 @@ bool merge_repeated_nodes(Graph& graph);
 
 // extents.cpp
 bool drop_idle_movement(const Site& site);
+bool drop_idle_step(const Site& site);
 bool merge_reshapes(const Site& site);
 bool flatten_gather(const Site& site);
 bool gather_to_slice(const Site& site);
 bool pool_to_reduce(const Site& site);
 bool add_spatial_axis(const Site& site);
+bool keep_axes_of_groups(const Site& site);
 bool multiply_by_reciprocal(const Site& site);
 // attention.cpp
 bool recognise_attention(const Site& site);
+bool turn_attention(const Site& site);
 // selections.cpp, which need the extents of the inputs alone
 bool count_before_listing(const Site& site);
 bool pad_suppression(const Site& site);

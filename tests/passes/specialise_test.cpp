@@ -29,6 +29,15 @@ TEST(Specialise, ShapeArithmeticAndIdleMovementGo) {
   EXPECT_EQ(n.specialised(n(F::sin, {n(F::div, n.reshape(joined, {2, 3, 4}), 3)})), "mul sin");
 }
 
+TEST(Specialise, AGroupNormKeepsTheAxesOfItsImage) {
+  Net n;
+  const ValueId plain = n(LayerNorm{2}, {n.reshape(n.input({2, 6, 4, 5}), {2, 3, -1})});
+  const ValueId scaled = n(F::add, {n(F::mul, {plain, n.weights({3, 1}, 1, 1)}), n.weights({3, 1}, 0, 0)});
+  EXPECT_EQ(n.specialised(n.reshape(scaled, {2, 6, 4, 5})), "Reshape LayerNorm Reshape");
+  const Node& last = *n.rewritten.producer(n.rewritten.outputs()[0].value);
+  EXPECT_EQ(n.rewritten.shape(last.input(0)), (Shape{2, 3, 2, 4, 5}));
+}
+
 TEST(Specialise, WindowsGetTwoAxesOrBecomeReductions) {
   Net n;
   const ValueId x = n(Conv{{.strides = {2}, .pads_end = {1}}}, {n.input({2, 3, 9}), n.weights({4, 3, 2})});
@@ -159,6 +168,17 @@ TEST(Patterns, Attention) {
             "mul MatMul where Softmax MatMul");
 }
 
+TEST(Patterns, AttentionWithTheValuesOnTheLeft) {
+  const auto operators = [](bool values_are_weights) {
+    Net n;
+    const auto weights = [&] { return n(Softmax{}, {n(MatMul{}, {n.input({2, 3, 7, 4}), n.input({2, 3, 4, 7})})}); };
+    const ValueId values = values_are_weights ? weights() : n.input({2, 3, 5, 7});
+    return n.specialised(n(MatMul{}, {values, n.transpose(weights(), {0, 1, 3, 2})}));
+  };
+  EXPECT_EQ(operators(false), "Transpose Transpose Attention Transpose");
+  EXPECT_EQ(operators(true), "MatMul Softmax Transpose Transpose Attention");
+}
+
 Tensor row_of(const Tensor& tensor, std::int64_t row) {
   return Op(Gather{}).evaluate(std::vector{tensor, integer_tensor({row})})[0];
 }
@@ -231,6 +251,15 @@ TEST(Fp16, AHugeMaskStaysInFp32UpToTheSoftmaxAndSparesAttention) {
   ASSERT_TRUE(last.op.is<Attention>());
   EXPECT_FALSE(last.keep_fp32);
   EXPECT_TRUE(special.producer(last.input(3))->keep_fp32);
+}
+
+TEST(Fp16, ASumOfAFewBranchesIsNotPinned) {
+  Net n;
+  const ValueId x = n.input({2, 4, 5});
+  n.output(n(Reduce{.axes = {1}}, {x}));
+  n.output(n(Reduce{.axes = {2}}, {x}));
+  n.output(n(Reduce{.axes = {1}}, {n(F::exp, {x})}));
+  EXPECT_EQ(pins_of(n.graph), "sums: n1 n2 n3;");
 }
 
 TEST(Fp16, SquaresIndicesAndBoxesArePinnedAndLayersAreNot) {
