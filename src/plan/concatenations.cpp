@@ -6,6 +6,7 @@
 #include "graph/patch.hpp"
 #include "ops/movement.hpp"
 #include "ops/views.hpp"
+#include "passes/match.hpp"
 
 namespace ferrule {
 namespace {
@@ -13,16 +14,12 @@ namespace {
 /// Whether `node` takes from `whole` a run along `axis` that begins at `start`, and all of the other axes.
 bool slices_at(const Graph& graph, const Node* node, ValueId whole, int axis, std::int64_t start) {
   if (node == nullptr || !node->op.is<Slice>() || node->input(0) != whole) return false;
-  std::array<Integers, 4> lists;
-  for (std::size_t i = 0; i < lists.size(); ++i) {
-    if (node->input(i + 1) == ValueId::none) continue;
-    if (!graph.constant(node->input(i + 1))) return false;
-    lists[i] = read_integers(graph.constant(node->input(i + 1)).tensor());
-  }
+  const std::optional<std::vector<Slice::Range>> ranges = ranges_of(graph, *node);
+  if (!ranges) return false;
   const Shape& shape = graph.shape(whole);
-  const std::vector<Slice::Range> ranges = Slice::ranges(shape, lists[0], lists[1], lists[2], lists[3]);
   for (int i = 0; i < shape.rank(); ++i) {
-    if (ranges[i].step != 1 || (i == axis ? ranges[i].start != start : ranges[i].count != shape[i])) return false;
+    const Slice::Range& range = (*ranges)[i];
+    if (range.step != 1 || (i == axis ? range.start != start : range.count != shape[i])) return false;
   }
   return true;
 }

@@ -1,7 +1,6 @@
 #include "plan/draft.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace ferrule {
 namespace {
@@ -46,16 +45,6 @@ std::optional<std::vector<ViewStep>> way_back(const Draft& draft, const View& vi
   }
   std::ranges::reverse(path);
   return path;
-}
-
-/// The axis along which neighbours are nearest in memory.
-int innermost_axis(const Layout& layout) {
-  int inner = -1;
-  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-    if (layout.shape[axis] == 1 || layout.strides[axis] == 0) continue;
-    if (inner < 0 || std::abs(layout.strides[axis]) < std::abs(layout.strides[inner])) inner = axis;
-  }
-  return inner;
 }
 
 /// Whether a GPU kernel that stores halves 8 at a time would have to store them singly. That takes several times as

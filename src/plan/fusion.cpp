@@ -7,7 +7,9 @@
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "passes/match.hpp"
 #include "plan/concatenations.hpp"
+#include "plan/rolls.hpp"
 
 namespace ferrule {
 namespace {
@@ -99,7 +101,7 @@ bool start_program(Graph& graph, NodeId id) {
 }
 
 /// The producer of `value`, if `reader` alone reads it and has a result of the same shape.
-const Node* private_producer(const Graph& graph, ValueId value, NodeId reader) {
+const Node* sole_producer(const Graph& graph, ValueId value, NodeId reader) {
   const Node* producer = graph.producer(value);
   if (producer == nullptr || producer->outputs.size() != 1 || graph.is_output(value)) return nullptr;
   if (graph.shape(value) != graph.shape(graph[reader].output())) return nullptr;
@@ -111,7 +113,7 @@ bool join_programs(Graph& graph, NodeId id) {
   const auto* second = node.op.as<Pointwise>();
   if (second == nullptr) return false;
   for (const ValueId input : node.inputs) {
-    const Node* producer = private_producer(graph, input, id);
+    const Node* producer = sole_producer(graph, input, id);
     const auto* first = producer != nullptr ? producer->op.as<Pointwise>() : nullptr;
     if (first == nullptr) continue;
     Assembler assembler;
@@ -143,7 +145,7 @@ bool attach_epilogue(Graph& graph, NodeId id, const Backend& backend) {
   if (!can_be_epilogue(graph, node)) return false;
   const Node* head = nullptr;
   for (const ValueId input : node.inputs) {
-    const Node* producer = private_producer(graph, input, id);
+    const Node* producer = sole_producer(graph, input, id);
     if (producer == nullptr || !can_take_epilogue(graph, *producer, backend)) continue;
     if (head == nullptr || producer->position > head->position) head = producer;
   }
@@ -177,30 +179,54 @@ bool leads_to_epilogues(const Graph& graph, ValueId value, const Backend& backen
   return node->outputs.size() == 1 && can_take_epilogue(graph, *node, backend);
 }
 
+/// The shape that an operand, which broadcasts to `whole`, needs once that is reshaped to `target`.
+std::optional<Shape> shape_beside(const Shape& operand, const Shape& whole, Shape target) {
+  if (operand == whole) return target;
+  const std::optional<Layout> spread = reshaped(broadcast(dense_layout({DType::f32, operand}), whole), target);
+  if (!spread || whole.count() == 0) return std::nullopt;
+  for (int axis = 0; axis < target.rank(); ++axis) {
+    if (spread->strides[axis] == 0) target[axis] = 1;
+  }
+  return target;
+}
+
+/// Puts the program `id` before the reshapes between a kernel and its operand `input`, if its other operands can
+/// follow.
+bool hoist_through_reshapes(Graph& graph, NodeId id, ValueId input) {
+  const Node& node = graph[id];
+  ValueId source = input;
+  while (only_reshapes(graph.producer(source)->op)) source = graph.producer(source)->input(0);
+  if (rearranges(*graph.producer(source)) || graph.producer_as<Concat>(source) != nullptr) return false;
+  const Shape whole = graph.shape(input);
+  Folder folder(Folder::Purpose::plan);
+  Patch patch(graph, id);
+  ValueIds operands = node.inputs;
+  for (ValueId& operand : operands) {
+    const std::optional<Shape> shape = shape_beside(graph.shape(operand), whole, graph.shape(source));
+    if (!shape) return false;
+    const Constant constant = graph.constant(operand);
+    operand = operand == input ? source
+              : constant       ? patch.constant(folder.reshape(constant, *shape))
+                               : add_reshape(patch, operand, *shape);
+  }
+  return patch.commit({add_reshape(patch, patch.add(node.op, operands), whole)});
+}
+
 /// Moves a function of one tensor up through transposes, reshapes and concatenations, to where it is free. With
-/// more operands it moves only through reshapes, which the others can follow.
+/// more operands it moves only through reshapes.
 bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
   const Node& node = graph[id];
   if (!can_be_epilogue(graph, node)) return false;
-  const Shape& shape = graph.shape(node.output());
-  const bool same_shapes = std::ranges::all_of(node.inputs, [&](ValueId input) { return graph.shape(input) == shape; });
   for (const ValueId input : node.inputs) {
     const Node* above = graph.producer(input);
-    if (!same_shapes || above == nullptr || !(rearranges(*above) || above->op.is<Concat>())) continue;
-    if ((node.inputs.size() > 1 && !only_reshapes(above->op)) || !leads_to_epilogues(graph, input, backend)) continue;
+    if (above == nullptr || !(rearranges(*above) || above->op.is<Concat>())) continue;
+    if (graph.shape(input) != graph.shape(node.output()) || !leads_to_epilogues(graph, input, backend)) continue;
+    if (hoist_through_reshapes(graph, id, input)) return true;
+    if (node.inputs.size() > 1) continue;
     Patch patch(graph, id);
     ValueIds moved = above->inputs;
-    for (std::size_t i = 0; i < (above->op.is<Concat>() ? moved.size() : 1); ++i) {
-      const Shape& earlier = graph.shape(moved[i]);
-      ValueIds operands = node.inputs;
-      for (ValueId& operand : operands) {
-        operand = operand == input
-                      ? moved[i]
-                      : patch.add(Reshape{.allow_zero = true},
-                                  {operand, patch.constant(integer_tensor(Integers(earlier.begin(), earlier.end())))});
-      }
-      moved[i] = patch.add(node.op, operands);
-    }
+    for (std::size_t i = 0; i < (above->op.is<Concat>() ? moved.size() : 1); ++i)
+      moved[i] = patch.add(node.op, {moved[i]});
     return patch.commit({patch.add(above->op, moved)});
   }
   return false;
@@ -231,6 +257,7 @@ Parts parts_of(const Node& node) {
 void fuse(Graph& graph, const Backend& backend, Precision precision) {
   graph.remove_dead_code();
   spare_copies(graph);
+  gather_rolls(graph);
 
   const std::vector<Rule> programs = {start_program, join_programs};
   apply_rules(graph, programs);

@@ -13,15 +13,16 @@ namespace {
 /// Axis numbers from the outermost to the innermost. Shape serves as a list that needs no allocation.
 using Order = Shape;
 
-Order order_of(Form form, int rank) {
-  const bool channels_last = form == Form::pixels && rank > 2;
+Order ending_with(int innermost, int rank) {
   Order order;
   for (int axis = 0; axis < rank; ++axis) {
-    if (axis != 1 || !channels_last) order.push_back(axis);
+    if (axis != innermost) order.push_back(axis);
   }
-  if (channels_last) order.push_back(1);
+  if (rank > 0) order.push_back(innermost);
   return order;
 }
+
+Order order_of(Form form, int rank) { return ending_with(form == Form::pixels && rank > 2 ? 1 : rank - 1, rank); }
 
 /// The axes as they lie in memory. Broadcast ones come first, as nothing is gained by walking them innermost.
 Order memory_order(const Layout& layout) {
@@ -62,6 +63,16 @@ std::optional<std::int64_t> single_pitch(const Layout& layout, const Order& orde
   return pitch;
 }
 
+/// The axis of `shape`, other than the first, along which a reshape puts the neighbours in the memory of `source`.
+std::optional<int> axis_of_neighbours(const Layout& source, const Shape& shape) {
+  const int inner = innermost_axis(source);
+  const std::int64_t step = extent_product(source.shape, inner + 1, source.shape.rank());
+  for (int axis = 1; inner >= 0 && axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && extent_product(shape, axis + 1, shape.rank()) == step) return axis;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Layout dense_layout(const TensorType& type) { return fresh_layout(type, Form::dense); }
@@ -75,6 +86,39 @@ Layout layout_like(const TensorType& type, const Layout& model) {
   if (has_form(model, Form::rows) && (has_form(model, Form::dense) || model.shape[-1] > 1)) return dense_layout(type);
   if (has_form(model, Form::pixels)) return fresh_layout(type, Form::pixels);
   return layout_in_order(type, memory_order(model), 1);
+}
+
+Layout layout_for_reshape(const Layout& source, const Shape& shape) {
+  const TensorType type{source.dtype, shape};
+  // A channel shuffle of an image leaves it an image, which is best kept channels-last.
+  const Layout image = fresh_layout(type, Form::pixels);
+  const bool is_image = shape.rank() == 4 && source.shape.rank() > 4 && !has_form(source, Form::lines);
+  if (is_image && reshaped(image, source.shape)) return image;
+  const std::optional<int> axis = axis_of_neighbours(source, shape);
+  if (!axis) return dense_layout(type);
+  const Layout turned = layout_in_order(type, ending_with(*axis, shape.rank()), 1);
+  return reshaped(turned, source.shape) ? turned : dense_layout(type);
+}
+
+Shape shape_for_copy(const Layout& source, const Shape& shape) {
+  const std::optional<int> axis = axis_of_neighbours(source, shape);
+  if (!axis || source.shape.rank() == Shape::max_rank) return source.shape;
+  const int inner = innermost_axis(source);
+  const std::int64_t part = shape[*axis];
+  if (source.shape[inner] <= part || source.shape[inner] % part != 0) return source.shape;
+  Integers extents(source.shape.begin(), source.shape.end());
+  extents[inner] /= part;
+  extents.insert(extents.begin() + inner + 1, part);
+  return Shape(extents);
+}
+
+int innermost_axis(const Layout& layout) {
+  int inner = -1;
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] == 1 || layout.strides[axis] == 0) continue;
+    if (inner < 0 || std::abs(layout.strides[axis]) < std::abs(layout.strides[inner])) inner = axis;
+  }
+  return inner;
 }
 
 bool has_form(const Layout& layout, Form form, std::int64_t alignment) {

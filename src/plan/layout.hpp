@@ -47,7 +47,13 @@ Layout dense_layout(const TensorType& type);
 Layout fresh_layout(const TensorType& type, Form form, std::int64_t alignment = 1);
 /// A layout with no gaps whose axes lie in the same order as those of `model`, which has the same rank.
 Layout layout_like(const TensorType& type, const Layout& model);
+/// The source's shape, with its innermost axis cut in two if a reshape to `shape` cuts it there.
+Shape shape_for_copy(const Layout& source, const Shape& shape);
+/// Where to copy `source` so that it has `shape`, when strides cannot give it that.
+Layout layout_for_reshape(const Layout& source, const Shape& shape);
 
+/// The axis along which neighbours are nearest in memory, or -1 if there is only one element.
+int innermost_axis(const Layout& layout);
 bool has_form(const Layout& layout, Form form, std::int64_t alignment = 1);
 bool satisfies(const Layout& layout, const Need& need);
 /// Elements from one row to the next, for a layout that has the form `rows` or `pixels`. With a single row it is

@@ -3,7 +3,9 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "ops/movement.hpp"
+#include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
+#include "passes/match.hpp"
 #include "plan/draft.hpp"
 #include "plan/fusion.hpp"
 
@@ -19,6 +21,15 @@ View extended(View view, const ViewStep& step) {
 ViewStep part(const Shape& shape, int axis, std::int64_t start) {
   ViewStep step{ViewStep::Kind::slice, shape, Shape::filled(shape.rank(), 0), Shape::filled(shape.rank(), 1)};
   step.starts[axis] = start;
+  return step;
+}
+
+ViewStep slice_step(const Shape& shape, const std::vector<Slice::Range>& ranges) {
+  ViewStep step{ViewStep::Kind::slice, shape};
+  for (const Slice::Range& range : ranges) {
+    step.starts.push_back(range.start);
+    step.steps.push_back(range.step);
+  }
   return step;
 }
 
@@ -170,6 +181,20 @@ class Lowering {
     return model != nullptr ? layout_like(type, *model) : dense_layout(type);
   }
 
+  /// For an output that may lie as it likes.
+  static Layout free_layout(const TensorType& type, const Step& step) {
+    const auto* reduce = step.op.as<Reduce>();
+    if (reduce == nullptr || reduce->keep_axes) return layout_among(type, step.inputs);
+    Operand rest = step.inputs[0];
+    const std::vector<bool> reduced = reduce->reduced(rest.shape().rank());
+    Integers kept;
+    for (int axis = 0; axis < std::ssize(reduced); ++axis) {
+      if (!reduced[axis]) kept.push_back(axis);
+    }
+    rest.layout = transposed(rest.layout, kept);
+    return layout_among(type, {rest});
+  }
+
   static Needs reference_needs(const Step& step) {
     const auto needs_of = [](const std::vector<Operand>& operands) {
       std::vector<Need> needs;
@@ -214,7 +239,7 @@ class Lowering {
           static_cast<std::int64_t>(backend_.traits().memory == Memory::host ? 1 : 16 / size_of(type.dtype));
       const View view =
           fresh(form == Form::strided
-                    ? layout_among(type, step.inputs)
+                    ? free_layout(type, step)
                     : fresh_layout(type, form, need.preferred ? std::max(need.alignment, group) : need.alignment));
       define(node.outputs[i], view);
       draft.operands.push_back({view, need});
@@ -227,13 +252,9 @@ class Lowering {
     const View source = view_of(node.input(0), node.keep_fp32);
     const View direct = extended(source, {ViewStep::Kind::reshape, shape});
     if (draft_.resolve(direct)) return define(node.output(), direct);
-    // A channel shuffle of an image leaves it an image, which is best kept channels-last.
-    const Layout layout = layout_of(source);
-    Layout target = fresh_layout({layout.dtype, shape}, Form::pixels);
-    const bool is_image = shape.rank() == 4 && layout.shape.rank() > 4 && !has_form(layout, Form::lines);
-    if (!is_image || !reshaped(target, layout.shape)) target = dense_layout({layout.dtype, shape});
-    const View copy = fresh(target);
-    add_copy(source, extended(copy, {ViewStep::Kind::reshape, layout.shape}), graph_.dtype(node.output()), node.origin);
+    const ViewStep cut{ViewStep::Kind::reshape, shape_for_copy(layout_of(source), shape)};
+    const View copy = fresh(layout_for_reshape(layout_of(extended(source, cut)), shape));
+    add_copy(extended(source, cut), extended(copy, cut), graph_.dtype(node.output()), node.origin);
     define(node.output(), copy);
   }
 
@@ -256,18 +277,6 @@ class Lowering {
     define(node.output(), whole);
   }
 
-  ViewStep slice_step(const Node& node) const {
-    const auto list = [&](std::size_t i) {
-      return node.input(i) == ValueId::none ? Integers{} : read_integers(graph_.constant(node.input(i)).tensor());
-    };
-    ViewStep step{ViewStep::Kind::slice, graph_.shape(node.output())};
-    for (const Slice::Range& range : Slice::ranges(graph_.shape(node.input(0)), list(1), list(2), list(3), list(4))) {
-      step.starts.push_back(range.start);
-      step.steps.push_back(range.step);
-    }
-    return step;
-  }
-
   void derive(const Node& node, std::size_t output, const ViewStep& step) {
     define(node.outputs[output], extended(view_of(node.input(0), node.keep_fp32), step));
   }
@@ -286,7 +295,6 @@ class Lowering {
   void lower_node(const Node& node) {
     for (const ValueId output : node.outputs) FERRULE_ASSERT(graph_.shape(output).is_concrete());
     shorten_path(node);
-    const auto is_constant = [&](ValueId value) { return value == ValueId::none || graph_.constant(value); };
     if (std::ranges::all_of(node.outputs, [&](ValueId output) { return graph_.shape(output).count() == 0; })) {
       for (const ValueId output : node.outputs) define(output, fresh(propose(output, node).layout));
     } else if (only_reshapes(node.op)) {
@@ -300,8 +308,8 @@ class Lowering {
       derive(node, 0, {ViewStep::Kind::transpose, order});
     } else if (node.op.is<Expand>()) {
       derive(node, 0, {ViewStep::Kind::expand, graph_.shape(node.output())});
-    } else if (node.op.is<Slice>() && std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant)) {
-      derive(node, 0, slice_step(node));
+    } else if (const auto ranges = node.op.is<Slice>() ? ranges_of(graph_, node) : std::nullopt) {
+      derive(node, 0, slice_step(graph_.shape(node.output()), *ranges));
     } else if (const auto* split = node.op.as<Split>()) {
       const int axis = normalise_axis(split->axis, graph_.shape(node.output()).rank());
       std::int64_t start = 0;

@@ -3,6 +3,8 @@
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
 #include "ops/movement.hpp"
+#include "ops/normalise.hpp"
+#include "ops/reduce.hpp"
 #include "ops/views.hpp"
 #include "plan/arena.hpp"
 #include "plan/planner.hpp"
@@ -32,6 +34,15 @@ TEST(Layout, AReshapeIsAViewExactlyWhenStridesCanExpressIt) {
   EXPECT_FALSE(has_form(transposed(image, Integers{0, 2, 3, 1}), Form::dense));
 }
 
+TEST(Layout, ACopyForAReshapeKeepsNeighboursTogetherWhereItCan) {
+  const Layout heads = transposed(dense_layout({DType::f32, {2, 3, 20, 8}}), Integers{0, 1, 3, 2});
+  EXPECT_TRUE(has_form(layout_for_reshape(heads, {2, 24, 4, 5}), Form::pixels));
+  EXPECT_TRUE(has_form(layout_for_reshape(heads, {2, 3, 160}), Form::dense));
+  const Layout tokens = transposed(dense_layout({DType::f32, {2, 20, 24}}), Integers{0, 2, 1});
+  EXPECT_EQ(shape_for_copy(tokens, {6, 8, 4, 5}), (Shape{2, 3, 8, 20}));
+  EXPECT_EQ(shape_for_copy(tokens, {2, 480}), tokens.shape);
+}
+
 TEST(Layout, CoalescingMergesOnlyWhatEveryLayoutAllows) {
   const TensorType type{DType::f32, {2, 3, 4, 5}};
   std::array layouts = {fresh_layout(type, Form::pixels), dense_layout(type)};
@@ -49,6 +60,43 @@ TEST(Planner, ResidualAndActivationJoinTheConvolution) {
                 plan->steps,
                 [](const Step& step) { return step.epilogue.instructions.size() == 2 && step.extras.size() == 1; }),
             1);
+}
+
+TEST(Planner, AScaleFollowsItsProductThroughAReshapeUnlessThatMixesItsAxis) {
+  const auto epilogues = [](const Integers& shape) {
+    Sample s;
+    const ValueId x = s.reshape(s.dense(s.input({2, 6, 8}), 16), shape);
+    s.output(s.relu(s.apply(Function::mul, {x, s.constant({shape.back()})})));
+    return std::ranges::count_if(plan_of(s)->steps, [](const Step& step) { return !step.epilogue.empty(); });
+  };
+  EXPECT_EQ(epilogues({12, 16}), 1);
+  EXPECT_EQ(epilogues({24, 8}), 0);
+}
+
+TEST(Planner, ASumOfBranchesStaysChannelsLast) {
+  Sample s;
+  const ValueId branches = s.reshape(s.conv(s.input({2, 16, 6, 6}), 32, 1), {2, 2, 16, 6, 6});
+  const ValueId sum = s.add(Reduce{.axes = {1}, .keep_axes = false}, {branches});
+  s.output(s.add(Softmax{1}, {sum}));
+  const PlanHandle plan = plan_of(s);
+  const auto reduce = std::ranges::find_if(plan->steps, [](const Step& step) { return step.op.is<Reduce>(); });
+  ASSERT_NE(reduce, plan->steps.end());
+  EXPECT_TRUE(has_form(reduce->outputs[0].layout, Form::pixels));
+}
+
+TEST(Planner, RolledRowsAreGatheredOnce) {
+  const auto gathers = [](std::int64_t last_axis) {
+    Sample s;
+    ValueId x = s.dense(s.input({2, 6, 6, 8}), 32);
+    for (const std::int64_t axis : {std::int64_t{1}, last_axis})
+      x = s.add(Concat{axis}, {s.slice(x, axis, 2, 99), s.slice(x, axis, 0, 2)});
+    s.output(s.dense(x, 8));
+    const PlanHandle plan = plan_of(s);
+    return std::pair(std::ranges::count_if(plan->steps, [](const Step& step) { return step.op.is<Gather>(); }),
+                     copies_in(*plan));
+  };
+  EXPECT_EQ(gathers(2), std::pair(1L, 0L));
+  EXPECT_EQ(gathers(3), std::pair(1L, 2L));
 }
 
 TEST(Planner, ConcatenatedBranchesAreWrittenInPlace) {

@@ -72,6 +72,7 @@ Id through_other_types(Maker& m, Id x) {
 }
 
 Id reduce(Maker& m, Id x) {
+  if (m.one_in(4)) x = arithmetic(m, x);
   Integers axes;
   for (int axis = 0; axis < m.shape(x).rank(); ++axis) {
     if (m.one_in(axis == 0 ? 8 : 2)) axes.push_back(axis);
@@ -267,7 +268,7 @@ Id along_axes(Maker& m, Id x) {
 
 Id product(Maker& m, Id x) {
   require(m.shape(x).rank() > 0);
-  switch (m.below(7)) {
+  switch (m.below(8)) {
     case 0:
       return attention(m, x);
     case 1:
@@ -280,6 +281,8 @@ Id product(Maker& m, Id x) {
       const std::int64_t width = m.channels();
       return m("Mul", {activation(m, m.share(linear(m, x, width))), linear(m, x, width)});
     }
+    case 5:
+      return arithmetic(m, arithmetic(m, movement(m, linear(m, x, m.channels()))));
     default:
       return linear(m, x, m.channels());
   }

@@ -171,6 +171,34 @@ Id excite(Maker& m, Id x) {
   return m("Mul", {x, m("Sigmoid", {conv(m, squeezed, m.shape(x)[1], 1)})});
 }
 
+/// As PyTorch exports it.
+Id group_norm(Maker& m, Id x) {
+  const std::int64_t size = m.among({1, 2, 3, 4, 8, 16});
+  const std::int64_t groups = m.between(1, 6);
+  x = conv(m, x, groups * size, 1);
+  const auto each_group = [&](double usual) {
+    return m.one_in(6) ? m.weights({groups}) : m.constant(real_tensor({m.dtype(), {groups}}, Reals(groups, usual)));
+  };
+  const Id plain =
+      m("InstanceNormalization", {m("Reshape", {x, m.list({0, groups, -1})}), each_group(1), each_group(0)});
+  const Id scaled = m("Mul", {m("Reshape", {plain, m("Shape", {x})}), m.weights({groups * size, 1, 1})});
+  return perhaps_active(m, m("Add", {scaled, m.weights({groups * size, 1, 1})}));
+}
+
+/// Attention among pixels, with the values on the left.
+Id attend(Maker& m, Id x) {
+  const Shape shape = m.shape(x);
+  const std::int64_t heads = m.between(1, 2);
+  const std::int64_t width = m.among({3, 8, 16});
+  m.afford(shape[0] * heads * width * shape[2] * shape[3] * shape[2] * shape[3]);
+  const Id all = m("Reshape", {conv(m, x, 3 * heads * width, 1), m.list({0, heads, 3 * width, -1})});
+  const Ids parts = m.several("Split", {all, m.list({width, width, width})}, {{"axis", 2}}, 3);
+  const auto turned = [&](Id matrices) { return m("Transpose", {matrices}, {{"perm", Integers{0, 1, 3, 2}}}); };
+  const Id scores = m("Mul", {m("MatMul", {turned(parts[0]), parts[1]}), m.number(0.25)});
+  const Id y = m("MatMul", {parts[2], turned(m("Softmax", {scores}, {{"axis", m.one_in(8) ? 2 : 3}}))});
+  return m("Reshape", {y, m.list({0, heads * width, shape[2], shape[3]})});
+}
+
 Id rearrange(Maker& m, Id x) {
   const Shape shape = m.shape(x);
   switch (m.below(4)) {
@@ -196,8 +224,8 @@ Id window(Maker& m, Id x) {
 
 Id image_block(Maker& m, Id x) {
   if (m.shape(x)[1] <= 4 && m.one_in(2)) return stem(m, x);
-  return m.among({inverted_residual, inverted_residual, residual, inception, stem, dense_stack, excite, rearrange})(m,
-                                                                                                                    x);
+  return m.among({inverted_residual, inverted_residual, residual, inception, stem, dense_stack, excite, group_norm,
+                  attend, rearrange})(m, x);
 }
 
 }  // namespace ferrule::testing

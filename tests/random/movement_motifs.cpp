@@ -102,6 +102,26 @@ Id rejoin(Maker& m, Id x) {
   return m("Concat", parts, {{"axis", m.one_in(8) ? m.axis_of(x) : axis}});
 }
 
+/// Shifts of a product's rows, among other moves.
+Id roll(Maker& m, Id x) {
+  const std::int64_t width = m.among({32, 36, 40});
+  require(m.shape(x).rank() >= 2);
+  m.afford(m.shape(x).count() * width);
+  x = m("MatMul", {x, m.filters({m.shape(x)[-1], width}, m.shape(x)[-1])});
+  for (std::int64_t left = m.between(1, 3); left > 0; --left) {
+    const int axis = m.axis_of(x);
+    const Id middle = m.list({m.between(-2, 3)});
+    x = m("Concat",
+          {m("Slice", {x, middle, m.list({INT64_MAX}), m.list({axis})}),
+           m("Slice", {x, m.list({0}), middle, m.list({axis})})},
+          {{"axis", axis}});
+    if (m.one_in(8)) m.share(x);
+    if (m.one_in(3)) x = m.among({transpose, reshape, slice})(m, x);
+    if (m.one_in(4)) x = m("Reshape", {x, m.list({0, -1, m.shape(x)[-1]})});
+  }
+  return x;
+}
+
 Id pad(Maker& m, Id x) {
   const int rank = m.shape(x).rank();
   const std::string mode = m.among({"constant", "constant", "constant", "reflect", "edge", "wrap"});
@@ -146,7 +166,8 @@ Id movement(Maker& m, Id x) {
     case 1:
       return m.among({repeat, pad})(m, x);
     default:
-      return m.among({transpose, transpose, reshape, reshape, slice, slice, concat, concat, split, rejoin, pad})(m, x);
+      return m.among({transpose, transpose, reshape, reshape, slice, slice, concat, concat, split, rejoin, roll, pad})(
+          m, x);
   }
 }
 
