@@ -69,6 +69,22 @@ void add_softmaxes(Cases& cases) {
   }
 }
 
+/// As PyTorch exports it.
+ValueId group_norm(Sample& s, const Shape& shape, std::int64_t groups) {
+  const ValueId plain = s.add(LayerNorm{2}, {s.reshape(s.image(shape), {shape[0], groups, -1})});
+  const ValueId image = s.reshape(plain, {shape.begin(), shape.end()});
+  const ValueId scaled = s.apply(Function::mul, {image, s.constant({shape[1], 1, 1})});
+  return s.conv(s.apply(Function::silu, {s.apply(Function::add, {scaled, s.constant({shape[1], 1, 1})})}), 8, 1);
+}
+
+/// The windows of a Swin transformer, after a shift along both axes.
+ValueId shifted_windows(Sample& s) {
+  ValueId x = s.dense(s.input({2, 6, 9, 5}), 40);
+  for (const std::int64_t axis : {1, 2}) x = s.add(Concat{axis}, {s.slice(x, axis, 2, 99), s.slice(x, axis, 0, 2)});
+  x = s.reshape(s.transpose(s.reshape(x, {2, 2, 3, 3, 3, 40}), {0, 1, 3, 2, 4, 5}), {12, 9, 40});
+  return s.apply(Function::add, {x, s.input({12, 9, 40})});
+}
+
 void add_norms_and_gathers(Cases& cases) {
   const auto norm = [](Sample& s, ValueId x, std::int64_t axis, const Shape& affine) {
     return s.add(LayerNorm{axis}, {x, s.constant(affine), s.constant(affine)});
@@ -82,6 +98,14 @@ void add_norms_and_gathers(Cases& cases) {
        [=](Sample& s) { return norm(s, s.transpose(s.image({2, 24, 5, 3}), {0, 2, 3, 1}), -1, {24}); }},
       {"layer_norm_rms", [](Sample& s) { return s.add(LayerNorm{.centre = false}, {s.input({9, 3}), s.input({3})}); }},
       {"layer_norm_plain", [](Sample& s) { return s.add(LayerNorm{}, {s.input({2, 9001})}); }},
+      {"group_norm_pairs", [](Sample& s) { return group_norm(s, {2, 24, 9, 11}, 12); }},
+      {"group_norm_fours", [](Sample& s) { return group_norm(s, {1, 20, 53, 47}, 5); }},
+      {"group_norm_eights", [](Sample& s) { return group_norm(s, {3, 32, 7, 5}, 4); }},
+      {"group_norm_tens", [](Sample& s) { return group_norm(s, {2, 40, 13, 6}, 4); }},
+      {"group_norm_sixteens", [](Sample& s) { return group_norm(s, {1, 32, 47, 45}, 2); }},
+      {"group_norm_singles", [](Sample& s) { return group_norm(s, {1, 8, 67, 71}, 8); }},
+      {"group_norm_whole", [](Sample& s) { return group_norm(s, {2, 16, 51, 49}, 1); }},
+      {"gather_shifted_windows", shifted_windows},
       {"gather_embedding",
        [](Sample& s) { return s.add(Gather{}, {s.constant({300, 72}), s.input({2, 19}, -300, 300, DType::i64)}); }},
       {"gather_inner",

@@ -81,6 +81,23 @@ void add_merged_cases(Cases& cases) {
          const ValueId gates = s.reshape(s.apply(Function::sigmoid, {s.dense(hidden, 44)}), {2, 44, 1, 1});
          return s.relu(s.apply(Function::add, {s.input(s.shape(x)), s.apply(Function::mul, {x, gates})}));
        }},
+      {"merged_squares",
+       [](Sample& s) {
+         const ValueId x = s.image({2, 24, 53, 47});
+         s.output(x);
+         return s.apply(Function::sqrt, {s.add(Reduce{.axes = {2, 3}}, {s.apply(Function::mul, {x, x})})});
+       }},
+      {"merged_weighted_sum",
+       [](Sample& s) {
+         const ValueId terms = s.apply(Function::mul, {s.input({3, 1, 21, 12}), s.input({3, 16, 21, 12})});
+         return s.add(Reduce{.axes = {3}, .keep_axes = false}, {terms});
+       }},
+      {"merged_long_distance",
+       [](Sample& s) {
+         const ValueId terms =
+             s.apply(Function::abs, {s.apply(Function::sub, {s.constant({9000}), s.input({3, 9000})})});
+         return s.add(Reduce{Reduce::Mode::mean, {1}}, {s.apply(Function::neg, {terms})});
+       }},
       {"many_tiles_1x1",
        [](Sample& s) {
          return s.conv(

@@ -63,6 +63,16 @@ TEST_F(Fusion, SqueezeAndExciteIsOneStepUnlessTheBatchIsLarge) {
   EXPECT_THAT(steps_of(s), Not(Contains(HasSubstr("Excitation"))));
 }
 
+TEST_F(Fusion, AReductionComputesItsOwnTerms) {
+  for (const char* name : {"merged_squares", "merged_weighted_sum", "merged_long_distance"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("MappedReduce"))) << name;
+}
+
+TEST_F(Fusion, AGroupNormOfAnImageCopiesNothing) {
+  for (const char* name : {"group_norm_pairs", "group_norm_tens", "group_norm_singles", "group_norm_whole"})
+    EXPECT_THAT(steps_of(name), Not(Contains(HasSubstr("Pointwise")))) << name;
+}
+
 TEST_F(Fusion, OddHeadsArePaddedUnlessTheSequencesAreShort) {
   EXPECT_THAT(steps_of("attention_padded_heads"), Not(Contains("Attention: plain")));
   EXPECT_THAT(steps_of("attention_odd_heads"), Contains("Attention: plain"));

@@ -2,6 +2,7 @@
 #include "ops/normalise.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/families/teams.hpp"
 
@@ -12,6 +13,28 @@ namespace {
 Program affine_epilogue(const Step& step) {
   const Program biased = step.has_input(2) ? preceded_by(Function::add, step.epilogue) : step.epilogue;
   return step.has_input(1) ? preceded_by(Function::mul, biased) : biased;
+}
+
+/// Lines over the axes from `first` on, where that axis is a group of channels too small to fill a memory sector.
+/// A packet then holds whole groups.
+std::optional<Lines> lines_across_groups(Bounds tensors, int first) {
+  const Layout input = tensors[0].layout;
+  const std::int64_t group = input.shape[first];
+  if (first == 0 || group == 1 || input.strides[first] != 1 || 16 % (group * size_of(input.dtype)) != 0)
+    return std::nullopt;
+  if (extent_product(input.shape, first, input.shape.rank()) == group) return std::nullopt;
+  Shape channels = input.shape;
+  channels[first - 1] *= std::exchange(channels[first], 1);
+  for (Bound& tensor : tensors) {
+    const std::optional<Layout> layout = reshaped(tensor.layout, channels);
+    if (!layout) return std::nullopt;
+    tensor.layout = *layout;
+  }
+  std::vector<bool> is_inner(channels.rank(), true);
+  std::fill_n(is_inner.begin(), first, false);
+  Lines lines(tensors, is_inner);
+  lines.abreast = group;
+  return lines.across ? std::optional(lines) : std::nullopt;
 }
 
 /// The input, the output, and the other inputs of `affine_epilogue`.
@@ -26,6 +49,8 @@ Lines lines_of(const Step& step) {
   }
   const auto* softmax = step.op.as<Softmax>();
   const int first = normalise_axis(softmax != nullptr ? softmax->axis : step.op.as<LayerNorm>()->axis, shape.rank());
+  if (const std::optional<Lines> lines = softmax == nullptr ? lines_across_groups(tensors, first) : std::nullopt)
+    return *lines;
   std::vector<bool> is_inner(shape.rank());
   std::fill_n(is_inner.begin() + first, softmax != nullptr ? 1 : shape.rank() - first, true);
   return {tensors, is_inner};
@@ -33,6 +58,16 @@ Lines lines_of(const Step& step) {
 
 /// The packets that a thread keeps in registers.
 std::int64_t most_held(const Lines& lines) { return lines.lanes.count >= 4 ? 8 : 16; }
+
+/// Whether all of a member's packets meet the same elements of `tensor`, as with a scale for each channel of an image.
+bool is_fixed_for_member(const Bound& tensor, const Lines& lines, const Teams& teams) {
+  const Layout& layout = tensor.layout;
+  const Shape packets = in_packets(layout.shape, lines.lanes);
+  return std::ranges::all_of(lines.inner_axes, [&](std::int64_t number) {
+    const auto axis = static_cast<int>(number);
+    return layout.strides[axis] == 0 || (number == lines.inner_axes[-1] && teams.size % packets[axis] == 0);
+  });
+}
 
 enum class Stage : std::uint8_t { whole, measures, merges };
 
@@ -44,9 +79,13 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
   pass_teams(recipe, lines, teams);
   recipe.define("METHOD", norm != nullptr ? join("Standardise<", norm->centre ? 1 : 0, ">")
                                           : join("Softmax<", step.op.as<Softmax>()->logarithm ? 1 : 0, ">"));
-  recipe.define("HOLDS", holds ? 1 : 0).define("BATCH", holds ? teams.packets_each() : 4);
+  recipe.define("ABREAST", lines.abreast)
+      .define("HOLDS", holds ? 1 : 0)
+      .define("BATCH", holds ? teams.packets_each() : 4);
   recipe.define("MEASURES", stage == Stage::measures ? 1 : 0).define("MERGES", stage == Stage::merges ? 1 : 0);
   recipe.define("CONSTANT", std::ranges::all_of(results.subspan(1), &Bound::is_constant) ? 1 : 0);
+  const auto is_fixed = [&](const Bound& tensor) { return is_fixed_for_member(tensor, lines, teams); };
+  recipe.define("FIXED", std::ranges::all_of(results.subspan(1), is_fixed) ? 1 : 0);
   recipe.pass(static_cast<float>(norm != nullptr ? norm->epsilon : 0)).pointer({Place::Kind::scratch});
   return recipe.view("INPUT", lines.tensors[0], lines.lanes).result(affine_epilogue(step), results, lines.lanes);
 }
@@ -54,13 +93,13 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const Lines lines = lines_of(step);
   std::vector<Candidate> all;
-  for (const Teams& teams : likely_teams(lines, most_held(lines), toolkit.properties())) {
+  for (const Teams& teams : normalising_teams(lines, most_held(lines), toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
       all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, lines, teams, Stage::whole)}));
       continue;
     }
-    const std::int64_t moments = lines.outer * teams.parts * (lines.across ? lines.lanes.count : 1);
+    const std::int64_t moments = lines.outer * teams.parts * lines.lanes.count / lines.abreast;
     all.push_back(offer(teams.name(), cost, toolkit,
                         {recipe_of(step, lines, teams, Stage::measures), recipe_of(step, lines, teams, Stage::merges)},
                         moments * 2 * std::int64_t{sizeof(float)}));

@@ -2,18 +2,23 @@
 
 #include <algorithm>
 
+#include "backends/cuda/families/mapped_reduce.hpp"
 #include "backends/cuda/families/teams.hpp"
 #include "backends/cuda/program_source.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-/// The input, and then the results with a stride of 0 along the reduced axes.
+/// An ArgReduce has only its axis.
+Reduce reduce_of(const Step& step) {
+  if (const auto* search = step.op.as<ArgReduce>()) return {.axes = {search->axis}};
+  return step.op.is<Reduce>() ? *step.op.as<Reduce>() : step.op.as<MappedReduce>()->reduce;
+}
+
+/// The input, the results with a stride of 0 along the reduced axes, and the last input, which may be the first again.
 Lines lines_of(const Step& step) {
   const Shape& shape = step.inputs[0].shape();
-  const auto* search = step.op.as<ArgReduce>();
-  const std::vector<bool> reduced =
-      (search != nullptr ? Reduce{.axes = {search->axis}} : *step.op.as<Reduce>()).reduced(shape.rank());
+  const std::vector<bool> reduced = reduce_of(step).reduced(shape.rank());
   Bounds tensors{input_of(step, 0)};
   for (Bound result : results_of(step)) {
     const bool keeps_axes = result.layout.shape.rank() == shape.rank();
@@ -25,6 +30,8 @@ Lines lines_of(const Step& step) {
     result.layout.strides = strides;
     tensors.push_back(result);
   }
+  tensors.push_back(input_of(step, step.inputs.size() - 1));
+  tensors.back().layout = broadcast(tensors.back().layout, shape);
   return {tensors, reduced};
 }
 
@@ -39,23 +46,35 @@ std::string method_of(const Step& step, bool is_partial) {
     return join("Best<", search->largest ? 1 : 0, ", ", search->last_wins ? 1 : 0, ">");
   }
   constexpr std::array names = {"Sum", "Mean", "Maximum", "Minimum", "Product"};
-  const Reduce::Mode mode = step.op.as<Reduce>()->mode;
+  const Reduce::Mode mode = reduce_of(step).mode;
   return is_partial && mode == Reduce::Mode::mean ? "Sum" : names.at(static_cast<std::size_t>(mode));
 }
 
-Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams) {
+void define_term(Recipe& recipe, const Program& terms, const Lines& lines) {
+  const std::array dtypes = {lines.tensors.front().layout.dtype, lines.tensors.back().layout.dtype};
+  if (!terms.empty()) recipe.code(program_source("term_of", terms, std::span(dtypes).first(terms.inputs)));
+  recipe.define("TERM(a, b)", terms.empty() ? "a" : terms.inputs == 1 ? "term_of(a)" : "term_of(a, b)");
+}
+
+Program terms_of(const Step& step) {
+  return step.op.is<MappedReduce>() ? step.op.as<MappedReduce>()->terms : Program{};
+}
+
+Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, const Teams& teams) {
   const bool is_partial = teams.parts > 1;
   const DType dtype = lines.tensors[0].layout.dtype;
   Recipe recipe("reduce.cuh");
   pass_teams(recipe, lines, teams);
   recipe.define("METHOD", method_of(step, is_partial)).define("TOTAL", value_type(total_type(dtype)));
   recipe.define("IS_BOOLEAN", dtype == DType::boolean ? 1 : 0)
-      .define("BATCH", teams.packets_each() > 4   ? 8
-                       : teams.packets_each() > 1 ? 4
-                                                  : 1);
+      .define("BATCH", teams.packets_each() > 4 && terms.inputs == 1 ? 8
+                       : teams.packets_each() > 1                    ? 4
+                                                                     : 1);
   recipe.pass(static_cast<std::int32_t>(step.inputs[0].shape().count() / step.outputs[0].shape().count()));
+  define_term(recipe, terms, lines);
   return recipe.view("INPUT", lines.tensors[0], lines.lanes)
-      .result(is_partial ? Program{} : step.epilogue, std::span(lines.tensors).subspan(1),
+      .view("SECOND", lines.tensors.back(), lines.lanes)
+      .result(is_partial ? Program{} : step.epilogue, std::span(lines.tensors).subspan(1, lines.tensors.size() - 2),
               lines.across ? lines.lanes : Lanes{}, step.op.is<ArgReduce>() ? DType::i64 : total_type(dtype));
 }
 
@@ -73,27 +92,28 @@ Candidate in_two_launches(const Step& step, const Lines& lines, const Teams& tea
   }
   partial.layout.shape = shape;
   Lines first = lines;
-  first.tensors = {lines.tensors[0], partial};
+  first.tensors = {lines.tensors[0], partial, lines.tensors.back()};
 
   Bounds tensors = lines.tensors;
-  tensors[0] = partial;
+  tensors.front() = tensors.back() = partial;
   for (Bound& tensor : tensors) tensor.layout.shape = shape;
   std::vector<bool> is_inner(shape.rank(), true);
   std::fill_n(is_inner.begin(), outer_rank, false);
   const Lines second(tensors, is_inner);
-  const Teams last = likely_teams(second, 8, toolkit.properties()).front();
-  return offer(teams.name(), cost, toolkit, {recipe_of(step, first, teams), recipe_of(step, second, last)},
+  const Teams last = reducing_teams(second, 8, toolkit.properties()).front();
+  return offer(teams.name(), cost, toolkit,
+               {recipe_of(step, terms_of(step), first, teams), recipe_of(step, {}, second, last)},
                shape.count() * static_cast<std::int64_t>(size_of(partial.layout.dtype)));
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const Lines lines = lines_of(step);
   std::vector<Candidate> all;
-  for (const Teams& teams : likely_teams(lines, 64, toolkit.properties())) {
+  for (const Teams& teams : reducing_teams(lines, 64, toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
-      all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, lines, teams)}));
-    } else if (step.op.is<Reduce>()) {
+      all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, terms_of(step), lines, teams)}));
+    } else if (!step.op.is<ArgReduce>()) {
       all.push_back(in_two_launches(step, lines, teams, cost, toolkit));
     }
   }
@@ -101,12 +121,17 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
-  if (!step.op.is<Reduce>() && !step.op.is<ArgReduce>()) return std::nullopt;
+  if (!step.op.is<Reduce>() && !step.op.is<MappedReduce>() && !step.op.is<ArgReduce>()) return std::nullopt;
   return step.inputs[0].shape().rank() < Shape::max_rank ? any_layouts(step) : std::nullopt;
 }
 
-const bool registered = register_family(
-    {.needs = needs, .candidates = candidates, .takes_epilogue = takes_epilogue_on<Reduce>, .name = "reduce"});
+void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) { absorb_terms(graph); }
+
+const bool registered = register_family({.needs = needs,
+                                         .candidates = candidates,
+                                         .takes_epilogue = takes_epilogue_on<Reduce>,
+                                         .rewrite = rewrite,
+                                         .name = "reduce"});
 
 }  // namespace
 }  // namespace ferrule::cuda

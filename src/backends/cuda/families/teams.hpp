@@ -14,6 +14,8 @@ struct Lines {
   Lanes lanes;
   /// Whether the lanes lie along an outer axis.
   bool across = false;
+  /// How many neighbouring lanes belong to one line.
+  std::int64_t abreast = 1;
   /// Both count packets.
   std::int64_t outer = 1;
   std::int64_t inner = 1;
@@ -27,16 +29,20 @@ struct Teams {
   /// Rows of the grid, each of which takes `share` inner packets.
   std::int64_t parts = 1;
   std::int64_t share = 1;
+  /// Tells apart splits among teams of one size.
+  std::int64_t variant = 4;
   /// Microseconds beyond those of moving the data.
   double delay = 0;
 
   std::int64_t packets_each() const { return divide_up(share, size); }
-  std::string name() const { return join("team", size, parts > 1 ? "_split" : ""); }
+  std::string name() const { return join("team", size, parts > 1 ? "_split" : "", variant == 4 ? "" : join(variant)); }
 };
 
-/// A few that may be the quickest, of which at least one is not split. A member should have no more than
-/// `most_each` packets.
-std::vector<Teams> likely_teams(const Lines& lines, std::int64_t most_each, const Properties& properties);
+/// A few that may be the quickest at reading each line once, of which at least one is not split. A member should have
+/// no more than `most_each` packets.
+std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties);
+/// A few for measuring each line and then mapping it. A member with more than `most_held` packets reads them thrice.
+std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties);
 
 /// Sets the grid, defines THREADS, TEAM and ACROSS, and passes the Spaces OUTER and INNER and the share.
 void pass_teams(Recipe& recipe, const Lines& lines, const Teams& teams);

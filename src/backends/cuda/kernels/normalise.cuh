@@ -1,5 +1,6 @@
 // Softmax and layer normalisation. Both find a pivot (the maximum or the mean), then a spread about it, and then
-// map each element. A team takes one line, or one packet of lines if the lanes lie ACROSS them.
+// map each element. A team takes one line, or one packet of lines if the lanes lie ACROSS them. Each line has ABREAST
+// lanes of a packet.
 //
 // A member loads BATCH packets at a time, and if that is all it has (HOLDS), it loads them only once. A long line is
 // divided among the rows of the grid, and takes two launches: the first MEASURES the parts, the second MERGES them.
@@ -8,7 +9,7 @@
 
 typedef INPUT Input;
 typedef Team<THREADS, TEAM, ACROSS> Members;
-constexpr int lanes = Input::lanes, lines = ACROSS ? lanes : 1;
+constexpr int lanes = Input::lanes, abreast = ABREAST, lines = lanes / abreast;
 
 using maths::quick_exp;
 
@@ -74,7 +75,7 @@ struct Standardise {
 
 typedef METHOD Method;
 
-struct Moments {
+struct alignas(lines > 1 ? 16 : 8) Moments {
   float pivot[lines], spread[lines];
 };
 
@@ -108,7 +109,7 @@ struct Line {
   }
 };
 
-DEVICE float length_of(u32 packets) { return packets * (lanes / lines); }
+DEVICE float length_of(u32 packets) { return packets * abreast; }
 
 DEVICE void finish_pivots(Moments& moments, float length) {
   Members::combine<true>(moments.pivot, Method::Merge());
@@ -120,15 +121,15 @@ DEVICE void measure(Line& line, Moments& moments) {
   line.each(true, [&](int i, u32) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      moments.pivot[lane % lines] = Method::Merge()(moments.pivot[lane % lines], line.packets[i][lane]);
+      moments.pivot[lane / abreast] = Method::Merge()(moments.pivot[lane / abreast], line.packets[i][lane]);
     }
   });
   finish_pivots(moments, length_of(line.end - line.begin));
   line.each(!HOLDS, [&](int i, u32) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      float& spread = moments.spread[lane % lines];
-      spread = Method::Total()(spread, Method::spread(line.packets[i][lane] - moments.pivot[lane % lines]));
+      float& spread = moments.spread[lane / abreast];
+      spread = Method::Total()(spread, Method::spread(line.packets[i][lane] - moments.pivot[lane / abreast]));
     }
   });
 }
@@ -136,33 +137,36 @@ DEVICE void measure(Line& line, Moments& moments) {
 DEVICE void merge(const Moments* parts, u32 share, u32 count, Moments& moments) {
   for (u32 part = Members::member(); part < gridDim.y; part += TEAM) {
     const float length = length_of(min(share, count - part * share));
+    const Moments own = parts[part];
 #pragma unroll
     for (int i = 0; i < lines; ++i) {
-      moments.pivot[i] = Method::Merge()(moments.pivot[i], Method::weighted(parts[part].pivot[i], length));
+      moments.pivot[i] = Method::Merge()(moments.pivot[i], Method::weighted(own.pivot[i], length));
     }
   }
   finish_pivots(moments, length_of(count));
   for (u32 part = Members::member(); part < gridDim.y; part += TEAM) {
     const float length = length_of(min(share, count - part * share));
+    const Moments own = parts[part];
 #pragma unroll
     for (int i = 0; i < lines; ++i) {
-      const float moved = Method::moved_spread(parts[part].spread[i], parts[part].pivot[i] - moments.pivot[i], length);
+      const float moved = Method::moved_spread(own.spread[i], own.pivot[i] - moments.pivot[i], length);
       moments.spread[i] = Method::Total()(moments.spread[i], moved);
     }
   }
 }
 
-/// The scale and the bias are operands of the epilogue. If all of those are CONSTANT, they are fetched early.
+/// The scale and the bias are operands of the epilogue. If all of those are CONSTANT, they are fetched early. If
+/// they are also FIXED, a member needs the same elements of them throughout.
 extern "C" __global__ void __launch_bounds__(THREADS)
     run(OUTER outer, INNER inner, u32 share, float epsilon, Moments* scratch, Input input, Result result) {
   let_next_start();
   const u32 number = min(Members::number(), outer.count - 1);
   Line line = {inner, input, {}, blockIdx.y * share, min(inner.count, (blockIdx.y + 1) * share)};
   outer.locate(number, line.at);
-  constexpr bool early = CONSTANT && HOLDS && !MEASURES && BATCH * lanes <= 24;
+  constexpr bool early = CONSTANT && !MEASURES && (FIXED || (HOLDS && BATCH * lanes <= 24));
   Result::Extras extras[BATCH];
 #pragma unroll
-  for (int i = 0; i < (early ? BATCH : 0); ++i)
+  for (int i = 0; i < (!early ? 0 : FIXED ? 1 : BATCH); ++i)
     extras[i] = result.fetch(line.seek(line.begin + Members::member() + i * TEAM));
   Moments moments;
 #pragma unroll
@@ -189,9 +193,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     float values[lanes];
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      values[lane] = Method::map(line.packets[i][lane] - moments.pivot[lane % lines], factors[lane % lines]);
+      values[lane] = Method::map(line.packets[i][lane] - moments.pivot[lane / abreast], factors[lane / abreast]);
     }
     const Result::At at = line.seek(index);
-    result.store(at, values, early ? extras[i] : result.fetch(at));
+    result.store(at, values, early ? extras[FIXED ? 0 : i] : result.fetch(at));
   });
 }

@@ -1,5 +1,6 @@
 // Reductions. A team makes one packet of results if the input's lanes lie ACROSS the reduction, and otherwise one
 // result. Each row of the grid takes `share` inner positions, and writes at its own place along the last axis.
+// TERM makes what is combined from an element of each input; it need not use the second.
 #include "integer_maths.cuh"
 #include "result.cuh"
 #include "team.cuh"
@@ -52,7 +53,7 @@ struct Best {
 typedef METHOD Method;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    run(OUTER outer, INNER inner, u32 share, int length, Input input, Result result) {
+    run(OUTER outer, INNER inner, u32 share, int length, Input input, SECOND second, Result result) {
   let_next_start();
   Position<Input::rank> at = {};
   outer.locate(min(Members::number(), outer.count - 1), at);
@@ -67,17 +68,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll 1
   for (u32 first = blockIdx.y * share + Members::member(); first < end; first += BATCH * TEAM) {
     Input::Lanes packets[BATCH];
+    SECOND::Lanes others[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       inner.locate(min(first + i * TEAM, end - 1), at);
-      packets[i] = input.load(at);
+      packets[i] = input.load(at), others[i] = second.load(at);
     }
 #pragma unroll
     for (int i = 0; i < BATCH * Input::lanes; ++i) {
       const u32 index = first + i / Input::lanes * TEAM, lane = i % Input::lanes;
       Method::State& state = states[ACROSS ? lane : 0];
-      const Method::State merged =
-          Method()(state, Method::of(packets[i / Input::lanes][lane], ACROSS ? index : index * Input::lanes + lane));
+      const Number term = TERM(packets[i / Input::lanes][lane], others[i / Input::lanes][lane]);
+      const Method::State merged = Method()(state, Method::of(term, ACROSS ? index : index * Input::lanes + lane));
       state = index < end ? merged : state;
     }
   }
