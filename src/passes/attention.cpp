@@ -3,7 +3,6 @@
 #include "ops/attention.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "ops/matmul.hpp"
@@ -253,20 +252,15 @@ bool turn_attention(const Site& site) {
   const Node& node = site.node;
   const Node* turn = node.op.is<MatMul>() && node.inputs.size() == 2 ? private_producer(graph, node.input(1)) : nullptr;
   if (turn == nullptr || !turn->op.is<Transpose>() || site.input_shape().rank() < 2) return false;
-  const auto turned = [](const Shape& shape) {
-    Transpose transpose{Integers(shape.rank())};
-    std::iota(transpose.order.begin(), transpose.order.end(), 0);
-    std::swap(transpose.order[shape.rank() - 1], transpose.order[shape.rank() - 2]);
-    return transpose;
-  };
-  if (site.input_shape(1).rank() < 2 || turn->op.as<Transpose>()->order != turned(site.input_shape(1)).order)
-    return false;
+  const int rank = site.input_shape(1).rank();
+  if (rank < 2 || turn->op.as<Transpose>()->order != matrix_transpose(rank).order) return false;
   // Values that are weights themselves would be turned back again.
   if (softmax_behind(graph, node.input(0)) != nullptr) return false;
   if (site.shape()[-2] > widest_head || softmax_behind(graph, turn->input(0)) == nullptr) return false;
   Patch patch(site.graph, site.id);
-  const ValueId values = patch.add(turned(site.input_shape()), {node.input(0)});
-  return patch.commit({patch.add(turned(site.shape()), {patch.add(MatMul{}, {turn->input(0), values})})});
+  const ValueId values = patch.add(matrix_transpose(site.input_shape().rank()), {node.input(0)});
+  const ValueId product = patch.add(MatMul{}, {turn->input(0), values});
+  return patch.commit({patch.add(matrix_transpose(site.shape().rank()), {product})});
 }
 
 }  // namespace ferrule

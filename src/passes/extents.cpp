@@ -54,10 +54,7 @@ bool merge_matrix_transpose(const Site& site, const Node& transpose) {
   if (source.rank() < 3 || source[-1] != merged[2] || source[-2] != merged[1]) return false;
   std::swap(source[-1], source[-2]);
   if (source != site.shape()) return false;
-  Integers order(source.rank());
-  for (int axis = 0; axis < source.rank(); ++axis) order[axis] = axis;
-  std::swap(order[order.size() - 1], order[order.size() - 2]);
-  return site.replace(Transpose{order}, {merge->input(0)});
+  return site.replace(matrix_transpose(source.rank()), {merge->input(0)});
 }
 
 void prepend(Integers& list, std::int64_t setting) {

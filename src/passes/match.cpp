@@ -143,6 +143,13 @@ Shape with_rank(const Shape& shape, int rank) {
   return result;
 }
 
+Transpose matrix_transpose(int rank) {
+  Integers order(rank);
+  for (int axis = 0; axis < rank; ++axis) order[axis] = axis;
+  std::swap(order[rank - 1], order[rank - 2]);
+  return Transpose{order};
+}
+
 Integers inverse_order(const Integers& order) {
   Integers inverse(order.size());
   for (std::int64_t i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;

@@ -71,5 +71,7 @@ ValueId add_reshape(Patch& patch, ValueId value, const Shape& shape);
 /// `shape` with axes of extent 1 put in front, up to `rank`.
 Shape with_rank(const Shape& shape, int rank);
 Integers inverse_order(const Integers& order);
+/// Swaps the last two axes.
+Transpose matrix_transpose(int rank);
 
 }  // namespace ferrule
