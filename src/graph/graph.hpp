@@ -153,5 +153,7 @@ constexpr std::size_t index_of(NodeId node) { return static_cast<std::size_t>(no
 
 /// Runs every node's reference on host tensors, given in the order of the graph's inputs.
 std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs);
+/// For a caller that runs the graph many times, and keeps its `order`.
+std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs, std::span<const NodeId> order);
 
 }  // namespace ferrule

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/unicode.hpp"
+#include "import/format.hpp"
 
 namespace ferrule {
 namespace {
@@ -30,8 +31,9 @@ class Parser {
   }
 
   /// Without `keeps_fields` it only checks the text.
-  TextField file(bool keeps_fields) {
+  TextField file(bool keeps_fields, std::span<const std::string_view> node_names) {
     keeps_fields_ = keeps_fields;
+    node_names_ = node_names;
     TextField root;
     while (skip_blanks()) read_field(root, 0);
     return root;
@@ -71,8 +73,9 @@ class Parser {
   /// Skips spaces and comments. False at the end of the text.
   bool skip_blanks() {
     while (at_ < text_.size()) {
+      const char c = text_[at_];
+      if (c > '#' && c <= '~') return true;
       const std::string_view rest = text_.substr(at_);
-      const char c = rest[0];
       if (c == '\n' || c == '\r') {
         at_ += rest.starts_with("\r\n") ? 2 : 1;
         ++line_;
@@ -121,6 +124,9 @@ class Parser {
     if (++fields_ > most_fields) {
       refuse(join("the text passes the limit of ", most_fields, " fields"), "save the model in its binary form",
              ErrorCode::limit_exceeded);
+    }
+    if (field.kind == TextField::Kind::message && std::ranges::find(node_names_, field.name) != node_names_.end()) {
+      check_node_count(++nodes_);
     }
     if (keeps_fields_) parent.fields.push_back(std::move(field));
   }
@@ -219,6 +225,8 @@ class Parser {
   std::optional<std::string> converted_;
   std::string_view text_;
   bool keeps_fields_ = true;
+  std::span<const std::string_view> node_names_;
+  std::int64_t nodes_ = 0;
   std::size_t fields_ = 0;
   std::size_t at_ = 0;
   std::int64_t line_ = 1;
@@ -229,10 +237,10 @@ class Parser {
 
 }  // namespace
 
-TextField parse_text_proto(std::string_view bytes) {
-  // A text that is long enough to pass the limit is counted first, so that its refusal takes no memory.
-  if (bytes.size() > 2 * most_fields) Parser(bytes).file(false);
-  return Parser(bytes).file(true);
+TextField parse_text_proto(std::string_view bytes, std::initializer_list<std::string_view> node_names) {
+  // A text that is long enough to pass a limit is counted first, so that its refusal takes no memory.
+  if (std::ssize(bytes) > 2 * most_nodes) Parser(bytes).file(false, node_names);
+  return Parser(bytes).file(true, node_names);
 }
 
 std::string first_text_field(std::string_view bytes) {

@@ -63,8 +63,9 @@ struct TextField {
   [[noreturn]] void refuse(std::string problem, std::string hint = {}) const;
 };
 
-/// Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line ends.
-TextField parse_text_proto(std::string_view bytes);
+/// Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line ends. Blocks with a name in
+/// `node_names` count towards the limit on nodes.
+TextField parse_text_proto(std::string_view bytes, std::initializer_list<std::string_view> node_names = {});
 
 /// The name of the first field, if `bytes` (the start of a file is enough) begin as a text message does; else empty.
 std::string first_text_field(std::string_view bytes);

@@ -271,11 +271,12 @@ void Loop::evaluate(const Arguments& in, Results out) const {
   for (std::size_t i = 2; i < in.size(); ++i) inputs.push_back(in[i]);
   const Results stacks = out.subspan(static_cast<std::size_t>(carried));
   std::vector<std::vector<Tensor>> rows(stacks.size());
+  const std::vector<NodeId> order = body->order();
   std::int64_t trip = 0;
   for (bool goes_on = !in[1] || truth_of(in[1]); goes_on && trip < trips; ++trip) {
     TripCounter::count(in[1] ? 1 : trips - trip);
     inputs[0] = scalar_tensor(DType::i64, static_cast<double>(trip));
-    const std::vector<Tensor> results = evaluate_graph(*body, inputs);
+    const std::vector<Tensor> results = evaluate_graph(*body, inputs, order);
     goes_on = !in[1] || truth_of(results[0]);
     std::copy_n(results.begin() + 1, carried, inputs.begin() + 2);
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(results[1 + carried + i]);

@@ -88,11 +88,15 @@ void in_blocks(const Arguments& in, const Tensor& result, const Apply& apply) {
     return static_cast<char*>(tensor.data()) + index * size_of(tensor.dtype());
   };
   std::vector<Tensor> operands;
+  operands.reserve(in.size());
   for (const Tensor& operand : in.all()) {
-    if (operand) operands.push_back(broadcast_view(operand, result.shape()).as(operand.dtype()));
+    if (!operand) continue;
+    const bool is_whole = operand.shape() == result.shape();
+    operands.push_back((is_whole ? operand : broadcast_view(operand, result.shape())).as(operand.dtype()));
   }
-  std::array<std::array<T, block>, 3> wide{};
   const std::int64_t count = result.count();
+  std::array<std::array<T, block>, 3> wide;
+  for (std::size_t i = operands.size(); i < wide.size(); ++i) std::fill_n(wide[i].begin(), std::min(block, count), 0);
   for (std::int64_t done = 0; done < count; done += block) {
     const std::int64_t length = std::min(block, count - done);
     for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -11,21 +11,28 @@ import pytest
 from caffe_files import declare, field, layer
 
 TOO_MANY = 1_000_001
+# A virtual machine may take a second to supply 130 MB, so a refusal is quick everywhere only if it is small.
+SMALL = 64 * 2**20
 
 
 def cap_memory():
     resource.setrlimit(resource.RLIMIT_AS, (2_000_000_000, 2_000_000_000))
 
 
+def children_bytes():
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt * resource.getpagesize()
+
+
 @pytest.fixture(scope="module")
 def capped(ferrule):
-    """Runs the program in 2 GB of address space. Gives the process and its CPU seconds."""
+    """Runs the program in 2 GB of address space. Gives the process, with the bytes it touched, and its CPU seconds."""
     if subprocess.run([ferrule.path, "--version"], preexec_fn=cap_memory, capture_output=True, check=False).returncode:
         pytest.skip("a sanitizer's build cannot start under a cap on address space")
 
     def run(*words, status):
-        before = large.children_seconds()
+        before, touched = large.children_seconds(), children_bytes()
         done = ferrule(*words, "--device", "cpu", "--threads", 1, "--effort", 0, status=status, preexec_fn=cap_memory)
+        done.touched = children_bytes() - touched
         return done, large.children_seconds() - before
 
     return run
@@ -75,10 +82,14 @@ def nested_switches(depth):
     return "".join([text_node("s0", "Placeholder"), *predicates, *switches, text_node("y", "Neg", f"s{depth}:1")])
 
 
-def recursive_function():
-    signature = 'signature { name: "f" input_arg { name: "x" } output_arg { name: "r" } }'
-    function = f'{signature} {text_node("y", "f", "x", word="node_def")} ret {{ key: "r" value: "y:output:0" }}'
-    return text_node("x", "Placeholder") + text_node("y", "f", "x") + f"library {{ function {{ {function} }} }}"
+def calling_functions(callees):
+    """The graph calls f0, and each function calls the operators or functions that `callees` lists for it."""
+    functions = []
+    for index, ops in enumerate(callees):
+        signature = f'signature {{ name: "f{index}" input_arg {{ name: "x" }} output_arg {{ name: "r" }} }}'
+        nodes = "".join(text_node(f"y{i}", op, "x", word="node_def") for i, op in enumerate(ops))
+        functions.append(f'function {{ {signature} {nodes} ret {{ key: "r" value: "y0:output:0" }} }}')
+    return text_node("x", "Placeholder") + text_node("y", "f0", "x") + f"library {{ {''.join(functions)} }}"
 
 
 def many_splits():
@@ -97,10 +108,25 @@ PAST_A_LIMIT = {
     "onnx nodes": (lambda: large.onnx_model(field(1, b"") * TOO_MANY), "1000000 nodes"),
     "onnx functions": (multiplying_functions, "1000000 nodes"),
     "caffe layers": (lambda: "layer{}" * TOO_MANY, "1000000 nodes"),
+    "caffe listed layers": (lambda: "layers: [" + "{}," * TOO_MANY + "]", "1000000 nodes"),
     "tensorflow nodes": (lambda: large.tensorflow(0) + field(1, b"") * TOO_MANY, "1000000 nodes"),
-    "tensorflow functions": (recursive_function, "256.0 MiB"),
+    "tensorflow text nodes": (lambda: "node{}" * TOO_MANY, "1000000 nodes"),
+    "tensorflow recursion": (lambda: calling_functions([["f0"]]), "256.0 MiB"),
+    "tensorflow mutual recursion": (lambda: calling_functions([["f1"], ["f2"], ["Neg", "f1"]]), '"f1" calls itself'),
+    "tensorflow functions": (
+        lambda: calling_functions([[f"f{i + 1}"] * 2 for i in range(40)] + [["Neg"]]),
+        "256.0 MiB",
+    ),
+    "tensorflow call depth": (
+        lambda: calling_functions([[f"f{i + 1}"] for i in range(10_000)] + [["Neg"]]),
+        "256.0 MiB",
+    ),
     "tensorflow splits": (many_splits, "64 visits"),
     "uff nodes": (lambda: field(1, 1) + field(2, 1) + field(4, field(2, b"") * TOO_MANY), "1000000 nodes"),
+    "uff text nodes": (
+        lambda: "version: 1 descriptor_core_version: 1 graphs {" + "nodes{}" * TOO_MANY + "}",
+        "1000000 nodes",
+    ),
     "text fields": (lambda: "input_dim: [" + "1," * 4_000_000 + "1]", "4000000 fields"),
     "text blocks": (lambda: "node {" * 100_000, "limit of 64"),
     "onnx subgraphs": (lambda: nested_branches(49), "limit of 48"),
@@ -123,13 +149,34 @@ def test_past_a_limit_the_refusal_names_it_within_a_second(capped, tmp_path, cas
     np.save(tmp_path / "x.npy", np.zeros(2, np.float32))
     done, seconds = capped("run", tmp_path / "model", "--input", tmp_path / "x.npy", status=1)
     assert "error[limit_exceeded]" in done.stderr and limit in done.stderr
-    assert seconds < 1
+    assert seconds < 1 and done.touched < SMALL
 
 
 def test_recurrences_are_refused_within_a_second(capped, tmp_path):
     (tmp_path / "model").write_text(long_recurrences())
     done, seconds = capped("build", tmp_path / "model", "-o", tmp_path / "engine", "--random-weights", status=1)
-    assert "limit of 300000 tensors" in done.stderr and seconds < 1
+    assert "limit of 300000 tensors" in done.stderr and seconds < 1 and done.touched < SMALL
+
+
+def test_recurrences_below_the_limit_give_the_right_answer(ferrule, tmp_path):
+    def blobs(*values):
+        return "".join(f"blobs {{ data: {value} }}" for value in values)
+
+    steps = 2048
+    settings = "recurrent_param { num_output: 1 }" + blobs(0.5, 0.1, 0.9, 1.5, -0.2)
+    rnns = (layer("RNN", settings, f"x{i} go", f"x{i + 1}", f"r{i}") for i in range(3))
+    (tmp_path / "model").write_text(declare({"x0": [steps, 1, 1], "go": [steps, 1]}) + "".join(rnns))
+    x = np.random.default_rng(0).normal(size=(steps, 1, 1)).astype(np.float32)
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "go.npy", np.ones((steps, 1), np.float32))
+    inputs = ["--input", f"x0={tmp_path}/x.npy", "--input", f"go={tmp_path}/go.npy"]
+    ferrule("run", tmp_path / "model", *inputs, "--device", "cpu", "--effort", 0, "--save", tmp_path)
+    for _ in range(3):
+        hidden = 0
+        for step in range(steps):
+            hidden = np.tanh(0.5 * x[step] + 0.1 + 0.9 * hidden)
+            x[step] = np.tanh(1.5 * hidden - 0.2)
+    np.testing.assert_allclose(np.load(tmp_path / "x3.npy"), x, atol=1e-4)
 
 
 def test_layers_that_expand_meet_a_limit(capped, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/file.hpp"
 #include "import/caffe/custom_layer.hpp"
@@ -58,11 +59,12 @@ class Importer {
       : net_(net), options_(options), layers_(active_layers(net)), weights_(options, model_) {}
 
   Model run() && {
-    const std::vector<DeclaredInput> declared = network_inputs(net_);
-    input_count_ = declared.size();
-    for (const LayerText& layer : layers_) input_count_ += layer_inputs(layer).size();
-    for (const DeclaredInput& input : declared) add_input(input);
-    for (const LayerText& layer : layers_) add_layer(layer);
+    add_network_inputs();
+    bool is_sketched = false;
+    for (const LayerText& layer : layers_) {
+      add_layer(layer);
+      if (unrolled_ > most_unrolled / 16 && !std::exchange(is_sketched, true)) sketch();
+    }
     add_outputs();
     if (!dropped_.empty() && options_.log) {
       options_.log(Severity::note, join("dropped the layers that serve only for training: ", quote_all(dropped_)));
@@ -74,6 +76,25 @@ class Importer {
   }
 
  private:
+  static constexpr std::size_t most_unrolled = 300'000;
+
+  /// Goes through all the layers without unrolling them, so that too many are refused before they take time and memory.
+  void sketch() const {
+    ImportOptions quiet = options_;
+    quiet.log = nullptr;
+    Importer other(net_, quiet);
+    other.is_sketch_ = true;
+    other.add_network_inputs();
+    for (const LayerText& layer : layers_) other.add_layer(layer);
+  }
+
+  void add_network_inputs() {
+    const std::vector<DeclaredInput> declared = network_inputs(net_);
+    input_count_ = declared.size();
+    for (const LayerText& layer : layers_) input_count_ += layer_inputs(layer).size();
+    for (const DeclaredInput& input : declared) add_input(input);
+  }
+
   /// An InnerProduct's weights depend on the image's size, so random ones are made for the size that is given.
   void add_input(const DeclaredInput& input) {
     if (!input_names_.insert(input.name).second) {
@@ -132,7 +153,8 @@ class Importer {
     }
     const auto found = type_table().find(layer.type);
     if (found == type_table().end()) {
-      const std::optional<Custom> custom = Custom::find(layer.type);
+      // A plugin's factory expects one call for each layer.
+      const std::optional<Custom> custom = is_sketch_ ? std::nullopt : Custom::find(layer.type);
       if (!custom) return b_.unknown(origin, bottoms, layer.tops.size());
       return b_.lower(origin, bottoms, layer.tops.size(),
                       [&] { return lower_custom(*custom, b_, weights_, *layer.text, bottoms); });
@@ -153,11 +175,12 @@ class Importer {
                 .param = text.text->has(type.param) ? text.text->message(type.param) : absent,
                 .bottoms = bottoms,
                 .tops = text.tops.size(),
-                .weights = {weights_, *text.text}};
+                .weights = {weights_, *text.text},
+                .is_sketch = is_sketch_};
     const std::size_t first_node = model_.graph.node_capacity();
     const std::size_t first_value = model_.graph.value_capacity();
     ValueIds tops = type.lower(layer);
-    count_unrolled(model_.graph.value_capacity() - first_value);
+    count_unrolled(model_.graph.value_capacity() - first_value + layer.tensors_left_out);
     layer.weights.check_all_taken();
     if (type.needs_fp32) keep_fp32_from(model_.graph, first_node);
     return tops;
@@ -166,10 +189,9 @@ class Importer {
   /// One line of text, such as a recurrence, may stand for thousands of tensors.
   void count_unrolled(std::size_t tensors) {
     constexpr std::size_t ordinary = 64;
-    constexpr std::size_t most = 300'000;
     unrolled_ += tensors > ordinary ? tensors : 0;
-    if (unrolled_ <= most) return;
-    fail(ErrorCode::limit_exceeded, join("the layers unroll to more than the limit of ", most, " tensors"),
+    if (unrolled_ <= most_unrolled) return;
+    fail(ErrorCode::limit_exceeded, join("the layers unroll to more than the limit of ", most_unrolled, " tensors"),
          "declare fewer steps for the recurrent layers, and carry their state from run to run with expose_hidden");
   }
 
@@ -212,6 +234,7 @@ class Importer {
   std::vector<std::string> dropped_;
   int searches_ = 0;
   std::size_t unrolled_ = 0;
+  bool is_sketch_ = false;
 };
 
 }  // namespace
@@ -227,7 +250,7 @@ bool recognise(std::string_view bytes) {
 
 Model import_model(const Source& source, const ImportOptions& options) {
   refuse_other_caffe_files(source, options);
-  const TextField net = parse_text_proto(source.bytes);
+  const TextField net = parse_text_proto(source.bytes, {"layer", "layers"});
   return Importer(net, options).run();
 }
 

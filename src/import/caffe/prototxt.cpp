@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "import/format.hpp"
 
 namespace ferrule::caffe {
 namespace {
@@ -116,7 +115,6 @@ std::vector<DeclaredInput> layer_inputs(const LayerText& layer) {
 }
 
 std::vector<LayerText> active_layers(const TextField& net) {
-  check_node_count(std::ssize(net.all("layer")) + std::ssize(net.all("layers")));
   State state{.level = net.message("state").integer("level"), .stages = net.message("state").texts("stage")};
   state.stages.emplace_back("deploy");
   std::ranges::sort(state.stages);

@@ -54,6 +54,18 @@ class Recurrence {
     return b_.binary(Function::add, carried, input_sums[step]);
   }
 
+  /// Stacks what `step` gives for each step's number. A sketch repeats the first.
+  ValueId unroll(const std::function<ValueId(std::size_t)>& step) {
+    const std::size_t first_value = b_.graph().value_capacity();
+    ValueIds history(markers.size(), step(0));
+    if (layer_.is_sketch) {
+      layer_.tensors_left_out = (history.size() - 1) * (b_.graph().value_capacity() - first_value);
+    } else {
+      for (std::size_t i = 1; i < history.size(); ++i) history[i] = step(i);
+    }
+    return b_.concat(history);
+  }
+
   ValueIds input_sums;
   ValueIds markers;
   ValueIds initial;
@@ -69,11 +81,9 @@ ValueIds rnn(Layer& layer) {
   Recurrence net(layer, 1, 1);
   const ValueId weights = net.state_matrix(1);
   ValueId hidden = net.initial[0];
-  ValueIds history;
-  for (std::size_t step = 0; step < net.markers.size(); ++step) {
-    history.push_back(hidden = b.unary(Function::tanh, net.sums_at(step, hidden, weights)));
-  }
-  return {b.unary(Function::tanh, net.affine(b.concat(history), 1)), hidden};
+  const ValueId history = net.unroll(
+      [&](std::size_t step) { return hidden = b.unary(Function::tanh, net.sums_at(step, hidden, weights)); });
+  return {b.unary(Function::tanh, net.affine(history, 1)), hidden};
 }
 
 ValueIds lstm(Layer& layer) {
@@ -82,8 +92,7 @@ ValueIds lstm(Layer& layer) {
   const ValueId weights = net.state_matrix(4);
   ValueId hidden = net.initial[0];
   ValueId cell = net.initial[1];
-  ValueIds history;
-  for (std::size_t step = 0; step < net.markers.size(); ++step) {
+  const ValueId history = net.unroll([&](std::size_t step) {
     // The gates are input, forget, output and candidate.
     const ValueIds gates = b.add_all(Split{.axis = 2, .parts = 4}, {net.sums_at(step, hidden, weights)});
     const auto gated = [&](std::size_t gate, ValueId x) {
@@ -91,9 +100,9 @@ ValueIds lstm(Layer& layer) {
     };
     const ValueId remembered = gated(1, b.binary(Function::mul, cell, net.markers[step]));
     cell = b.binary(Function::add, remembered, gated(0, b.unary(Function::tanh, gates[3])));
-    history.push_back(hidden = gated(2, b.unary(Function::tanh, cell)));
-  }
-  return {b.concat(history), hidden, cell};
+    return hidden = gated(2, b.unary(Function::tanh, cell));
+  });
+  return {history, hidden, cell};
 }
 
 constexpr auto types = std::to_array<LayerType>({

@@ -5,15 +5,12 @@
 
 #include "base/fail.hpp"
 #include "import/format.hpp"
-#include "import/tensorflow/graph_def.hpp"
+#include "import/tensorflow/calls.hpp"
 
 namespace ferrule::tensorflow {
 namespace {
 
 using Names = std::vector<std::string>;
-
-/// Functions that call themselves, or each other many times over, end here.
-constexpr std::size_t most_inlined_bytes = std::size_t{1} << 28;
 
 /// Inside a function an output goes by its name. These are the ones that are not their operator's first.
 int first_output_of(std::string_view op, std::string_view result) {
@@ -65,38 +62,27 @@ class Inliner {
 
  private:
   bool expand(const NodeDef& node) {
-    const bool is_call = node.op == "PartitionedCall" || node.op == "StatefulPartitionedCall";
-    const bool is_if = node.op == "If" || node.op == "StatelessIf";
-    const bool is_while = node.op == "While" || node.op == "StatelessWhile";
-    if (!is_call && !is_if && !is_while && !graph_.functions.contains(node.op)) return false;
+    const Call made = call_of(node, graph_);
+    if (made.kind == Call::Kind::none) return false;
     caller_ = &node;
     Names inputs = node.inputs;
     std::erase_if(inputs, [](const std::string& input) { return input.starts_with('^'); });
-    if (is_if) {
-      add(node.name, "IdentityN", expand_if(inputs));
-    } else if (is_while) {
-      add(node.name, "IdentityN", expand_while(inputs));
+    if (made.kind == Call::Kind::choice) {
+      add(node.name, "IdentityN", expand_if(made.functions, inputs));
+    } else if (made.kind == Call::Kind::loop) {
+      add(node.name, "IdentityN", expand_while(made.functions[0], made.functions[1], inputs));
     } else {
-      add(node.name, "IdentityN", call(is_call ? node.text("f") : node.op, "/", inputs));
+      add(node.name, "IdentityN", call(made.functions[0], "/", inputs));
     }
     return true;
   }
 
   void add(NodeDef node) {
-    bytes_ += sizeof node + node.name.size();
-    for (const std::string& input : node.inputs) bytes_ += sizeof input + input.size();
-    for (const Attr& attr : node.attrs) {
-      bytes_ += sizeof attr + sizeof(std::string_view) * (attr.integers.size() + attr.reals.size() + attr.texts.size());
-    }
-    if (bytes_ > most_inlined_bytes) refuse_size();
+    bytes_ += bytes_without_input_names(node);
+    for (const std::string& input : node.inputs) bytes_ += input.size();
+    check_inlined_bytes(bytes_);
     node.is_inlined = caller_->is_inlined || node.name != caller_->name;
     made_.push_back(std::move(node));
-  }
-
-  [[noreturn]] static void refuse_size() {
-    fail(ErrorCode::limit_exceeded,
-         join("with its functions inlined, the graph passes the limit of ", format_bytes(most_inlined_bytes)),
-         "a function may be calling itself; write the recursion as a loop");
   }
 
   std::string add(const std::string& name, std::string_view op, Names inputs) {
@@ -124,8 +110,7 @@ class Inliner {
     std::map<std::string_view, std::string_view> ops;
     for (const NodeDef& node : function.nodes) ops[node.name] = node.op;
     const auto rename = [&](std::string_view input) {
-      bytes_ += prefix.size();
-      if (bytes_ > most_inlined_bytes) refuse_size();
+      check_inlined_bytes(bytes_ += prefix.size());
       if (input.starts_with('^')) return join("^", prefix, input.substr(1));
       const auto [stem, index] = split_tensor_name(input);
       const std::string_view node = stem.substr(0, stem.find(':'));
@@ -146,7 +131,7 @@ class Inliner {
     return results;
   }
 
-  Names expand_if(const Names& inputs) {
+  Names expand_if(const std::vector<std::string_view>& branches, const Names& inputs) {
     if (inputs.empty()) caller_->refuse("it has no condition", "export the model again");
     // Waiting for every input puts all the switches in the same loop or branch.
     Names waits{inputs.front()};
@@ -158,8 +143,7 @@ class Inliner {
       Names arguments;
       for (std::size_t i = 1; i < inputs.size(); ++i) arguments.push_back(join(glue_name("Switch", i), ":", side));
       const std::string pivot = glue("Identity", 1 + side, {join(glue_name("Switch", 0), ":", side)});
-      const Names own =
-          call(caller_->text(side == 1 ? "then_branch" : "else_branch"), side == 1 ? "/then/" : "/else/", arguments);
+      const Names own = call(branches[side], side == 1 ? "/then/" : "/else/", arguments);
       for (std::size_t i = 0; i < own.size(); ++i) {
         results.at(side).push_back(glue("Identity", 3 + 2 * i + side, {own[i], "^" + pivot}));
       }
@@ -174,7 +158,7 @@ class Inliner {
     return merged;
   }
 
-  Names expand_while(const Names& inputs) {
+  Names expand_while(std::string_view test, std::string_view body, const Names& inputs) {
     Names merges;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       glue("Enter", i, {inputs[i]});
@@ -182,14 +166,14 @@ class Inliner {
       merges.push_back(glue("Merge", i, {glue_name("Enter", i), glue_name("NextIteration", i)}));
     }
     ++loops_;
-    const std::string condition = glue("LoopCond", 0, call(caller_->text("cond"), "/cond/", merges));
+    const std::string condition = glue("LoopCond", 0, call(test, "/cond/", merges));
     Names current;
     Names exits;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       current.push_back(glue("Switch", i, {merges[i], condition}) + ":1");
       exits.push_back(glue("Exit", i, {glue_name("Switch", i)}));
     }
-    const Names next = call(caller_->text("body"), "/body/", current);
+    const Names next = call(body, "/body/", current);
     if (next.size() != inputs.size()) {
       caller_->refuse(join("its body turns ", inputs.size(), " values into ", next.size()), "export the model again");
     }
@@ -207,7 +191,9 @@ class Inliner {
 }  // namespace
 
 void inline_functions(GraphDef& graph) {
-  if (!graph.functions.empty()) Inliner(graph).run();
+  if (graph.functions.empty()) return;
+  check_calls(graph);
+  Inliner(graph).run();
 }
 
 }  // namespace ferrule::tensorflow

@@ -59,7 +59,8 @@ std::string encode(const TextField& message, std::string_view type, const Schema
 }  // namespace
 
 std::string text_to_wire(std::string_view text, const Schema& schema) {
-  return encode(parse_text_proto(text), schema.fields.front().message, schema);
+  const std::string_view nodes = std::ranges::find(schema.fields, "node", &SchemaField::type)->name;
+  return encode(parse_text_proto(text, {nodes}), schema.fields.front().message, schema);
 }
 
 }  // namespace ferrule::tensorflow

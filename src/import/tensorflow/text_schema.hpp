@@ -23,7 +23,7 @@ struct SchemaField {
 };
 
 struct Schema {
-  /// Those of the root message come first.
+  /// Those of the root message come first. The first of the type `node` holds the graph's nodes.
   std::span<const SchemaField> fields;
   std::optional<std::int64_t> (*enumerator)(std::string_view name);
 };
