@@ -97,6 +97,7 @@ TEST(NewProcess, WithADriverThatCannotServeRunsOnTheCpuAndSaysWhy) {
   EXPECT_EXIT(build_with("FERRULE_CUDA_DRIVER", "libm.so.6"), ::testing::ExitedWithCode(0), "too old: it lacks cu");
   EXPECT_EXIT(build_with("FAKE_CUDA_FAIL", "cuInit"), ::testing::ExitedWithCode(0), "does not start");
   EXPECT_EXIT(build_with("FAKE_CUDA_FAIL", "cuDevicePrimaryCtxRetain"), ::testing::ExitedWithCode(0), "make a context");
+  EXPECT_EXIT(build_with("FAKE_CUDA_MEMORY", "0"), ::testing::ExitedWithCode(0), "could not allocate memory");
 }
 
 }  // namespace

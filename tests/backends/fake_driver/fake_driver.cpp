@@ -14,8 +14,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ext/malloc_allocator.h>
 #include <map>
 #include <mutex>
+#include <new>
 #include <tuple>
 
 namespace {
@@ -48,8 +50,11 @@ std::size_t used = 0;
 /// From a reset until the context is next retained.
 std::atomic<bool> is_context_gone = false;
 std::atomic<std::uint64_t> resets = 0;
-std::map<const char*, std::size_t>& allocations() {
-  static auto& all = *new std::map<const char*, std::size_t>;
+/// Kept clear of `operator new`, which tests make fail: a shortage on the host must not pass for a full GPU.
+using Allocations = std::map<const char*, std::size_t, std::less<>,
+                             __gnu_cxx::malloc_allocator<std::pair<const char* const, std::size_t>>>;
+Allocations& allocations() {
+  static auto& all = *new (std::nothrow) Allocations;
   return all;
 }
 
@@ -221,12 +226,7 @@ int cuMemAlloc_v2(void** address, std::size_t bytes) {
   const std::lock_guard lock(mutex);
   if (used + bytes > total_memory()) return 2;
   *address = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  try {
-    allocations()[static_cast<char*>(*address)] = bytes;
-  } catch (const std::bad_alloc&) {
-    std::free(*address);
-    return 2;
-  }
+  allocations()[static_cast<char*>(*address)] = bytes;
   used += bytes;
   return 0;
 }
