@@ -12,6 +12,11 @@ namespace ferrule::cli {
 
 namespace fs = std::filesystem;
 
+FileGuard& file_guard() {
+  static FileGuard guard;
+  return guard;
+}
+
 std::string first_bytes(const std::string& path) {
   const InputFile file(path);
   return file.read(0, std::min<std::uint64_t>(file.size(), 8));

@@ -4,7 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "api/file_guard.hpp"
+
 namespace ferrule::cli {
+
+/// The program's one guard. It already knows the model's files, the plugins, the labels and the mean.
+FileGuard& file_guard();
 
 /// Enough to tell the format. Throws if the file cannot be read.
 std::string first_bytes(const std::string& path);

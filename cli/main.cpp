@@ -2,6 +2,7 @@
 #include <new>
 
 #include "arguments.hpp"
+#include "files.hpp"
 #include "terminal.hpp"
 
 namespace {
@@ -18,6 +19,9 @@ int main(int count, char** words) {
   try {
     const cli::Arguments arguments = cli::parse_arguments(count, words);
     status = failure;
+    for (const std::string& path : {arguments.model, arguments.weights, arguments.labels, arguments.mean_file})
+      cli::file_guard().reads(path);
+    for (const std::string& path : arguments.plugins) cli::file_guard().reads(path);
     if (arguments.command != nullptr) arguments.command(arguments);
     return 0;
   } catch (const cli::OutputClosed&) {

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "feed.hpp"
 #include "ferrule/custom.hpp"
+#include "files.hpp"
 #include "mean_file.hpp"
 #include "terminal.hpp"
 #include "vision/labels.hpp"
@@ -59,9 +60,9 @@ Model::Model(const Arguments& arguments, const Shapes& shapes) : arguments_(argu
                                              .log = log_line});
     check_engine_flags(arguments, *engine_);
   } else {
-    network_ = import_model(
-        arguments.model,
-        {.weights = arguments.weights, .random_weights = arguments.random_weights, .shapes = shapes, .log = log_line});
+    const ImportOptions options{
+        .weights = arguments.weights, .random_weights = arguments.random_weights, .shapes = shapes, .log = log_line};
+    file_guard().reads_during([&] { network_ = import_model(arguments.model, options); });
     if (!arguments.outputs.empty()) network_.select_outputs(arguments.outputs);
   }
   clear_status();

@@ -50,10 +50,23 @@ bool is_unnamed(int descriptor) {
   return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0;
 }
 
+thread_local std::set<std::string>* opened_paths = nullptr;
+
 }  // namespace
 
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+std::set<std::string> files_opened_by(const std::function<void()>& work) {
+  struct Recording {
+    std::set<std::string> paths;
+    std::set<std::string>* outer = std::exchange(opened_paths, &paths);
+    ~Recording() { opened_paths = outer; }
+  } recording;
+  work();
+  return std::move(recording.paths);
+}
+
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
+  if (opened_paths != nullptr) opened_paths->insert(path_);
+  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor_ < 0) refuse("open", path_, errno);
   struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {

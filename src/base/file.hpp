@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -44,6 +46,9 @@ class OutputFile {
   std::string temporary_;
   int descriptor_ = -1;
 };
+
+/// Runs `work`, and gives the path of each InputFile that it made on this thread.
+std::set<std::string> files_opened_by(const std::function<void()>& work);
 
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view bytes);

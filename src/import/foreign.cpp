@@ -62,6 +62,10 @@ bool has_at(std::string_view bytes, std::size_t offset, std::string_view magic) 
   return offset <= bytes.size() && bytes.substr(offset).starts_with(magic);
 }
 
+constexpr std::string_view zip_magic = "PK\3\4";
+
+bool is_safetensors(std::string_view head) { return has_at(head, 4, "\0\0\0\0{\""sv); }
+
 bool contains(std::string_view bytes, std::string_view part) { return bytes.find(part) != std::string_view::npos; }
 
 [[noreturn]] void refuse(std::string_view kind, std::string_view hint) {
@@ -90,6 +94,16 @@ void refuse_markup(std::string_view head) {
 
 }  // namespace
 
+std::optional<std::string> foreign_model_kind(std::string_view head) {
+  for (const Signature& signature : signatures) {
+    if (has_at(head, signature.offset, signature.magic))
+      return std::string(signature.hint == pass_as_input ? "" : signature.kind);
+  }
+  if (head.starts_with(zip_magic)) return "a zip archive, such as a PyTorch checkpoint";
+  if (is_safetensors(head)) return "a safetensors file";
+  return std::nullopt;
+}
+
 void refuse_foreign_file(std::string_view bytes) {
   if (bytes.empty()) {
     fail(ErrorCode::wrong_format, "the file is empty", "the export or download failed; make the file again");
@@ -98,9 +112,9 @@ void refuse_foreign_file(std::string_view bytes) {
   for (const Signature& signature : signatures) {
     if (has_at(head, signature.offset, signature.magic)) refuse(signature.kind, signature.hint);
   }
-  if (head.starts_with("PK\3\4")) refuse_zip(head);
+  if (head.starts_with(zip_magic)) refuse_zip(head);
   if (head.starts_with("BM") && has_at(head, 6, "\0\0\0\0"sv)) refuse("a BMP image", pass_as_input);
-  if (has_at(head, 4, "\0\0\0\0{\""sv)) {
+  if (is_safetensors(head)) {
     refuse("a safetensors file, which holds weights and no network",
            "export the model it belongs to: optimum-cli export onnx --model FOLDER OUTPUT_FOLDER");
   }

@@ -1,6 +1,8 @@
 // What an importer provides. The table of formats is in import.cpp.
 #pragma once
 
+#include <optional>
+
 #include "base/file.hpp"
 #include "import/import.hpp"
 
@@ -26,6 +28,12 @@ struct Format {
 /// Throws ErrorCode::wrong_format if `bytes`, or their first 4 KiB, are empty or of a kind that people mistake for
 /// a model or its weights, such as a Git LFS pointer or a PyTorch checkpoint. The hint says how to convert it.
 void refuse_foreign_file(std::string_view bytes);
+
+/// Such as `a PyTorch checkpoint`, if a file that starts with `head` is another program's model or may hold one.
+/// Empty for an image or an array, and nothing if the file is not foreign.
+std::optional<std::string> foreign_model_kind(std::string_view head);
+/// The same for any model, such as `a model (ONNX)`. Empty if it is none.
+std::string model_kind(std::string_view head);
 
 /// The whole of a model, its weights or its mean image. A foreign file, or one larger than protobuf allows, is refused
 /// unread.

@@ -87,6 +87,14 @@ std::string read_model_file(const InputFile& file) {
   return file.read(0, file.size());
 }
 
+std::string model_kind(std::string_view head) {
+  if (const std::optional<std::string> kind = foreign_model_kind(head)) return *kind;
+  for (const Format& format : formats()) {
+    if (format.recognise(head)) return join("a model (", format.name, ")");
+  }
+  return {};
+}
+
 void check_node_count(std::int64_t count) {
   if (count <= most_nodes) return;
   fail(ErrorCode::limit_exceeded, join("the model passes the limit of ", most_nodes, " nodes"),
