@@ -50,6 +50,20 @@ bool is_unnamed(int descriptor) {
   return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0;
 }
 
+bool names_a_descriptor(const std::string& path) {
+  return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") || path.starts_with(own_descriptors);
+}
+
+/// Gives 0, or the reason for a failure.
+int write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = write(descriptor, bytes.data(), bytes.size());
+    if (put < 0 && errno != EINTR) return errno;
+    if (put > 0) bytes.remove_prefix(static_cast<std::size_t>(put));
+  }
+  return 0;
+}
+
 thread_local std::set<std::string>* opened_paths = nullptr;
 
 }  // namespace
@@ -108,9 +122,11 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   struct stat status{};
   const bool exists = stat(path_.c_str(), &status) == 0;
   if (!exists && errno == ENAMETOOLONG) refuse("write", path_, errno);
-  if (exists && !S_ISREG(status.st_mode)) {
-    // A rename would replace /dev/null or a pipe with a file.
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  // A rename would replace /dev/null, a pipe or the link /dev/stdout with a file.
+  is_in_place_ = exists && (!S_ISREG(status.st_mode) || names_a_descriptor(path_));
+  if (is_in_place_) {
+    descriptor_ = path_ == "/dev/stdout" ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                         : open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor_ < 0) refuse("write", path_, errno);
     return;
   }
@@ -132,16 +148,11 @@ OutputFile::~OutputFile() {
 }
 
 void OutputFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t put = ::write(descriptor_, bytes.data(), bytes.size());
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) refuse("write", path_, errno);
-    bytes.remove_prefix(static_cast<std::size_t>(put));
-  }
+  if (const int cause = write_all(descriptor_, bytes); cause != 0) refuse("write", path_, cause);
 }
 
 void OutputFile::commit(bool durable) {
-  const bool needs_name = temporary_.empty() && is_unnamed(descriptor_);
+  const bool needs_name = !is_in_place_ && temporary_.empty() && is_unnamed(descriptor_);
   if (durable && (needs_name || !temporary_.empty()) && fsync(descriptor_) != 0) refuse("write", path_, errno);
   if (needs_name) {
     const std::string link = join(own_descriptors, descriptor_);
@@ -163,6 +174,16 @@ void write_file(const std::string& path, std::string_view bytes) {
   OutputFile file(path);
   file.write(bytes);
   file.commit();
+}
+
+void write_file_at(const std::string& path, std::uint64_t offset, std::string_view bytes) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) refuse("write", path, errno);
+  const off_t length = lseek(descriptor, 0, SEEK_END);
+  int cause = lseek(descriptor, static_cast<off_t>(offset), SEEK_SET) < 0 ? errno : write_all(descriptor, bytes);
+  [[maybe_unused]] const bool is_cut_back = cause != 0 && ftruncate(descriptor, length) == 0;
+  if (close(descriptor) != 0 && cause == 0) cause = errno;
+  if (cause != 0) refuse("write", path, cause);
 }
 
 }  // namespace ferrule

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "ferrule/export.hpp"
+
 namespace ferrule {
 
 /// An open regular file. It keeps its content if the path is replaced, and any thread may read it.
@@ -30,6 +32,7 @@ class InputFile {
 };
 
 /// Writes under a temporary name. Until `commit` succeeds, whatever is at the path stays as it was.
+/// A device, a pipe or an open descriptor, such as /dev/stdout, is written in place.
 class OutputFile {
  public:
   explicit OutputFile(std::string path);
@@ -45,12 +48,16 @@ class OutputFile {
   std::string path_;
   std::string temporary_;
   int descriptor_ = -1;
+  bool is_in_place_ = false;
 };
 
 /// Runs `work`, and gives the path of each InputFile that it made on this thread.
 std::set<std::string> files_opened_by(const std::function<void()>& work);
 
 std::string read_file(const std::string& path);
-void write_file(const std::string& path, std::string_view bytes);
+/// Exported for Ferrule's own programs.
+FERRULE_API void write_file(const std::string& path, std::string_view bytes);
+/// Changes or extends a file in place. If that fails, the file keeps its length.
+void write_file_at(const std::string& path, std::uint64_t offset, std::string_view bytes);
 
 }  // namespace ferrule
