@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "engine/runner.hpp"
 #include "import/import.hpp"
 
@@ -16,7 +17,7 @@ struct Network::State {
 struct Engine::State {
   std::shared_ptr<const Runtime> runtime;
   /// Guards what follows.
-  std::mutex mutex;
+  Mutex mutex;
   /// Empty until it is asked for.
   std::vector<TensorInfo> outputs;
   /// The runners that `Engine::run` has finished with.

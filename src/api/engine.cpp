@@ -109,13 +109,13 @@ std::vector<TensorInfo> Engine::inputs() const {
 std::vector<TensorInfo> Engine::outputs() const {
   return guarded([&] {
     State& state = Access::state(*this);
+    if (const std::scoped_lock lock(state.mutex); !state.outputs.empty()) return state.outputs;
+    const Blueprint& blueprint = state.runtime->blueprint();
+    const Graph graph = infer_types(blueprint.graph, blueprint.rules.resolve({}));
+    std::vector<TensorInfo> outputs = describe_ports(graph, graph.outputs());
     const std::scoped_lock lock(state.mutex);
-    if (state.outputs.empty()) {
-      const Blueprint& blueprint = state.runtime->blueprint();
-      const Graph graph = infer_types(blueprint.graph, blueprint.rules.resolve({}));
-      state.outputs = describe_ports(graph, graph.outputs());
-    }
-    return state.outputs;
+    state.outputs = outputs;
+    return outputs;
   });
 }
 

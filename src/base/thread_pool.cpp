@@ -10,18 +10,13 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.hpp"
+
 namespace ferrule {
 namespace {
 
 /// Longer than the gaps within a run, and far shorter than those between the frames of a video.
 constexpr std::chrono::microseconds spin_time{500};
-
-/// How many forks lie between the first process that used a pool and this one.
-std::atomic<unsigned>& fork_depth() {
-  static std::atomic<unsigned> depth = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth;
-}
 
 /// Whether `ready` came true within `spin_time`.
 template <class Ready>

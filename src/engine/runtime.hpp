@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <unordered_map>
 
+#include "base/fork.hpp"
 #include "engine/blueprint.hpp"
 #include "engine/stage.hpp"
 #include "ferrule/engine.hpp"
@@ -69,10 +69,10 @@ class Runtime {
   mutable std::atomic<bool> has_noted_untuned_ = false;
 
   /// Held while planning, so that threads which meet a new shape together plan it once. It guards `serial_`.
-  mutable std::mutex planning_;
+  mutable WorkMutex planning_;
   mutable std::uint64_t serial_ = 0;
   /// Guards what follows, and is never held for long.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::unordered_map<std::string, Slot> stages_;
   mutable std::uint64_t clock_ = 0;
 };

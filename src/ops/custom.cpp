@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 
+#include "base/fork.hpp"
 #include "graph/define_op.hpp"
 
 namespace ferrule {
@@ -13,7 +13,7 @@ constexpr std::int64_t most_settings = 1024;
 constexpr std::int64_t most_outputs = 4096;
 
 struct Registry {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, std::shared_ptr<const CustomOperator>, std::less<>> operators;
 };
 
