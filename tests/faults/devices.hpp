@@ -58,6 +58,19 @@ class OnDevice : public ::testing::TestWithParam<std::string> {
   bool computes_ = true;
 };
 
+class OnStandIn : public OnDevice {
+ protected:
+  void SetUp() override {
+    if (!uses_stand_in()) GTEST_SKIP() << "only the stand-in driver fails and reports on request";
+    OnDevice::SetUp();
+  }
+
+  template <class Function>
+  static Function* stand_in(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(dlopen(std::getenv("FERRULE_CUDA_DRIVER"), RTLD_NOW), name));
+  }
+};
+
 inline Tensors image_of(const Shape& shape) { return {{"image", wavy(shape)}}; }
 
 }  // namespace ferrule::testing

@@ -9,18 +9,7 @@
 namespace ferrule::testing {
 namespace {
 
-class Driver : public OnDevice {
- protected:
-  void SetUp() override {
-    if (!uses_stand_in()) GTEST_SKIP() << "only the stand-in driver fails on request";
-    OnDevice::SetUp();
-  }
-
-  template <class Function>
-  static Function* stand_in(const char* name) {
-    return reinterpret_cast<Function*>(dlsym(dlopen(std::getenv("FERRULE_CUDA_DRIVER"), RTLD_NOW), name));
-  }
-};
+class Driver : public OnStandIn {};
 
 TEST_P(Driver, MayFailAnyCallOfALoadAndItsRuns) {
   const auto set_countdown = stand_in<std::int64_t(std::int64_t)>("fake_cuda_set_countdown");

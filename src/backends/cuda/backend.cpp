@@ -50,6 +50,7 @@ class GpuBackend final : public Backend {
   }
 
   const Traits& traits() const override { return traits_; }
+  const std::shared_ptr<Device>& device() const { return toolkit_.device; }
 
   bool takes_epilogue(const Graph& graph, const Node& node) const override {
     return std::ranges::any_of(families(), [&](const Family& family) {
@@ -139,6 +140,11 @@ std::shared_ptr<const void> Toolkit::packed(std::string_view name, std::span<con
     return WeightCache::Entry{device->upload(tensor.data(), tensor.byte_count()),
                               static_cast<std::int64_t>(tensor.byte_count())};
   });
+}
+
+std::shared_ptr<Device> device_of(const Backend& backend) {
+  const auto* gpu = dynamic_cast<const GpuBackend*>(&backend);
+  return gpu != nullptr ? gpu->device() : nullptr;
 }
 
 std::shared_ptr<Backend> make_backend(std::optional<int> ordinal) { return std::make_shared<GpuBackend>(ordinal); }

@@ -9,4 +9,8 @@ namespace ferrule::cuda {
 /// Planning throws the same code if NVRTC is missing and a kernel is not in the cache.
 std::shared_ptr<Backend> make_backend(std::optional<int> ordinal);
 
+class Device;
+/// Null for a back end of another kind.
+std::shared_ptr<Device> device_of(const Backend& backend);
+
 }  // namespace ferrule::cuda

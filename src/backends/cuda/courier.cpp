@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cuda/runtime/parallel.hpp"
+#include "backends/cuda/runtime/pointer_check.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -15,13 +16,31 @@ constexpr std::size_t tray_bytes = std::size_t{1} << 20;
 std::size_t Courier::hire(const Tensor& tensor) {
   // Waking a thread can cost as much as copying a tray.
   const std::size_t threads = std::min(tensor.byte_count() / (2 * tray_bytes), most_driver_threads);
-  unsigned kind = 0;
-  if (threads < 2 ||
-      (driver().pointer_attribute(&kind, cu::pointer_attribute_memory_type, tensor.data()) == 0 && kind != 0))
-    return 0;
+  if (threads < 2 || is_known_to_cuda(tensor.data())) return 0;
   while (trays_.size() < 2 * threads)
     trays_.push_back({device_->allocate_pinned(tray_bytes), device_->make_event(false)});
   return threads;
+}
+
+void Courier::share(std::size_t threads, Handle stream, const std::function<void(std::size_t, Handle)>& work) {
+  const auto work_on = [&](Handle shared) {
+    on_driver_threads(threads, [&](std::size_t thread) {
+      const Device::Scope scope(*device_);
+      work(thread, shared);
+    });
+  };
+  if (stream != per_thread_stream()) return work_on(stream);
+  if (!handover_) {
+    side_stream_ = device_->make_stream(false);
+    handover_ = device_->make_event(false);
+  }
+  const auto hand_over = [&](Handle from, Handle to) {
+    check(driver().record_event(handover_.get(), from), "order a copy");
+    check(driver().stream_waits(to, handover_.get(), 0), "order a copy");
+  };
+  hand_over(stream, side_stream_.get());
+  work_on(side_stream_.get());
+  hand_over(side_stream_.get(), stream);
 }
 
 void Courier::send(const Tensor& source, void* target, Handle stream) {
@@ -29,16 +48,15 @@ void Courier::send(const Tensor& source, void* target, Handle stream) {
   const std::size_t bytes = source.byte_count();
   const std::size_t threads = hire(source);
   if (threads == 0) return check(calls.copy(target, source.data(), bytes, stream), "copy an input");
-  on_driver_threads(threads, [&](std::size_t thread) {
-    const Device::Scope scope(*device_);
+  share(threads, stream, [&](std::size_t thread, Handle shared) {
     for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {
       const Tray& tray = trays_[part % (2 * threads)];
       const std::size_t first = part * tray_bytes;
       const std::size_t length = std::min(tray_bytes, bytes - first);
       check(calls.wait_for_event(tray.event.get()), "copy an input");
       std::memcpy(tray.memory.get(), static_cast<const char*>(source.data()) + first, length);
-      check(calls.copy(static_cast<char*>(target) + first, tray.memory.get(), length, stream), "copy an input");
-      check(calls.record_event(tray.event.get(), stream), "copy an input");
+      check(calls.copy(static_cast<char*>(target) + first, tray.memory.get(), length, shared), "copy an input");
+      check(calls.record_event(tray.event.get(), shared), "copy an input");
     }
   });
 }
@@ -49,18 +67,17 @@ void Courier::fetch(const void* source, const Tensor& target, Handle stream) {
   const std::size_t threads = hire(target);
   if (threads == 0) return check(calls.copy(target.data(), source, bytes, stream), "finish the run");
   const auto length = [&](std::size_t part) { return std::min(tray_bytes, bytes - part * tray_bytes); };
-  const auto order = [&](std::size_t part) {
+  const auto order = [&](std::size_t part, Handle shared) {
     if (part * tray_bytes >= bytes) return;
     const Tray& tray = trays_[part % (2 * threads)];
-    check(calls.copy(tray.memory.get(), static_cast<const char*>(source) + part * tray_bytes, length(part), stream),
+    check(calls.copy(tray.memory.get(), static_cast<const char*>(source) + part * tray_bytes, length(part), shared),
           "finish the run");
-    check(calls.record_event(tray.event.get(), stream), "finish the run");
+    check(calls.record_event(tray.event.get(), shared), "finish the run");
   };
-  on_driver_threads(threads, [&](std::size_t thread) {
-    const Device::Scope scope(*device_);
-    order(thread);
+  share(threads, stream, [&](std::size_t thread, Handle shared) {
+    order(thread, shared);
     for (std::size_t part = thread; part * tray_bytes < bytes; part += threads) {
-      order(part + threads);
+      order(part + threads, shared);
       const Tray& tray = trays_[part % (2 * threads)];
       check(calls.wait_for_event(tray.event.get()), "finish the run");
       std::memcpy(static_cast<char*>(target.data()) + part * tray_bytes, tray.memory.get(), length(part));

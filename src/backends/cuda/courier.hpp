@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "backends/cuda/runtime/device.hpp"
@@ -25,8 +26,13 @@ class Courier {
 
   /// How many threads should share the tensor, each with two trays. 0 leaves it to the driver.
   std::size_t hire(const Tensor& tensor);
+  /// Runs `work` on each of the threads, with a stream whose work counts as that of `stream`.
+  void share(std::size_t threads, Handle stream, const std::function<void(std::size_t, Handle)>& work);
 
   std::shared_ptr<Device> device_;
+  /// Stands in for cudaStreamPerThread, which on the other threads would mean their own streams.
+  std::shared_ptr<void> side_stream_;
+  std::shared_ptr<void> handover_;
   std::vector<Tray> trays_;
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cuda/host_view.hpp"
+#include "backends/cuda/runtime/pointer_check.hpp"
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 
@@ -13,8 +14,10 @@ namespace {
 constexpr std::size_t most_bound = 16;
 constexpr std::size_t status_words = 3;
 
-std::int64_t bytes_of(const TensorType& type) {
-  return type.shape.count() * static_cast<std::int64_t>(size_of(type.dtype));
+/// The room that a port takes in the staging memory.
+std::int64_t staged_bytes(const Plan& plan, std::size_t port) {
+  const TensorType& type = port < plan.inputs.size() ? plan.inputs[port] : plan.outputs[port - plan.inputs.size()];
+  return round_up(type.shape.count() * static_cast<std::int64_t>(size_of(type.dtype)) + 1, 256);
 }
 
 const Tensor& port(const Bindings& bindings, std::size_t index) {
@@ -25,33 +28,6 @@ const Tensor& port(const Bindings& bindings, std::size_t index) {
 void* usable_address(const Tensor& tensor) {
   const bool aligned = reinterpret_cast<std::uintptr_t>(tensor.data()) % 16 == 0;
   return tensor.memory() == Memory::cuda && aligned ? tensor.data() : nullptr;
-}
-
-/// A wrong pointer would fault in a kernel, which ends CUDA for the whole process.
-void check_pointer(const Tensor& tensor, const std::string& role) {
-  if (tensor.memory() != Memory::cuda || tensor.count() == 0) return;
-  const Driver& calls = driver();
-  const auto is_known_to_cuda = [&](const void* address) {
-    unsigned kind = 0;
-    return calls.pointer_attribute(&kind, cu::pointer_attribute_memory_type, address) == 0 && kind != 0;
-  };
-  const auto* first = static_cast<const char*>(tensor.data());
-  if (!is_known_to_cuda(first)) {
-    fail(ErrorCode::invalid_argument,
-         join(role, " (", tensor.type(), ") is said to be in GPU memory, but CUDA does not know its address"),
-         "allocate it with cudaMalloc and keep it alive, or pass it as a host tensor");
-  }
-  // Only a plain allocation has to hold the whole tensor; mapped ranges may be joined end to end.
-  std::uint64_t is_plain = 0;
-  calls.pointer_attribute(&is_plain, cu::pointer_attribute_is_legacy_cuda_ipc_capable, first);
-  void* base = nullptr;
-  std::size_t size = 0;
-  if (calls.address_range(&base, &size, first) != 0) return;
-  const auto room = static_cast<std::size_t>(static_cast<char*>(base) + size - first);
-  if (room >= tensor.byte_count() || (is_plain == 0 && is_known_to_cuda(first + tensor.byte_count() - 1))) return;
-  fail(ErrorCode::invalid_argument,
-       join(role, " (", tensor.type(), ") needs ", tensor.byte_count(), " bytes, but its GPU allocation has ", room),
-       join("allocate the number of elements times ", size_of(tensor.dtype()), " bytes"));
 }
 
 }  // namespace
@@ -74,6 +50,7 @@ GpuExecutor::~GpuExecutor() {
     wait();
   } catch (...) {  // NOLINT(bugprone-empty-catch): nothing runs on a device that has failed
   }
+  release_for_dead_graphs();
 }
 
 void GpuExecutor::reserve(Block& block, std::int64_t bytes) {
@@ -85,9 +62,9 @@ void GpuExecutor::reserve(Block& block, std::int64_t bytes) {
   block = {device_->allocate(static_cast<std::size_t>(bytes)), bytes};
 }
 
-Bases GpuExecutor::bases_of(const Bound& bound) const {
+Bases GpuExecutor::bases_of(const Bound& bound) {
   const std::span<void* const> ports = bound.ports;
-  return {arena_.memory.get(), ports.first(bound.plan->inputs.size()), ports.subspan(bound.plan->inputs.size())};
+  return {bound.arena, ports.first(bound.plan->inputs.size()), ports.subspan(bound.plan->inputs.size())};
 }
 
 GpuExecutor::Bound& GpuExecutor::bind(const PlanHandle& plan, const Bindings& bindings) {
@@ -101,30 +78,32 @@ GpuExecutor::Bound& GpuExecutor::bind(const PlanHandle& plan, const Bindings& bi
     bound_.splice(bound_.begin(), bound_, found);
     return *found;
   }
-  std::vector<void*> given;
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t inputs = bindings.inputs.size();
-    check_pointer(port(bindings, i), i < inputs ? join("input ", i) : join("output ", i - inputs));
-    given.push_back(usable_address(port(bindings, i)));
-  }
-  return bind_anew(plan, std::move(given));
+  return bind_anew(plan, checked_addresses(bindings));
 }
 
-GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<void*> given) {
-  std::vector<std::int64_t> offsets;
-  std::int64_t staged = 0;
-  for (const auto* types : {&plan->inputs, &plan->outputs}) {
-    for (const TensorType& type : *types) {
-      offsets.push_back(staged);
-      if (given[offsets.size() - 1] == nullptr) staged += round_up(bytes_of(type) + 1, 256);
-    }
+std::vector<void*> GpuExecutor::checked_addresses(const Bindings& bindings) const {
+  PointerCheck check_pointer(*device_);
+  const std::size_t inputs = bindings.inputs.size();
+  std::vector<void*> given(inputs + bindings.outputs.size());
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    check_pointer(port(bindings, i), i < inputs ? "input" : "output", i < inputs ? i : i - inputs);
+    given[i] = usable_address(port(bindings, i));
   }
-  reserve(arena_, plan->arena_bytes);
-  reserve(staging_, staged);
+  return given;
+}
 
-  Bound bound{.plan = plan, .given = given, .ports = std::move(given)};
-  for (std::size_t i = 0; i < offsets.size(); ++i) {
-    if (bound.ports[i] == nullptr) bound.ports[i] = static_cast<char*>(staging_.memory.get()) + offsets[i];
+std::int64_t GpuExecutor::staging_bytes(const Plan& plan, std::span<void* const> given) {
+  std::int64_t bytes = 0;
+  for (std::size_t i = 0; i < given.size(); ++i) bytes += given[i] == nullptr ? staged_bytes(plan, i) : 0;
+  return bytes;
+}
+
+GpuExecutor::Bound GpuExecutor::make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena,
+                                           void* staging) const {
+  Bound bound{.plan = plan, .given = given, .ports = std::move(given), .arena = arena};
+  for (std::size_t i = 0; i < bound.ports.size(); ++i) {
+    if (bound.ports[i] == nullptr)
+      bound.ports[i] = std::exchange(staging, static_cast<char*>(staging) + staged_bytes(*plan, i));
   }
   for (std::size_t i = 0; i < plan->steps.size(); ++i) {
     const Step& step = plan->steps[i];
@@ -135,6 +114,13 @@ GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<v
     bound.visits_host = bound.visits_host || step.kernel->is_reference() || is_foreign;
   }
   chain_prefetches(bound.tasks);
+  return bound;
+}
+
+GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<void*> given) {
+  reserve(arena_, plan->arena_bytes);
+  reserve(staging_, staging_bytes(*plan, given));
+  Bound bound = make_bound(plan, std::move(given), arena_.memory.get(), staging_.memory.get());
   if (bound_.size() == most_bound) {
     // The last reference to a plan frees its weights, which a run may still be reading.
     if (bound_.back().plan.use_count() == 1) wait();
@@ -143,11 +129,11 @@ GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<v
   return bound_.emplace_front(std::move(bound));
 }
 
-void GpuExecutor::copy_in(const Bound& bound, const Bindings& bindings, Handle stream, bool capturing) {
+void GpuExecutor::copy_in(const Bound& bound, const Bindings& bindings, Handle stream) {
   for (std::size_t i = 0; i < bindings.inputs.size(); ++i) {
     const Tensor& input = bindings.inputs[i];
     if (bound.given[i] != nullptr || input.count() == 0) continue;
-    if (input.memory() == Memory::host && !capturing) {
+    if (input.memory() == Memory::host) {
       courier_.send(input, bound.ports[i], stream);
     } else {
       check(driver().copy(bound.ports[i], input.data(), input.byte_count(), stream), "copy an input");
@@ -191,48 +177,45 @@ void GpuExecutor::run(Bound& bound, Handle stream) {
   for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, stream);
 }
 
+/// Runs share the arena. Equal handles prove nothing: cudaStreamPerThread is another stream on each thread, and a new
+/// stream may get the handle of one that was destroyed with work left.
+void GpuExecutor::follow_last_run(std::optional<Stream> stream) {
+  if (!is_on_callers_stream_) {
+    if (!stream) return;
+    check(driver().record_event(finished_.get(), stream_.get()), "order two runs");
+  }
+  check(driver().stream_waits(stream.value_or(stream_.get()), finished_.get(), 0), "order two runs");
+  is_on_callers_stream_ = stream.has_value();
+}
+
 void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std::optional<Stream> stream) {
   const Device::Scope scope(*device_);
-  const Driver& calls = driver();
+  if (const std::optional<Capture> capture = stream ? capture_of(*stream) : std::nullopt)
+    return add_to_capture(plan, bindings, *capture, *stream);
+  release_for_dead_graphs();
   Handle target = stream.value_or(stream_.get());
-  int capturing = 0;
-  if (stream) check(calls.is_capturing(target, &capturing), "use the caller's stream");
-  const auto on_host = [](const Tensor& tensor) { return tensor.memory() == Memory::host; };
-  if (capturing != 0 &&
-      (plan->arena_bytes > arena_.bytes || std::ranges::any_of(bindings.outputs, on_host) ||
-       std::ranges::any_of(plan->steps, [](const Step& step) { return step.kernel->is_reference(); }))) {
-    fail(ErrorCode::invalid_argument,
-         "this run must allocate memory or visit the host, which a capturing stream does not allow",
-         "run once with these shapes before capturing, keep the outputs on the GPU, and check that no step is a "
-         "reference step");
-  }
   Bound& bound = bind(plan, bindings);
   holds_sample_ = false;
-  if (capturing != 0) {
-    copy_in(bound, bindings, target, true);
-    for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, target);
-    copy_out(bound, bindings, target);
-    last_plan_ = plan;
-    return;
-  }
-  // Runs share the arena, so one on another stream has to follow the last.
-  if (last_plan_ && callers_stream_ != stream) {
-    if (!callers_stream_) check(calls.record_event(finished_.get(), stream_.get()), "order two runs");
-    check(calls.stream_waits(target, finished_.get(), 0), "order two runs");
-  }
+  follow_last_run(stream);
   last_plan_ = plan;
-  callers_stream_ = stream;
-  copy_in(bound, bindings, target);
-  run(bound, target);
-  const bool must_wait = copy_out(bound, bindings, target);
-  if (stream) check(calls.record_event(finished_.get(), target), "use the caller's stream");
+  bool must_wait = false;
+  try {
+    copy_in(bound, bindings, target);
+    run(bound, target);
+    must_wait = copy_out(bound, bindings, target);
+  } catch (...) {
+    // The part that has started uses the arena too.
+    if (stream) driver().record_event(finished_.get(), target);
+    throw;
+  }
+  if (stream) check(driver().record_event(finished_.get(), target), "use the caller's stream");
   if (must_wait) synchronise();
 }
 
 void GpuExecutor::wait() {
-  check(callers_stream_ ? driver().wait_for_event(finished_.get()) : driver().wait_for_stream(stream_.get()),
+  check(is_on_callers_stream_ ? driver().wait_for_event(finished_.get()) : driver().wait_for_stream(stream_.get()),
         "finish the run");
-  callers_stream_.reset();
+  is_on_callers_stream_ = false;
 }
 
 void GpuExecutor::throw_reported() {

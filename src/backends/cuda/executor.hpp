@@ -4,6 +4,7 @@
 
 #include "backends/cuda/courier.hpp"
 #include "backends/cuda/launching.hpp"
+#include "backends/cuda/runtime/capture.hpp"
 
 namespace ferrule::cuda {
 
@@ -36,25 +37,42 @@ class GpuExecutor final : public Executor {
     std::vector<void*> given;
     /// What the kernels use.
     std::vector<void*> ports;
+    void* arena = nullptr;
     std::vector<Task> tasks;
     bool visits_host = false;
     bool has_run = false;
     std::shared_ptr<void> graph;
   };
 
+  /// The working memory of the last run that was captured, which its graph owns.
+  struct CaptureMemory {
+    std::uint64_t id = 0;
+    Handle stream = nullptr;
+    std::weak_ptr<void> memory;
+    std::int64_t bytes = 0;
+  };
+
   void reserve(Block& block, std::int64_t bytes);
+  /// As in `Bound::given`. Throws for a pointer that kernels could not use.
+  std::vector<void*> checked_addresses(const Bindings& bindings) const;
+  static std::int64_t staging_bytes(const Plan& plan, std::span<void* const> given);
+  Bound make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena, void* staging) const;
   Bound& bind(const PlanHandle& plan, const Bindings& bindings);
   Bound& bind_anew(const PlanHandle& plan, std::vector<void*> given);
-  Bases bases_of(const Bound& bound) const;
-  /// A capturing stream must read the caller's own memory at each replay, so nothing is staged for it.
-  void copy_in(const Bound& bound, const Bindings& bindings, Handle stream, bool capturing = false);
+  static Bases bases_of(const Bound& bound);
+  void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
   /// Says whether any output is on the host.
   bool copy_out(const Bound& bound, const Bindings& bindings, Handle stream);
   void run(Bound& bound, Handle stream);
   void run_step(const Bound& bound, std::size_t step, Handle stream);
+  void follow_last_run(std::optional<Stream> stream);
   void wait();
   void throw_reported();
   std::int64_t* status() const { return static_cast<std::int64_t*>(status_.get()); }
+
+  // These are in capturing.cpp.
+  void add_to_capture(const PlanHandle& plan, const Bindings& bindings, const Capture& capture, Handle stream);
+  std::shared_ptr<void> memory_for_capture(const Capture& capture, Handle stream, std::int64_t bytes);
 
   double milliseconds(const std::function<void()>& work);
   /// The least time of each graph, in microseconds, over `rounds` in which all take turns.
@@ -70,7 +88,7 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<void> ended_;
   /// Follows the last run that went to a caller's stream, which may be gone by the time we wait.
   std::shared_ptr<void> finished_;
-  std::optional<Handle> callers_stream_;
+  bool is_on_callers_stream_ = false;
   PlanHandle last_plan_;
   Block arena_;
   Block staging_;
@@ -78,6 +96,9 @@ class GpuExecutor final : public Executor {
   bool holds_sample_ = false;
   /// The most recently used comes first.
   std::list<Bound> bound_;
+  CaptureMemory last_capture_;
+  /// What callers' graphs point to, where the driver is too old to say when they are gone.
+  std::vector<std::shared_ptr<const void>> kept_for_graphs_;
 };
 
 }  // namespace ferrule::cuda

@@ -7,6 +7,12 @@
 #include <cuda.h>
 #endif
 
+// Drivers keep this call, but the header of CUDA 13 declares only its successor.
+#if defined(CUDA_VERSION) && CUDA_VERSION >= 13000
+extern "C" CUresult cuStreamGetCaptureInfo_v2(  // NOLINT(readability-identifier-naming)
+    CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, size_t*);
+#endif
+
 namespace ferrule::cuda {
 namespace {
 
@@ -41,6 +47,7 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {cu::error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
       {cu::error_invalid_value, CUDA_ERROR_INVALID_VALUE},
       {cu::pointer_attribute_buffer_id, CU_POINTER_ATTRIBUTE_BUFFER_ID},
+      {cu::error_not_ready, CUDA_ERROR_NOT_READY},
       {cu::error_no_device, CUDA_ERROR_NO_DEVICE},
       {cu::device_attribute_multiprocessor_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {cu::device_attribute_compute_capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
@@ -51,6 +58,11 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {cu::pointer_attribute_memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
       {cu::pointer_attribute_is_legacy_cuda_ipc_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE},
       {cu::stream_capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
+      {cu::pointer_attribute_is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED},
+      {cu::pointer_attribute_device_ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
+      {cu::memorytype_device, CU_MEMORYTYPE_DEVICE},
+      {cu::user_object_no_destructor_sync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC},
+      {cu::graph_user_object_move, CU_GRAPH_USER_OBJECT_MOVE},
       {cu::stream_non_blocking, CU_STREAM_NON_BLOCKING},
       {cu::event_disable_timing, CU_EVENT_DISABLE_TIMING},
       {cu::memhostalloc_devicemap, CU_MEMHOSTALLOC_DEVICEMAP},

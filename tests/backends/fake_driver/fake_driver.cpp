@@ -3,6 +3,7 @@
 //
 //   FAKE_CUDA_ARCHITECTURE  90 by default      FAKE_CUDA_VERSION  13000 by default
 //   FAKE_CUDA_MEMORY        bytes in all       FAKE_CUDA_FAIL     the name of a call that is to fail
+//   FAKE_CUDA_DEVICES       1 by default, or 2
 //
 // Streams, events, modules and graphs are on the heap, so that one which is lost or destroyed twice shows there.
 #include <unistd.h>
@@ -18,12 +19,12 @@
 #include <map>
 #include <mutex>
 #include <new>
-#include <tuple>
+
+#include "shared.hpp"
 
 namespace {
 
-using Handle = void*;
-constexpr int invalid_value = 1;
+constexpr int context_is_destroyed = 709;
 
 std::int64_t setting(const char* name, std::int64_t otherwise) {
   const char* text = std::getenv(name);
@@ -38,39 +39,63 @@ int shared_limit() {
 /// The call that brings this to zero fails.
 std::atomic<std::int64_t> countdown = 0;
 
-int outcome(const char* call, bool valid = true) {
-  if (--countdown == 0) return 999;
-  const char* failing = std::getenv("FAKE_CUDA_FAIL");
-  if (failing != nullptr && std::strcmp(failing, call) == 0) return 999;
-  return valid ? 0 : invalid_value;
-}
+/// Each device's primary context, which is its address.
+struct Primary {
+  /// Since it was last reset.
+  std::atomic<int> retains = 0;
+};
+std::array<Primary, 2> primaries;
+thread_local std::array<Primary*, 8> context_stack{};
+thread_local std::size_t context_top = 0;
+
+Primary* current() { return context_stack.at(context_top); }
+bool is_uninitialised() { return current() != nullptr && current()->retains == 0; }
+int current_device() { return current() != nullptr ? static_cast<int>(current() - primaries.data()) : 0; }
 
 std::mutex mutex;
 std::size_t used = 0;
-/// From a reset until the context is next retained.
-std::atomic<bool> is_context_gone = false;
 std::atomic<std::uint64_t> resets = 0;
+struct Allocation {
+  const char* base = nullptr;
+  std::size_t bytes = 0;
+  /// -1 for pinned host memory.
+  int device = 0;
+};
 /// Kept clear of `operator new`, which tests make fail: a shortage on the host must not pass for a full GPU.
-using Allocations = std::map<const char*, std::size_t, std::less<>,
-                             __gnu_cxx::malloc_allocator<std::pair<const char* const, std::size_t>>>;
+using Allocations = std::map<const char*, Allocation, std::less<>,
+                             __gnu_cxx::malloc_allocator<std::pair<const char* const, Allocation>>>;
 Allocations& allocations() {
   static auto& all = *new (std::nothrow) Allocations;
   return all;
 }
 
-std::pair<const char*, std::size_t> allocation_of(const void* address) {
+Allocation allocation_of(const void* address) {
   const std::lock_guard lock(mutex);
   auto found = allocations().upper_bound(static_cast<const char*>(address));
   if (found == allocations().begin()) return {};
   --found;
-  return address < found->first + found->second ? std::pair<const char*, std::size_t>(*found)
-                                                : std::pair<const char*, std::size_t>();
+  return address < found->first + found->second.bytes ? found->second : Allocation();
 }
 
-int make_handle(const char* call, Handle* handle) {
-  const int result = outcome(call);
-  *handle = result == 0 ? std::malloc(64) : nullptr;
-  return result;
+int allocate(void** address, std::size_t bytes, int device) {
+  if (is_uninitialised()) return context_is_destroyed;
+  if (const int result = disturb_capture(); result != 0) return result;
+  const std::lock_guard lock(mutex);
+  if (device >= 0 && used + bytes > total_memory()) return 2;
+  auto* const base = static_cast<char*>(std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+  allocations()[base] = {base, bytes, device};
+  used += device >= 0 ? bytes : 0;
+  *address = base;
+  return 0;
+}
+
+int release(void* address) {
+  if (const int result = disturb_capture(); result != 0) return result;
+  const std::lock_guard lock(mutex);
+  const Allocation allocation = allocations().extract(static_cast<char*>(address)).mapped();
+  used -= allocation.device >= 0 ? allocation.bytes : 0;
+  std::free(address);
+  return 0;
 }
 
 int lend_handle(const char* call, Handle* handle) {
@@ -96,6 +121,19 @@ bool is_valid_map(int type, unsigned rank, const void* address, const std::uint6
 
 }  // namespace
 
+int outcome(const char* call, bool valid) {
+  if (--countdown == 0) return 999;
+  const char* failing = std::getenv("FAKE_CUDA_FAIL");
+  if (failing != nullptr && std::strcmp(failing, call) == 0) return 999;
+  return valid ? 0 : invalid_value;
+}
+
+int make_handle(const char* call, Handle* handle) {
+  const int result = outcome(call);
+  *handle = result == 0 ? std::malloc(64) : nullptr;
+  return result;
+}
+
 // NOLINTBEGIN(readability-identifier-naming)
 #define SUCCEEDS(name)                  \
   int name() { return outcome(#name); } \
@@ -115,40 +153,49 @@ extern "C" {
 std::int64_t fake_cuda_set_countdown(std::int64_t calls) { return countdown.exchange(calls); }
 
 SUCCEEDS(cuInit);
-SUCCEEDS(cuCtxPopCurrent_v2);
-SUCCEEDS(cuStreamSynchronize);
-SUCCEEDS(cuStreamWaitEvent);
-SUCCEEDS(cuStreamBeginCapture_v2);
-SUCCEEDS(cuEventRecord);
-SUCCEEDS(cuEventSynchronize);
-SUCCEEDS(cuGraphLaunch);
-SUCCEEDS(cuMemsetD32Async);
 MAKES_HANDLE(cuStreamCreate);
 MAKES_HANDLE(cuEventCreate);
 MAKES_HANDLE(cuGraphInstantiate);
 DESTROYS_HANDLE(cuStreamDestroy_v2);
 DESTROYS_HANDLE(cuEventDestroy_v2);
 DESTROYS_HANDLE(cuModuleUnload);
-DESTROYS_HANDLE(cuGraphDestroy);
 DESTROYS_HANDLE(cuGraphExecDestroy);
 
-int cuDevicePrimaryCtxRetain(Handle* context) {
-  is_context_gone = false;
-  return lend_handle("cuDevicePrimaryCtxRetain", context);
+int cuDevicePrimaryCtxRetain(Handle* context, int device) {
+  ++primaries.at(device).retains;
+  *context = &primaries.at(device);
+  return outcome("cuDevicePrimaryCtxRetain");
 }
+int cuDevicePrimaryCtxRelease(int device) {
+  --primaries.at(device).retains;
+  return 0;
+}
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  *flags = 0;
+  *is_active = primaries.at(device).retains > 0 ? 1 : 0;
+  return 0;
+}
+/// As cudaSetDevice before CUDA 12: makes the primary context current, and does not initialise it.
+void fake_cuda_set_device(int device) { context_stack.at(context_top) = &primaries.at(device); }
 int cuDevicePrimaryCtxReset_v2() {
   const std::lock_guard lock(mutex);
-  for (const auto& [address, bytes] : allocations()) std::free(const_cast<char*>(address));
+  for (const auto& [address, allocation] : allocations()) std::free(const_cast<char*>(address));
   allocations().clear();
   used = 0;
   ++resets;
-  is_context_gone = true;
+  for (Primary& primary : primaries) primary.retains = 0;
   return 0;
 }
 /// The real driver reads freed memory.
-int cuCtxPushCurrent_v2() {
-  if (is_context_gone) std::abort();
-  return outcome("cuCtxPushCurrent_v2");
+int cuCtxPushCurrent_v2(Handle context) {
+  if (static_cast<Primary*>(context)->retains == 0) std::abort();
+  const int result = outcome("cuCtxPushCurrent_v2");
+  if (result == 0) context_stack.at(++context_top) = static_cast<Primary*>(context);
+  return result;
+}
+int cuCtxPopCurrent_v2(Handle* context) {
+  *context = context_stack.at(context_top--);
+  return outcome("cuCtxPopCurrent_v2");
 }
 int cuModuleGetFunction(Handle* function) { return lend_handle("cuModuleGetFunction", function); }
 /// Like the real driver, it does not survive the `exit` of a forked child.
@@ -173,7 +220,7 @@ int cuGetErrorString(int /*result*/, const char** text) {
   return 0;
 }
 int cuDeviceGetCount(int* count) {
-  *count = 1;
+  *count = static_cast<int>(setting("FAKE_CUDA_DEVICES", 1));
   return 0;
 }
 int cuDeviceGet(int* device, int ordinal) {
@@ -192,18 +239,13 @@ int cuDeviceGetAttribute(int* value, int attribute) {
   return 0;
 }
 int cuCtxGetCurrent(Handle* context) {
-  *context = nullptr;
+  *context = current();
   return 0;
 }
 int cuCtxGetDevice(int* device) {
-  *device = 0;
-  return 0;
+  *device = current_device();
+  return outcome("cuCtxGetDevice", !is_uninitialised() || setting("FAKE_CUDA_VERSION", 13000) < 11000);
 }
-int cuStreamIsCapturing(Handle /*stream*/, int* status) {
-  *status = 0;
-  return 0;
-}
-int cuStreamEndCapture(Handle /*stream*/, Handle* graph) { return make_handle("cuStreamEndCapture", graph); }
 int cuEventElapsedTime(float* milliseconds) {
   *milliseconds = 1;
   return 0;
@@ -217,57 +259,51 @@ int cuFuncSetAttribute(Handle /*function*/, int /*attribute*/, int value) {
 }
 
 int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  if (is_uninitialised()) return context_is_destroyed;
   const std::lock_guard lock(mutex);
   *total = total_memory();
   *free = *total - std::min(used, *total);
   return 0;
 }
-int cuMemAlloc_v2(void** address, std::size_t bytes) {
-  const std::lock_guard lock(mutex);
-  if (used + bytes > total_memory()) return 2;
-  *address = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  allocations()[static_cast<char*>(*address)] = bytes;
-  used += bytes;
-  return 0;
-}
-int cuMemFree_v2(void* address) {
-  const std::lock_guard lock(mutex);
-  used -= allocations().extract(static_cast<char*>(address)).mapped();
-  std::free(address);
-  return 0;
-}
-int cuMemHostAlloc(void** address, std::size_t bytes) {
-  *address = std::malloc(bytes);
-  return 0;
-}
-int cuMemFreeHost(void* address) {
-  std::free(address);
-  return 0;
-}
+int cuMemAlloc_v2(void** address, std::size_t bytes) { return allocate(address, bytes, current_device()); }
+int cuMemFree_v2(void* address) { return release(address); }
+int cuMemHostAlloc(void** address, std::size_t bytes) { return allocate(address, bytes, -1); }
+int cuMemFreeHost(void* address) { return release(address); }
 int cuPointerGetAttribute(void* value, int attribute, const void* address) {
   constexpr int buffer_id = 7;
+  constexpr int is_managed = 8;
+  constexpr int device_ordinal = 9;
+  const Allocation allocation = allocation_of(address);
   if (attribute == buffer_id) {
     *static_cast<std::uint64_t*>(value) = reinterpret_cast<std::uintptr_t>(address) + resets;
   } else {
-    *static_cast<unsigned*>(value) = 2;
+    const int memory_type = allocation.device >= 0 ? 2 : 1;
+    *static_cast<int*>(value) = attribute == device_ordinal ? allocation.device
+                                : attribute == is_managed   ? 0
+                                                            : memory_type;
   }
-  return outcome("cuPointerGetAttribute", allocation_of(address).first != nullptr);
+  return outcome("cuPointerGetAttribute", allocation.base != nullptr);
 }
 int cuMemGetAddressRange_v2(const void** base, std::size_t* size, const void* address) {
-  std::tie(*base, *size) = allocation_of(address);
+  const Allocation allocation = allocation_of(address);
+  *base = allocation.base;
+  *size = allocation.bytes;
   return outcome("cuMemGetAddressRange_v2", *base != nullptr);
 }
-int cuMemcpyAsync(void* target, const void* source, std::size_t bytes) {
+int cuMemcpyAsync(void* target, const void* source, std::size_t bytes, Handle stream) {
   std::memmove(target, source, bytes);
-  return outcome("cuMemcpyAsync");
+  return add_work("cuMemcpyAsync", stream);
 }
 
 int cuLaunchKernel(Handle /*function*/, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k,
-                   unsigned shared) {
-  return outcome("cuLaunchKernel", is_valid_launch(std::array{x, y, z}.data(), std::array{i, j, k}.data(), shared));
+                   unsigned shared, Handle stream) {
+  return add_work("cuLaunchKernel", stream,
+                  is_valid_launch(std::array{x, y, z}.data(), std::array{i, j, k}.data(), shared));
 }
 int cuLaunchKernelEx(const unsigned* config) {
-  return outcome("cuLaunchKernel", is_valid_launch(config, config + 3, config[6]));
+  Handle stream = nullptr;
+  std::memcpy(static_cast<void*>(&stream), config + 8, sizeof stream);
+  return add_work("cuLaunchKernel", stream, is_valid_launch(config, config + 3, config[6]));
 }
 
 int cuTensorMapEncodeTiled(void* /*map*/, int type, unsigned rank, void* address, const std::uint64_t* extents,

@@ -101,6 +101,11 @@ std::vector<std::string> places_to_look() {
   return paths;
 }
 
+std::string wheel_of(int major) {
+  if (major < 11) return "JetPack";
+  return major < 13 ? join("nvidia-cuda-nvrtc-cu", major, " wheel") : "nvidia-cuda-nvrtc wheel";
+}
+
 /// The newest NVRTC that knows the architecture and whose code the driver can load.
 const Nvrtc& nvrtc_for(const Properties& target) {
   static std::mutex mutex;
@@ -119,8 +124,8 @@ const Nvrtc& nvrtc_for(const Properties& target) {
   fail(ErrorCode::no_device,
        join(unfit.empty() ? "NVRTC, which compiles the GPU kernels, was not found" : unfit,
             ", and the kernel cache lacks them"),
-       join("install NVRTC ", wanted,
-            " (part of the CUDA toolkit, or NVIDIA's nvidia-cuda-nvrtc wheel) and, if it is not on the "
+       join("install NVRTC ", wanted, " (part of the CUDA toolkit, or NVIDIA's ", wheel_of(wanted),
+            ") and, if it is not on the "
             "library path, set FERRULE_NVRTC to its file; or bring a cache with `ferrule cache import`; or use "
             "--device cpu"));
 }

@@ -11,13 +11,43 @@
 namespace ferrule::cuda {
 namespace {
 
-/// CU_STREAM_PER_THREAD, which does not disturb a capture on another thread as the legacy stream would.
-Handle this_threads_stream() { return reinterpret_cast<Handle>(2); }  // NOLINT(performance-no-int-to-ptr)
-
 int attribute_of(int device, int attribute) {
   int value = 0;
   check(driver().device_attribute(&value, attribute, device), "report its properties");
   return value;
+}
+
+/// The device whose primary context this is, among those that are not initialised.
+std::optional<int> owner_of_inactive(Handle context, int count) {
+  const Driver& calls = driver();
+  for (int device = 0; device < count; ++device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    Handle primary = nullptr;
+    if (calls.primary_context_state(device, &flags, &is_active) != 0 || is_active != 0 ||
+        calls.retain_primary_context(&primary, device) != 0)
+      continue;
+    if (primary == context) return device;
+    calls.release_primary_context(device);
+  }
+  return std::nullopt;
+}
+
+struct Current {
+  int device = 0;
+  /// Null if there is none that works.
+  Handle context = nullptr;
+};
+
+/// Before CUDA 12, and after a reset, cudaSetDevice leaves a primary context current that is not initialised.
+Current current_of_thread(int count) {
+  const Driver& calls = driver();
+  Current current;
+  if (calls.current_context(&current.context) != 0 || current.context == nullptr) return {};
+  if (calls.context_device(&current.device) != 0) return {owner_of_inactive(current.context, count).value_or(0)};
+  std::size_t free = 0;
+  std::size_t total = 0;
+  return calls.memory_info(&free, &total) == 0 ? current : Current{current.device};
 }
 
 }  // namespace
@@ -31,12 +61,10 @@ Source& Source::define(std::string_view name, std::int64_t value) { return defin
 
 Device::Device(std::optional<int> ordinal) {
   const Driver& calls = driver();
+  const RelaxedCapture relaxed;
   int count = 0;
   check(calls.device_count(&count), "be counted");
-  int current = 0;
-  Handle context = nullptr;
-  if (calls.current_context(&context) != 0 || (context != nullptr && calls.context_device(&current) != 0))
-    context = nullptr;
+  auto [current, context] = current_of_thread(count);
   properties_.ordinal = ordinal.value_or(current);
   if (properties_.ordinal < 0 || properties_.ordinal >= count) {
     fail(ErrorCode::no_device, join("there is no GPU cuda:", properties_.ordinal, "; the driver finds ", count),
@@ -77,6 +105,7 @@ std::shared_ptr<void> Device::own(Handle handle, Result (*release)(Handle)) {
 }
 
 ModuleHandle Device::module(Source source) {
+  driver();  // refuses a forked child, which may have inherited the lock
   const std::lock_guard lock(mutex_);
   std::weak_ptr<Module>& known = modules_[source.file + source.prelude];
   ModuleHandle module = known.lock();
@@ -88,6 +117,7 @@ ModuleHandle Device::module(Source source) {
 }
 
 void Device::load(std::span<const ModuleHandle> modules) {
+  driver();  // refuses a forked child, which may have inherited the lock
   const std::lock_guard lock(loading_);
   std::vector<ModuleHandle> wanted;
   for (const ModuleHandle& module : modules) {
@@ -151,8 +181,9 @@ std::shared_ptr<void> Device::upload(const void* data, std::size_t bytes) {
 void Device::copy(const void* source, void* target, std::size_t bytes) {
   if (bytes == 0) return;
   const Scope scope(*this);
-  check(driver().copy(target, source, bytes, this_threads_stream()), "copy memory");
-  check(driver().wait_for_stream(this_threads_stream()), "copy memory");
+  // The legacy stream would disturb a capture on another thread.
+  check(driver().copy(target, source, bytes, per_thread_stream()), "copy memory");
+  check(driver().wait_for_stream(per_thread_stream()), "copy memory");
 }
 
 std::shared_ptr<void> Device::make_stream(bool follows_default) {

@@ -73,6 +73,7 @@ class Device {
     ~Scope();
 
    private:
+    RelaxedCapture relaxed_;
     bool pushed_;
   };
 

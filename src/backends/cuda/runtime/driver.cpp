@@ -1,7 +1,6 @@
 #include "backends/cuda/runtime/driver.hpp"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -9,11 +8,15 @@
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-std::atomic<bool> is_forked_child = false;
+/// One more than the fork depth of the process that started CUDA, or is starting it. 0 if none has.
+std::atomic<unsigned> starter = 0;
+
+bool is_forked_child() { return starter != 0 && starter != fork_depth() + 1; }
 
 struct Opened {
   Driver calls;
@@ -30,10 +33,12 @@ std::string describe(const Driver& calls, Result result) {
 }
 
 Opened open_driver() {
+  starter = fork_depth() + 1;
   Opened opened;
   Driver& calls = opened.calls;
   const auto refuse = [&](std::string message, std::string hint) {
     opened.error = Error{.code = ErrorCode::no_device, .message = std::move(message), .hint = std::move(hint)};
+    starter = 0;
     return opened;
   };
   const char* chosen = secure_getenv("FERRULE_CUDA_DRIVER");
@@ -65,29 +70,28 @@ Opened open_driver() {
                   "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu");
   }
   // The exit handler and the threads that call the driver cannot be withdrawn, so this library must stay loaded.
-  if (Dl_info self; dladdr(&is_forked_child, &self) != 0)
-    dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
-  pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+  if (Dl_info self; dladdr(&starter, &self) != 0) dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
   return opened;
 }
 
 }  // namespace
 
 const Driver& driver() {
-  // Never destroyed, as engines may outlive every static object.
-  static const Opened& opened = *new Opened(open_driver());
-  if (opened.error) throw Exception(*opened.error);
-  if (is_forked_child) {
+  // This comes first, since a child would wait for ever for a thread of its parent that was opening the driver.
+  if (is_forked_child()) {
     fail(ErrorCode::no_device, "this process was forked after CUDA had started, and CUDA does not survive that",
          "fork before the first GPU engine is made, or start workers by spawning");
   }
+  // Never destroyed, as engines may outlive every static object.
+  static const Opened& opened = *new Opened(open_driver());
+  if (opened.error) throw Exception(*opened.error);
   return opened.calls;
 }
 
 void guard_exit_of_children() {
   [[maybe_unused]] static const int registered = [] {
     const auto leave = [](int status, void* /*unused*/) {
-      if (!is_forked_child) return;
+      if (!is_forked_child()) return;
       std::fflush(nullptr);
       _exit(status);
     };

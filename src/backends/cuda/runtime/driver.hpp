@@ -35,6 +35,7 @@ namespace cu {
 inline constexpr Result error_invalid_value = 1;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_no_device = 100;
+inline constexpr Result error_not_ready = 600;
 inline constexpr int device_attribute_multiprocessor_count = 16;
 inline constexpr int device_attribute_compute_capability_major = 75;
 inline constexpr int device_attribute_compute_capability_minor = 76;
@@ -43,8 +44,13 @@ inline constexpr int func_attribute_max_dynamic_shared_size_bytes = 8;
 inline constexpr int launch_attribute_programmatic_stream_serialization = 6;
 inline constexpr int pointer_attribute_memory_type = 2;
 inline constexpr int pointer_attribute_buffer_id = 7;
+inline constexpr int pointer_attribute_is_managed = 8;
+inline constexpr int pointer_attribute_device_ordinal = 9;
 inline constexpr int pointer_attribute_is_legacy_cuda_ipc_capable = 10;
+inline constexpr unsigned memorytype_device = 2;
 inline constexpr int stream_capture_mode_relaxed = 2;
+inline constexpr unsigned user_object_no_destructor_sync = 1;
+inline constexpr unsigned graph_user_object_move = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_disable_timing = 2;
 inline constexpr unsigned memhostalloc_devicemap = 2;
@@ -53,6 +59,9 @@ inline constexpr int tensor_map_data_type_float32 = 7;
 inline constexpr int tensor_map_data_type_tfloat32 = 11;
 inline constexpr int tensor_map_l2_promotion_l2_128b = 2;
 }  // namespace cu
+
+/// cudaStreamPerThread: this one handle means another stream on each thread.
+inline Handle per_thread_stream() { return reinterpret_cast<Handle>(2); }  // NOLINT(performance-no-int-to-ptr)
 
 // CALL(member, symbol, parameters...). A device address is declared as a pointer, which is passed in the same way.
 #define FERRULE_DRIVER_CALLS(CALL)                                                                                   \
@@ -65,6 +74,8 @@ inline constexpr int tensor_map_l2_promotion_l2_128b = 2;
   CALL(device_name, cuDeviceGetName, char*, int, int)                                                                \
   CALL(device_attribute, cuDeviceGetAttribute, int*, int, int)                                                       \
   CALL(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)                                               \
+  CALL(release_primary_context, cuDevicePrimaryCtxRelease, int)                                                      \
+  CALL(primary_context_state, cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                      \
   CALL(current_context, cuCtxGetCurrent, Handle*)                                                                    \
   CALL(context_device, cuCtxGetDevice, int*)                                                                         \
   CALL(push_context, cuCtxPushCurrent_v2, Handle)                                                                    \
@@ -83,11 +94,13 @@ inline constexpr int tensor_map_l2_promotion_l2_128b = 2;
   CALL(wait_for_stream, cuStreamSynchronize, Handle)                                                                 \
   CALL(stream_waits, cuStreamWaitEvent, Handle, Handle, unsigned)                                                    \
   CALL(is_capturing, cuStreamIsCapturing, Handle, int*)                                                              \
+  CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                               \
   CALL(begin_capture, cuStreamBeginCapture_v2, Handle, int)                                                          \
   CALL(end_capture, cuStreamEndCapture, Handle, Handle*)                                                             \
   CALL(create_event, cuEventCreate, Handle*, unsigned)                                                               \
   CALL(destroy_event, cuEventDestroy_v2, Handle)                                                                     \
   CALL(record_event, cuEventRecord, Handle, Handle)                                                                  \
+  CALL(query_event, cuEventQuery, Handle)                                                                            \
   CALL(wait_for_event, cuEventSynchronize, Handle)                                                                   \
   CALL(elapsed_time, cuEventElapsedTime, float*, Handle, Handle)                                                     \
   CALL(load_module, cuModuleLoadData, Handle*, const void*)                                                          \
@@ -103,13 +116,17 @@ inline constexpr int tensor_map_l2_promotion_l2_128b = 2;
   CALL(destroy_executable, cuGraphExecDestroy, Handle)
 
 /// These are null in drivers that are too old for them.
-#define FERRULE_NEWER_DRIVER_CALLS(CALL)                                                                           \
-  CALL(instantiate_graph, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                        \
-  CALL(launch_with_attributes, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                      \
-  CALL(encode_tiled, cuTensorMapEncodeTiled, TensorMap*, int, std::uint32_t, void*, const std::uint64_t*,          \
-       const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int)                       \
-  CALL(encode_im2col, cuTensorMapEncodeIm2col, TensorMap*, int, std::uint32_t, void*, const std::uint64_t*,        \
-       const std::uint64_t*, const int*, const int*, std::uint32_t, std::uint32_t, const std::uint32_t*, int, int, \
+#define FERRULE_NEWER_DRIVER_CALLS(CALL)                                                                             \
+  CALL(instantiate_graph, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                          \
+  CALL(capture_info, cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*) \
+  CALL(create_user_object, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                  \
+  CALL(release_user_object, cuUserObjectRelease, Handle, unsigned)                                                   \
+  CALL(retain_user_object, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                              \
+  CALL(launch_with_attributes, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                        \
+  CALL(encode_tiled, cuTensorMapEncodeTiled, TensorMap*, int, std::uint32_t, void*, const std::uint64_t*,            \
+       const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int)                         \
+  CALL(encode_im2col, cuTensorMapEncodeIm2col, TensorMap*, int, std::uint32_t, void*, const std::uint64_t*,          \
+       const std::uint64_t*, const int*, const int*, std::uint32_t, std::uint32_t, const std::uint32_t*, int, int,   \
        int, int)
 
 struct Driver {

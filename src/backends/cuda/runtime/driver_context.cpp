@@ -6,6 +6,7 @@ namespace ferrule::cuda {
 
 DriverContext::DriverContext(Handle handle) : handle_(handle) {
   const Driver& calls = driver();
+  const RelaxedCapture relaxed;
   const bool pushed = enter();
   const Result result = calls.allocate(&witness_, 1);
   std::uint64_t id = 0;
@@ -38,6 +39,7 @@ bool DriverContext::enter() const {
 
 void DriverContext::release(Handle object, Result (*destroy)(Handle)) const noexcept {
   try {
+    const RelaxedCapture relaxed;
     if (is_gone() || driver().push_context(handle_) != 0) return;
     destroy(object);
     Handle popped = nullptr;

@@ -6,6 +6,20 @@
 
 namespace ferrule::cuda {
 
+/// While any thread captures a graph, CUDA by default refuses calls that allocate, free or wait, and spoils that graph.
+/// This allows them on this thread: Ferrule's never concern the stream that is capturing.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() : exchange_(driver().exchange_capture_mode) { exchange_(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { exchange_(&mode_); }
+
+ private:
+  Result (*exchange_)(int*);
+  int mode_ = cu::stream_capture_mode_relaxed;
+};
+
 /// A CUDA context, which its owner may destroy or reset before Ferrule has finished with it, as scripts do at exit.
 /// The driver would then follow its handles into freed memory. So a byte is allocated in it as a witness: any address
 /// is safe to ask about, and no later allocation has the same id.
