@@ -133,6 +133,7 @@ InputRules InputRules::after_pruning(Graph& graph) {
   const std::vector<Port> declared = graph.inputs();
   prune_and_check(graph);
   for (const Port& input : declared) {
+    rules.declared.push_back(input.name);
     if (graph.use_count(input.value) == 0) rules.unused.push_back(input.name);
   }
   graph.remove_unused_inputs();
@@ -154,28 +155,29 @@ std::optional<std::size_t> InputRules::find(std::string_view name) const {
 void InputRules::arrange(const Tensors& given, std::vector<Tensor>& arranged) const {
   arranged.resize(inputs.size());
   std::size_t found = 0;
-  const TensorInfo* missing = nullptr;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     auto entry = given.find(inputs[i].name);
     if (entry == given.end() && inputs.size() == 1) entry = given.find("");
-    if (entry == given.end() || !entry->second) {
-      if (missing == nullptr) missing = &inputs[i];
-      continue;
-    }
-    ++found;
-    arranged[i] = entry->second;
-    if (arranged[i].dtype() != inputs[i].type.dtype) {
-      fail(ErrorCode::invalid_type,
-           join("input ", quote(inputs[i].name), " takes ", inputs[i].type.dtype, ", not ", arranged[i].dtype()),
-           join("convert it to ", inputs[i].type.dtype));
-    }
+    arranged[i] = entry != given.end() ? entry->second : Tensor();
+    found += arranged[i] ? 1 : 0;
   }
   if (found != given.size()) {
     for (const auto& [name, tensor] : given) find(name);
   }
-  if (missing != nullptr) {
-    fail(ErrorCode::invalid_argument, join("input ", quote(missing->name), " is missing"),
-         join("give it a ", missing->type, " tensor"));
+  check_given(arranged);
+}
+
+void InputRules::check_given(std::span<const Tensor> arranged) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, type] = inputs[i];
+    if (!arranged[i]) {
+      fail(ErrorCode::invalid_argument, join("input ", quote(name), " is missing"),
+           join("give it a ", type, " tensor"));
+    }
+    if (arranged[i].dtype() != type.dtype) {
+      fail(ErrorCode::invalid_type, join("input ", quote(name), " takes ", type.dtype, ", not ", arranged[i].dtype()),
+           join("convert it to ", type.dtype));
+    }
   }
 }
 

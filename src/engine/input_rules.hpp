@@ -12,6 +12,8 @@ struct InputRules {
   std::vector<std::string> symbols;
   /// Inputs of the model that the outputs do not need. They may be given, and are ignored.
   std::vector<std::string> unused;
+  /// The names of both kinds, in the model's order. Empty if an old engine file does not tell.
+  std::vector<std::string> declared;
 
   /// Removes from `graph` what its outputs do not need, and gives the rules for the inputs that are left.
   static InputRules after_pruning(Graph& graph);
@@ -20,6 +22,8 @@ struct InputRules {
   std::optional<std::size_t> find(std::string_view name) const;
   /// Puts the caller's tensors in order, and checks their names and element types.
   void arrange(const Tensors& given, std::vector<Tensor>& arranged) const;
+  /// Checks that tensors which are in order are all there, and their element types.
+  void check_given(std::span<const Tensor> arranged) const;
   /// Throws unless these types, one for each input, are accepted. Extents may be unknown.
   void check(std::span<const TensorType> types) const;
   /// Frees every extent that `shapes` contradicts.

@@ -120,6 +120,18 @@ Tensors Runner::run(const Tensors& inputs, const RunOptions& options) {
   return results;
 }
 
+std::span<const TensorType> Runner::prepare(std::span<const Tensor> inputs, std::optional<Stream> stream) {
+  runtime_->blueprint().rules.check_given(inputs);
+  inputs_.assign(inputs.begin(), inputs.end());
+  prepared_ = &reach_last_stage({.stream = stream});
+  return prepared_->stage->plan->outputs;
+}
+
+void Runner::complete(std::span<const Tensor> outputs, std::optional<Stream> stream) {
+  execute(*prepared_, {inputs_, outputs}, {.stream = stream});
+  if (!is_asynchronous()) release();
+}
+
 double Runner::time(const Tensors& inputs, const Tensors& outputs) {
   const Clock::time_point start = Clock::now();
   Level& level = reach_last_stage(inputs, {});
@@ -149,8 +161,12 @@ void Runner::release() {
 }
 
 Runner::Level& Runner::reach_last_stage(const Tensors& inputs, const RunOptions& options) {
+  runtime_->blueprint().rules.arrange(inputs, inputs_);
+  return reach_last_stage(options);
+}
+
+Runner::Level& Runner::reach_last_stage(const RunOptions& options) {
   const InputRules& rules = runtime_->blueprint().rules;
-  rules.arrange(inputs, inputs_);
   for (std::size_t i = 0; i < inputs_.size(); ++i) check_memory("input", rules.inputs[i].name, inputs_[i]);
   Level* level = &enter(0, nullptr, options.stream);
   for (std::size_t depth = 1; level->stage->next; ++depth) {

@@ -27,6 +27,11 @@ class Runner {
   void enqueue(const Tensors& inputs, const Tensors& outputs, std::optional<Stream> stream);
   /// Gives new tensors. If they are on the host, the run has finished.
   Tensors run(const Tensors& inputs, const RunOptions& options);
+  /// The first half of a run whose outputs the caller allocates. `inputs` are in the engine's order. It gives the
+  /// outputs' types, which hold until the next call.
+  std::span<const TensorType> prepare(std::span<const Tensor> inputs, std::optional<Stream> stream);
+  /// Starts the rest of it, into dense tensors of those types that overlap nothing.
+  void complete(std::span<const Tensor> outputs, std::optional<Stream> stream);
   double time(const Tensors& inputs, const Tensors& outputs);
   void synchronise();
   std::int64_t memory_bytes() const;
@@ -43,6 +48,8 @@ class Runner {
 
   /// Runs every stage but the last. It leaves that one's inputs in `inputs_`, and gives its level.
   Level& reach_last_stage(const Tensors& inputs, const RunOptions& options);
+  /// The same for what is in `inputs_`.
+  Level& reach_last_stage(const RunOptions& options);
   Level& enter(std::size_t depth, const Stage* previous, std::optional<Stream> stream);
   void run_inner_stage(Level& level, const RunOptions& options);
   void execute(Level& level, const Bindings& bindings, const RunOptions& options);
@@ -62,6 +69,7 @@ class Runner {
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
   std::deque<Level> levels_;
+  Level* prepared_ = nullptr;
   Executor* running_ = nullptr;
   PlanHandle fence_;
   std::string key_;

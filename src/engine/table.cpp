@@ -34,6 +34,7 @@ class Encoder {
     for (const TensorInfo& info : blueprint.rules.inputs) accepted.push_back(input(info.name, info.type));
     const auto symbols = texts(blueprint.rules.symbols);
     const auto unused = texts(blueprint.rules.unused);
+    const auto declared = texts(blueprint.rules.declared);
     Offsets<stored::Input> built_for;
     for (const auto& [name, shape] : blueprint.built_for) built_for.push_back(input(name, {DType::f32, shape}));
     Offsets<stored::Tuning> tunings;
@@ -45,7 +46,8 @@ class Encoder {
     }
     out_.Finish(stored::CreateEngineDirect(out_, &graphs_, &weights, &accepted, &symbols, &unused, &built_for,
                                            static_cast<std::uint8_t>(blueprint.precision), &tunings, &metadata,
-                                           blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights));
+                                           blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights,
+                                           &declared));
     result_.bytes.assign(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     return std::move(result_);
   }
@@ -275,6 +277,7 @@ class Decoder {
     }
     rules.symbols = texts(*engine.symbols());
     rules.unused = texts(*engine.unused_inputs());
+    if (engine.declared_inputs() != nullptr) rules.declared = texts(*engine.declared_inputs());
     for (const stored::Input* input : *engine.built_for()) {
       const Shape shape = type(*input->type()).shape;
       expect(shape.is_concrete(), "a shape that it was built for is incomplete");
