@@ -2,13 +2,8 @@
 
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/separable.hpp"
-#include "base/hash.hpp"
-#include "base/text.hpp"
 #include "graph/patch.hpp"
-#include "ops/movement.hpp"
 #include "ops/pool.hpp"
-#include "ops/reshape.hpp"
-#include "ops/views.hpp"
 #include "plan/fusion.hpp"
 
 namespace ferrule::cpu {
@@ -78,55 +73,6 @@ bool join_separable(Graph& graph, NodeId id, const Device& device) {
   return patch.commit({patch.add(whole.op(), whole.operands())});
 }
 
-/// [N, C, H, W] as [N, s * s * C, H / s, W / s] takes these steps, for images and filters alike.
-Integers cells_shape(const Shape& shape, Index s) { return {shape[0], shape[1], shape[2] / s, s, shape[3] / s, s}; }
-Integers cells_order() { return {0, 3, 5, 1, 2, 4}; }
-Integers folded_shape(const Shape& shape, Index s) { return {shape[0], shape[1] * s * s, shape[2] / s, shape[3] / s}; }
-
-/// Deferred, so that a plan which finds them packed does not read them.
-Constant folded_filters(const Constant& filters, const Shape& padded, Index stride) {
-  const TensorType type{filters.type().dtype, Shape(folded_shape(padded, stride))};
-  return Constant::deferred(type, hash_text(join("folded", padded, stride), filters.id()), [=] {
-    const Tensor whole(type.dtype, padded);
-    copy_elements(filters.tensor(), strided_view(whole, filters.type().shape, whole.strides()));
-    const Tensor cells = permuted_view(whole.reshaped(Shape(cells_shape(padded, stride))), cells_order());
-    return cells.as(type.dtype).reshaped(type.shape);
-  });
-}
-
-/// A large filter at stride s is a small one at stride 1 on an image whose s x s cells have become channels, and
-/// Winograd's transforms then save more multiplications than the filter's padding adds.
-bool fold_stride(Graph& graph, NodeId id, const Device& device) {
-  std::optional<Parts> conv = conv_parts(graph, &graph[id]);
-  if (!conv || conv->head.as<Conv>()->groups != 1) return false;
-  const std::vector<WindowAxis> axes = conv_axes(graph, *conv);
-  const Index stride = axes[0].stride;
-  const Index taps = divide_up(axes[0].kernel, stride);
-  const Shape& filters = graph.shape(conv->input(1));
-  const bool suits = std::ranges::all_of(axes, [&](const WindowAxis& axis) {
-    return axis.stride == stride && axis.kernel == axes[0].kernel && axis.dilation == 1 &&
-           axis.pad_begin < axis.kernel && axis.pad_end < axis.kernel;
-  });
-  if (!suits || stride == 1 || taps < 3 || taps > 5 || filters[0] < 32 || filters[1] < 3) return false;
-
-  const Index channels = std::max(filters[1], divide_up(device.simd->lanes, stride * stride));
-  const auto after = [&](const WindowAxis& axis) {
-    return (axis.output + taps - 1) * stride - axis.input - axis.pad_begin;
-  };
-  Patch patch(graph, id);
-  const auto list = [&](const Integers& values) { return patch.constant(integer_tensor(values)); };
-  const ValueId padded =
-      patch.add(Pad{}, {conv->input(0), list({0, 0, axes[0].pad_begin, axes[1].pad_begin, 0, channels - filters[1],
-                                              after(axes[0]), after(axes[1])})});
-  const ValueId cells = patch.add(Reshape{}, {padded, list(cells_shape(graph.shape(padded), stride))});
-  const ValueId ordered = patch.add(Transpose{cells_order()}, {cells});
-  conv->inputs[0] = patch.add(Reshape{}, {ordered, list(folded_shape(graph.shape(padded), stride))});
-  conv->inputs[1] = patch.constant(
-      folded_filters(graph.constant(conv->input(1)), {filters[0], channels, taps * stride, taps * stride}, stride));
-  conv->head = Conv{};
-  return patch.commit({patch.add(conv->op(), conv->operands())});
-}
-
 /// A large window that moves in small steps is cheaper as a column and then a row. That holds for averages too,
 /// since the cells that one counts are a product of the two axes'.
 bool split_pool(Graph& graph, NodeId id) {
@@ -158,8 +104,7 @@ bool split_pool(Graph& graph, NodeId id) {
 }  // namespace
 
 void apply_rewrites(Graph& graph, const Device& device) {
-  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); },
-                                   [&](Graph& g, NodeId id) { return fold_stride(g, id, device); }, split_pool};
+  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); }, split_pool};
   apply_rules(graph, rules);
 }
 

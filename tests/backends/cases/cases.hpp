@@ -17,6 +17,7 @@ class Sample {
   /// An input [N, C, H, W] that a kernel has already written in the layout it likes, as within a network.
   ValueId image(const Shape& shape);
   ValueId constant(const Shape& shape, double low = -1, double high = 1, DType dtype = DType::f32);
+  ValueId constant_of(const Tensor& values) { return graph_.add_constant(values); }
   /// Scaled so that a sum of `depth` products stays near 1.
   ValueId weights(const Shape& shape, std::int64_t depth);
   ValueId scalar(double value, DType dtype = DType::f32);
@@ -74,5 +75,6 @@ void add_merged_cases(Cases& cases);
 void add_large_tile_cases(Cases& cases);
 void add_selection_cases(Cases& cases);
 void add_detection_cases(Cases& cases);
+void add_recurrence_cases(Cases& cases);
 
 }  // namespace ferrule::testing

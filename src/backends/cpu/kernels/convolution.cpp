@@ -30,15 +30,40 @@ std::optional<Needs> conv_needs(const Step& step) {
   return convolution_needs(step, step.inputs[0].shape()[1] <= most_stem_channels ? Form::strided : Form::pixels);
 }
 
+/// A one-dimensional Conv as that of an image with a single row.
+Step as_image(Step step) {
+  const WindowAxis axis = axes_of(step)[0];
+  step.op = Conv{Window{{1, axis.stride}, {1, axis.dilation}, {0, axis.pad_begin}, {0, axis.pad_end}},
+                 step.op.as<Conv>()->groups};
+  const auto add_rows = [](Layout& layout) {
+    layout = reshaped(layout, {layout.shape[0], layout.shape[1], 1, layout.shape[2]}).value();
+  };
+  for (Operand& extra : step.extras) add_rows(extra.layout = broadcast(extra.layout, step.outputs[0].shape()));
+  add_rows(step.inputs[0].layout);
+  add_rows(step.inputs[1].layout);
+  add_rows(step.outputs[0].layout);
+  return step;
+}
+
+/// The same candidate, whose kernel keeps `held` alive.
+Candidate holding(Candidate candidate, std::shared_ptr<const void> held) {
+  candidate.make = [make = std::move(candidate.make), held = std::move(held)] {
+    const auto both =
+        std::make_shared<const std::pair<std::shared_ptr<const Kernel>, std::shared_ptr<const void>>>(make(), held);
+    return std::shared_ptr<const Kernel>(both, both->first.get());
+  };
+  return candidate;
+}
+
 std::vector<Candidate> conv_candidates(const Step& step, const Device& device) {
-  const auto handle = std::make_shared<const Step>(step);
+  const auto handle = std::make_shared<const Step>(step.inputs[0].shape().rank() == 3 ? as_image(step) : step);
+  const Layout& input = handle->inputs[0].layout;
+  if (input.shape.rank() != 4) return {direct_candidate(handle, device)};
   std::vector<Candidate> candidates;
-  if (step.inputs[0].shape().rank() == 4 && has_form(step.inputs[0].layout, Form::pixels)) {
-    add_depthwise_candidate(handle, device, candidates);
-    if (!candidates.empty()) return candidates;
-    add_winograd_candidates(handle, device, candidates);
-  }
-  candidates.push_back(direct_candidate(handle, device));
+  if (has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
+  if (!candidates.empty()) return candidates;
+  std::shared_ptr<const void> survey = add_winograd_candidates(handle, device, candidates);
+  candidates.push_back(holding(direct_candidate(handle, device), std::move(survey)));
   return candidates;
 }
 

@@ -19,9 +19,12 @@ MatrixSource filters_of(const Step& step);
 
 /// Any Conv or ConvTranspose, as matrix products whose left-hand side is read in place through tables of offsets.
 Candidate direct_candidate(const StepHandle& step, const Device& device);
-/// These add what applies to a Conv whose input is pixels.
+/// For a two-dimensional Conv whose input is pixels.
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
-void add_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
+/// For any two-dimensional Conv. Gives what it learnt of the weights, if anything. While that is held, another size
+/// does not read them again.
+std::shared_ptr<const void> add_winograd_candidates(const StepHandle& step, const Device& device,
+                                                    std::vector<Candidate>& candidates);
 
 /// Whether a Conv with these weights gives each channel one filter of its own, and has a vector of channels.
 bool is_depthwise(const Conv& conv, const Shape& weights, const Routines& simd);

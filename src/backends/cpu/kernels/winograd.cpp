@@ -2,8 +2,9 @@
 
 #include "backends/cpu/kernels/epilogue.hpp"
 #include "backends/cpu/kernels/fetch_list.hpp"
+#include "backends/cpu/kernels/folding.hpp"
 #include "backends/cpu/kernels/tile_list.hpp"
-#include "backends/cpu/kernels/winograd_tiles.hpp"
+#include "backends/cpu/kernels/winograd_guard.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
 
@@ -15,7 +16,7 @@ constexpr Index spread(Index floats) { return round_up(floats, line_floats) | li
 
 class WinogradKernel final : public CpuKernel {
  public:
-  WinogradKernel(const Step& step, const Device& device, const WinogradPlan& plan)
+  WinogradKernel(const Step& step, const Step& original, const Device& device, const WinogradPlan& plan)
       : simd_(device.simd),
         threads_(device.threads),
         plan_(plan),
@@ -23,27 +24,32 @@ class WinogradKernel final : public CpuKernel {
         across_(*plan.across.scheme),
         epilogue_(step, Form::pixels, bias_input, *simd_),
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
-        plain_(step, device, {filters_of(step)}) {
+        plain_(step, device, {filters_of(step)}),
+        guard_(original, device, plan_) {
+    if (&step != &original) folding_.emplace(original, step, *simd_);
     lay_out_scratch(device.caches);
     list_terms();
     if (plan.stores_filters)
       stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
   }
 
-  std::int64_t scratch_bytes() const override {
-    return ((plan_.shares_blocks ? 1 : threads_) * inputs_floats_ + threads_ * thread_floats_) * 4;
-  }
+  std::int64_t scratch_bytes() const override { return flags_at_ * 4 + plan_.blocks.total; }
   std::span<const std::byte> weights() const override {
     return stored_ ? std::as_bytes(std::span(static_cast<const float*>(stored_.get()), stored_floats()))
                    : plain_.bytes();
   }
 
   void run(const Call& call) const override {
+    if (folding_) folding_->run(call.input(0), call.scratch, call.scratch + folded_at_, *call.pool);
     run_blocks(call);
+    guard_.recompute(call, epilogue_, doubtful(call), call.scratch);
     if (plan_.columns.dilation > 1) epilogue_.complete_all(call);
   }
 
  private:
+  const float* image(const Call& call) const { return folding_ ? call.scratch + folded_at_ : call.input(0); }
+  std::uint8_t* doubtful(const Call& call) const { return reinterpret_cast<std::uint8_t*>(call.scratch + flags_at_); }
+
   void run_blocks(const Call& call) const {
     const Finish finish = epilogue_.finish(call);
     const Pieces& blocks = plan_.blocks;
@@ -69,7 +75,8 @@ class WinogradKernel final : public CpuKernel {
   }
 
   /// The transformed inputs are [depths, positions, tiles, depth]. A thread's own memory holds the sums as
-  /// [positions, tiles, filters], a row of transformed filters, and the half-transformed tiles of one run.
+  /// [positions, tiles, filters], a row of transformed filters, and the half-transformed tiles of one run. The
+  /// padding before and the guard after use the same memory. Then come any folded image, and a flag for each tile.
   void lay_out_scratch(const Caches& caches) {
     const Index tiles = plan_.blocks.longest();
     const Index width = round_up(plan_.groups.longest(), simd_->panel);
@@ -87,6 +94,11 @@ class WinogradKernel final : public CpuKernel {
     const Index input_half = down_.positions * spread(input_span(across_, across_.whole(), input_run_) * depth);
     const Index output_half = down_.outputs * across_.sums * output_run_ * width;
     thread_floats_ = thread_share(half_at_ + std::max(input_half, output_half));
+
+    const Index folded = folding_ ? folding_->floats() : 0;
+    folded_at_ = std::max({(plan_.shares_blocks ? 1 : threads_) * inputs_floats_ + threads_ * thread_floats_,
+                           threads_ * guard_.thread_floats(), folded});
+    flags_at_ = folded_at_ + folded;
   }
 
   void list_terms() {
@@ -156,8 +168,9 @@ class WinogradKernel final : public CpuKernel {
       for (Index depth = 0; depth < plan_.depths.count; ++depth) {
         const Index channels = plan_.depths.length(depth);
         float* to = inputs + depth * plan_.positions() * input_position_ + run.slot * channels;
-        transform_run(call.input(0) + plan_.depths.begin(depth), run, channels, to, own + half_at_);
+        transform_run(image(call) + plan_.depths.begin(depth), run, channels, to, own + half_at_);
       }
+      guard_.inspect(image(call), pitch_, run, doubtful(call) + plan_.blocks.begin(block) + run.slot, own + half_at_);
     });
   }
 
@@ -229,7 +242,7 @@ class WinogradKernel final : public CpuKernel {
     });
     if (group + 1 < plan_.groups.count || block + 1 == plan_.blocks.count) return;
     for_runs(plan_, block + 1, 0, plan_.blocks.length(block + 1), plan_.blocks.size,
-             [&](const Run& run) { add(inputs_of(plan_, run), call.input(0), pitch_, plan_.depths.total); });
+             [&](const Run& run) { add(inputs_of(plan_, run), image(call), pitch_, plan_.depths.total); });
   }
 
   void multiply_stored(ProductSeries& series, Lookahead& ahead, Index group, Index depth) const {
@@ -310,6 +323,8 @@ class WinogradKernel final : public CpuKernel {
   Epilogue epilogue_;
   Index pitch_;
   PackedWeights plain_;
+  TileGuard guard_;
+  std::optional<Folding> folding_;
   std::shared_ptr<const void> stored_;
   /// One for each position.
   std::vector<ProductSeries::Term> terms_;
@@ -323,6 +338,8 @@ class WinogradKernel final : public CpuKernel {
   Index thread_floats_ = 0;
   Index filters_at_ = 0;
   Index half_at_ = 0;
+  Index folded_at_ = 0;
+  Index flags_at_ = 0;
   /// The tiles that are transformed together, so that the half-way result stays in cache.
   Index input_run_ = 0;
   Index output_run_ = 0;
@@ -337,8 +354,9 @@ std::uint64_t stored_filters_key(const Step& step, const WinogradPlan& plan) {
   return hash_text(join("winograd", form), step.inputs[1].constant.id());
 }
 
-std::shared_ptr<const Kernel> make_winograd_kernel(const Step& step, const Device& device, const WinogradPlan& plan) {
-  return std::make_shared<WinogradKernel>(step, device, plan);
+std::shared_ptr<const Kernel> make_winograd_kernel(const Step& step, const Step& original, const Device& device,
+                                                   const WinogradPlan& plan) {
+  return std::make_shared<WinogradKernel>(step, original, device, plan);
 }
 
 }  // namespace ferrule::cpu

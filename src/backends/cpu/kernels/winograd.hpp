@@ -59,6 +59,8 @@ struct WinogradPlan {
 
 /// Names the stored filters in the weight cache.
 std::uint64_t stored_filters_key(const Step& step, const WinogradPlan& plan);
-std::shared_ptr<const Kernel> make_winograd_kernel(const Step& step, const Device& device, const WinogradPlan& plan);
+/// `original` is the model's convolution: `step` itself, or the one that it was folded from.
+std::shared_ptr<const Kernel> make_winograd_kernel(const Step& step, const Step& original, const Device& device,
+                                                   const WinogradPlan& plan);
 
 }  // namespace ferrule::cpu

@@ -2,8 +2,9 @@
 #include <bit>
 
 #include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/folding.hpp"
 #include "backends/cpu/kernels/tile_list.hpp"
-#include "backends/cpu/kernels/winograd.hpp"
+#include "backends/cpu/kernels/winograd_guard.hpp"
 #include "base/text.hpp"
 
 namespace ferrule::cpu {
@@ -17,6 +18,12 @@ constexpr Index most_stored_bytes = Index{9} << 20;
 struct Offer {
   WinogradPlan plan;
   double cycles = std::numeric_limits<double>::infinity();
+};
+
+/// A convolution as the kernel sees it, and as the model has it. They are the same unless it is folded.
+struct Steps {
+  StepHandle seen;
+  StepHandle original;
 };
 
 double real(Index number) { return static_cast<double>(number); }
@@ -114,53 +121,68 @@ bool suits(const Scheme& scheme, const WindowAxis& axis) {
          (axis.dilation == 1 || (axis.stride == 1 && axis.dilation <= axis.output));
 }
 
-Candidate candidate_of(const StepHandle& step, const Device& device, const Offer& offer, double cycles) {
+Candidate candidate_of(const Steps& step, const Device& device, const Offer& offer, double cycles) {
   const WinogradPlan& plan = offer.plan;
   return {.name = join("winograd-", plan.down.scheme->outputs, "x", plan.across.scheme->outputs,
                        plan.stores_filters ? "-stored" : ""),
           .cost = cycles / cycles_per_microsecond,
-          .packed_bytes = step->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
-          .make = [step, device, plan] { return make_winograd_kernel(*step, device, plan); }};
+          .packed_bytes = step.seen->inputs[1].shape().count() * 4 + (plan.stores_filters ? stored_bytes(plan) : 0),
+          .make = [step, device, plan] { return make_winograd_kernel(*step.seen, *step.original, device, plan); }};
 }
 
 /// Which filters are stored already may decide between two kernels that give the same bits, but never the scheme.
-void add_pair(const StepHandle& step, const Device& device, const Offer& plain, std::vector<Candidate>& candidates) {
+void add_pair(const Steps& step, const Device& device, const Offer& plain, std::vector<Candidate>& candidates) {
   const Index bytes = stored_bytes(plain.plan);
   if (bytes > most_stored_bytes) return candidates.push_back(candidate_of(step, device, plain, plain.cycles));
   WinogradPlan storing = plain.plan;
   storing.stores_filters = true;
-  const Offer stored = offer_of(*step, device, storing);
+  const Offer stored = offer_of(*step.seen, device, storing);
   const bool is_quick = bytes <= quickly_stored_bytes;
   if (is_quick) {
     candidates.push_back(candidate_of(step, device, stored, stored.cycles));
     return candidates.push_back(candidate_of(step, device, plain, plain.cycles));
   }
-  const bool is_at_hand = device.weights->contains(stored_filters_key(*step, stored.plan));
+  const bool is_at_hand = device.weights->contains(stored_filters_key(*step.seen, stored.plan));
   const bool prefers_stored = is_at_hand && stored.cycles < plain.cycles;
   candidates.push_back(candidate_of(step, device, prefers_stored ? stored : plain, plain.cycles));
   candidates.push_back(candidate_of(step, device, prefers_stored ? plain : stored, plain.cycles));
 }
 
-}  // namespace
-
-void add_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
-  const Shape& weights = step->inputs[1].shape();
-  if (step->op.as<Conv>()->groups != 1 || !step->inputs[1].constant || weights[1] < device.simd->lanes) return;
-  if (weights[2] * weights[3] == 1) return;
-  const std::vector<WindowAxis> axes = axes_of(*step);
+std::vector<Offer> offers_for(const Step& step, const Device& device) {
+  const Shape& weights = step.inputs[1].shape();
+  if (!has_form(step.inputs[0].layout, Form::pixels) || weights[1] < device.simd->lanes) return {};
+  const std::vector<WindowAxis> axes = axes_of(step);
   std::vector<Offer> offers;
   for (const Scheme& down : device.simd->schemes) {
     for (const Scheme& across : device.simd->schemes) {
       if (!suits(down, axes[0]) || !suits(across, axes[1])) continue;
-      offers.push_back(offer_of(*step, device, {axes[0], axes[1], tiled(axes[0], down), tiled(axes[1], across)}));
+      offers.push_back(offer_of(step, device, {axes[0], axes[1], tiled(axes[0], down), tiled(axes[1], across)}));
     }
   }
+  return offers;
+}
+
+}  // namespace
+
+std::shared_ptr<const void> add_winograd_candidates(const StepHandle& original, const Device& device,
+                                                    std::vector<Candidate>& candidates) {
+  const Operand& weights = original->inputs[1];
+  if (original->op.as<Conv>()->groups != 1 || !weights.constant || weights.shape()[2] * weights.shape()[3] == 1) {
+    return nullptr;
+  }
+  std::optional<Step> folded = folded_step(*original, *device.simd);
+  const Steps step{folded ? std::make_shared<const Step>(std::move(*folded)) : original, original};
+  std::vector<Offer> offers = offers_for(*step.seen, device);
+  if (offers.empty()) return nullptr;
+  const std::shared_ptr<const FilterSurvey> survey = survey_filters(*original, device);
+  if (!survey->is_dense) return survey;
   // Every square tile is offered, and of the many oblong ones only the likeliest.
   std::ranges::stable_sort(offers, {}, &Offer::cycles);
   int oblongs = 0;
   for (const Offer& offer : offers) {
     if (offer.plan.down.scheme == offer.plan.across.scheme || ++oblongs <= 2) add_pair(step, device, offer, candidates);
   }
+  return survey;
 }
 
 }  // namespace ferrule::cpu

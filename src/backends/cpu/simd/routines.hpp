@@ -310,6 +310,10 @@ struct Routines {
   /// The same for the bytes that are not zero.
   Index (*find_set)(const std::uint8_t* from, Index count, std::int32_t* positions) = nullptr;
   Index (*count_set)(const std::uint8_t* from, Index count) = nullptr;
+  /// Writes the level of each pixel of `width` floats, at least one vector: the bits of its largest magnitude, which
+  /// order as magnitudes do, with NaN on top. Gives the lowest level and the highest.
+  std::array<std::int32_t, 2> (*measure_levels)(Grid<const float> pixels, Grid<std::int32_t> levels, Index rows,
+                                                Index columns, Index width) = nullptr;
   bool (*any_overlap)(const OverlapTest&) = nullptr;
 };
 

@@ -53,5 +53,51 @@ inline Index find_set(const std::uint8_t* from, Index count, std::int32_t* posit
   return found;
 }
 
+/// Folds a vector's blocks of four lanes into one.
+template <class D>
+HWY_INLINE auto highest_of_blocks(D /*whole*/, hn::Vec<D> value) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return value;
+  } else {
+    const hn::Half<D> half;
+    return highest_of_blocks(half, hn::Max(hn::LowerHalf(half, value), hn::UpperHalf(half, value)));
+  }
+}
+
+/// Four pixels at a time, which share the work of folding their lanes. The last four may overlap those before.
+inline std::array<std::int32_t, 2> measure_levels(Grid<const float> pixels, Grid<std::int32_t> levels, Index rows,
+                                                  Index columns, Index width) {
+  const hn::RebindToSigned<Tag> bits;
+  const hn::FixedTag<std::int32_t, 4> four;
+  const auto magnitude = [&](const float* from) { return hn::BitCast(bits, hn::Abs(load(from))); };
+  const auto merged = [&](auto a, auto b) {
+    return hn::Max(hn::InterleaveLower(bits, a, b), hn::InterleaveUpper(bits, a, b));
+  };
+  auto lowest = hn::Set(four, std::numeric_limits<std::int32_t>::max());
+  auto highest = hn::Zero(four);
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; column += 4) {
+      const Index first = std::max<Index>(std::min(column, columns - 4), 0);
+      const float* from[4];
+      hn::Vec<decltype(bits)> tops[4];
+      FERRULE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        from[i] = pixels.data + row * pixels.row + std::min(first + i, columns - 1) * pixels.column;
+        tops[i] = magnitude(from[i] + width - lanes);
+      }
+      for (Index at = 0; at < width - lanes; at += lanes) {
+        FERRULE_UNROLL
+        for (int i = 0; i < 4; ++i) tops[i] = hn::Max(tops[i], magnitude(from[i] + at));
+      }
+      const auto found = highest_of_blocks(bits, merged(merged(tops[0], tops[2]), merged(tops[1], tops[3])));
+      lowest = hn::Min(lowest, found);
+      highest = hn::Max(highest, found);
+      std::int32_t* const to = levels.data + row * levels.row + first;
+      columns >= 4 ? hn::StoreU(found, four, to) : hn::BlendedStore(found, hn::FirstN(four, columns), four, to);
+    }
+  }
+  return {hn::GetLane(hn::MinOfLanes(four, lowest)), hn::GetLane(hn::MaxOfLanes(four, highest))};
+}
+
 }  // namespace ferrule::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

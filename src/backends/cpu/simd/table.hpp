@@ -33,6 +33,7 @@ constexpr Routines make_routines(std::string_view name) {
           .find_outside = find_by_range<false>,
           .find_set = find_set,
           .count_set = count_set,
+          .measure_levels = measure_levels,
           .any_overlap = any_overlap};
 }
 
