@@ -1,6 +1,7 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/unicode.hpp"
 
 namespace ferrule {
 
@@ -15,9 +16,9 @@ std::string_view to_string(ErrorCode code) {
 
 std::string to_string(const Error& error) {
   std::string text = join("error[", to_string(error.code), "]: ", error.message);
-  for (const std::string& place : error.places) text += join("\n  ", place);
+  for (const std::string& place : error.places) text += join("\n  ", printable(place));
   if (!error.hint.empty()) text += join("\n  hint: ", error.hint);
-  return text;
+  return printable(text, "\n\t");
 }
 
 Exception::Exception(Error error) : error_(std::move(error)), text_(to_string(error_)) {}

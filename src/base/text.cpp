@@ -6,6 +6,8 @@
 #include <cctype>
 #include <numeric>
 
+#include "base/unicode.hpp"
+
 namespace ferrule {
 namespace {
 
@@ -52,12 +54,7 @@ std::string join_pieces(std::initializer_list<Piece> pieces) {
 
 std::string quote(std::string_view name) {
   constexpr std::size_t longest = 300;
-  std::string result = "\"";
-  for (const char letter : name.substr(0, longest)) {
-    const auto code = static_cast<unsigned char>(letter);
-    result += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return result + (name.size() > longest ? "...\"" : "\"");
+  return join('"', printable(name.substr(0, longest)), name.size() > longest ? "...\"" : "\"");
 }
 
 std::string quote_all(std::span<const std::string> names, std::size_t most) {

@@ -1,8 +1,60 @@
 #include "base/unicode.hpp"
 
+#include <fmt/format.h>
+#include <iconv.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <locale>
+
+#include "base/fail.hpp"
+
 namespace ferrule {
+namespace {
 
 using namespace std::string_view_literals;
+
+/// By the byte-order mark, or by the zeros of an ASCII character in its place.
+const char* encoding_of(std::string_view bytes) {
+  if (bytes.size() < 4) return "UTF-8";
+  if (bytes[0] == 0 || bytes.starts_with("\xFE\xFF")) return bytes.starts_with("\0\0"sv) ? "UTF-32BE" : "UTF-16BE";
+  if (bytes[1] == 0 || bytes.starts_with("\xFF\xFE")) return bytes.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
+  return "UTF-8";
+}
+
+/// Decodes up to the first fault, and leaves the rest in `bytes`.
+std::string take_text(std::string_view& bytes) {
+  std::string text(bytes.size() / 2 * 3 + 1, '\0');
+  iconv_t converter = iconv_open("UTF-8", encoding_of(bytes));
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return {};
+  char* source = const_cast<char*>(bytes.data());
+  char* target = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  iconv(converter, &source, &unread, &target, &room);
+  iconv_close(converter);
+  bytes.remove_prefix(bytes.size() - unread);
+  text.resize(text.size() - room);
+  return text.starts_with("\uFEFF") ? text.substr(3) : text;
+}
+
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x61c || code == 0x200e || code == 0x200f ||
+         (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+/// The number of bytes in the first character, or 0 if they are not UTF-8.
+std::size_t first_character(std::string_view text, char32_t& code) {
+  static const auto& utf8 = std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  const auto* start = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* next = start;
+  char32_t* end = &code;
+  std::mbstate_t state{};
+  utf8.in(state, start, start + text.size(), next, &code, &code + 1, end);
+  return end == &code ? 0 : static_cast<std::size_t>(next - start);
+}
+
+}  // namespace
 
 void append_utf8(std::string& text, std::uint32_t code) {
   if (code < 0x80) {
@@ -14,25 +66,40 @@ void append_utf8(std::string& text, std::uint32_t code) {
   for (int i = followers - 1; i >= 0; --i) text += static_cast<char>(0x80U | (code >> (6 * i) & 0x3FU));
 }
 
-std::optional<std::string> from_wide_text(std::string_view bytes) {
-  if (bytes.size() < 4) return std::nullopt;
-  const bool big_endian = bytes[0] == 0 || bytes.starts_with("\xFE\xFF");
-  if (!big_endian && bytes[1] != 0 && !bytes.starts_with("\xFF\xFE")) return std::nullopt;
-  const std::size_t width = bytes.substr(big_endian ? 0 : 2, 2) == "\0\0"sv ? 4 : 2;
-  std::string text;
-  std::uint32_t high_surrogate = 0;
-  for (std::size_t at = 0; at + width <= bytes.size(); at += width) {
-    std::uint32_t code = 0;
-    for (std::size_t i = 0; i < width; ++i) {
-      code = code << 8 | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
-    }
-    if (code >> 10 == 0x36) {
-      high_surrogate = code;
+bool is_wide_text(std::string_view bytes) { return encoding_of(bytes) != "UTF-8"sv; }
+
+std::string decode_start(std::string_view bytes) { return take_text(bytes); }
+
+std::string decode_text(std::string_view bytes) {
+  std::string_view rest = bytes;
+  std::string text = take_text(rest);
+  if (rest.empty()) return text;
+  const auto line = 1 + std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r'));
+  fail(ErrorCode::wrong_format,
+       fmt::format("the text cannot be read as {}: line {} has the byte 0x{:02X}", encoding_of(bytes), line,
+                   static_cast<unsigned char>(rest[0])),
+       is_wide_text(bytes) ? "it is cut short or is not text; copy it again, or save it as UTF-8"
+                           : "save it as UTF-8; from a Windows code page: iconv -f WINDOWS-1252 -t UTF-8 FILE");
+}
+
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    const auto byte = static_cast<unsigned char>(text[0]);
+    char32_t code = byte;
+    const std::size_t length = byte < 0x80 ? 1 : first_character(text, code);
+    if (length == 0 || (byte < 0x20 && kept.find(text[0]) == std::string_view::npos)) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else if (byte >= 0x20 && is_control(code)) {
+      // JSON spells it so too, and therefore stays valid.
+      result += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(code));
     } else {
-      append_utf8(text, code >> 10 == 0x37 ? 0x10000 + ((high_surrogate & 0x3FFU) << 10 | (code & 0x3FFU)) : code);
+      result += text.substr(0, length);
     }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
   }
-  return text;
+  return result;
 }
 
 }  // namespace ferrule

@@ -1,16 +1,25 @@
+// Bytes as text, and text that is safe to show.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
+
+#include "ferrule/export.hpp"
 
 namespace ferrule {
 
 void append_utf8(std::string& text, std::uint32_t code);
 
-/// UTF-16 or UTF-32 as UTF-8, or nothing if `bytes` are neither. Without a mark, the zeros in the first character
-/// tell, if it is ASCII.
-std::optional<std::string> from_wide_text(std::string_view bytes);
+/// Whether `bytes` start as UTF-16 or UTF-32 does.
+bool is_wide_text(std::string_view bytes);
+/// A file in UTF-8, UTF-16 or UTF-32, as UTF-8 with no byte-order mark. Throws, naming the line, if it is none of them.
+std::string decode_text(std::string_view bytes);
+/// The same, as far as the first fault.
+std::string decode_start(std::string_view bytes);
+
+/// `text` with escapes such as `\x1b` and `\u202e` for whatever could drive a terminal or reorder a line: controls
+/// other than those in `kept`, bidirectional marks, and bytes that are not UTF-8. Exported for Ferrule's own programs.
+FERRULE_API std::string printable(std::string_view text, std::string_view kept = {});
 
 }  // namespace ferrule

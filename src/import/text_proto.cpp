@@ -25,7 +25,7 @@ constexpr bool is_word_part(char c) { return is_name_part(c) || c == '.' || c ==
 
 class Parser {
  public:
-  explicit Parser(std::string_view bytes) : converted_(from_wide_text(bytes)), text_(converted_ ? *converted_ : bytes) {
+  explicit Parser(std::string_view text) : text_(text) {
     // Some editors end a file with zeros or with DOS's end-of-file mark.
     text_ = text_.substr(0, text_.find_last_not_of("\0\x1A"sv) + 1);
   }
@@ -222,7 +222,6 @@ class Parser {
     }
   }
 
-  std::optional<std::string> converted_;
   std::string_view text_;
   bool keeps_fields_ = true;
   std::span<const std::string_view> node_names_;
@@ -238,6 +237,9 @@ class Parser {
 }  // namespace
 
 TextField parse_text_proto(std::string_view bytes, std::initializer_list<std::string_view> node_names) {
+  // As in protobuf, any byte may stand in a comment or a string, so only wide text is decoded.
+  const std::string decoded = is_wide_text(bytes) ? decode_text(bytes) : "";
+  if (is_wide_text(bytes)) bytes = decoded;
   // A text that is long enough to pass a limit is counted first, so that its refusal takes no memory.
   if (std::ssize(bytes) > 2 * most_nodes) Parser(bytes).file(false, node_names);
   return Parser(bytes).file(true, node_names);
@@ -245,7 +247,8 @@ TextField parse_text_proto(std::string_view bytes, std::initializer_list<std::st
 
 std::string first_text_field(std::string_view bytes) {
   constexpr std::size_t enough = std::size_t{1} << 20;
-  return Parser(bytes.substr(0, enough)).first_name();
+  const std::string_view start = bytes.substr(0, enough);
+  return is_wide_text(start) ? Parser(decode_start(start)).first_name() : Parser(start).first_name();
 }
 
 }  // namespace ferrule
