@@ -15,6 +15,8 @@ set(CMAKE_CXX_FLAGS_INIT "-idirafter /usr/include -Wno-psabi")
 set(CMAKE_PREFIX_PATH ${libraries})
 # There is no archive of this one, and every JetPack has libjpeg.so.8.
 set(FERRULE_jpeg_ARCHIVE ${libraries}/lib/libjpeg.so CACHE FILEPATH "The JPEG codec")
+# Nor of this one, which Ubuntu's base system has.
+set(FERRULE_yaml_ARCHIVE ${libraries}/lib/libyaml.so CACHE FILEPATH "The YAML parser")
 
 # The target's own C++ library may be older than the compiler's. libgcc stays shared, since an exception aborts if it
 # passes between libraries that each have their own unwinder.

@@ -9,5 +9,5 @@ command -v micromamba >/dev/null || { echo "The Arm build needs micromamba, to f
 echo "Installing with micromamba, in $folder: GCC 14 for AArch64, libjpeg-turbo, libpng and zlib"
 rm -rf "$folder/tools" "$folder/libraries"
 micromamba create -qy -p "$folder/tools" -c conda-forge gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.17
-micromamba create -qy -p "$folder/libraries" -c conda-forge --platform linux-aarch64 libjpeg-turbo libpng zlib
+micromamba create -qy -p "$folder/libraries" -c conda-forge --platform linux-aarch64 libjpeg-turbo libpng zlib yaml
 touch "$folder/installed"

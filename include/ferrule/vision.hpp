@@ -71,7 +71,7 @@ class FERRULE_API Preprocessor {
   std::shared_ptr<const State> state_;
 };
 
-/// One name a line, in UTF-8 or UTF-16 and with any line ending.
+/// The name of each class, from a file in any form that docs/cli.md lists. A class that it leaves out has an empty one.
 FERRULE_API std::vector<std::string> read_labels(const std::string& path);
 
 /// The best class of each pixel, as int32[height, width], from one row of a segmentation network's output. That holds

@@ -1,28 +1,9 @@
 #include "vision/labels.hpp"
 
-#include <algorithm>
-
-#include "base/fail.hpp"
-#include "base/file.hpp"
-#include "base/unicode.hpp"
-#include "vision/settings.hpp"
-
 namespace ferrule::vision {
 namespace {
 
 constexpr const char* labels_key = "ferrule.labels";
-
-std::vector<std::string> lines_of(std::string_view text) {
-  std::string plain;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\n' && i > 0 && text[i - 1] == '\r') continue;
-    plain += text[i] == '\r' ? '\n' : text[i];
-  }
-  const std::vector<std::string_view> parts = split(plain, '\n');
-  std::vector<std::string> lines(parts.begin(), parts.end());
-  while (!lines.empty() && lines.back().empty()) lines.pop_back();
-  return lines;
-}
 
 /// The strings of a Python literal such as `{0: 'person', 1: "driver's seat"}`, in order.
 std::vector<std::string> python_strings(std::string_view text) {
@@ -40,17 +21,16 @@ std::vector<std::string> python_strings(std::string_view text) {
 
 }  // namespace
 
-std::vector<std::string> read_labels(const std::string& path) {
-  const std::string bytes = read_file(path);
-  std::string text = from_wide_text(bytes).value_or(bytes);
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
-  std::vector<std::string> labels = lines_of(text);
-  if (labels.empty() || text.find('\0') != std::string::npos) {
-    fail(ErrorCode::wrong_format, join(quote(path), labels.empty() ? " holds no labels" : " is not a text file"),
-         "write one class name a line, in the order of the model's classes");
+std::vector<std::string> lines_of(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    lines.emplace_back(text.substr(0, text.find_first_of("\r\n")));
+    text.remove_prefix(lines.back().size());
+    // Windows makes the first of a "\r\n" that is written in text mode.
+    text.remove_prefix(text.starts_with("\r\r\n") ? 3 : text.starts_with("\r\n") ? 2 : text.empty() ? 0 : 1);
   }
-  return labels;
+  while (!lines.empty() && lines.back().find_first_not_of(" \t\x1a") == std::string::npos) lines.pop_back();
+  return lines;
 }
 
 Metadata::value_type labels_entry(const std::vector<std::string>& labels) {

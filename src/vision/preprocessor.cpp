@@ -159,12 +159,7 @@ Preprocessor::Preprocessor(const TensorInfo& input, const Preprocessing& setting
          join("input ", quote(input.name), " has one channel, but the mean or the scale has three"),
          "give one number for each");
   }
-  const DType dtype = input.type.dtype;
-  const bool is_plain = parsed.mean == Settings{}.mean && parsed.scale == Settings{}.scale;
-  if (dtype == DType::u8 && !is_plain) {
-    fail(ErrorCode::invalid_argument, join("input ", quote(input.name), " is ", dtype, ", so it cannot be normalised"),
-         "leave out the mean and the scale; such a model takes plain pixels");
-  }
+  check_pixels_fit(input, parsed);
 }
 
 Tensor Preprocessor::batch(std::span<const Tensor> images) const {
@@ -203,6 +198,9 @@ void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& ima
       Tensor::wrap(static_cast<char*>(batch.data()) + row * count * size_of(batch.dtype()), {batch.dtype(), {count}});
   const Tensor reals = batch.dtype() == DType::f32 ? target : uninitialised_tensor({DType::f32, {count}});
   normalise(pixels, state.settings, state.axes.channel < state.axes.height, reals.values<float>().data());
+  if (is_integer(batch.dtype())) {
+    for (float& value : reals.values<float>()) value = std::rint(value);
+  }
   if (batch.dtype() != DType::f32) copy_elements(reals, target);
 }
 

@@ -1,9 +1,11 @@
 #include "vision/settings.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <utility>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 
 namespace ferrule::vision {
@@ -120,6 +122,36 @@ Settings parse_settings(const Preprocessing& text) {
     }
   }
   return settings;
+}
+
+void check_pixels_fit(const TensorInfo& input, const Settings& settings) {
+  const DType dtype = input.type.dtype;
+  const auto refuse_pixels = [&](const std::string& problem, std::string hint) {
+    fail(ErrorCode::invalid_argument, join("input ", quote(input.name), " is ", dtype, ", ", problem), std::move(hint));
+  };
+  if (dtype == DType::boolean) refuse_pixels("which cannot hold pixels", "give it as an array, such as pixels > 127");
+  if (dtype == DType::u8 && (settings.mean != Settings{}.mean || settings.scale != Settings{}.scale))
+    refuse_pixels("so it cannot be normalised", "leave out the mean and the scale; such a model takes plain pixels");
+  const std::size_t plane = settings.mean_size.height * settings.mean_size.width;
+  for (std::size_t channel = 0; channel < 3; ++channel) {
+    const auto means = std::span(settings.mean).subspan(channel * plane % settings.mean.size(), plane);
+    const double scale = settings.scale[channel % settings.scale.size()];
+    // What the darkest and the brightest pixel become, and the step between two levels.
+    const Reals wanted = {(0.0 - std::ranges::max(means)) * scale, (255.0 - std::ranges::min(means)) * scale, scale};
+    const Reals held = read_reals(real_tensor({dtype, {3}}, wanted));
+    const auto fits = [&](int i) {
+      return is_float(dtype) ? std::isfinite(held[i]) : std::abs(held[i] - wanted[i]) < 1;
+    };
+    if (!fits(0) || !fits(1)) {
+      refuse_pixels(join("which cannot hold pixels that run from ", wanted[0], " to ", wanted[1]),
+                    dtype == DType::i8 ? "such a model usually takes pixels less a mean of 128, with no scale"
+                                       : "give the mean and the scale that the model was trained with");
+    }
+    if (scale != 0 && (is_float(dtype) ? held[2] == 0 : std::abs(scale) < 0.5)) {
+      refuse_pixels(join("in which a scale of ", scale, " would round most of the image away"),
+                    "leave out the scale; a model with such an input scales the pixels itself");
+    }
+  }
 }
 
 std::string mean_image(const Tensor& mean) {

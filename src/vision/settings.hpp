@@ -29,6 +29,8 @@ struct Settings {
 };
 
 Settings parse_settings(const Preprocessing& text);
+/// Throws unless the input's type can hold what the mean and the scale make of every pixel.
+void check_pixels_fit(const TensorInfo& input, const Settings& settings);
 
 /// Numbers or fractions between commas. Nothing if any is misspelt or not finite.
 std::optional<std::vector<float>> parse_numbers(std::string_view text);
