@@ -1,3 +1,4 @@
+#include "api/hints.hpp"
 #include "bindings.hpp"
 
 namespace ferrule::python {
@@ -14,7 +15,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     for (const std::string& place : error.places) places.append(to_python(place));
     const nb::object raised = nb::module_::import_("ferrule._errors")
                                   .attr("make_error")(to_python(to_string(error.code)), to_python(error.message),
-                                                      places, to_python(error.hint));
+                                                      places, to_python(in_terms_of(Audience::python, error.hint)));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

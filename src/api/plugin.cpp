@@ -9,7 +9,7 @@
 
 #include "api/access.hpp"
 #include "base/file.hpp"
-#include "ferrule/custom.hpp"
+#include "ops/custom.hpp"
 
 namespace ferrule {
 namespace {
@@ -126,7 +126,7 @@ std::vector<std::string> load_plugin(const std::string& path) {
   std::vector<std::string> names;
   for (CustomOperator& custom : operators) {
     names.push_back(custom.name);
-    register_operator(std::move(custom));
+    register_operator(std::move(custom), path.substr(path.rfind('/') + 1));
   }
   return names;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 
 #include "base/fail.hpp"
 #include "import/format.hpp"
@@ -27,8 +28,10 @@ constexpr std::string_view rebuild_plan =
     "ferrule build MODEL -o model.engine";
 constexpr std::string_view pass_as_input = "the model comes first, as in: ferrule run MODEL --input FILE";
 
+constexpr std::string_view lfs_magic = "version https://git-lfs";
+
 constexpr std::array signatures = {
-    Signature{0, "version https://git-lfs", "a Git LFS pointer", "fetch the file it stands for: git lfs pull"},
+    Signature{0, lfs_magic, "a Git LFS pointer", "fetch the file it stands for: git lfs pull"},
     Signature{0, "/annex/objects/", "a git-annex pointer", "fetch the file it stands for: git annex get FILE"},
     Signature{0, "\x1f\x8b\x08", "a gzip archive", "unpack it: tar xf FILE, or gunzip FILE"},
     Signature{0,
@@ -72,6 +75,17 @@ bool contains(std::string_view bytes, std::string_view part) { return bytes.find
   fail(ErrorCode::wrong_format, join("the file is ", kind, ", not a model that Ferrule reads"), std::string(hint));
 }
 
+/// The size that a Git LFS pointer states. Empty for any other file.
+std::string real_size(std::string_view head) {
+  constexpr std::string_view key = "\nsize ";
+  const std::size_t at = head.starts_with(lfs_magic) ? head.find(key) : std::string_view::npos;
+  std::uint64_t bytes = 0;
+  if (at == std::string_view::npos ||
+      std::from_chars(head.begin() + at + key.size(), head.end(), bytes).ec != std::errc{})
+    return {};
+  return join(" to a file of ", format_bytes(bytes));
+}
+
 /// The names of an archive's first members are near its start.
 [[noreturn]] void refuse_zip(std::string_view head) {
   if (contains(head, "data.pkl") || contains(head, "/data/")) refuse("a PyTorch checkpoint", export_torch);
@@ -110,7 +124,7 @@ void refuse_foreign_file(std::string_view bytes) {
   }
   const std::string_view head = bytes.substr(0, 4096);
   for (const Signature& signature : signatures) {
-    if (has_at(head, signature.offset, signature.magic)) refuse(signature.kind, signature.hint);
+    if (has_at(head, signature.offset, signature.magic)) refuse(join(signature.kind, real_size(head)), signature.hint);
   }
   if (head.starts_with(zip_magic)) refuse_zip(head);
   if (head.starts_with("BM") && has_at(head, 6, "\0\0\0\0"sv)) refuse("a BMP image", pass_as_input);

@@ -15,6 +15,7 @@ constexpr std::int64_t most_outputs = 4096;
 struct Registry {
   Mutex mutex;
   std::map<std::string, std::shared_ptr<const CustomOperator>, std::less<>> operators;
+  std::map<std::string, std::string> libraries;
 };
 
 /// Never destroyed, since at exit the functions in it may belong to code that is already gone.
@@ -66,20 +67,27 @@ Types run_rule(const Custom& custom, const Types& inputs) {
 
 }  // namespace
 
-void register_operator(CustomOperator custom) {
+void register_operator(CustomOperator custom) { register_operator(std::move(custom), ""); }
+
+void register_operator(CustomOperator custom, const std::string& library) {
   if (custom.name.empty() || custom.outputs < 1 || !custom.infer || !custom.run) {
     fail(ErrorCode::invalid_argument, join("custom operator ", quote(custom.name), " is incomplete"),
          "give it a name, one output or more, a shape rule (infer) and a CPU function (run)");
   }
   auto definition = std::make_shared<const CustomOperator>(std::move(custom));
   const std::scoped_lock lock(registry().mutex);
+  registry().libraries[definition->name] = library;
   registry().operators[definition->name].swap(definition);
 }
 
 std::optional<Custom> Custom::find(std::string_view operation) {
   const auto definition = find_definition(operation);
   if (!definition) return std::nullopt;
-  return Custom{.operation = definition->name, .definition = definition, .outputs = definition->outputs};
+  const std::scoped_lock lock(registry().mutex);
+  return Custom{.operation = definition->name,
+                .definition = definition,
+                .outputs = definition->outputs,
+                .library = registry().libraries[definition->name]};
 }
 
 /// Setting i is stored as the fields `name_i` and `value_i`, and `kinds` gives the type of each.
@@ -87,6 +95,7 @@ void Custom::fields(Fields& field) {
   static const std::array<LayerAttribute, 5> blanks = {std::int64_t{0}, 0.0, std::string(), Integers(), Reals()};
   field("operation", operation);
   field("outputs", outputs);
+  field("library", library);
   std::vector<std::pair<std::string, LayerAttribute>> list(settings.begin(), settings.end());
   Integers kinds;
   for (const auto& [key, value] : list) kinds.push_back(static_cast<std::int64_t>(value.index()));
@@ -108,7 +117,8 @@ void Custom::fields(Fields& field) {
 Types Custom::infer(const Facts& in) const {
   if (!definition) {
     fail(ErrorCode::unsupported, join("the custom operator ", quote(operation), " is not registered"),
-         "load its plugin first: --plugin LIBRARY.so, or load_plugin or register_operator in a program");
+         library.empty() ? "register it as when the engine was built, or load its library first: --plugin LIBRARY.so"
+                         : join("load the library that the engine was built with: --plugin ", quote(library)));
   }
   if (outputs < 1 || outputs > most_outputs) {
     fail(ErrorCode::limit_exceeded, join("a custom operator cannot have ", outputs, " outputs"),

@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-/// An operator that the user has registered. An engine file holds its name and settings alone.
+/// An operator that the user has registered. An engine file holds no code for it.
 struct Custom {
   static constexpr std::string_view name = "Custom";
   static constexpr bool accepts_unranked = true;
@@ -14,6 +14,8 @@ struct Custom {
   /// Null if nothing of that name was registered when the operator was restored.
   std::shared_ptr<const CustomOperator> definition;
   std::int64_t outputs = 1;
+  /// The file name of the plugin that it came from, for the error when that is missing.
+  std::string library;
 
   /// With no settings yet. Nothing unless an operator of that name is registered.
   static std::optional<Custom> find(std::string_view operation);
@@ -26,5 +28,7 @@ struct Custom {
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
 };
+
+void register_operator(CustomOperator custom, const std::string& library);
 
 }  // namespace ferrule
