@@ -148,7 +148,7 @@ class Command {
              text("--channels", "rgb|bgr", image.channels, "The order that the model expects. Default: rgb"),
              parsed("--mean", "A[,B,C]|FILE", "Subtracted from 0..255; or a .binaryproto or .npy", store_mean),
              text("--scale", "A[,B,C]", image.scale, "Applied after the mean, as in 1/255"),
-             text("--labels", "FILE", to.labels, "Class names, one a line"),
+             text("--labels", "FILE", to.labels, "Class names: one a line, JSON, YAML or a label map"),
          }) {
       option->group("Images");
     }

@@ -1,10 +1,8 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.hpp"
-#include "base/file.hpp"
 #include "files.hpp"
-#include "model.hpp"
+#include "results.hpp"
 #include "terminal.hpp"
 #include "vision/labels.hpp"
 
@@ -12,17 +10,6 @@ namespace ferrule::cli {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
-
-/// Finds out before the build, which may be long.
-void check_target(const Arguments& arguments, const Model& model) {
-  if ((!model.is_engine() && is_same_file(arguments.model, arguments.file)) ||
-      is_same_file(arguments.weights, arguments.file)) {
-    fail(ErrorCode::invalid_argument, join("the engine would replace the model's file ", quote(arguments.file)),
-         "give -o another name, such as model.engine");
-  }
-  std::error_code error;
-  if (!std::filesystem::is_fifo(arguments.file, error)) const OutputFile trial(arguments.file);
-}
 
 bool knows_all_shapes(const Engine& engine) {
   const Shapes shapes = engine.info().shapes;
@@ -57,10 +44,12 @@ void add_plan_rows(Rows& rows, const EngineInfo& info, const PlanInfo& plan) {
 void build_command(const Arguments& arguments) {
   const Stopwatch stopwatch;
   Metadata metadata = vision::to_metadata(preprocessing_of(arguments));
-  if (!arguments.labels.empty()) metadata.insert(vision::labels_entry(vision::read_labels(arguments.labels)));
+  const std::vector<std::string> labels = labels_of(arguments, {});
+  if (!labels.empty()) metadata.insert(vision::labels_entry(labels));
+  file_guard().writes(arguments.file, "-o", "the engine", FileGuard::Content::engine);
   const Model model(arguments, arguments.shapes);
-  check_target(arguments, model);
   const Engine engine = model.build(arguments.shapes, metadata);
+  if (!labels.empty()) check_labels_fit(engine.outputs(), labels.size(), arguments.labels);
 
   const EngineInfo info = engine.info();
   Rows rows = {{"engine", arguments.file}, {"model", info.source}, {"device", describe_device(info)}};
@@ -79,7 +68,7 @@ void build_command(const Arguments& arguments) {
     engine.save(arguments.file);
   }
   rows.push_back({"time", fixed(stopwatch.seconds(), 2) + " s"});
-  print_table(rows);
+  if (arguments.file != "/dev/stdout") print_table(rows);
 }
 
 }  // namespace ferrule::cli

@@ -1,6 +1,7 @@
 #include "arguments.hpp"
 #include "base/text.hpp"
 #include "ferrule/kernel_cache.hpp"
+#include "files.hpp"
 #include "terminal.hpp"
 
 namespace ferrule::cli {
@@ -11,6 +12,7 @@ void cache_command(const Arguments& arguments) {
                what, " ", summary.folder));
   };
   const std::string& action = arguments.cache_action;
+  if (action == "export") file_guard().writes(arguments.file, "export", "the kernels");
   if (action == "show") say(kernel_cache::show(), "in");
   if (action == "clear") say(kernel_cache::clear(), "removed from");
   if (action == "export") say(kernel_cache::export_to(arguments.file), "exported from");

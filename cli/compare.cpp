@@ -27,7 +27,7 @@ Tensors inputs_of(const InputFiles& files, const Model& model, const Arguments& 
 Tensors expected_of(const Arguments& arguments) {
   const InputFiles files = find_input_files(arguments.expected);
   if (files.images.empty()) return files.arrays;
-  fail(ErrorCode::wrong_format, "--expect names a file that is not a NumPy array", "save the values with numpy.save");
+  fail(ErrorCode::wrong_format, "--expect names a file that is not an array", "save the values with numpy.save");
 }
 
 void print_steps(const Comparison& result) {

@@ -1,11 +1,14 @@
 #include "feed.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <filesystem>
 
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "ferrule/companions.hpp"
 #include "files.hpp"
 #include "npy.hpp"
 #include "terminal.hpp"
@@ -18,8 +21,34 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void refuse_second_file(const std::string& name) {
   fail(ErrorCode::invalid_argument,
-       join(name.empty() ? "one input" : join("input ", quote(name)), " is given a .npy file and another file"),
+       join(name.empty() ? "one input" : join("input ", quote(name)), " is given an array and another file"),
        "name each input, as in --input a=a.npy --input b=b.npy; a batch goes in one array");
+}
+
+/// A float may be rounded, but may not become infinite.
+void check_values_fit(const Tensor& array, const Tensor& converted, const std::string& found) {
+  const Reals before = read_reals(array);
+  const bool is_exact = is_integer(array.dtype());
+  const auto fits = [&](double a, double b) { return is_exact ? a == b : std::isfinite(a) == std::isfinite(b); };
+  const Reals after = read_reals(converted);
+  const auto wrong = std::ranges::mismatch(before, after, fits).in1;
+  if (wrong == before.end()) return;
+  fail(ErrorCode::invalid_type,
+       join(found, ", and some of its values do not fit: element ", wrong - before.begin(), " is ", *wrong),
+       join("give values in the range of ", converted.dtype()));
+}
+
+/// The array in the file, or nothing if the file may be an image.
+std::optional<Tensor> read_array(const std::string& path) {
+  if (is_npy(first_bytes(path)) || path.ends_with(".npy") || path.ends_with(".npz")) return read_npy(path, log_line);
+  if (is_image_file(path)) return std::nullopt;
+  if (path.ends_with(".pb")) return read_onnx_tensor(path);
+  constexpr std::array data_endings = {".bin", ".raw", ".dat", ".csv", ".tsv", ".txt", ".json",
+                                       ".pt",  ".pth", ".pkl", ".h5",  ".mat", ".wav", ".safetensors"};
+  if (std::ranges::none_of(data_endings, [&](const char* ending) { return path.ends_with(ending); }))
+    return std::nullopt;
+  fail(ErrorCode::wrong_format, join(quote(path), " is neither an image nor an array that Ferrule reads"),
+       "load it in Python, and write it as .npy with numpy.save, in the input's type and shape");
 }
 
 Tensor adapt_array(const Tensor& array, const TensorInfo& input) {
@@ -32,10 +61,7 @@ Tensor adapt_array(const Tensor& array, const TensorInfo& input) {
          join("if the values are right as they are, save array.astype(\"", wanted, "\")"));
   }
   Tensor converted = array.as(wanted);
-  if (are_integers && read_reals(converted) != read_reals(array)) {
-    fail(ErrorCode::invalid_type, join(found, ", and some of its values do not fit"),
-         join("give values in the range of ", wanted));
-  }
+  check_values_fit(array, converted, found);
   note(join(found, "; converted"));
   return converted;
 }
@@ -59,12 +85,16 @@ InputFiles find_input_files(const std::vector<std::string>& words) {
     if (files.arrays.contains(name)) refuse_second_file(name);
     if (fs::is_directory(path, error)) {
       std::ranges::move(images_in(path), std::back_inserter(files.images[name]));
-    } else if (is_npy(first_bytes(path)) || path.ends_with(".npy") || path.ends_with(".npz")) {
-      if (files.images.contains(name)) refuse_second_file(name);
-      files.arrays[name] = read_npy(path, log_line);
-    } else {
-      files.images[name].push_back(path);
+      continue;
     }
+    std::optional<Tensor> array;
+    file_guard().reads_during([&] { array = read_array(path); });
+    if (array && files.images.contains(name)) refuse_second_file(name);
+    if (array) files.arrays[name] = *array;
+    if (!array) files.images[name].push_back(path);
+  }
+  for (const auto& [input, images] : files.images) {
+    for (const std::string& image : images) file_guard().reads(image);
   }
   return files;
 }
@@ -123,6 +153,22 @@ void Feed::add_images(TensorInfo input, const std::vector<std::string>& paths, c
   if (!arguments.batches.empty()) batch_size_ = arguments.batches[0];
   const vision::Preprocessing settings = vision::with_stored(preprocessing_of(arguments), model.metadata());
   image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings)});
+  if (is_float(input.type.dtype) && settings.mean.empty() && settings.scale.empty()) {
+    note(join("input ", quote(input.name),
+              " gets plain pixels from 0 to 255; if the model was trained on others, "
+              "give --mean and --scale, such as --scale 1/255"));
+  }
+}
+
+std::vector<std::string> Feed::names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, array] : arrays_) names.push_back(name);
+  for (const ImageInput& input : image_inputs_) names.push_back(input.name);
+  return names;
+}
+
+std::vector<std::string> Feed::images() const {
+  return image_inputs_.empty() ? std::vector<std::string>{} : image_inputs_[0].paths;
 }
 
 std::int64_t Feed::batch_count() const { return std::max<std::int64_t>(1, divide_up(image_count_, batch_size_)); }

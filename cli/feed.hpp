@@ -20,6 +20,7 @@ struct InputFiles {
   Shapes with_array_shapes(Shapes shapes) const;
 };
 
+/// Tells the file guard of each.
 InputFiles find_input_files(const std::vector<std::string>& words);
 
 /// The arrays in their inputs' own types. Throws if that would change their meaning. A name that is not among `inputs`
@@ -42,7 +43,10 @@ class Feed {
  public:
   Feed(const InputFiles& files, const Model& model, const Arguments& arguments);
 
-  std::int64_t image_count() const { return image_count_; }
+  /// The inputs that each batch has.
+  std::vector<std::string> names() const;
+  /// The first image input's files.
+  std::vector<std::string> images() const;
   std::int64_t batch_count() const;
   Batch batch(std::int64_t index) const;
 

@@ -66,12 +66,7 @@ void make_folder(const std::string& folder) {
 
 std::string picture_path(const std::string& folder, const std::string& source) {
   const std::string name = fs::path(source).filename().string();
-  std::string path = join(folder, "/", name, vision::is_image_name(name) ? "" : ".png");
-  if (is_same_file(path, source)) {
-    fail(ErrorCode::invalid_argument, join("the drawing would replace the image ", quote(source)),
-         "name another folder");
-  }
-  return path;
+  return join(folder, "/", name, vision::is_image_name(name) ? "" : ".png");
 }
 
 }  // namespace ferrule::cli

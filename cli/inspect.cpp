@@ -70,16 +70,13 @@ void print_text(const Description& description) {
 }
 
 void write_page(const Arguments& arguments) {
+  file_guard().writes(*arguments.html, "--html", "the page");
   const Model model(arguments, arguments.shapes);
   const Shapes shapes = complete_shapes(model, arguments.shapes);
   const Engine engine = model.engine(shapes);
   const std::string page = plan_page(arguments.model.substr(arguments.model.rfind('/') + 1), engine.info(),
                                      engine.plan(shapes), profile(engine, random_inputs(model.inputs(), shapes), 1));
   if (arguments.html->empty()) return print(page);
-  if (is_same_file(*arguments.html, arguments.model)) {
-    fail(ErrorCode::invalid_argument, join("the page would replace the model ", quote(arguments.model)),
-         "give --html another name, such as model.html");
-  }
   write_file(*arguments.html, page);
 }
 

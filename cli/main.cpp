@@ -14,6 +14,7 @@ constexpr int wrong_command_line = 2;
 
 int main(int count, char** words) {
   using namespace ferrule;
+  cli::hold_standard_streams();
   cli::handle_signals();
   int status = wrong_command_line;
   try {

@@ -68,6 +68,14 @@ Model::Model(const Arguments& arguments, const Shapes& shapes) : arguments_(argu
   clear_status();
 }
 
+std::vector<std::string> Model::output_names() const {
+  std::vector<std::string> names = names_of(engine_ ? engine_->outputs() : network_.outputs());
+  const std::vector<std::string>& chosen = arguments_.outputs;
+  if (engine_ && !chosen.empty())
+    std::erase_if(names, [&](const std::string& name) { return std::ranges::find(chosen, name) == chosen.end(); });
+  return names;
+}
+
 Engine Model::engine(const Shapes& shapes) const {
   if (!engine_) return build(shapes);
   const bool same_precision = arguments_.precision.value_or(engine_->info().precision) == engine_->info().precision;

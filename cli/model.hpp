@@ -16,6 +16,8 @@ class Model {
 
   /// Those that the outputs need.
   std::vector<TensorInfo> inputs() const { return engine_ ? engine_->inputs() : network_.inputs({}); }
+  /// In the model's order. Of an engine's, those that --output chooses.
+  std::vector<std::string> output_names() const;
   Metadata metadata() const { return engine_ ? engine_->info().metadata : network_.metadata(); }
   /// The shapes that an engine was built for.
   Shapes built_shapes() const { return engine_ ? engine_->info().shapes : Shapes{}; }

@@ -117,6 +117,26 @@ Tensor read_array(const InputFile& file, const Log& log) {
   return from_fortran_order(tensor);
 }
 
+/// Its length does not depend on the first extent, which may therefore grow.
+std::string header_for(const TensorType& type) {
+  constexpr std::int64_t most_digits = 19;
+  std::string header = join("{'descr': '", size_of(type.dtype) == 1 ? '|' : '<',
+                            type_codes[static_cast<std::size_t>(type.dtype)], "', 'fortran_order': False, 'shape': (");
+  for (const std::int64_t extent : type.shape) header += join(extent, ", ");
+  header += "), }";
+  const std::int64_t spare = type.shape.rank() > 0 ? most_digits - std::ssize(join(type.shape[0])) : 0;
+  // The data starts at a multiple of 64 bytes.
+  header.resize(round_up(std::ssize(header) + spare + 11, 64) - 11, ' ');
+  header += '\n';
+  return join(magic, '\1', '\0', static_cast<char>(header.size()), static_cast<char>(header.size() >> 8), header);
+}
+
+Tensor as_stored(const Tensor& tensor) {
+  return tensor.as(tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype());
+}
+
+std::string_view bytes_of(const Tensor& dense) { return {static_cast<const char*>(dense.data()), dense.byte_count()}; }
+
 }  // namespace
 
 bool is_npy(std::string_view first_bytes) { return first_bytes.starts_with(magic); }
@@ -126,25 +146,31 @@ Tensor read_npy(const std::string& path, const Log& log) {
   return at_place([&] { return join("in ", path); }, [&] { return read_array(file, log); });
 }
 
-void write_npy(const std::string& path, std::span<const Tensor> parts) {
-  const DType dtype = parts[0].dtype() == DType::bf16 ? DType::f32 : parts[0].dtype();
-  Shape shape = parts[0].shape();
-  for (const Tensor& part : parts.subspan(1)) shape[0] += part.shape()[0];
-  std::string header = join("{'descr': '", size_of(dtype) == 1 ? '|' : '<', type_codes[static_cast<std::size_t>(dtype)],
-                            "', 'fortran_order': False, 'shape': (");
-  for (const std::int64_t extent : shape) header += join(extent, ", ");
-  header += "), }";
-  // The data starts at a multiple of 64 bytes.
-  header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');
-  header += '\n';
+Tensor read_npy_part(const std::string& path, std::int64_t first, const Shape& shape) {
+  const InputFile file(path);
+  std::uint64_t offset = 0;
+  const DType dtype = parse_header(read_header(file, offset)).type.dtype;
+  Tensor tensor = uninitialised_tensor({dtype, shape});
+  file.read(offset + first * size_of(dtype), tensor.data(), tensor.byte_count());
+  return tensor;
+}
 
+void write_npy(const std::string& path, const Tensor& tensor) {
+  const Tensor dense = as_stored(tensor);
   OutputFile file(path);
-  file.write(join(magic, '\1', '\0', static_cast<char>(header.size()), static_cast<char>(header.size() >> 8), header));
-  for (const Tensor& part : parts) {
-    const Tensor dense = part.as(dtype);
-    file.write({static_cast<const char*>(dense.data()), dense.byte_count()});
-  }
+  file.write(header_for(dense.type()));
+  file.write(bytes_of(dense));
   file.commit(false);
+}
+
+void append_npy(const std::string& path, const Tensor& rows) {
+  const InputFile file(path);
+  std::uint64_t offset = 0;
+  TensorType type = parse_header(read_header(file, offset)).type;
+  // The header follows the data, so that it never promises more than there is.
+  write_file_at(path, file.size(), bytes_of(as_stored(rows)));
+  type.shape[0] += rows.shape()[0];
+  write_file_at(path, 0, header_for(type));
 }
 
 }  // namespace ferrule::cli

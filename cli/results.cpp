@@ -1,27 +1,28 @@
 #include "results.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "files.hpp"
-#include "npy.hpp"
 #include "terminal.hpp"
 
 namespace ferrule::cli {
 namespace {
 
 /// The length of an output that is one vector of scores for each row, else 0.
-std::int64_t class_count(const Tensor& output) {
-  const Shape& shape = output.shape();
-  if (!is_float(output.dtype()) || shape.rank() == 0 || output.count() == 0) return 0;
+std::int64_t class_count(const TensorType& type) {
+  const Shape& shape = type.shape;
+  if (!is_float(type.dtype) || shape.rank() == 0 || shape.count() == 0) return 0;
   if (shape.rank() == 1) return shape[0];
   const std::int64_t longest = *std::max_element(shape.begin() + 1, shape.end());
-  return output.count() == shape[0] * longest ? longest : 0;
+  return shape.count() == shape[0] * longest ? longest : 0;
 }
+
+std::int64_t class_count(const Tensor& output) { return class_count(output.type()); }
 
 void print_classes(const std::string& title, std::span<const double> scores, const std::vector<std::string>& labels,
                    std::int64_t top) {
@@ -64,41 +65,49 @@ void warn_if_not_finite(const std::string& name, const Tensor& output) {
   }
 }
 
-void check_labels(const Results& results, const std::vector<std::string>& labels, const std::string& path) {
+std::string list_of(const std::vector<TensorInfo>& outputs) {
   std::string found;
+  for (const auto& [name, type] : outputs) found += join(found.empty() ? "" : ", ", quote(name), " is ", type);
+  return found;
+}
+
+[[noreturn]] void refuse_labels(const std::vector<TensorInfo>& outputs, std::size_t labels, const std::string& path) {
+  fail(ErrorCode::invalid_argument, join(quote(path), " has ", labels, " labels, but ", list_of(outputs)),
+       "name each class of an output, counting from 0, with the background if the model has one");
+}
+
+void check_labels(const Results& results, std::size_t labels, const std::string& path) {
+  std::vector<TensorInfo> outputs;
+  bool has_scores = false;
   for (const auto& [name, output] : results) {
-    if (class_count(output) == std::ssize(labels)) return;
-    found += join(found.empty() ? "" : ", ", quote(name), " is ", output.type());
+    if (std::cmp_equal(class_count(output), labels)) return;
+    has_scores = has_scores || class_count(output) > 1;
+    outputs.push_back({name, output.type()});
   }
-  fail(ErrorCode::invalid_argument, join(quote(path), " has ", labels.size(), " labels, but ", found),
-       "give one line for each class of an output, with the background if the model has one");
-}
-
-std::string file_stem(std::string_view name) {
-  std::string stem;
-  for (const char letter : name) {
-    // The later bytes of a UTF-8 character add nothing.
-    if ((letter & 0xc0) == 0x80) continue;
-    const bool is_kept = std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' || letter == '-';
-    stem += is_kept ? letter : '_';
-  }
-  return stem;
-}
-
-bool can_join(const std::vector<Tensor>& parts) {
-  const Shape& first = parts[0].shape();
-  return parts.size() == 1 || std::ranges::all_of(parts, [&](const Tensor& part) {
-           const Shape& shape = part.shape();
-           return shape.rank() > 0 && first.rank() > 0 &&
-                  std::equal(shape.begin() + 1, shape.end(), first.begin() + 1, first.end());
-         });
+  if (!path.empty()) refuse_labels(outputs, labels, path);
+  if (has_scores) note(join("the model's ", labels, " labels are not used, since ", list_of(outputs)));
 }
 
 }  // namespace
 
+void check_labels_fit(const std::vector<TensorInfo>& outputs, std::size_t labels, const std::string& path) {
+  // The rows of SSD's table of boxes have seven numbers, and it may declare just one.
+  const Shape one_box = {1, 1, 1, 7};
+  bool has_scores = false;
+  for (auto [name, type] : outputs) {
+    if (!is_float(type.dtype)) continue;
+    if (type.shape.rank() > 1) type.shape[0] = 1;
+    if (!type.shape.is_concrete() || type.shape == one_box) return;
+    const std::int64_t classes = class_count(type);
+    if (classes == 0 || std::cmp_equal(classes, labels)) return;
+    has_scores = true;
+  }
+  if (has_scores) refuse_labels(outputs, labels, path);
+}
+
 void print_results(const Results& results, const Batch& batch, const std::vector<std::string>& labels,
                    const Arguments& arguments) {
-  if (!arguments.labels.empty() && arguments.mask.empty()) check_labels(results, labels, arguments.labels);
+  if (!labels.empty() && arguments.mask.empty()) check_labels(results, labels.size(), arguments.labels);
   for (const auto& [name, output] : results) {
     warn_if_not_finite(name, output);
     const std::int64_t classes = class_count(output);
@@ -132,34 +141,6 @@ void write_masks(const Results& results, const Batch& batch, const std::string& 
     const Tensor classes = vision::best_classes(found->second, row);
     vision::write_image(to_folder ? picture_path(target, batch.paths[row]) : target,
                         vision::draw_mask(batch.images[row], classes, batch.placements[row]));
-  }
-}
-
-Archive::Archive(std::string folder) : folder_(std::move(folder)) {
-  if (!folder_.empty()) make_folder(folder_);
-}
-
-void Archive::add(const std::string& name, const Tensor& tensor) {
-  if (!folder_.empty()) parts_[name].push_back(tensor);
-}
-
-void Archive::write() const {
-  std::map<std::string, std::string> names;
-  for (const auto& [name, parts] : parts_) {
-    const auto [other, is_new] = names.emplace(file_stem(name), name);
-    if (is_new) continue;
-    fail(ErrorCode::invalid_argument,
-         join(quote(other->second), " and ", quote(name), " would both be saved as ", other->first, ".npy"),
-         "save them in two runs, choosing each with --output");
-  }
-  for (const auto& [stem, name] : names) {
-    const std::vector<Tensor>& parts = parts_.at(name);
-    if (can_join(parts)) {
-      write_npy(join(folder_, "/", stem, ".npy"), parts);
-      continue;
-    }
-    note(join("the batches of ", quote(name), " differ in shape, so they are saved as ", stem, ".0.npy and so on"));
-    for (std::size_t i = 0; i < parts.size(); ++i) write_npy(join(folder_, "/", stem, ".", i, ".npy"), {&parts[i], 1});
   }
 }
 

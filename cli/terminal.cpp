@@ -1,5 +1,6 @@
 #include "terminal.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,7 +32,7 @@ void on_interrupt(int /*signal*/) {
 }
 
 std::size_t columns_of(std::string_view text) {
-  return std::ranges::count_if(text, [](char letter) { return (letter & 0xc0) != 0x80; });
+  return std::ranges::count_if(printable(text), [](char letter) { return (letter & 0xc0) != 0x80; });
 }
 
 std::string formatted(const char* format, int precision, double value) {
@@ -42,8 +43,9 @@ std::string formatted(const char* format, int precision, double value) {
 
 }  // namespace
 
-void print(std::string_view line) {
+void print(std::string_view text) {
   clear_status();
+  const std::string line = printable(text, "\n");
   std::fwrite(line.data(), 1, line.size(), stdout);
   if (std::fputc('\n', stdout) != EOF && std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return;
   if (errno == EPIPE) throw OutputClosed();
@@ -73,7 +75,7 @@ void log_line(Severity severity, std::string_view text) {
   const std::scoped_lock lock(mutex);
   if (!said.emplace(text).second) return;
   clear_status();
-  write_error(join(severity == Severity::note ? "note: " : "warning: ", text, "\n"));
+  write_error(join(severity == Severity::note ? "note: " : "warning: ", printable(text, "\n"), "\n"));
 }
 
 void report(const Error& error) {
@@ -85,17 +87,11 @@ void show_status(std::string_view text) {
   static const bool is_terminal = isatty(STDERR_FILENO) == 1;
   if (!is_terminal) return;
   status_is_shown = true;
-  write_error(join("\r", printable(text.substr(0, 78)), "\x1b[K"));
+  write_error(join("\r", printable(text).substr(0, 78), "\x1b[K"));
 }
 
 void clear_status() {
   if (status_is_shown.exchange(false)) write_error("\r\x1b[K");
-}
-
-std::string printable(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(result, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');
-  return result;
 }
 
 std::string fixed(double value, int decimals) { return formatted("%.*f", decimals, value); }
@@ -104,6 +100,13 @@ std::string rounded(double value, int digits) { return formatted("%.*g", digits,
 std::string_view precision_name(Precision precision) {
   if (precision == Precision::fp32) return "fp32";
   return precision == Precision::tf32 ? "tf32" : "fp16";
+}
+
+void hold_standard_streams() {
+  // Each open takes the lowest free number. It is read-only, so a write to it still fails.
+  int descriptor = 0;
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
+  close(descriptor);
 }
 
 void handle_signals() {

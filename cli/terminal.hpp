@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/unicode.hpp"
 #include "ferrule/error.hpp"
 #include "ferrule/options.hpp"
 
@@ -16,8 +17,8 @@ namespace ferrule::cli {
 /// Whoever read standard output has gone, as `head` does. That needs no message.
 struct OutputClosed : std::exception {};
 
-/// Adds a newline.
-void print(std::string_view line);
+/// Adds a newline. Like all that follow, it escapes whatever could drive a terminal.
+void print(std::string_view text);
 /// Columns are padded to one width; those named by a bit of `right_aligned` are padded on the left.
 void print_table(const std::vector<std::vector<std::string>>& rows, unsigned right_aligned = 0);
 /// A Log. It prints no line twice.
@@ -29,13 +30,13 @@ void report(const Error& error);
 void show_status(std::string_view text);
 void clear_status();
 
-/// A model's own text, made safe for a terminal.
-std::string printable(std::string_view text);
 std::string fixed(double value, int decimals);
 /// With no more significant digits than this.
 std::string rounded(double value, int digits = 6);
 std::string_view precision_name(Precision precision);
 
+/// Fills the place of a standard stream that is closed, so that no file takes it and receives what is printed.
+void hold_standard_streams();
 /// From here on, no signal that can be handled ends the program: it exits with a status.
 void handle_signals();
 

@@ -33,6 +33,8 @@ endforeach()
 add_library(ferrule_tensorrt_programs STATIC
   programs/flags.cpp programs/obtain.cpp programs/program.cpp programs/report.cpp programs/trial.cpp)
 target_link_libraries(ferrule_tensorrt_programs PUBLIC ferrule_tensorrt_core ferrule_shared)
+# For the few internal functions that the library exports to its own programs.
+target_include_directories(ferrule_tensorrt_programs PRIVATE $<TARGET_PROPERTY:ferrule_api,INTERFACE_INCLUDE_DIRECTORIES>)
 foreach(program trtexec giexec)
   add_executable(${program} programs/${program}.cpp)
   # A plugin library then finds the registry already loaded, wherever it is itself.

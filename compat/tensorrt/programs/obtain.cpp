@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "api/file_guard.hpp"
 #include "core/definition.hpp"
 #include "ferrule/custom.hpp"
 #include "programs/program.hpp"
@@ -80,11 +81,29 @@ Profile profile_for(Definition& definition, const Flags& flags) {
   return profile;
 }
 
-std::shared_ptr<Plan> build_plan(const Flags& flags, Dialect dialect, const std::string& device, const Log& log) {
+/// `engine` is where the engine will be saved in giexec's way.
+FileGuard guard_files(const Flags& flags, const std::string& engine) {
+  FileGuard guard;
+  for (const char* flag : {"onnx", "deploy", "model", "uff", "loadEngine", "plugins", "staticPlugins"}) {
+    for (const std::string& path : flags.all(flag)) guard.reads(path);
+  }
+  for (const char* flag : {"loadInputs", "loadRefOutputs"}) {
+    for (const auto& [name, path] : flags.named(flag)) guard.reads(path);
+  }
+  if (engine.empty()) guard.reads(flags.value("engine"));
+  if (engine != flags.value("saveEngine")) guard.writes(engine, "--engine", "the engine", FileGuard::Content::engine);
+  guard.writes(flags.value("saveEngine"), "--saveEngine", "the engine", FileGuard::Content::engine);
+  for (const char* flag : {"exportOutput", "exportProfile", "exportLayerInfo", "exportTimes"})
+    guard.writes(flags.value(flag), text("--", flag));
+  return guard;
+}
+
+std::shared_ptr<Plan> build_plan(const Flags& flags, Dialect dialect, const std::string& device, const Log& log,
+                                 FileGuard& guard) {
   const bool is_explicit =
       flags.has("onnx") || flags.has("explicitBatch") || flags.has("shapes") || flags.has("optShapes");
   Definition definition(is_explicit ? Definition::Batch::explicit_ : Definition::Batch::implicit, false, log);
-  parse(definition, flags);
+  guard.reads_during([&] { parse(definition, flags); });
   set_formats(definition, definition.inputs(), flags, "inputIOFormats");
   set_formats(definition, definition.outputs(), flags, "outputIOFormats");
   BuildSettings settings{
@@ -119,8 +138,9 @@ std::shared_ptr<Plan> obtain_plan(const Flags& flags, Dialect dialect, const Log
     refuse(ErrorCode::invalid_argument, text("the command names ", models, " models"),
            "give one of --onnx, --deploy, --uff and --loadEngine");
   }
+  FileGuard guard = guard_files(flags, source.empty() ? flags.value("engine") : "");
   std::shared_ptr<Plan> plan = source.empty()
-                                   ? build_plan(flags, dialect, device, log)
+                                   ? build_plan(flags, dialect, device, log, guard)
                                    : std::make_shared<Plan>(Engine::load(source, {.device = device, .log = log}), log);
   if (flags.has("saveEngine")) plan->engine().save(flags.value("saveEngine"));
   if (flags.has("engine") && source.empty()) plan->engine().save(flags.value("engine"));

@@ -1,7 +1,11 @@
 #include "programs/program.hpp"
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
+
+#include "api/hints.hpp"
+#include "base/unicode.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
@@ -10,7 +14,9 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-void log_line(Severity severity, std::string_view line) { say(line, severity == Severity::warning ? 'W' : 'I'); }
+void log_line(Severity severity, std::string_view line) {
+  say(in_terms_of(Audience::trtexec, line), severity == Severity::warning ? 'W' : 'I');
+}
 
 void warm_up(Trial& trial, const Flags& flags) {
   const double seconds = flags.number("warmUp", 200) / 1000;
@@ -20,15 +26,14 @@ void warm_up(Trial& trial, const Flags& flags) {
 void time_as_giexec(Trial& trial, const Flags& flags) {
   const std::vector<Binding>& bindings = trial.session().plan().bindings();
   for (std::size_t i = 0; i < bindings.size(); ++i) {
-    std::printf("name=%s, bindingIndex=%zu, buffers.size()=%zu\n", bindings[i].name.c_str(), i, bindings.size());
+    print(text("name=", bindings[i].name, ", bindingIndex=", i, ", buffers.size()=", bindings.size()));
   }
   const auto runs = static_cast<int>(flags.number("avgRuns", 10, 1));
   for (auto left = static_cast<int>(flags.number("iterations", 10)); left > 0; --left) {
     double total = 0;
     for (int run = 0; run < runs; ++run)
       total += trial.run().*(flags.has("hostTime") ? &Trial::Times::host : &Trial::Times::compute);
-    std::printf("Average over %d runs is %g ms.\n", runs, total / runs);
-    std::fflush(stdout);
+    print(text("Average over ", runs, " runs is ", digits(total / runs), " ms."));
   }
 }
 
@@ -51,7 +56,7 @@ void build_and_time(Dialect dialect, const Flags& flags) {
   for (const Binding& binding : plan->bindings()) {
     const std::string line =
         text(binding.is_input ? "Input " : "Output ", in_quotes(binding.name), ": ", with_crosses(binding.type.shape));
-    dialect == Dialect::giexec ? void(std::puts(line.c_str())) : say(line);
+    dialect == Dialect::giexec ? print(line) : say(line);
   }
   if (flags.has("buildOnly") || flags.has("skipInference")) return;
   Trial trial(plan, flags, log_line);
@@ -65,19 +70,24 @@ void build_and_time(Dialect dialect, const Flags& flags) {
 int run_program(Dialect dialect, int count, char** words) {
   std::string command;
   for (int i = 0; i < count; ++i) command += text(" ", words[i]);
-  const auto announce = [&](const char* state) {
-    if (dialect == Dialect::trtexec) std::printf("&&&& %s TensorRT.trtexec [Ferrule] #%s\n", state, command.c_str());
+  const auto verdict = [&](const char* state) {
+    return text("&&&& ", state, " TensorRT.trtexec [Ferrule] #", command);
   };
-  announce("RUNNING");
+  // With these two ignored, the write fails and its error is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
+    if (dialect == Dialect::trtexec) print(verdict("RUNNING"));
     const Flags flags({words + std::min(count, 1), words + count}, log_line);
-    if (count <= 1 || flags.has("help")) std::puts(usage().c_str());
+    if (count <= 1 || flags.has("help")) print(usage());
     if (!flags.has("help")) build_and_time(dialect, flags);
-    announce("PASSED");
+    if (dialect == Dialect::trtexec) print(verdict("PASSED"));
     return 0;
   } catch (const std::exception&) {
-    say(to_string(current_error()), 'E');
-    announce("FAILED");
+    Error error = current_error();
+    error.hint = in_terms_of(Audience::trtexec, error.hint);
+    say(to_string(error), 'E');
+    if (dialect == Dialect::trtexec) std::puts(printable(verdict("FAILED")).c_str());
     return 1;
   }
 }

@@ -50,8 +50,11 @@ class Trial {
 
 /// A file with no header that must be exactly of this type's size.
 Tensor read_raw(const std::string& path, const TensorType& type);
+std::string digits(double number, int precision = 6);
 /// Such as `3x224x224`.
 std::string with_crosses(const Shape& shape);
+/// One line of standard output, made safe for a terminal. Throws if it cannot be written.
+void print(std::string_view line);
 /// One line of trtexec's log.
 void say(std::string_view line, char level = 'I');
 

@@ -1,24 +1,21 @@
 // What trtexec prints and writes after it has run.
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
 #include <ctime>
-#include <fstream>
 #include <numeric>
+#include <system_error>
 
+#include "base/file.hpp"
+#include "base/unicode.hpp"
 #include "programs/program.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
 
 using Times = Trial::Times;
-
-std::string digits(double number, int precision = 6) {
-  std::array<char, 32> buffer{};
-  return {buffer.data(),
-          std::to_chars(buffer.begin(), buffer.end(), number, std::chars_format::general, precision).ptr};
-}
 
 std::string json(double number) { return std::isfinite(number) ? digits(number, 9) : "null"; }
 
@@ -32,12 +29,9 @@ std::string json(std::string_view chars) {
 void export_list(const std::string& path, const std::vector<std::string>& entries, std::string_view before = "",
                  std::string_view after = "") {
   if (path.empty()) return;
-  std::ofstream file(path);
-  file << before << '[';
-  for (const std::string& entry : entries) file << (&entry == entries.data() ? "\n  " : ",\n  ") << entry;
-  if (file << "\n]" << after << '\n' << std::flush) return;
-  refuse(ErrorCode::file_access, text(in_quotes(path), " cannot be written"),
-         "check that its folder exists and has room");
+  std::string content = text(before, "[");
+  for (const std::string& entry : entries) content += text(&entry == entries.data() ? "\n  " : ",\n  ", entry);
+  write_file(path, text(content, "\n]", after, "\n"));
 }
 
 void report_outputs(const Trial& trial, const Plan& plan, const Flags& flags) {
@@ -129,10 +123,22 @@ double latency(const Times& run) { return run.to_device + run.compute + run.to_h
 
 }  // namespace
 
+std::string digits(double number, int precision) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(),
+          std::to_chars(buffer.begin(), buffer.end(), number, std::chars_format::general, precision).ptr};
+}
+
 std::string with_crosses(const Shape& shape) {
   std::string extents;
   for (const std::int64_t extent : shape) extents += text(extents.empty() ? "" : "x", extent);
   return extents;
+}
+
+void print(std::string_view line) {
+  if (std::puts(printable(line, "\n\t").c_str()) != EOF && std::fflush(stdout) == 0) return;
+  refuse(ErrorCode::file_access, text("cannot write the results: ", std::generic_category().message(errno)),
+         "check where standard output goes, and that there is room");
 }
 
 void say(std::string_view line, char level) {
@@ -140,8 +146,9 @@ void say(std::string_view line, char level) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
-  std::fflush(stdout);
-  std::fprintf(level == 'I' ? stdout : stderr, "[%s] [%c] %s\n", stamp.data(), level, std::string(line).c_str());
+  const std::string stamped = text("[", stamp.data(), "] [", std::string(1, level), "] ", line);
+  if (level == 'I') return print(stamped);
+  std::fprintf(stderr, "%s\n", printable(stamped, "\n\t").c_str());
 }
 
 void report_details(Trial& trial, const Flags& flags) {
