@@ -28,17 +28,31 @@ std::int64_t parse_bounded(const std::string& flag, std::string_view text, std::
   return *value;
 }
 
-void parse_shape(const std::string& text, Shapes& shapes) {
+/// `N`, `LEAST..MOST` or `LEAST..MOST:STEP`.
+std::optional<Range> parse_range(std::string_view text) {
+  const std::size_t dots = std::min(text.find(".."), text.size());
+  const std::string_view rest = dots < text.size() ? text.substr(dots + 2) : text;
+  const std::size_t colon = rest.find(':');
+  const std::optional<std::int64_t> least = parse_count(text.substr(0, dots));
+  const std::optional<std::int64_t> most = parse_count(rest.substr(0, colon));
+  const std::optional<std::int64_t> step = colon == std::string_view::npos ? 1 : parse_count(rest.substr(colon + 1));
+  if (!least || !most || !step || *most < *least || *step == 0) return std::nullopt;
+  return Range{*least, *most, *step};
+}
+
+void parse_shape(const std::string& text, Shapes& shapes, Ranges& ranges) {
   const std::size_t equals = text.rfind('=');
   const std::string name = equals == std::string::npos ? "" : text.substr(0, equals);
   Shape shape;
   for (const std::string_view part : vision::split(std::string_view(text).substr(equals + 1), 'x')) {
-    const std::optional<std::int64_t> extent = parse_count(part);
+    const std::optional<Range> extent = parse_range(part);
     if (!extent || shape.rank() == Shape::max_rank) {
       refuse(join(quote(text), " is not a value for --shape"),
-             join("give up to ", Shape::max_rank, " whole numbers, as in 1x3x224x224 or image=1x3x224x224"));
+             join("give up to ", Shape::max_rank,
+                  " whole numbers, as in 1x3x224x224 or image=1x3x224x224; bench also takes ranges, as in 1x8..256"));
     }
-    shape.push_back(*extent);
+    shape.push_back(extent->middle());
+    if (text.find("..", equals + 1) != std::string::npos) ranges[name].push_back(*extent);
   }
   if (!shapes.emplace(name, shape).second) {
     refuse(join("--shape is given twice for ", name.empty() ? "the same input" : quote(name)),
@@ -103,7 +117,7 @@ class Command {
         ->type_name("NAME")
         ->allow_extra_args(false);
     const auto store_shapes = [&to](const std::vector<std::string>& words) {
-      for (const std::string& word : words) parse_shape(word, to.shapes);
+      for (const std::string& word : words) parse_shape(word, to.shapes, to.ranges);
     };
     app_->add_option_function<std::vector<std::string>>("--shape", store_shapes, "An input's shape; repeatable")
         ->type_name("[NAME=]1x3x224x224")
@@ -193,7 +207,7 @@ void add_bench(CLI::App& program, Arguments& to) {
   });
   command.parsed("--seconds", "S", "How long to time each batch size. Default: 2",
                  [&to](const std::string& word) { to.seconds = parse_real("--seconds", word, 86400); });
-  command->add_flag("--profile", to.profile, "Give the time of each step");
+  command->add_flag("--profile", to.profile, "Give the time of each step and each operator");
   command.json();
 }
 
@@ -303,6 +317,10 @@ Arguments parse_arguments(int count, const char* const* words) {
     refuse_line(program, error, count > 1 ? words[1] : nullptr);
   }
   vision::parse_settings(arguments.preprocessing);
+  if (!arguments.ranges.empty() && arguments.command != bench_command)
+    refuse("only bench takes a range in --shape", "give one usual size; the engine runs at the others too");
+  if (!arguments.ranges.empty() && !arguments.batches.empty())
+    refuse("--batch does not go with a range in --shape", "put the batch in the shape, as in 1..8x8..256");
   return arguments;
 }
 

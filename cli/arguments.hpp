@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ferrule/detector.hpp"
+#include "ranges.hpp"
 #include "vision/settings.hpp"
 
 namespace ferrule::cli {
@@ -51,6 +52,8 @@ struct Arguments {
   std::string mask;
   std::optional<int> top;
 
+  /// `shapes` holds their middles. The empty name means the only input.
+  Ranges ranges;
   double seconds = 2;
   bool profile = false;
 

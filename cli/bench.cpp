@@ -17,10 +17,30 @@ struct Case {
   Timing timing;
   std::vector<StepTime> steps;
   std::int64_t peak_bytes = 0;
+  std::optional<ChangingTiming> changing;
 
   double throughput() const { return static_cast<double>(batch) * 1000 / timing.median; }
   std::int64_t memory_bytes() const { return plan.weight_bytes + timing.working_bytes; }
 };
+
+struct OperatorTime {
+  std::string operation;
+  std::int64_t steps = 0;
+  double milliseconds = 0;
+};
+
+/// The slowest first.
+std::vector<OperatorTime> by_operator(const std::vector<StepTime>& steps) {
+  std::vector<OperatorTime> totals;
+  for (const auto& [step, milliseconds] : steps) {
+    auto total = std::ranges::find(totals, step.operation, &OperatorTime::operation);
+    if (total == totals.end()) total = totals.insert(total, {step.operation});
+    ++total->steps;
+    total->milliseconds += milliseconds;
+  }
+  std::ranges::stable_sort(totals, std::greater<>(), &OperatorTime::milliseconds);
+  return totals;
+}
 
 /// The first extent of the first input that has one.
 std::int64_t batch_of(const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
@@ -49,6 +69,21 @@ Tensors make_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes,
   return tensors;
 }
 
+ChangingTiming time_ranges(const Engine& engine, const Shapes& middle, const InputFiles& files,
+                           const Arguments& arguments) {
+  const std::vector<TensorInfo> inputs = engine.inputs();
+  Ranges ranges;
+  for (const auto& [name, axes] : arguments.ranges) ranges[find_input(inputs, name).name] = axes;
+  std::mt19937_64 generator(1);
+  return measure_changing(
+      engine, [&] { return draw_shapes(middle, ranges, generator); },
+      [&](const Shapes& shapes) { return make_inputs(inputs, shapes, files); }, arguments.seconds);
+}
+
+Json json_of(const Spread& spread) {
+  return Json::object({{"mean_ms", spread.mean}, {"median_ms", spread.median}, {"max_ms", spread.most}});
+}
+
 Json json_of(const Case& measured) {
   Json result = Json::object({{"batch", measured.batch},
                               {"median_ms", measured.timing.median},
@@ -62,6 +97,12 @@ Json json_of(const Case& measured) {
                               {"arena_bytes", measured.plan.arena_bytes},
                               {"inputs", measured.plan.inputs},
                               {"outputs", measured.plan.outputs}});
+  if (const std::optional<ChangingTiming>& changing = measured.changing) {
+    result.set("changing_sizes", Json::object({{"requests", changing->requests},
+                                               {"sizes", changing->sizes},
+                                               {"first_call", json_of(changing->first_call)},
+                                               {"steady", json_of(changing->steady)}}));
+  }
   if (measured.steps.empty()) return result;
   Json steps = Json::array();
   for (const auto& [step, milliseconds] : measured.steps) {
@@ -72,6 +113,10 @@ Json json_of(const Case& measured) {
                              {"ms", milliseconds}}));
   }
   result.set("steps", steps);
+  Json operators = Json::array();
+  for (const auto& [operation, count, milliseconds] : by_operator(measured.steps))
+    operators.push(Json::object({{"operation", operation}, {"steps", count}, {"ms", milliseconds}}));
+  result.set("operators", operators);
   return result;
 }
 
@@ -93,14 +138,31 @@ void print_json(const std::vector<Case>& cases) {
 void print_profile(const Case& measured) {
   double total = 0;
   for (const StepTime& step : measured.steps) total += step.milliseconds;
+  const auto share = [&](double part) { return fixed(total > 0 ? 100 * part / total : 0, 1) + "%"; };
   std::vector<std::vector<std::string>> rows = {{"ms", "share", "operation", "kernel", "output", "layers"}};
   for (const auto& [step, milliseconds] : measured.steps) {
-    rows.push_back({fixed(milliseconds, 4), fixed(total > 0 ? 100 * milliseconds / total : 0, 1) + "%", step.operation,
-                    step.kernel, step.outputs.empty() ? "" : to_string(step.outputs[0]), step.name});
+    rows.push_back({fixed(milliseconds, 4), share(milliseconds), step.operation, step.kernel,
+                    step.outputs.empty() ? "" : to_string(step.outputs[0]), step.name});
   }
   print(join("\nbatch ", measured.batch, ": ", measured.steps.size(), " steps, which take ", fixed(total, 3),
              " ms one at a time"));
   print_table(rows, 0b11);
+  rows = {{"ms", "share", "steps", "operation"}};
+  for (const auto& [operation, count, milliseconds] : by_operator(measured.steps))
+    rows.push_back({fixed(milliseconds, 4), share(milliseconds), join(count), operation});
+  print("");
+  print_table(rows, 0b111);
+}
+
+void print_changing(const ChangingTiming& changing) {
+  const auto row = [](const char* name, const Spread& spread) {
+    return std::vector<std::string>{name, fixed(spread.mean, 3), fixed(spread.median, 3), fixed(spread.most, 3)};
+  };
+  print(join("\n", changing.requests, " requests of ", changing.sizes, " sizes"));
+  print_table({{"", "mean ms", "median ms", "worst ms"},
+               row("first call", changing.first_call),
+               row("steady", changing.steady)},
+              0b1110);
 }
 
 void print_text(const std::vector<Case>& cases) {
@@ -119,6 +181,7 @@ void print_text(const std::vector<Case>& cases) {
   }
   print_table(rows, ~0U);
   for (const Case& measured : cases) {
+    if (measured.changing) print_changing(*measured.changing);
     if (!measured.steps.empty()) print_profile(measured);
   }
 }
@@ -144,7 +207,10 @@ void bench_command(const Arguments& arguments) {
     const Tensors inputs = make_inputs(model.inputs(), shapes, files);
     const Engine engine = model.engine(shapes);
     show_status(join("timing batch ", batch));
-    Case measured{batch, engine.info(), engine.plan(shapes), measure(engine, inputs, arguments.seconds)};
+    Case measured{batch, engine.info()};
+    if (!arguments.ranges.empty()) measured.changing = time_ranges(engine, shapes, files, arguments);
+    measured.plan = engine.plan(shapes);
+    measured.timing = measure(engine, inputs, arguments.seconds);
     if (arguments.profile) measured.steps = profile(engine, inputs, arguments.seconds / 2);
     measured.peak_bytes = measured.info.device == "cpu" ? peak_resident_bytes() : measured.memory_bytes();
     cases.push_back(std::move(measured));

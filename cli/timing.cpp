@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <numeric>
 #include <random>
 
 #include "base/elements.hpp"
@@ -29,6 +30,12 @@ Reals sample(double seconds, const std::function<double()>& run) {
 }
 
 double median(const Reals& sorted) { return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2; }
+
+Spread spread_of(Reals times) {
+  std::ranges::sort(times);
+  return {std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size()), median(times),
+          times.back()};
+}
 
 std::function<double()> by_wall_clock(const std::function<void()>& run) {
   return [run] {
@@ -90,6 +97,32 @@ Timing measure(const Engine& engine, const Tensors& inputs, double seconds) {
                                        context.synchronise();
                                      })));
   return timing;
+}
+
+ChangingTiming measure_changing(const Engine& engine, const std::function<Shapes()>& draw,
+                                const std::function<Tensors(const Shapes&)>& fill, double seconds) {
+  constexpr std::size_t most_requests = 1000;
+  const bool is_host = engine.info().device == "cpu";
+  Context context = engine.context();
+  const auto time = [&](const Shapes& shapes) {
+    const Tensors inputs = is_host ? fill(shapes) : on_device(engine, fill(shapes));
+    const Stopwatch stopwatch;
+    const Tensors outputs = context.launch(inputs);
+    context.synchronise();
+    return stopwatch.seconds() * 1000;
+  };
+  std::vector<Shapes> requests;
+  Reals first_calls;
+  const Stopwatch stopwatch;
+  while (requests.size() < fewest_runs || (stopwatch.seconds() < seconds && requests.size() < most_requests)) {
+    const Shapes shapes = draw();
+    const double milliseconds = time(shapes);
+    if (std::ranges::find(requests, shapes) == requests.end()) first_calls.push_back(milliseconds);
+    requests.push_back(shapes);
+  }
+  Reals again(requests.size());
+  std::ranges::transform(requests, again.begin(), time);
+  return {std::ssize(requests), std::ssize(first_calls), spread_of(first_calls), spread_of(again)};
 }
 
 std::vector<StepTime> profile(const Engine& engine, const Tensors& inputs, double seconds) {

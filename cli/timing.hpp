@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "ferrule/engine.hpp"
@@ -20,10 +21,29 @@ struct Timing {
   std::int64_t working_bytes = 0;
 };
 
+struct Spread {
+  double mean = 0;
+  double median = 0;
+  double most = 0;
+};
+
+/// Requests of changing sizes, by the wall clock, with the inputs already in the device's memory.
+struct ChangingTiming {
+  std::int64_t requests = 0;
+  std::int64_t sizes = 0;
+  /// The first call at each size.
+  Spread first_call;
+  /// All the requests, when they come a second time.
+  Spread steady;
+};
+
 /// Seeded data. Integers other than pixels are 0 or 1, which are safe as indices and masks.
 Tensors random_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes);
 
 Timing measure(const Engine& engine, const Tensors& inputs, double seconds);
+/// The engine should not have run yet. `draw` gives the next request's shapes, and `fill` its data.
+ChangingTiming measure_changing(const Engine& engine, const std::function<Shapes()>& draw,
+                                const std::function<Tensors(const Shapes&)>& fill, double seconds);
 /// The median time of each step, over the runs that fit in `seconds`.
 std::vector<StepTime> profile(const Engine& engine, const Tensors& inputs, double seconds);
 
