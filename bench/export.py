@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from common import processes, say
@@ -11,38 +12,52 @@ from common import processes, say
 # Larger batches repeat these. The count is prime, so that a row in the wrong place is seen.
 SAMPLES = 7
 
+OpenAxes = dict[str, dict[int, str]]
 
-def export(name: str, path: Path) -> None:
+
+def write_onnx(module: Any, inputs: dict[str, Any], outputs: list[str] | None, open_axes: OpenAxes, path: Path) -> None:
+    """Exports a PyTorch module with these examples of its inputs."""
     import torch
-    from networks import NETWORKS
 
-    network = NETWORKS[name]
-    module, sample = network.module(), network.sample(1)
-    result = module(sample)
-    outputs = [f"output{i}" for i in range(len(result) if isinstance(result, tuple) else 1)]
     partial = path.with_suffix(".partial")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
             module,
-            (sample,),
+            tuple(inputs.values()),
             partial,
-            input_names=["input"],
+            input_names=list(inputs),
             output_names=outputs,
-            dynamic_axes={tensor: {0: "batch"} for tensor in ["input", *outputs]},
+            dynamic_axes=open_axes,
             opset_version=17,
             dynamo=False,
         )
     partial.rename(path)
 
 
-def write_reference(model: Path, path: Path, threads: int) -> None:
+def export(name: str, path: Path) -> None:
+    from networks import NETWORKS
+
+    network = NETWORKS[name]
+    module, sample = network.module(), network.sample(1)
+    result = module(sample)
+    outputs = [f"output{i}" for i in range(len(result) if isinstance(result, tuple) else 1)]
+    write_onnx(module, {"input": sample}, outputs, {tensor: {0: "batch"} for tensor in ["input", *outputs]}, path)
+
+
+def onnxruntime_session(model: Path, threads: int) -> Any:
+    """On the CPU, with threads that do not spin. 0 means one for each core."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def write_reference(model: Path, path: Path, threads: int) -> None:
+    session = onnxruntime_session(model, threads)
     declared = session.get_inputs()[0]
     shape, random = (SAMPLES, *declared.shape[1:]), np.random.default_rng(1)
     data = random.integers(30522, size=shape) if "int64" in declared.type else random.standard_normal(shape, "f")
