@@ -13,6 +13,7 @@
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/reshape.hpp"
 #include "ops/resize.hpp"
 #include "ops/sequence.hpp"
@@ -143,6 +144,7 @@ class Rebatcher {
     const int axis = place(node.input(0)).axis;
     if (axis < 0) return false;
     if (op.is<Conv>() || op.is<ConvTranspose>() || op.is<Pool>() || op.is<LocalResponseNorm>()) return axis != 0;
+    if (op.is<Recurrence>()) return axis != 1;
     if (op.is<LayerNorm>()) return axis >= working_axis(node);
     if (op.is<Slice>()) return reverses(node, axis);
     if (op.is<ScatterND>()) return axis < twin_shape(node.input(1))[-1];

@@ -99,11 +99,6 @@ def many_splits():
     return "".join([axis, x, *(text_node(f"s{i}", "Split", "axis", "x", rest=parts) for i in range(1000))])
 
 
-def long_recurrences():
-    lstms = (layer("LSTM", "recurrent_param { num_output: 1 }", "x starts", f"y{i}", f"l{i}") for i in range(1000))
-    return declare({"x": [2048, 1, 1], "starts": [2048, 1]}) + "".join(lstms)
-
-
 PAST_A_LIMIT = {
     "onnx nodes": (lambda: large.onnx_model(field(1, b"") * TOO_MANY), "1000000 nodes"),
     "onnx functions": (multiplying_functions, "1000000 nodes"),
@@ -152,17 +147,11 @@ def test_past_a_limit_the_refusal_names_it_within_a_second(capped, tmp_path, cas
     assert seconds < 1 and done.touched < SMALL
 
 
-def test_recurrences_are_refused_within_a_second(capped, tmp_path):
-    (tmp_path / "model").write_text(long_recurrences())
-    done, seconds = capped("build", tmp_path / "model", "-o", tmp_path / "engine", "--random-weights", status=1)
-    assert "limit of 300000 tensors" in done.stderr and seconds < 1 and done.touched < SMALL
-
-
-def test_recurrences_below_the_limit_give_the_right_answer(ferrule, tmp_path):
+def test_long_recurrences_give_the_right_answer(ferrule, tmp_path):
     def blobs(*values):
         return "".join(f"blobs {{ data: {value} }}" for value in values)
 
-    steps = 2048
+    steps = 5000
     settings = "recurrent_param { num_output: 1 }" + blobs(0.5, 0.1, 0.9, 1.5, -0.2)
     rnns = (layer("RNN", settings, f"x{i} go", f"x{i + 1}", f"r{i}") for i in range(3))
     (tmp_path / "model").write_text(declare({"x0": [steps, 1, 1], "go": [steps, 1]}) + "".join(rnns))

@@ -123,6 +123,16 @@ for kind, gates, settings, results in [
 ]:
     call = f'{results.replace(" ", ", ")} = {kind}<hidden_size=6, direction="bidirectional", {settings}>(x, w, r, b, n)'
     model(kind, 14, call, SEQUENCES, results, w=real(2, 6 * gates, 4), r=real(2, 6 * gates, 6), b=real(2, 12 * gates))
+STATES = [
+    {"x": real(steps, 3, 4), "n": i32([steps, 0, 1]), "s": real(2, 3, 6), "t": real(2, 3, 6)} for steps in (1, 300)
+]
+model("LSTM_from_states", 14, 'y, h, c = LSTM<hidden_size=6, direction="bidirectional">(x, w, r, b, n, s, t, p)',
+      STATES, "y h c", w=real(2, 24, 4), r=real(2, 24, 6) / 4, b=real(2, 48), p=real(2, 18) / 4)  # fmt: skip
+model("GRU_resetting_first", 14, 'y, h = GRU<hidden_size=6, direction="reverse">(x, w, r, b, n, s)',
+      [{"x": real(steps, 3, 4), "n": i32([steps, 0, 1]), "s": real(1, 3, 6)} for steps in (1, 300)], "y h",
+      w=real(1, 18, 4), r=real(1, 18, 6) / 4, b=real(1, 36))  # fmt: skip
+model("RNN_with_weights_as_inputs", 14, "y, h = RNN<hidden_size=6>(x, w, r)",
+      [{"x": real(steps, 2, 4), "w": real(1, 6, 4), "r": real(1, 6, 6) / 4} for steps in (2, 7)], "y h")  # fmt: skip
 
 # Quantised operators. Rows this long have sums that float32 cannot hold.
 model("deep_integer_product", 13, "y = MatMulInteger(x, w, z)",

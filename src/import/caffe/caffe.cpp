@@ -60,11 +60,7 @@ class Importer {
 
   Model run() && {
     add_network_inputs();
-    bool is_sketched = false;
-    for (const LayerText& layer : layers_) {
-      add_layer(layer);
-      if (unrolled_ > most_unrolled / 16 && !std::exchange(is_sketched, true)) sketch();
-    }
+    for (const LayerText& layer : layers_) add_layer(layer);
     add_outputs();
     if (!dropped_.empty() && options_.log) {
       options_.log(Severity::note, join("dropped the layers that serve only for training: ", quote_all(dropped_)));
@@ -76,18 +72,6 @@ class Importer {
   }
 
  private:
-  static constexpr std::size_t most_unrolled = 300'000;
-
-  /// Goes through all the layers without unrolling them, so that too many are refused before they take time and memory.
-  void sketch() const {
-    ImportOptions quiet = options_;
-    quiet.log = nullptr;
-    Importer other(net_, quiet);
-    other.is_sketch_ = true;
-    other.add_network_inputs();
-    for (const LayerText& layer : layers_) other.add_layer(layer);
-  }
-
   void add_network_inputs() {
     const std::vector<DeclaredInput> declared = network_inputs(net_);
     input_count_ = declared.size();
@@ -153,8 +137,7 @@ class Importer {
     }
     const auto found = type_table().find(layer.type);
     if (found == type_table().end()) {
-      // A plugin's factory expects one call for each layer.
-      const std::optional<Custom> custom = is_sketch_ ? std::nullopt : Custom::find(layer.type);
+      const std::optional<Custom> custom = Custom::find(layer.type);
       if (!custom) return b_.unknown(origin, bottoms, layer.tops.size());
       return b_.lower(origin, bottoms, layer.tops.size(),
                       [&] { return lower_custom(*custom, b_, weights_, *layer.text, bottoms); });
@@ -175,24 +158,12 @@ class Importer {
                 .param = text.text->has(type.param) ? text.text->message(type.param) : absent,
                 .bottoms = bottoms,
                 .tops = text.tops.size(),
-                .weights = {weights_, *text.text},
-                .is_sketch = is_sketch_};
+                .weights = {weights_, *text.text}};
     const std::size_t first_node = model_.graph.node_capacity();
-    const std::size_t first_value = model_.graph.value_capacity();
     ValueIds tops = type.lower(layer);
-    count_unrolled(model_.graph.value_capacity() - first_value + layer.tensors_left_out);
     layer.weights.check_all_taken();
     if (type.needs_fp32) keep_fp32_from(model_.graph, first_node);
     return tops;
-  }
-
-  /// One line of text, such as a recurrence, may stand for thousands of tensors.
-  void count_unrolled(std::size_t tensors) {
-    constexpr std::size_t ordinary = 64;
-    unrolled_ += tensors > ordinary ? tensors : 0;
-    if (unrolled_ <= most_unrolled) return;
-    fail(ErrorCode::limit_exceeded, join("the layers unroll to more than the limit of ", most_unrolled, " tensors"),
-         "declare fewer steps for the recurrent layers, and carry their state from run to run with expose_hidden");
   }
 
   [[noreturn]] void refuse_bottom(const std::string& bottom) {
@@ -233,8 +204,6 @@ class Importer {
   std::int64_t written_ = 0;
   std::vector<std::string> dropped_;
   int searches_ = 0;
-  std::size_t unrolled_ = 0;
-  bool is_sketch_ = false;
 };
 
 }  // namespace

@@ -17,9 +17,6 @@ struct Layer {
   const ValueIds& bottoms;
   std::size_t tops;
   LayerWeights weights;
-  /// In a sketch only the types of the tops matter. A layer may leave work out, and say how many tensors that saved.
-  bool is_sketch = false;
-  std::size_t tensors_left_out = 0;
 
   /// The first bottom.
   ValueId x() const { return bottoms.front(); }

@@ -97,6 +97,7 @@ const Cases& all_cases() {
     add_large_tile_cases(cases);
     add_selection_cases(cases);
     add_detection_cases(cases);
+    add_recurrence_cases(cases);
     return cases;
   }();
   return all;
