@@ -131,6 +131,8 @@ class Command {
     parsed(
         "--memory-limit", "MIB", "The most that the weights and working memory may take",
         [&to](const std::string& word) { to.memory_limit = parse_bounded("--memory-limit", word, 1, 1 << 30) << 20; });
+    parsed("--seed", "N", "Makes the model's random numbers repeatable",
+           [&to](const std::string& word) { to.seed = parse_bounded("--seed", word, 0, INT64_MAX); });
     app_->add_option("--plugin", to.plugins, "A library of custom operators; repeatable")
         ->type_name("LIB.so")
         ->allow_extra_args(false);

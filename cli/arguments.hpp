@@ -28,6 +28,7 @@ struct Arguments {
   int threads = 0;
   /// In bytes; 0 means no limit.
   std::int64_t memory_limit = 0;
+  std::optional<std::uint64_t> seed;
   std::vector<std::string> plugins;
   std::vector<std::string> keep_fp32;
   /// Each is `[NAME=]FILE`.

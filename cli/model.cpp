@@ -57,7 +57,8 @@ Model::Model(const Arguments& arguments, const Shapes& shapes) : arguments_(argu
     engine_ = Engine::load(arguments.model, {.device = arguments.device.value_or("auto"),
                                              .threads = arguments.threads,
                                              .memory_limit = arguments.memory_limit,
-                                             .log = log_line});
+                                             .log = log_line,
+                                             .seed = arguments.seed});
     check_engine_flags(arguments, *engine_);
   } else {
     const ImportOptions options{
@@ -94,7 +95,8 @@ Engine Model::build(const Shapes& shapes, const Metadata& metadata) const {
                              .check_inputs = samples_of(arguments_, *this),
                              .metadata = metadata,
                              .log = log_line,
-                             .progress = show_progress};
+                             .progress = show_progress,
+                             .seed = arguments_.seed};
   Engine result = engine_ ? ferrule::build(*engine_, options) : ferrule::build(network_, options);
   clear_status();
   return result;

@@ -19,6 +19,8 @@ struct LoadOptions {
   /// The most bytes that the weights and the working memory of one run may take. 0 means no limit.
   std::int64_t memory_limit = 0;
   Log log;
+  /// Every run draws new random numbers. With a seed, the engine's n-th run always draws the same ones.
+  std::optional<std::uint64_t> seed;
 };
 
 struct BuildOptions {
@@ -40,6 +42,8 @@ struct BuildOptions {
   Metadata metadata;
   Log log;
   ProgressCallback progress;
+  /// As in LoadOptions. It is not saved with the engine.
+  std::optional<std::uint64_t> seed;
 };
 
 struct StepInfo {
@@ -160,6 +164,7 @@ FERRULE_API Engine build(const Network& network, const BuildOptions& options = {
 FERRULE_API Engine build(const Engine& engine, const BuildOptions& options = {});
 
 /// Runs the network as it stands, with the plain definition of each operator: slow, and the measure of what is right.
+/// It draws the random numbers of an engine's first run with the seed 0.
 FERRULE_API Tensors run_reference(const Network& network, const Tensors& inputs);
 
 /// Whether the file starts as a Ferrule engine does. Throws if it cannot be read.

@@ -132,9 +132,11 @@ class Engine:
         return f"<ferrule.Engine on {self.info.device}: ({describe(self.inputs)}) -> ({describe(self.outputs)})>"
 
 
-def load(source: Path | Bytes, *, device: str = "auto", threads: int = 0, memory_limit: int = 0) -> Engine:
+def load(
+    source: Path | Bytes, *, device: str = "auto", threads: int = 0, memory_limit: int = 0, seed: int | None = None
+) -> Engine:
     """Loads an engine from its file or its bytes."""
-    options = {"device": device, "threads": threads, "memory_limit": memory_limit}
+    options = {"device": device, "threads": threads, "memory_limit": memory_limit, "seed": seed}
     return Engine(_native.load(_path_or_bytes(source), **options), options)
 
 
@@ -153,6 +155,7 @@ def build(
     keep_fp32: Iterable[str] = (),
     check_inputs: Iterable[Any] = (),
     metadata: Mapping[str, str] | None = None,
+    seed: int | None = None,
 ) -> Engine:
     """Builds a model in any format, given as a path, bytes or an onnx.ModelProto. An engine is tuned again."""
     named_shapes = {} if shapes is None else _by_name(shapes)
@@ -166,7 +169,7 @@ def build(
     elif outputs is not None or weights:
         message = "an engine has its weights and outputs already"
         raise make_error("invalid_argument", message, hint="build from the model to choose others")
-    options = {"device": device, "threads": threads, "memory_limit": memory_limit}
+    options = {"device": device, "threads": threads, "memory_limit": memory_limit, "seed": seed}
     native = _native.build(
         source,
         precision=precision,

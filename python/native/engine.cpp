@@ -40,10 +40,12 @@ Tensor converted(const Tensor& tensor, DType to, const std::string& name) {
 }
 
 LoadOptions load_options(const nb::kwargs& given) {
+  const nb::object seed = given.get("seed", nb::none());
   return {.device = text_of(given["device"]),
           .threads = nb::cast<int>(given["threads"]),
           .memory_limit = nb::cast<std::int64_t>(given["memory_limit"]),
-          .log = log_line};
+          .log = log_line,
+          .seed = seed.is_none() ? std::nullopt : std::optional(nb::cast<std::uint64_t>(seed))};
 }
 
 BuildOptions build_options(const nb::kwargs& given) {
@@ -56,7 +58,8 @@ BuildOptions build_options(const nb::kwargs& given) {
                        .memory_limit = device.memory_limit,
                        .keep_fp32 = texts_of(given["keep_fp32"]),
                        .log = log_line,
-                       .progress = check_signals};
+                       .progress = check_signals,
+                       .seed = device.seed};
   for (const auto [key, value] : nb::cast<nb::dict>(given["metadata"])) options.metadata[text_of(key)] = text_of(value);
   for (const nb::handle sample : nb::object(given["check_inputs"])) {
     Tensors& tensors = options.check_inputs.emplace_back();

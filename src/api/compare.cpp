@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "api/access.hpp"
+#include "ops/random.hpp"
 
 namespace ferrule {
 namespace {
@@ -176,11 +177,14 @@ Comparison compare(const Engine& engine, const Tensors& inputs, const CompareOpt
     if (!std::isfinite(result.tolerance) || result.tolerance < 0) {
       fail(ErrorCode::invalid_argument, join("the tolerance cannot be ", result.tolerance), "give one such as 1e-3");
     }
-    Trace trace = trace_engine(engine, inputs);
+    Tensors shared = inputs;
+    // Both sides must draw the same numbers.
+    if (runtime.blueprint().rules.has_random_state()) runtime.random().advance(shared[std::string(random_state_name)]);
+    Trace trace = trace_engine(engine, shared);
     const Tensors expected =
         !options.expected.empty()
             ? options.expected
-            : run_beside(options.network ? Access::model(*options.network).graph : graph, inputs, trace);
+            : run_beside(options.network ? Access::model(*options.network).graph : graph, shared, trace);
     result.outputs = compare_outputs(graph, trace.outputs, expected, result.tolerance);
     result.matches = std::ranges::all_of(result.outputs, &OutputError::matches);
     result.steps = std::move(trace.steps);

@@ -156,9 +156,8 @@ EngineInfo Engine::info() const {
 PlanInfo Engine::plan(const Shapes& shapes) const {
   return guarded([&] {
     PlanInfo info{.inputs = inputs(shapes)};
-    Types types;
+    const Types types = blueprint_of(*this).rules.resolve(shapes, blueprint_of(*this).built_for);
     for (const TensorInfo& input : info.inputs) {
-      types.push_back(input.type);
       if (input.type.shape.is_concrete()) continue;
       fail(ErrorCode::invalid_shape, join("input ", quote(input.name), " has the open shape ", input.type.shape),
            "give its extents with --shape");

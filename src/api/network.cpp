@@ -123,6 +123,7 @@ Tensors run_reference(const Network& network, const Tensors& inputs) {
     const Pruned pruned(model, shapes);
     std::vector<Tensor> arranged;
     pruned.rules.arrange(inputs, arranged);
+    if (pruned.rules.has_random_state()) RandomSource(0).advance(arranged.back());
     const std::vector<Tensor> results = evaluate_graph(pruned.graph, arranged);
     Tensors outputs;
     for (std::size_t i = 0; i < results.size(); ++i) {

@@ -134,8 +134,11 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
   }
 
   report(options, "planning");
-  const LoadOptions device{
-      .device = options.device, .threads = options.threads, .memory_limit = options.memory_limit, .log = options.log};
+  const LoadOptions device{.device = options.device,
+                           .threads = options.threads,
+                           .memory_limit = options.memory_limit,
+                           .log = options.log,
+                           .seed = options.seed};
   return on_device(blueprint, device, [&](Runtime& runtime) { settle_for(runtime, types, wanted, options); });
 }
 

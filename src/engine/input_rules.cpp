@@ -4,7 +4,9 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/random.hpp"
 #include "passes/passes.hpp"
+#include "passes/random_state.hpp"
 
 namespace ferrule {
 namespace {
@@ -132,6 +134,7 @@ InputRules InputRules::after_pruning(Graph& graph) {
   InputRules rules{.symbols = graph.symbols()};
   const std::vector<Port> declared = graph.inputs();
   prune_and_check(graph);
+  bind_random_state(graph);
   for (const Port& input : declared) {
     rules.declared.push_back(input.name);
     if (graph.use_count(input.value) == 0) rules.unused.push_back(input.name);
@@ -141,14 +144,20 @@ InputRules InputRules::after_pruning(Graph& graph) {
   return rules;
 }
 
+bool InputRules::has_random_state() const { return !inputs.empty() && inputs.back().name == random_state_name; }
+
+std::span<const TensorInfo> InputRules::visible_inputs() const {
+  return std::span(inputs).first(inputs.size() - (has_random_state() ? 1 : 0));
+}
+
 std::optional<std::size_t> InputRules::find(std::string_view name) const {
   const auto found = std::ranges::find(inputs, name, &TensorInfo::name);
   if (found != inputs.end()) return found - inputs.begin();
-  if (name.empty() && inputs.size() == 1) return 0;
+  if (name.empty() && visible_inputs().size() == 1) return 0;
   if (std::ranges::find(unused, name) != unused.end()) return std::nullopt;
-  if (name.empty() && inputs.empty() && unused.size() == 1) return std::nullopt;
+  if (name.empty() && visible_inputs().empty() && unused.size() == 1) return std::nullopt;
   std::vector<std::string> names;
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  for (const TensorInfo& input : visible_inputs()) names.push_back(input.name);
   refuse_name("input", name, names);
 }
 
@@ -157,7 +166,7 @@ void InputRules::arrange(const Tensors& given, std::vector<Tensor>& arranged) co
   std::size_t found = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     auto entry = given.find(inputs[i].name);
-    if (entry == given.end() && inputs.size() == 1) entry = given.find("");
+    if (entry == given.end() && i == 0 && visible_inputs().size() == 1) entry = given.find("");
     arranged[i] = entry != given.end() ? entry->second : Tensor();
     found += arranged[i] ? 1 : 0;
   }
@@ -168,7 +177,7 @@ void InputRules::arrange(const Tensors& given, std::vector<Tensor>& arranged) co
 }
 
 void InputRules::check_given(std::span<const Tensor> arranged) const {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
+  for (std::size_t i = 0; i < visible_inputs().size(); ++i) {
     const auto& [name, type] = inputs[i];
     if (!arranged[i]) {
       fail(ErrorCode::invalid_argument, join("input ", quote(name), " is missing"),
@@ -238,7 +247,7 @@ Types InputRules::with_unit_batch(Types types) const {
 
 std::vector<TensorInfo> InputRules::named(const Types& types) const {
   std::vector<TensorInfo> infos;
-  for (std::size_t i = 0; i < inputs.size(); ++i) infos.push_back({inputs[i].name, types[i]});
+  for (std::size_t i = 0; i < visible_inputs().size(); ++i) infos.push_back({inputs[i].name, types[i]});
   return infos;
 }
 

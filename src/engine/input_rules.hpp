@@ -18,9 +18,12 @@ struct InputRules {
   /// Removes from `graph` what its outputs do not need, and gives the rules for the inputs that are left.
   static InputRules after_pruning(Graph& graph);
 
+  /// Whether the last of `inputs` is the random state, which callers do not see.
+  bool has_random_state() const;
+  std::span<const TensorInfo> visible_inputs() const;
   /// Nothing for an unused input. The empty name means the only input. Throws for any other name.
   std::optional<std::size_t> find(std::string_view name) const;
-  /// Puts the caller's tensors in order, and checks their names and element types.
+  /// Puts the caller's tensors in order, and checks their names and element types. The random state may be left out.
   void arrange(const Tensors& given, std::vector<Tensor>& arranged) const;
   /// Checks that tensors which are in order are all there, and their element types.
   void check_given(std::span<const Tensor> arranged) const;
@@ -32,7 +35,7 @@ struct InputRules {
   Types resolve(const Shapes& given, const Shapes& usual = {}) const;
   /// `types` with each unknown batch as 1.
   Types with_unit_batch(Types types) const;
-  /// The inputs' names with `types`.
+  /// The visible inputs' names with `types`.
   std::vector<TensorInfo> named(const Types& types) const;
 };
 

@@ -167,6 +167,8 @@ Runner::Level& Runner::reach_last_stage(const Tensors& inputs, const RunOptions&
 
 Runner::Level& Runner::reach_last_stage(const RunOptions& options) {
   const InputRules& rules = runtime_->blueprint().rules;
+  inputs_.resize(rules.inputs.size());
+  if (rules.has_random_state() && !inputs_.back()) inputs_.back() = runtime_->random().advance(random_state_);
   for (std::size_t i = 0; i < inputs_.size(); ++i) check_memory("input", rules.inputs[i].name, inputs_[i]);
   Level* level = &enter(0, nullptr, options.stream);
   for (std::size_t depth = 1; level->stage->next; ++depth) {

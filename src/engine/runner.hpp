@@ -68,6 +68,7 @@ class Runner {
   /// These hold the tensors of a run that may be under way. Executors come after them, and so end first.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
+  Tensor random_state_;
   std::deque<Level> levels_;
   Level* prepared_ = nullptr;
   Executor* running_ = nullptr;

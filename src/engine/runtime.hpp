@@ -5,6 +5,7 @@
 
 #include "base/fork.hpp"
 #include "engine/blueprint.hpp"
+#include "engine/random_source.hpp"
 #include "engine/stage.hpp"
 #include "ferrule/engine.hpp"
 
@@ -40,6 +41,7 @@ class Runtime {
 
   const Blueprint& blueprint() const { return blueprint_; }
   Backend& backend() const { return *backend_; }
+  const RandomSource& random() const { return random_; }
   /// What the device computes in, which on a CPU is FP32 whatever the engine asks for.
   Precision precision() const;
   const std::vector<bool>& deciding() const { return deciding_; }
@@ -63,6 +65,7 @@ class Runtime {
   Blueprint blueprint_;
   std::shared_ptr<Backend> backend_;
   LoadOptions options_;
+  RandomSource random_{options_.seed};
   std::vector<bool> deciding_;
   std::string settled_key_;
   StageHandle settled_;

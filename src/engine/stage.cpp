@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "engine/input_rules.hpp"
+#include "ops/random.hpp"
 #include "ops/reshape.hpp"
 #include "passes/passes.hpp"
 
@@ -109,7 +110,9 @@ std::vector<bool> deciding_inputs(const Graph& graph) {
     }
   }
   std::vector<bool> deciding;
-  for (const Port& input : graph.inputs()) deciding.push_back(decides[index_of(input.value)]);
+  // The random state is new on every run, so a stage that folded it would never serve twice.
+  for (const Port& input : graph.inputs())
+    deciding.push_back(decides[index_of(input.value)] && input.name != random_state_name);
   return deciding;
 }
 

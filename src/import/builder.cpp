@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "ops/movement.hpp"
 #include "ops/placeholder.hpp"
+#include "ops/random.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
 
@@ -42,7 +43,8 @@ Tensor compute(const Graph& graph, ValueId value, bool trusts_shapes) {
     if (!is_small) return {};
     tensors[next] = stated_elements(info, trusts_shapes);
     if (tensors[next]) continue;
-    if (info.producer == NodeId::none || nodes.size() == most_steps) return {};
+    if (info.producer == NodeId::none || nodes.size() == most_steps || draws_random_numbers(graph[info.producer].op))
+      return {};
     nodes.insert(info.producer);
     pending.insert(pending.end(), graph[info.producer].inputs.begin(), graph[info.producer].inputs.end());
   }

@@ -16,6 +16,12 @@ void require(bool holds, std::string_view rule) {
        "correct the node, or export the model again");
 }
 
+void keep_fp32_from(Builder& node, std::size_t first_node) {
+  Graph& graph = node.graph();
+  for (std::size_t id = first_node; id < graph.node_capacity(); ++id)
+    graph.set_keep_fp32(static_cast<NodeId>(id), true);
+}
+
 Integers count_up(std::int64_t first, std::int64_t last) {
   Integers values;
   for (std::int64_t value = first; value < last; ++value) values.push_back(value);

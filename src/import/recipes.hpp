@@ -12,6 +12,9 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 /// Throws ErrorCode::invalid_model unless `holds`. `rule` says what must be so.
 void require(bool holds, std::string_view rule);
 
+/// Keeps in FP32 every node that was added since the graph had `first_node` nodes.
+void keep_fp32_from(Builder& node, std::size_t first_node);
+
 /// first, first + 1, ..., last - 1.
 Integers count_up(std::int64_t first, std::int64_t last);
 

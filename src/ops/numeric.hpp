@@ -28,6 +28,7 @@ struct Determinant {
 };
 
 /// Input: a shape. The result is float32 draws from the standard normal distribution, which the seed alone decides.
+/// Only engine files of the first release hold it; importers use Random.
 struct NormalNoise {
   static constexpr std::string_view name = "NormalNoise";
   static constexpr std::uint32_t shape_inputs = 0b1;

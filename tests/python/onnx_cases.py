@@ -149,10 +149,13 @@ def assert_same(actual, expected, case):
 
 
 def judge(case, results):
+    """No two generators draw the same numbers, so of those only the type and the shape count."""
+    is_random = why_out_of_scope(case) == "random numbers" and "zero_ratio" not in case.name
+    comparable = np.zeros_like if is_random else lambda x: x
     try:
         for actual, (_, expected) in zip(results, case.sets, strict=True):
             for name, value in expected.items():
-                assert_same(actual[name], value, case)
+                assert_same(comparable(actual[name]), comparable(value), case)
     except AssertionError as error:
         return Verdict("wrong", f"{name}: {error}")
     return Verdict("passed")

@@ -86,15 +86,6 @@ def test_an_unsupported_node_matters_only_if_an_output_needs_it(ferrule, tmp_pat
     assert ferrule.run(model, {"x": np.float32([1, 2])}, "--output", "a")["a"].tolist() == [-1, -2]
 
 
-def test_normal_noise_has_the_stated_moments_and_comes_with_a_warning(ferrule, tmp_path):
-    text = "g (float[N] x) => (y, z) { y = RandomNormalLike<mean=3.0, scale=2.0>(x) z = RandomNormalLike(x) }"
-    model = save(parse(text), tmp_path)
-    noise = ferrule.run(model, {"x": np.zeros(40000, np.float32)})
-    assert [noise["y"].mean(), noise["y"].std()] == pytest.approx([3, 2], abs=0.05)
-    assert abs(np.corrcoef(noise["y"], noise["z"])[0, 1]) < 0.03
-    assert "same noise" in ferrule("build", model, "-o", tmp_path / "model.engine").stderr
-
-
 REFUSED = {
     "an attribute of a later operator set": ("{ y = Relu<leak=1>(x) }", '"leak" is not supported'),
     "an attribute of the wrong type": ('{ y = Softmax<axis="last">(x) }', '"axis" has the wrong type'),

@@ -42,20 +42,6 @@ ValueIds constant_of_shape(Layer& node) {
 
 ValueIds identity(Layer& node) { return {node.input(0)}; }
 
-ValueIds dropout(Layer& node) {
-  node.ignore({"ratio", "seed", "is_test"});
-  const auto is_zero = [&](std::size_t index) {
-    const Tensor known = node.has(index) ? node.known(node.input(index)) : Tensor();
-    return known.count() == 1 && read_reals(known)[0] == 0;
-  };
-  if (node.has(2) && !is_zero(2) && !is_zero(1)) {
-    fail(ErrorCode::unsupported, "Dropout is, or may be, in training mode", "export the model for inference");
-  }
-  if (!node.wants(1)) return {node.input(0)};
-  const DType mask = node.opset() < 10 ? node.dtype(node.input(0)) : DType::boolean;
-  return {node.input(0), filled(node, mask, 1, node.shape_of(node.input(0)))};
-}
-
 ValueIds shape(Layer& node) {
   return {node.shape_of(node.input(0), node.get_integer("start", 0), node.get_integer("end", Shape::max_rank))};
 }
@@ -221,7 +207,6 @@ OperatorRows shape_operators() {
       {"Constant", constant},
       {"ConstantOfShape", constant_of_shape},
       {"DepthToSpace", depth_to_space, true},
-      {"Dropout", dropout},
       {"Expand", expand, true},
       {"EyeLike", eye_like},
       {"Flatten", flatten, true},

@@ -1,11 +1,8 @@
 // Signal processing, and the other numerical operators.
 #include <numbers>
 
-#include "base/hash.hpp"
-#include "base/text.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
-#include "import/onnx/scope.hpp"
 #include "ops/numeric.hpp"
 
 namespace ferrule::onnx {
@@ -90,18 +87,6 @@ ValueIds determinant(Layer& node) {
   return {node.add(Determinant{}, {node.input(0)})};
 }
 
-ValueIds normal_noise(Layer& node) {
-  const std::string identity = node.find("seed") != nullptr ? join(node.get_real("seed")) : node.origin().label();
-  const ValueId shape = node.has(0) ? node.shape_of(node.input(0)) : node.integers(node.get_integers("shape"));
-  const ValueId draws = node.add(NormalNoise{static_cast<std::int64_t>(hash_text(identity))}, {shape});
-  const ValueId noise =
-      node.binary(Function::add, scaled(node, draws, node.get_real("scale", 1)), node.get_real("mean", 0));
-  const ElementType& usual = node.has(0) ? node.type_of(node.input(0)) : element_type(DType::f32);
-  node.scope().warn(join("node ", quote(node.origin().label()), " (", node.origin().kind,
-                         ") gives the same noise on every run; to vary it, make it an input of the model"));
-  return {converted(node, noise, element_type(node.get_integer("dtype", usual.code)), true)};
-}
-
 ValueIds bit_cast(Layer& node) {
   node.keep_fp32();
   const ElementType& type = element_type(node.get_integer("to"));
@@ -121,8 +106,6 @@ OperatorRows signal_operators() {
       {"HammingWindow", hamming_window},
       {"HannWindow", hann_window},
       {"MelWeightMatrix", mel_weights},
-      {"RandomNormal", normal_noise},
-      {"RandomNormalLike", normal_noise},
       {"STFT", short_time_fourier},
   });
   return rows;

@@ -135,7 +135,7 @@ bool is_onnx(std::string_view bytes) {
 
 Model import_onnx(const Source& source, const ImportOptions& options) {
   const onnx::ModelProto proto = onnx::parse_model(source.bytes);
-  onnx::File file{.proto = proto, .tensors = {source.path, options.random_weights}, .log = options.log};
+  onnx::File file{.proto = proto, .tensors = {source.path, options.random_weights}};
   for (const onnx::FunctionProto& function : proto.functions) {
     file.functions[{function.domain, function.name, function.overload}] = &function;
   }

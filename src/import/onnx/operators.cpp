@@ -9,10 +9,10 @@ namespace ferrule::onnx {
 OperatorRows operators() {
   static const std::vector<OperatorRow> all = [] {
     std::vector<OperatorRow> rows;
-    for (const auto family :
-         {elementwise_operators, shape_operators, network_operators, reduction_operators, indexing_operators,
-          sampling_operators, signal_operators, control_operators, recurrent_operators, quantised_operators,
-          attention_operators, microsoft_operators, einsum_operators, sequence_operators, plugin_operators}) {
+    for (const auto family : {elementwise_operators, shape_operators, network_operators, reduction_operators,
+                              indexing_operators, sampling_operators, signal_operators, control_operators,
+                              recurrent_operators, quantised_operators, attention_operators, microsoft_operators,
+                              einsum_operators, sequence_operators, plugin_operators, random_operators}) {
       for (const OperatorRow& row : family()) rows.push_back(row);
     }
     std::ranges::sort(rows, {}, &OperatorRow::name);
@@ -33,9 +33,6 @@ std::string advice(std::string_view domain, std::string_view type) {
   if (domain == "ai.onnx.ml") return "classical machine-learning operators are left out; run that part elsewhere";
   if (domain.ends_with("training")) return "export the model for inference, without its optimiser";
   if (!domain.empty()) return {};
-  if (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial") {
-    return "an engine would make the same random choices on every run; make the random numbers an input of the model";
-  }
   if (mentions("Sequence") || mentions("Optional")) return "export the model with plain tensors in place of lists";
   if (mentions("String") || mentions("Regex") || mentions("TfIdf"))
     return "turn the text into numbers outside the model";

@@ -47,5 +47,6 @@ OperatorRows microsoft_operators();
 OperatorRows einsum_operators();
 OperatorRows sequence_operators();
 OperatorRows plugin_operators();
+OperatorRows random_operators();
 
 }  // namespace ferrule::onnx

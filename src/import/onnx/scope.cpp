@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "import/format.hpp"
 #include "import/onnx/operators.hpp"
+#include "import/recipes.hpp"
 #include "ops/control.hpp"
 #include "ops/custom.hpp"
 
@@ -47,14 +48,11 @@ ValueIds lower_custom(Custom custom, Layer& layer) {
 }
 
 ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
-  Graph& graph = layer.graph();
-  const std::size_t first = graph.node_capacity();
+  const std::size_t first = layer.graph().node_capacity();
   ValueIds results = row.lower(layer);
   layer.refuse_unread_attributes();
   expect_outputs(layer.proto(), results);
-  for (std::size_t i = first; layer.keeps_fp32() && i < graph.node_capacity(); ++i) {
-    graph.set_keep_fp32(static_cast<NodeId>(i), true);
-  }
+  if (layer.keeps_fp32()) keep_fp32_from(layer, first);
   if (!row.moves_elements || !layer.has(0)) return results;
   for (const ValueId result : results) {
     if (result != ValueId::none) layer.mark(result, layer.type_of(layer.input(0)));
@@ -83,10 +81,6 @@ const Sequence* Scope::sequence(ValueId value) const {
 void Scope::add_sequence(ValueId value, Sequence sequence) {
   count_layers(std::ssize(sequence.elements));
   notes_->sequences[value] = std::move(sequence);
-}
-
-void Scope::warn(std::string_view text) const {
-  if (file_->log) file_->log(Severity::warning, text);
 }
 
 const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {

@@ -13,7 +13,6 @@ namespace ferrule::onnx {
 struct File {
   const ModelProto& proto;
   TensorReader tensors;
-  Log log;
   /// By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
   /// Nodes, initialisers and elements of sequences so far, those of every call of a function included.
@@ -46,7 +45,6 @@ class Scope {
   const Sequence* sequence(ValueId value) const;
   void add_sequence(ValueId value, Sequence sequence);
   std::int64_t opset(std::string_view domain) const;
-  void warn(std::string_view text) const;
   /// Throws once the work of the whole import passes its limit.
   void count_layers(std::int64_t count);
   /// The attribute itself, or the caller's that it refers to. Null if the caller has none.

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "import/format.hpp"
 #include "import/tensorflow/calls.hpp"
+#include "import/tensorflow/operators.hpp"
 
 namespace ferrule::tensorflow {
 namespace {
@@ -42,9 +43,17 @@ int first_output_of(std::string_view op, std::string_view result) {
   return found != later.end() ? found->index : 0;
 }
 
+bool is_random(const NodeDef& node) { return find_operator(random_operators(), node.op) != nullptr; }
+
+/// A node lies in a loop only if it waits for something in it. Random nodes must, even with constant inputs, or every
+/// trip would share one draw. So they, and the calls that lead to them, are anchored by an ordering input.
 class Inliner {
  public:
-  explicit Inliner(GraphDef& graph) : graph_(graph) {}
+  explicit Inliner(GraphDef& graph) : graph_(graph) {
+    for (const auto& [name, function] : graph.functions) {
+      has_random_ = has_random_ || std::ranges::any_of(function.nodes, is_random);
+    }
+  }
 
   void run() {
     std::deque<NodeDef> pending(std::make_move_iterator(graph_.nodes.begin()),
@@ -66,6 +75,8 @@ class Inliner {
     if (made.kind == Call::Kind::none) return false;
     caller_ = &node;
     Names inputs = node.inputs;
+    const bool is_anchored = !inputs.empty() && inputs.back().starts_with('^') && inputs.back().ends_with("/#Merge0");
+    anchor_ = is_anchored ? inputs.back() : "";
     std::erase_if(inputs, [](const std::string& input) { return input.starts_with('^'); });
     if (made.kind == Call::Kind::choice) {
       add(node.name, "IdentityN", expand_if(made.functions, inputs));
@@ -96,6 +107,10 @@ class Inliner {
     return add(glue_name(op, index), op, std::move(inputs));
   }
 
+  void anchor(Names& inputs) const {
+    if (!anchor_.empty()) inputs.push_back(anchor_);
+  }
+
   Names call(std::string_view name, std::string_view scope, const Names& arguments) {
     const auto found = graph_.functions.find(name);
     if (found == graph_.functions.end()) {
@@ -124,6 +139,7 @@ class Inliner {
     for (NodeDef node : function.nodes) {
       node.name.insert(0, prefix);
       for (std::string& input : node.inputs) input = rename(input);
+      if (is_random(node) || (has_random_ && call_of(node, graph_).kind != Call::Kind::none)) anchor(node.inputs);
       add(std::move(node));
     }
     Names results;
@@ -136,6 +152,7 @@ class Inliner {
     // Waiting for every input puts all the switches in the same loop or branch.
     Names waits{inputs.front()};
     for (const std::string& input : inputs) waits.push_back(join("^", split_tensor_name(input).first));
+    anchor(waits);
     const std::string condition = glue("Identity", 0, std::move(waits));
     std::array<Names, 2> results;
     for (std::size_t i = 0; i < inputs.size(); ++i) glue("Switch", i, {inputs[i], condition});
@@ -162,10 +179,12 @@ class Inliner {
     Names merges;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       glue("Enter", i, {inputs[i]});
+      anchor(made_.back().inputs);
       made_.back().attrs.push_back({.name = "frame_number", .integers = {loops_}});
       merges.push_back(glue("Merge", i, {glue_name("Enter", i), glue_name("NextIteration", i)}));
     }
     ++loops_;
+    anchor_ = "^" + glue_name("Merge", 0);
     const std::string condition = glue("LoopCond", 0, call(test, "/cond/", merges));
     Names current;
     Names exits;
@@ -186,6 +205,9 @@ class Inliner {
   std::vector<NodeDef> made_;
   std::size_t bytes_ = 0;
   std::int64_t loops_ = 1;
+  bool has_random_ = false;
+  /// An ordering after the innermost loop around the call that is being expanded. It may be empty.
+  std::string anchor_;
 };
 
 }  // namespace

@@ -61,9 +61,7 @@ ValueIds crop_and_resize(Layer& node) {
   const ValueId is_inside =
       b.binary(Function::logical_and, b.unsqueeze(y.is_inside, {2, 3}), b.unsqueeze(x.is_inside, {1, 3}));
   const ValueId result = b.where(is_inside, crops, b.scalar_like(crops, node.def.real("extrapolation_value")));
-  for (std::size_t id = first_node; id < b.graph().node_capacity(); ++id) {
-    b.graph().set_keep_fp32(static_cast<NodeId>(id), true);
-  }
+  keep_fp32_from(b, first_node);
   return {result};
 }
 

@@ -1,6 +1,5 @@
-// Inputs, constants and random numbers.
+// Inputs and constants.
 #include <algorithm>
-#include <cmath>
 
 #include "base/hash.hpp"
 #include "import/format.hpp"
@@ -69,30 +68,6 @@ ValueIds constant(Layer& node) {
       b.reshape(b.concat({first, b.expand(b.slice(first, 0, -1, to_the_end), b.integers({count - listed}))}), extents)};
 }
 
-/// Each element is a hash of its position, and a multiple of 2^-23 as in TensorFlow.
-ValueIds random_uniform(Layer& node) {
-  Builder& b = node.b;
-  constexpr std::int64_t word = 0xFFFFFFFF;
-  constexpr int digits = 23;
-  const auto with = [&](Function function, ValueId x, std::int64_t y) { return b.binary(function, x, b.integer(y)); };
-  const ValueId shape = node.int64s(0);
-  ValueId hash = with(Function::add, positions(b, b.reduce(Reduce::Mode::product, shape, {0}, false)),
-                      static_cast<std::int64_t>(hash_text(node.def.name) & word));
-  for (const std::int64_t factor : {0x7FEB352D, 0x21F0AAAD, 0x735A2D97}) {
-    hash = with(Function::bitwise_and, with(Function::mul, with(Function::bitwise_and, hash, word), factor), word);
-    hash = b.binary(Function::bitwise_xor, hash, with(Function::shift_right, hash, 15));
-  }
-  const ValueId whole = b.cast(with(Function::shift_right, hash, 32 - digits), DType::f32);
-  node.scope.sheet().note_random(whole);
-  const ValueId shaped =
-      b.cast(b.reshape_to(b.binary(Function::mul, whole, std::ldexp(1, -digits)), shape), node.def.dtype("dtype"));
-  node.scope.sheet().note_random(shaped);
-  if (const Log& log = node.scope.session().options.log) {
-    log(Severity::note, join(quote(node.def.name), " draws the same random numbers on every run"));
-  }
-  return {shaped};
-}
-
 ValueIds identity(Layer& node) { return {node[0]}; }
 ValueIds identities(Layer& node) { return node.inputs; }
 
@@ -107,7 +82,6 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"PlaceholderWithDefault", identity},
     {"PreventGradient", identity, Use::each_element},
     {"Print", identity, Use::each_element},
-    {"RandomUniform", random_uniform},
     {"Snapshot", identity, Use::each_element},
     {"StopGradient", identity, Use::each_element},
 });

@@ -29,7 +29,7 @@ OperatorRows operators() {
   static const std::vector<OperatorRow> all = [] {
     std::vector<OperatorRow> rows(control_flow.begin(), control_flow.end());
     for (const OperatorRows family : {source_operators(), math_operators(), shape_operators(), index_operators(),
-                                      network_operators(), image_operators(), list_operators()}) {
+                                      network_operators(), image_operators(), list_operators(), random_operators()}) {
       rows.insert(rows.end(), family.begin(), family.end());
     }
     std::ranges::sort(rows, {}, &OperatorRow::name);
@@ -55,7 +55,7 @@ std::string_view advice(std::string_view op) {
     return "use the graph as it was before it was quantised";
   }
   if (op == "TRTEngineOp") return "use the graph as it was before TF-TRT converted it";
-  if (mentions("Random") || op == "Multinomial") return "make the random numbers an input of the model";
+  if (mentions("Random")) return "make the random numbers an input of the model";
   return {};
 }
 

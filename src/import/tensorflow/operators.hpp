@@ -42,5 +42,6 @@ OperatorRows index_operators();
 OperatorRows network_operators();
 OperatorRows image_operators();
 OperatorRows list_operators();
+OperatorRows random_operators();
 
 }  // namespace ferrule::tensorflow

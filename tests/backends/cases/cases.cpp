@@ -98,6 +98,7 @@ const Cases& all_cases() {
     add_selection_cases(cases);
     add_detection_cases(cases);
     add_recurrence_cases(cases);
+    add_random_cases(cases);
     return cases;
   }();
   return all;

@@ -76,5 +76,6 @@ void add_large_tile_cases(Cases& cases);
 void add_selection_cases(Cases& cases);
 void add_detection_cases(Cases& cases);
 void add_recurrence_cases(Cases& cases);
+void add_random_cases(Cases& cases);
 
 }  // namespace ferrule::testing

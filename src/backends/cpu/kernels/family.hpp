@@ -44,6 +44,7 @@ extern const Family padded_nms_family;
 extern const Family pointwise_family;
 extern const Family pool_family;
 extern const Family recurrence_family;
+extern const Family random_family;
 extern const Family reduce_family;
 extern const Family resize_family;
 extern const Family separable_family;
