@@ -92,6 +92,21 @@ TEST_P(Streams, ACapturedGraphKeepsItsMemoryForAsLongAsItLives) {
   EXPECT_EQ(free_bytes(), at_first);
 }
 
+TEST_P(Streams, ACapturedGraphOwnsAndAdvancesItsRandomState) {
+  Network network;
+  network.output("y", network.add("RandomNormalLike", {network.input("x", {DType::f32, {-1, 8}})})[0]);
+  const Engine engine = build_here(network);
+  Context context = engine.context();
+  const Tensors inputs = rows(engine, 2);
+  void* graph = capture([&] { context.launch(inputs, stream()); });
+  const auto* keys = static_cast<const std::uint64_t*>(stand_in<void*()>("fake_cuda_host_data")());
+  ASSERT_NE(keys, nullptr);
+  const std::uint64_t advanced = keys[0];
+  context.launch(inputs, stream());
+  EXPECT_EQ(keys[0], advanced);
+  destroy(graph);
+}
+
 TEST_P(Streams, RunsOfOneGraphShareMemoryAndThoseOfTwoDoNot) {
   const Engine engine = watched();
   Context context = engine.context();

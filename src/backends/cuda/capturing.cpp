@@ -5,6 +5,7 @@
 #include "backends/cuda/runtime/pointer_check.hpp"
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/random.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -15,7 +16,28 @@ struct CapturedRun {
   std::shared_ptr<void> memory;
   std::shared_ptr<void> status;
   std::vector<Tensor> tensors;
+  /// Pinned memory, if the plan draws random numbers.
+  std::shared_ptr<void> random_state;
 };
+
+/// Moves the plan's random state, if it has one, to pinned memory of the graph's own, which it gives.
+std::shared_ptr<void> pin_random_state(Device& device, const Plan& plan, std::span<Tensor> inputs) {
+  const auto draws = std::ranges::find_if(plan.steps, [](const Step& step) { return step.op.is<Random>(); });
+  if (draws == plan.steps.end() || !draws->has_input(1)) return nullptr;
+  const Buffer& buffer = plan.buffers.at(static_cast<std::size_t>(draws->inputs[1].buffer));
+  if (buffer.kind != Buffer::Kind::input) return nullptr;
+  Tensor& state = inputs[static_cast<std::size_t>(buffer.place)];
+  std::shared_ptr<void> memory = device.allocate_pinned(state.byte_count());
+  const Tensor pinned = Tensor::wrap(memory.get(), state.type());
+  copy_elements(state, pinned);
+  state = pinned;
+  return memory;
+}
+
+/// Ends each replay, so that the next draws other numbers: Philox's sequences for two keys are unrelated.
+void advance_random_state(void* state) {
+  for (std::uint64_t& key : std::span(static_cast<std::uint64_t*>(state), random_state_type().shape.count())) ++key;
+}
 
 void check_capturable(const Plan& plan, const Bindings& bindings) {
   const auto on_host = [](const Tensor& tensor) { return tensor.memory() == Memory::host; };
@@ -47,13 +69,16 @@ std::shared_ptr<void> GpuExecutor::memory_for_capture(const Capture& capture, Ha
   return memory;
 }
 
-void GpuExecutor::add_to_capture(const PlanHandle& plan, const Bindings& bindings, const Capture& capture,
+void GpuExecutor::add_to_capture(const PlanHandle& plan, const Bindings& callers, const Capture& capture,
                                  Handle stream) {
+  std::vector<Tensor> inputs(callers.inputs.begin(), callers.inputs.end());
+  const std::shared_ptr<void> random_state = pin_random_state(*device_, *plan, inputs);
+  const Bindings bindings{inputs, callers.outputs};
   check_capturable(*plan, bindings);
   std::vector<void*> given = checked_addresses(bindings);
   const std::int64_t arena_bytes = round_up(plan->arena_bytes, 256);
-  const auto run = std::make_shared<CapturedRun>(
-      CapturedRun{plan, memory_for_capture(capture, stream, arena_bytes + staging_bytes(*plan, given)), status_, {}});
+  const auto run = std::make_shared<CapturedRun>(CapturedRun{
+      plan, memory_for_capture(capture, stream, arena_bytes + staging_bytes(*plan, given)), status_, {}, random_state});
   run->tensors.assign(bindings.inputs.begin(), bindings.inputs.end());
   run->tensors.insert(run->tensors.end(), bindings.outputs.begin(), bindings.outputs.end());
   if (capture.graph != nullptr) {
@@ -66,6 +91,7 @@ void GpuExecutor::add_to_capture(const PlanHandle& plan, const Bindings& binding
   copy_in(bound, bindings, stream);
   for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, stream);
   copy_out(bound, bindings, stream);
+  if (random_state) check(driver().launch_on_host(stream, advance_random_state, random_state.get()), "capture a run");
   last_plan_ = plan;
 }
 

@@ -71,7 +71,7 @@ class GpuExecutor final : public Executor {
   std::int64_t* status() const { return static_cast<std::int64_t*>(status_.get()); }
 
   // These are in capturing.cpp.
-  void add_to_capture(const PlanHandle& plan, const Bindings& bindings, const Capture& capture, Handle stream);
+  void add_to_capture(const PlanHandle& plan, const Bindings& callers, const Capture& capture, Handle stream);
   std::shared_ptr<void> memory_for_capture(const Capture& capture, Handle stream, std::int64_t bytes);
 
   double milliseconds(const std::function<void()>& work);

@@ -35,6 +35,7 @@ struct State {
   Handle graph = nullptr;
   std::uint64_t captures = 0;
   bool is_spoilt = false;
+  void* host_data = nullptr;
   std::multimap<Handle, UserObject> objects;
 };
 
@@ -101,6 +102,13 @@ int fake_cuda_unordered(Handle stream) {
 }
 
 int cuGraphLaunch(Handle /*graph*/, Handle stream) { return add_work("cuGraphLaunch", stream); }
+int cuLaunchHostFunc(Handle stream, void (*function)(void*), void* data) {
+  function(data);
+  state().host_data = data;
+  return add_work("cuLaunchHostFunc", stream);
+}
+/// What the last function that was launched on the host was given.
+void* fake_cuda_host_data() { return state().host_data; }
 int cuMemsetD32Async(void* /*address*/, unsigned /*value*/, std::size_t /*count*/, Handle stream) {
   return add_work("cuMemsetD32Async", stream);
 }

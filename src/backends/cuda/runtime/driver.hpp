@@ -111,6 +111,7 @@ inline Handle per_thread_stream() { return reinterpret_cast<Handle>(2); }  // NO
   CALL(launch, cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
        void**, void**)                                                                                               \
   CALL(instantiate_old_graph, cuGraphInstantiate, Handle*, Handle, Handle*, char*, std::size_t)                      \
+  CALL(launch_on_host, cuLaunchHostFunc, Handle, void (*)(void*), void*)                                             \
   CALL(launch_graph, cuGraphLaunch, Handle, Handle)                                                                  \
   CALL(destroy_graph, cuGraphDestroy, Handle)                                                                        \
   CALL(destroy_executable, cuGraphExecDestroy, Handle)
