@@ -115,5 +115,5 @@ def test_the_program_takes_a_seed_and_compares_equal_draws(ferrule, noisy, tmp_p
     np.testing.assert_array_equal(ferrule.run(path, {"x": X}, "--seed", 5)["y"], build(noisy, seed=5)(X))
     ferrule("build", path, "--shape", "16", "-o", tmp_path / "noisy.engine")
     for source in (path, tmp_path / "noisy.engine"):
-        assert ferrule.json("compare", source, "--shape", "16")["matches"]
+        ferrule("compare", source, "--shape", "16", status=0)
         assert "random-state" not in ferrule("inspect", source, "--shape", "16").stdout
