@@ -75,10 +75,10 @@ Precision parse_precision(const std::string& text) {
   refuse(join(quote(text), " is not a value for --precision"), "use fp32, tf32 or fp16");
 }
 
-float parse_real(const std::string& flag, const std::string& text, float most) {
+float parse_real(const std::string& flag, const std::string& text, float most, float least = 0) {
   const std::vector<float> numbers = vision::parse_numbers(text).value_or(std::vector<float>{});
-  if (numbers.size() != 1 || numbers[0] < 0 || numbers[0] > most) {
-    refuse(join(quote(text), " is not a value for ", flag), join("give a number from 0 to ", most));
+  if (numbers.size() != 1 || numbers[0] < least || numbers[0] > most) {
+    refuse(join(quote(text), " is not a value for ", flag), join("give a number from ", rounded(least), " to ", most));
   }
   return numbers[0];
 }
@@ -242,9 +242,15 @@ vision::Size parse_frame_size(const std::string& text) {
 void add_detect(CLI::App& program, Arguments& to) {
   const Command command(program, to, "detect", detect_command, "Find objects in images or video");
   command.model();
-  command.inputs("Images, a folder, a video, /dev/video0, a URL, or -")->type_name("SOURCE")->required();
-  command.text("-o", "FILE", to.file, "The annotated image or video; a folder for several images");
+  command.inputs("Images and folders; or videos, cameras such as /dev/video0, URLs, or -")
+      ->type_name("SOURCE")
+      ->required();
+  command.text("-o", "FILE", to.file, "The annotated image or video; a folder for several");
   command.json();
+  command.parsed("--classes", "NAME,N...", "Report only these classes, by name or number",
+                 [&to](const std::string& word) {
+                   for (const std::string_view part : vision::split(word, ',')) to.detector.classes.emplace_back(part);
+                 });
   command.parsed("--threshold", "SCORE", "Default: 0.25 for YOLO, 0.5 for most others",
                  [&to](const std::string& word) { to.detector.threshold = parse_real("--threshold", word, 100); });
   command.parsed("--iou", "SHARE", "The overlap that suppresses a box. Default: 0.45",
@@ -256,10 +262,16 @@ void add_detect(CLI::App& program, Arguments& to) {
               [&to](const std::string& word) { to.detector.y_first = word == "yxyx"; })
       ->check(CLI::IsMember({"xyxy", "yxyx"}).description(""));
   command.parsed("--raw", "WIDTHxHEIGHT", "The source is bare rgb24 frames of this size",
-                 [&to](const std::string& word) { to.raw_size = parse_frame_size(word); });
-  command.parsed("--fps", "RATE", "Of the video written. Default: the source's, else 25",
-                 [&to](const std::string& word) { to.frame_rate = parse_real("--fps", word, 1000); });
-  command->add_flag("--live", to.live, "Drop stale frames, as is done for cameras");
+                 [&to](const std::string& word) { to.video.raw_size = parse_frame_size(word); });
+  command.parsed("--fps", "RATE", "Of raw frames and of the video written. Default: the source's, else 25",
+                 [&to](const std::string& word) { to.frame_rate = parse_real("--fps", word, 1000, 0.001F); });
+  command->add_flag("--live", to.video.is_live, "Drop stale frames, as is done for cameras");
+  command.parsed("--timeout", "SECONDS", "How long a camera or URL may give no frame. Default: 15",
+                 [&to](const std::string& word) { to.video.timeout = parse_real("--timeout", word, 1e6, 0.1F); });
+  command.parsed("--reconnect", "SECONDS", "How long to try a live source that has dropped out. Default: 30",
+                 [&to](const std::string& word) { to.video.reconnect = parse_real("--reconnect", word, 1e9); });
+  command.count("--batch", to.detector.batch, 1, 1024,
+                "The most sources' frames in a run. Default: 16 on a GPU, else 1");
   command.images();
 }
 

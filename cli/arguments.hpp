@@ -8,7 +8,7 @@
 
 #include "ferrule/detector.hpp"
 #include "ranges.hpp"
-#include "vision/settings.hpp"
+#include "vision/video.hpp"
 
 namespace ferrule::cli {
 
@@ -62,9 +62,8 @@ struct Arguments {
   std::optional<std::string> html;
 
   vision::DetectorOptions detector;
-  std::optional<vision::Size> raw_size;
+  vision::VideoOptions video;
   std::optional<double> frame_rate;
-  bool live = false;
 
   std::string cache_action;
 };

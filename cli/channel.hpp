@@ -1,39 +1,42 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <optional>
+#include <vector>
 
 namespace ferrule::cli {
 
-/// Hands items from one thread to the next, in order.
+/// Hands items from some threads to another, in order.
 template <class Item>
 class Channel {
  public:
-  /// When it is full, a new item replaces the oldest if it `keeps_newest`; otherwise the sender waits.
-  Channel(std::size_t capacity, bool keeps_newest) : capacity_(capacity), keeps_newest_(keeps_newest) {}
+  explicit Channel(std::size_t capacity) : capacity_(capacity) {}
 
-  /// False once it is closed.
+  /// Waits while it is full. False once it is closed.
   bool send(Item item) {
     std::unique_lock lock(mutex_);
-    if (keeps_newest_ && items_.size() == capacity_) items_.pop_front();
     changed_.wait(lock, [&] { return is_closed_ || items_.size() < capacity_; });
-    if (is_closed_) return false;
-    items_.push_back(std::move(item));
-    changed_.notify_all();
-    return true;
+    return add(std::move(item));
   }
 
-  /// Nothing once it is closed and empty.
-  std::optional<Item> receive() {
+  /// Never waits: the item takes the place of those that it makes stale.
+  template <class IsStale>
+  bool replace(Item item, const IsStale& is_stale) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(items_, is_stale);
+    return add(std::move(item));
+  }
+
+  /// Waits for one item, and takes up to `most`. Nothing once it is closed and empty.
+  std::vector<Item> receive(std::size_t most) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return is_closed_ || !items_.empty(); });
-    if (items_.empty()) return std::nullopt;
-    std::optional<Item> item = std::move(items_.front());
-    items_.pop_front();
+    std::vector<Item> taken;
+    for (; !items_.empty() && taken.size() < most; items_.pop_front()) taken.push_back(std::move(items_.front()));
     changed_.notify_all();
-    return item;
+    return taken;
   }
 
   /// Either end may close it.
@@ -44,11 +47,17 @@ class Channel {
   }
 
  private:
+  bool add(Item item) {
+    if (is_closed_) return false;
+    items_.push_back(std::move(item));
+    changed_.notify_all();
+    return true;
+  }
+
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;
   std::size_t capacity_;
-  bool keeps_newest_;
   bool is_closed_ = false;
 };
 

@@ -1,58 +1,25 @@
+#include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "base/fail.hpp"
-#include "files.hpp"
+#include "footage.hpp"
 #include "json.hpp"
 #include "model.hpp"
-#include "pipeline.hpp"
-#include "terminal.hpp"
-#include "vision/image_axes.hpp"
-#include "vision/video.hpp"
+#include "vision/detector_input.hpp"
 
 namespace ferrule::cli {
 namespace {
 
 using vision::Detection;
+using Labels = std::vector<std::string>;
 
-/// The images that --input names; none if it names a video.
-std::vector<std::string> image_paths(const Arguments& arguments) {
-  std::vector<std::string> paths;
-  for (const std::string& word : arguments.inputs) {
-    std::error_code error;
-    if (std::filesystem::is_directory(word, error)) {
-      std::ranges::move(images_in(word), std::back_inserter(paths));
-    } else if (!arguments.raw_size && is_image_file(word)) {
-      paths.push_back(word);
-    } else if (arguments.inputs.size() > 1) {
-      fail(ErrorCode::invalid_argument, join(quote(word), " is not an image, and there are several inputs"),
-           "give one video, or any number of images");
-    }
-  }
-  return paths;
-}
-
-void check_target(const Arguments& arguments, std::size_t images) {
-  const std::string& target = arguments.file;
-  if (target.empty()) return;
-  if (is_same_file(target, arguments.inputs[0])) {
-    fail(ErrorCode::invalid_argument, join("-o would replace the input ", quote(target)), "give it another name");
-  }
-  if (images != 1 && vision::is_image_name(target) && target.find('%') == std::string::npos) {
-    fail(ErrorCode::invalid_argument, join("one image, ", quote(target), ", cannot hold all the frames"),
-         images == 0 ? "name a video such as out.mp4, or numbered images such as frame%04d.png" : "name a folder");
-  }
-  if (images > 1) make_folder(target);
-}
-
-/// Frames go one at a time, whatever batch the model declares.
+/// It is tuned for one frame at a time, whatever batch the model declares.
 Engine engine_for_frames(const Model& model, const Shapes& given) {
-  const std::vector<TensorInfo> inputs = model.inputs();
   if (!given.empty()) return model.build(given);
-  if (model.is_engine() || inputs.size() != 1) return model.engine({});
-  Shape shape = inputs[0].type.shape;
-  if (vision::image_axes(inputs[0]).batch >= 0) shape[0] = 1;
-  return model.engine(shape.is_concrete() ? Shapes{{inputs[0].name, shape}} : Shapes{});
+  if (model.is_engine()) return model.engine({});
+  const Shapes shapes = vision::DetectorInput(model.inputs()).shapes(1);
+  const auto is_known = [](const auto& input) { return input.second.is_concrete(); };
+  return model.engine(std::ranges::all_of(shapes, is_known) ? shapes : Shapes{});
 }
 
 void describe(const vision::Detector& detector) {
@@ -63,129 +30,118 @@ void describe(const vision::Detector& detector) {
   note(join("the head is ", detector.head(), ", and images are prepared with", flags));
 }
 
-/// Prints and draws what was found in each frame.
-class Presenter {
- public:
-  Presenter(const Arguments& arguments, std::vector<std::string> labels, std::int64_t total)
-      : arguments_(arguments), labels_(std::move(labels)), total_(total) {}
+double cut(double value, double parts) { return std::round(value * parts) / parts; }
+double pixels(float value) { return cut(value, 100); }
 
-  void write_video(const std::string& frame_rate, bool is_live) {
-    video_.emplace(arguments_.file, frame_rate, is_live);
-  }
-
-  void show(const Frame& frame, const std::vector<Detection>& found) {
-    if (!arguments_.file.empty()) write(frame, vision::draw_detections(frame.image, found, labels_));
-    if (arguments_.json) print_json(frame, found);
-    if (!arguments_.json && !video_) print_text(frame, found);
-    ++shown_;
-    read_ = frame.index + 1;
-    if (total_ != 1 && stopwatch_.seconds() >= next_status_) {
-      show_status(progress());
-      next_status_ = stopwatch_.seconds() + 0.1;
+/// As COCO has it: down each column of the image in turn, the lengths of runs outside and inside, outside first.
+std::vector<std::int64_t> run_lengths(const vision::Mask& mask, std::int64_t height, std::int64_t width) {
+  const auto inside = mask.pixels.values<const bool>();
+  const std::int64_t rows = mask.pixels.shape()[0];
+  const std::int64_t columns = mask.pixels.shape()[1];
+  std::vector<std::int64_t> lengths;
+  std::int64_t end = 0;
+  for (std::int64_t x = 0; x < columns; ++x) {
+    for (std::int64_t y = 0; y < rows; ++y) {
+      if (!inside[y * columns + x]) continue;
+      const std::int64_t position = (mask.left + x) * height + mask.top + y;
+      if (lengths.empty() || position != end) lengths.insert(lengths.end(), {position - end, 0});
+      ++lengths.back();
+      end = position + 1;
     }
   }
+  if (end < height * width) lengths.push_back(height * width - end);
+  return lengths;
+}
 
-  void finish() {
-    if (video_) video_->finish();
-    if (total_ != 1) note(join(GentleStop::requested() ? "stopped after " : "", progress()));
+Json to_json(const Detection& box, const Labels& labels, const Shape& image) {
+  Json object =
+      Json::object({{"class", box.class_id},
+                    {"label", vision::class_name(box.class_id, labels)},
+                    {"score", cut(box.score, 1e5)},
+                    {"box", std::vector{pixels(box.left), pixels(box.top), pixels(box.right), pixels(box.bottom)}}});
+  if (const auto& turned = box.rotated) {
+    object.set("rotated", std::vector{pixels(turned->centre_x), pixels(turned->centre_y), pixels(turned->width),
+                                      pixels(turned->height), cut(turned->angle, 1e5)});
+    Json corners = Json::array();
+    for (const auto [x, y] : turned->corners()) corners.push(std::vector{pixels(x), pixels(y)});
+    object.set("corners", corners);
   }
-
- private:
-  std::string progress() const {
-    return join(shown_, total_ > shown_ ? join(" of ", total_) : "", " frames, ",
-                fixed(static_cast<double>(shown_) / stopwatch_.seconds(), 1), " a second",
-                read_ > shown_ ? join("; ", read_ - shown_, " stale ones dropped") : "");
+  if (!box.keypoints.empty()) {
+    Json points = Json::array();
+    for (const auto [x, y, score] : box.keypoints) points.push(std::vector{pixels(x), pixels(y), cut(score, 1e5)});
+    object.set("keypoints", points);
   }
-
-  std::string label(const Detection& box) const {
-    return box.class_id < std::ssize(labels_) ? labels_[box.class_id] : join("class ", box.class_id);
+  if (box.mask) {
+    object.set("mask", Json::object({{"size", std::vector{image[0], image[1]}},
+                                     {"counts", Json::integers(run_lengths(*box.mask, image[0], image[1]))}}));
   }
+  return object;
+}
 
-  void write(const Frame& frame, const Tensor& image) {
-    if (video_) return video_->write(image);
-    vision::write_image(total_ == 1 ? arguments_.file : picture_path(arguments_.file, frame.path), image);
+void print_json(const Footage& footage, const Frame& frame, const std::vector<Detection>& found, const Labels& labels) {
+  const Shape& shape = frame.image.shape();
+  Json list = Json::array();
+  for (const Detection& box : found) list.push(to_json(box, labels, shape));
+  Json line = Json::object({{"frame", frame.index}, {"width", shape[1]}, {"height", shape[0]}, {"detections", list}});
+  if (frame.path.empty()) {
+    line.set("time", cut(frame.timing.seconds, 1e6));
+    line.set("source", footage.shown_name(frame.source));
+  } else {
+    line.set("file", frame.path);
   }
+  print(line.text());
+}
 
-  void print_json(const Frame& frame, const std::vector<Detection>& found) const {
-    const auto cut = [](float value, double parts) { return std::round(value * parts) / parts; };
-    Json list = Json::array();
-    for (const Detection& box : found) {
-      const std::vector corners = {cut(box.left, 100), cut(box.top, 100), cut(box.right, 100), cut(box.bottom, 100)};
-      list.push(Json::object(
-          {{"class", box.class_id}, {"label", label(box)}, {"score", cut(box.score, 1e5)}, {"box", corners}}));
-    }
-    const Shape& shape = frame.image.shape();
-    Json line = Json::object({{"frame", frame.index}, {"width", shape[1]}, {"height", shape[0]}, {"detections", list}});
-    if (!frame.path.empty()) line.set("file", frame.path);
-    print(line.text());
+void print_text(const Footage& footage, const Frame& frame, const std::vector<Detection>& found, const Labels& labels) {
+  print(join(printable(footage.describe(frame)), ": ", found.size(), " found"));
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(found.size());
+  for (const Detection& box : found) {
+    rows.push_back({"", fixed(box.score, 3), vision::class_name(box.class_id, labels), fixed(box.left, 1),
+                    fixed(box.top, 1), fixed(box.right, 1), fixed(box.bottom, 1)});
   }
+  print_table(rows, 0b1111010);
+}
 
-  void print_text(const Frame& frame, const std::vector<Detection>& found) const {
-    const std::string source = frame.path.empty() ? join("frame ", frame.index) : printable(frame.path);
-    print(join(source, ": ", found.size(), " found"));
-    std::vector<std::vector<std::string>> rows;
-    rows.reserve(found.size());
-    for (const Detection& box : found) {
-      rows.push_back({"", fixed(box.score, 3), label(box), fixed(box.left, 1), fixed(box.top, 1), fixed(box.right, 1),
-                      fixed(box.bottom, 1)});
-    }
-    print_table(rows, 0b1111010);
-  }
-
-  const Arguments& arguments_;
-  std::vector<std::string> labels_;
-  /// 0 if unknown.
-  std::int64_t total_;
-  std::optional<vision::VideoWriter> video_;
-  Stopwatch stopwatch_;
-  double next_status_ = 0;
-  std::int64_t shown_ = 0;
-  std::int64_t read_ = 0;
-};
+vision::Detector make_detector(const Arguments& arguments) {
+  const Model model(arguments, arguments.shapes);
+  vision::DetectorOptions options = arguments.detector;
+  options.preprocessing = preprocessing_of(arguments);
+  options.labels = labels_of(arguments, model.metadata());
+  const Engine engine = engine_for_frames(model, arguments.shapes);
+  warn_of_random_weights(engine);
+  return at_place([&] { return join("in ", arguments.model); }, [&] { return vision::Detector(engine, options); });
+}
 
 }  // namespace
 
 void detect_command(const Arguments& arguments) {
-  const std::vector<std::string> images = image_paths(arguments);
-  check_target(arguments, images.size());
-  const Model model(arguments, arguments.shapes);
-  const Engine engine = engine_for_frames(model, arguments.shapes);
-  warn_of_random_weights(engine);
-  vision::DetectorOptions options = arguments.detector;
-  options.preprocessing = preprocessing_of(arguments);
-  const vision::Detector detector =
-      at_place([&] { return join("in ", arguments.model); }, [&] { return vision::Detector(engine, options); });
+  Footage footage(arguments);
+  PictureWriter pictures(footage, arguments.file, "-o", arguments);
+  const vision::Detector detector = make_detector(arguments);
+  const Labels labels = detector.labels();
   describe(detector);
 
-  std::optional<vision::VideoReader> video;
-  if (images.empty()) video.emplace(arguments.inputs[0], arguments.raw_size);
-  const bool is_live = video && (arguments.live || vision::is_live_source(arguments.inputs[0]));
-  Presenter presenter(arguments, labels_of(arguments, model.metadata()),
-                      video ? video->facts().frames : std::ssize(images));
-  if (video && !arguments.file.empty()) {
-    const std::string& own_rate = video->facts().frame_rate;
-    presenter.write_video(arguments.frame_rate ? join(*arguments.frame_rate)
-                          : own_rate.empty()   ? "25"
-                                               : own_rate,
-                          is_live);
-  }
-
-  std::int64_t next = 0;
-  const FrameSource source = [&](Frame& frame, const vision::StopCheck& stop) {
-    frame.index = next++;
-    if (video) return video->read(frame.image, stop);
-    if (frame.index == std::ssize(images) || stop()) return false;
-    frame.path = images[frame.index];
-    frame.image = vision::read_image(frame.path);
-    return true;
+  FrameCounter counter(footage);
+  const auto infer = [&](std::span<Frame* const> frames) {
+    std::vector<Tensors> inputs;
+    for (const Frame* frame : frames) inputs.push_back(frame->inputs);
+    std::vector<Tensors> outputs = detector.run(inputs);
+    for (std::size_t i = 0; i < frames.size(); ++i) frames[i]->outputs = std::move(outputs[i]);
   };
-  const GentleStop finish_the_file;
-  run_pipeline(source,
-               {[&](Frame& frame) { detector.prepare(frame.image, frame.inputs); },
-                [&](Frame& frame) { frame.outputs = engine.run(frame.inputs); },
-                [&](Frame& frame) { presenter.show(frame, detector.decode(frame.outputs, frame.image)); }},
-               is_live);
-  presenter.finish();
+  const auto present = [&](const Frame& frame) {
+    const std::vector<Detection> found = at_place([&] { return join("in ", footage.describe(frame)); },
+                                                  [&] { return detector.decode(frame.outputs, frame.image); });
+    if (pictures) pictures.write(frame, vision::draw_detections(frame.image, found, labels));
+    if (arguments.json) print_json(footage, frame, found, labels);
+    if (!arguments.json && (!pictures || !frame.path.empty())) print_text(footage, frame, found, labels);
+    counter.count(frame);
+  };
+  const GentleStop finish_the_files;
+  run_pipeline(footage.sources([&](Frame& frame) { detector.prepare(frame.image, frame.inputs); }), infer, present);
+  pictures.finish();
+  counter.finish();
+  if (footage.had_faults()) throw Mismatch();
 }
 
 }  // namespace ferrule::cli

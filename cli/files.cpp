@@ -19,12 +19,12 @@ FileGuard& file_guard() {
 
 std::string first_bytes(const std::string& path) {
   const InputFile file(path);
-  return file.read(0, std::min<std::uint64_t>(file.size(), 8));
+  return file.read(0, std::min<std::uint64_t>(file.size(), vision::image_signature_bytes));
 }
 
 bool is_image_file(const std::string& path) {
   std::error_code error;
-  return fs::is_regular_file(path, error) && (vision::is_image_name(path) || vision::is_image(first_bytes(path)));
+  return fs::is_regular_file(path, error) && (vision::has_image_ending(path) || vision::is_image(first_bytes(path)));
 }
 
 std::vector<std::string> images_in(const std::string& folder) {
@@ -36,7 +36,7 @@ std::vector<std::string> images_in(const std::string& folder) {
     if (is_image_file(path)) {
       paths.push_back(path);
     } else {
-      note(join("passing over ", quote(path), ", which is not a JPEG, PNG, BMP or PNM image"));
+      note(join("passing over ", quote(path), ", which is not a JPEG, PNG, WebP, TIFF, BMP or PNM image"));
     }
   }
   if (error) {
@@ -44,15 +44,10 @@ std::vector<std::string> images_in(const std::string& folder) {
   }
   if (paths.empty()) {
     fail(ErrorCode::file_not_found, join("the folder ", quote(folder), " holds no images"),
-         "name a folder of JPEG, PNG, BMP or PNM files, or one file");
+         "name a folder of JPEG, PNG, WebP, TIFF, BMP or PNM files, or one file");
   }
   std::ranges::sort(paths);
   return paths;
-}
-
-bool is_same_file(const std::string& a, const std::string& b) {
-  std::error_code error;
-  return fs::equivalent(a, b, error);
 }
 
 void make_folder(const std::string& folder) {

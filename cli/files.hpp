@@ -17,7 +17,6 @@ std::string first_bytes(const std::string& path);
 bool is_image_file(const std::string& path);
 /// Sorted by name. Throws if there are none.
 std::vector<std::string> images_in(const std::string& folder);
-bool is_same_file(const std::string& a, const std::string& b);
 void make_folder(const std::string& folder);
 /// Where in `folder` the picture that is drawn over the image `source` goes.
 std::string picture_path(const std::string& folder, const std::string& source);

@@ -24,6 +24,8 @@ Json::Json(const TensorInfo& tensor)
 
 Json Json::array() { return Json(Value{nlohmann::ordered_json::array()}); }
 
+Json Json::integers(const std::vector<std::int64_t>& numbers) { return Json(Value{numbers}); }
+
 Json Json::object(std::initializer_list<Member> members) {
   Json result(Value{nlohmann::ordered_json::object()});
   for (const auto& [key, value] : members) result.set(key, value);

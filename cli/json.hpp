@@ -36,6 +36,8 @@ class Json {
   }
 
   static Json array();
+  /// Faster than pushing each.
+  static Json integers(const std::vector<std::int64_t>& numbers);
   static Json object(std::initializer_list<Member> members = {});
 
   void push(const Json& item);

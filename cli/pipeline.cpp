@@ -12,7 +12,7 @@
 namespace ferrule::cli {
 namespace {
 
-/// Lends its frames in turn, so that memory in use does not depend on how many are under way.
+/// Lends one source's frames in turn, so that memory in use does not depend on how many are under way.
 class FramePool {
  public:
   struct GiveBack {
@@ -21,16 +21,26 @@ class FramePool {
   };
   using Loan = std::unique_ptr<Frame, GiveBack>;
 
-  explicit FramePool(std::size_t size) : frames_(size), idle_(size, false) {
+  explicit FramePool(std::size_t source) : frames_(size, Frame{.source = source}), idle_(size) {
     for (Frame& frame : frames_) idle_.send(&frame);
   }
 
-  Loan borrow() { return {idle_.receive().value(), {&idle_}}; }
+  /// Nothing once it is closed.
+  Loan borrow() {
+    const std::vector<Frame*> taken = idle_.receive(1);
+    return {taken.empty() ? nullptr : taken[0], {&idle_}};
+  }
+  void close() { idle_.close(); }
 
  private:
+  /// One is read, one inferred and one presented, and one waits between each two. So a live source never waits.
+  static constexpr std::size_t size = 5;
+
   std::vector<Frame> frames_;
   Channel<Frame*> idle_;
 };
+
+using Loans = std::vector<FramePool::Loan>;
 
 /// Otherwise each picture-sized temporary is handed back to the system, and faulted in again for the next frame.
 void keep_freed_memory() {
@@ -40,48 +50,88 @@ void keep_freed_memory() {
 #endif
 }
 
+class Pipeline {
+ public:
+  explicit Pipeline(std::size_t sources) : prepared_(sources), reading_(sources) {
+    for (std::size_t i = 0; i < sources; ++i) pools_.emplace_back(i);
+  }
+
+  /// Keeps the first error, and ends the reading.
+  template <class Work>
+  void guarded(const Work& work) {
+    try {
+      work();
+    } catch (...) {
+      if (!has_failed_.exchange(true)) error_ = std::current_exception();
+      prepared_.close();
+      for (FramePool& pool : pools_) pool.close();
+    }
+  }
+
+  void read(const FrameSource& source, std::size_t index) {
+    guarded([&] {
+      const vision::StopCheck stop = [&] { return has_failed_ || GentleStop::requested(); };
+      const auto is_own = [&](const FramePool::Loan& frame) { return frame->source == index; };
+      for (auto frame = pools_[index].borrow(); frame && source.read(*frame, stop); frame = pools_[index].borrow()) {
+        if (!(source.drops_stale ? prepared_.replace(std::move(frame), is_own) : prepared_.send(std::move(frame))))
+          break;
+      }
+    });
+    if (--reading_ == 0) prepared_.close();
+  }
+
+  void infer(const std::function<void(std::span<Frame* const>)>& work) {
+    guarded([&] {
+      for (Loans batch = prepared_.receive(pools_.size()); !batch.empty(); batch = prepared_.receive(pools_.size())) {
+        std::vector<Frame*> frames;
+        for (const FramePool::Loan& frame : batch) frames.push_back(frame.get());
+        work(frames);
+        if (!inferred_.send(std::move(batch))) break;
+      }
+    });
+    inferred_.close();
+  }
+
+  void present(const std::function<void(const Frame&)>& work) {
+    guarded([&] {
+      while (true) {
+        const std::vector<Loans> batches = inferred_.receive(1);
+        if (batches.empty()) break;
+        for (const FramePool::Loan& frame : batches[0]) work(*frame);
+      }
+    });
+    inferred_.close();
+  }
+
+  /// Once every thread has ended.
+  void throw_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  /// These outlive the channels, which may still hold loans.
+  std::deque<FramePool> pools_;
+  Channel<FramePool::Loan> prepared_;
+  Channel<Loans> inferred_{1};
+  std::atomic<std::size_t> reading_;
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr error_;
+};
+
 }  // namespace
 
-void run_pipeline(const FrameSource& source, const std::vector<Stage>& stages, bool drops_stale) {
+void run_pipeline(const std::vector<FrameSource>& sources, const std::function<void(std::span<Frame* const>)>& infer,
+                  const std::function<void(const Frame&)>& present) {
   keep_freed_memory();
-  // One frame for the source, for each stage and for each channel. Channel i leads to stage i.
-  FramePool pool(2 * stages.size() + 1);
-  std::deque<Channel<FramePool::Loan>> channels;
-  for (std::size_t i = 0; i < stages.size(); ++i) channels.emplace_back(1, drops_stale && i + 1 < stages.size());
-  std::vector<std::exception_ptr> errors(stages.size());
-  std::atomic<bool> has_failed = false;
-
-  const auto serve = [&](std::size_t i) {
-    const bool is_last = i + 1 == stages.size();
-    try {
-      while (std::optional<FramePool::Loan> frame = channels[i].receive()) {
-        stages[i](**frame);
-        if (!is_last && !channels[i + 1].send(std::move(*frame))) break;
-      }
-    } catch (...) {
-      errors[i] = std::current_exception();
-      has_failed = true;
-    }
-    channels[i].close();
-    if (!is_last) channels[i + 1].close();
-  };
-
+  Pipeline pipeline(sources.size());
   std::vector<std::thread> threads;
-  std::exception_ptr error;
-  try {
-    // From the last, so that if one cannot start, closing the channels ends those that did.
-    for (std::size_t i = stages.size(); i-- > 0;) threads.emplace_back(serve, i);
-    const vision::StopCheck stop = [&] { return has_failed || GentleStop::requested(); };
-    for (FramePool::Loan frame = pool.borrow(); source(*frame, stop); frame = pool.borrow()) {
-      if (!channels[0].send(std::move(frame))) break;
-    }
-  } catch (...) {
-    error = std::current_exception();
-  }
-  if (!threads.empty()) channels[stages.size() - threads.size()].close();
+  pipeline.guarded([&] {
+    threads.emplace_back([&] { pipeline.present(present); });
+    for (std::size_t i = 0; i < sources.size(); ++i) threads.emplace_back([&, i] { pipeline.read(sources[i], i); });
+  });
+  pipeline.infer(infer);
   for (std::thread& thread : threads) thread.join();
-  for (const std::exception_ptr& later : errors) error = later ? later : error;
-  if (error) std::rethrow_exception(error);
+  pipeline.throw_error();
 }
 
 }  // namespace ferrule::cli

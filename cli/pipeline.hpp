@@ -1,31 +1,39 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 
 #include "ferrule/engine.hpp"
-#include "vision/process.hpp"
+#include "vision/video.hpp"
 
 namespace ferrule::cli {
 
-/// A few frames take turns, so each field still holds what an earlier picture left in it.
+/// A few frames take turns, so each field still holds what an earlier picture of its source left in it.
 struct Frame {
+  /// Its source's place among the sources.
+  std::size_t source = 0;
   /// Its place in the source, so a dropped frame leaves a gap.
   std::int64_t index = 0;
   /// Empty for a frame of a video.
   std::string path;
+  vision::FrameTiming timing;
   Tensor image;
   Tensors inputs;
   Tensors outputs;
 };
 
-/// Fills a frame. False at the end, or once it is told to stop.
-using FrameSource = std::function<bool(Frame&, const vision::StopCheck&)>;
-using Stage = std::function<void(Frame&)>;
+struct FrameSource {
+  /// Fills a frame, up to its inputs. False at the end, or once it is told to stop.
+  std::function<bool(Frame&, const vision::StopCheck&)> read;
+  /// Whether a frame that still waits for the model gives way to a newer one.
+  bool drops_stale = false;
+};
 
-/// Runs the source and each stage on a thread of its own, until the source ends or Ctrl-C is pressed. When one fails,
-/// the frames that are past it are finished before its error is thrown. With `drops_stale`, a stage other than the
-/// last takes the newest frame that waits for it.
-void run_pipeline(const FrameSource& source, const std::vector<Stage>& stages, bool drops_stale);
+/// Runs each source, `infer` and `present` on threads of their own, until the sources end or Ctrl-C is pressed. `infer`
+/// gets all the frames that wait for it. When any part fails, the frames that are past it are finished before its error
+/// is thrown.
+void run_pipeline(const std::vector<FrameSource>& sources, const std::function<void(std::span<Frame* const>)>& infer,
+                  const std::function<void(const Frame&)>& present);
 
 }  // namespace ferrule::cli

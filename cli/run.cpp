@@ -52,7 +52,7 @@ void run_command(const Arguments& arguments) {
       const GentleStop keep_the_files_in_step;
       for (const auto& [name, tensor] : batch.tensors) inputs.add(name, tensor);
       for (const auto& [name, tensor] : results) outputs.add(name, tensor);
-      if (!arguments.mask.empty()) write_masks(results, batch, arguments.mask, has_mask_folder);
+      if (!arguments.mask.empty()) write_masks(results, batch, arguments.mask, has_mask_folder, labels.size());
     }
     if (GentleStop::requested()) fail(ErrorCode::cancelled, "interrupted");
     print_results(results, batch, labels, arguments);

@@ -19,10 +19,11 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(ferrule_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
-target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core)
-# Of the vision library it takes the Detector, and leaves the codecs, whose archives cannot go into a shared library.
-set(detector_parts "/(detector|[a-z]+_heads|image|labels|preprocessor|resize|settings)\\.cpp\\.o$")
-target_sources(ferrule_python PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferrule_vision>,INCLUDE,${detector_parts}>")
+target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core ferrule_dep::yaml)
+# Of the vision library it leaves the codecs, whose archives cannot go into a shared library.
+set(codecs "/(image_file|bmp|jpeg|png|pnm|tiff|webp|video_writer)\\.cpp\\.o$")
+target_sources(ferrule_python PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferrule_vision>,EXCLUDE,${codecs}>")
+target_include_directories(ferrule_python PRIVATE ${PROJECT_BINARY_DIR}/layers/vision)
 target_compile_definitions(ferrule_python PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 # Another copy of Ferrule may be in the process, and the two must not meet.
 target_link_options(ferrule_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)

@@ -5,8 +5,8 @@ set -euo pipefail
 declare -A packages=(
   [build]="g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev libflatbuffers-dev
            flatbuffers-compiler nlohmann-json3-dev libcli11-dev libjpeg-dev libpng-dev zlib1g-dev libstb-dev
-           libyaml-dev"
-  [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg"
+           libyaml-dev libtiff-dev libwebp-dev"
+  [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg libpangocairo-1.0-0 fonts-dejavu-core"
   [aarch64]="qemu-user googletest"
   [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [lint]="git clang-format-19 clang-tidy-19"

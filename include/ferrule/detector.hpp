@@ -1,6 +1,7 @@
 // Finding objects in images. It is in the library ferrule_vision; docs/detection.md is its manual.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,7 +13,35 @@
 
 namespace ferrule::vision {
 
-/// A box in the original image's pixels, and within it.
+struct Keypoint {
+  float x = 0;
+  float y = 0;
+  /// As the model gives it; 1 if it gives none.
+  float score = 0;
+};
+
+struct FERRULE_API RotatedBox {
+  float centre_x = 0;
+  float centre_y = 0;
+  float width = 0;
+  float height = 0;
+  /// In radians, from the x axis towards the y axis, so clockwise on a screen.
+  float angle = 0;
+
+  /// x and y of each, in order round the box.
+  std::array<std::array<float, 2>, 4> corners() const;
+};
+
+/// The pixels of one object, at the image's own resolution.
+struct Mask {
+  /// Where `pixels` starts in the image.
+  std::int64_t left = 0;
+  std::int64_t top = 0;
+  /// bool[height, width], of about the box's size.
+  Tensor pixels;
+};
+
+/// An object, in the original image's pixels. Its box is upright and lies within the image.
 struct Detection {
   float left = 0;
   float top = 0;
@@ -21,6 +50,10 @@ struct Detection {
   float score = 0;
   /// As the model numbers its classes.
   int class_id = 0;
+  /// These three are there if the model gives them.
+  std::optional<Mask> mask;
+  std::vector<Keypoint> keypoints;
+  std::optional<RotatedBox> rotated;
 };
 
 struct DetectorOptions {
@@ -34,6 +67,12 @@ struct DetectorOptions {
   std::vector<float> anchors;
   /// For a graph that ends in NMS: whether its boxes are (y, x, y, x). Default: if its input has channels last.
   std::optional<bool> y_first;
+  /// The name of each class. Default: those that the engine holds.
+  std::vector<std::string> labels;
+  /// The classes to report, each by its name or its number. Default: all.
+  std::vector<std::string> classes;
+  /// The most images in one run of the engine, if its model allows a batch. Default: 16 on a GPU, and 1 on a CPU.
+  int batch = 0;
 };
 
 /// It is immutable, any thread may use it, and copies share it.
@@ -42,18 +81,23 @@ class FERRULE_API Detector {
   /// Recognises the head from the engine's outputs. Throws ErrorCode::unsupported, naming them, if it cannot.
   explicit Detector(const Engine& engine, const DetectorOptions& options = {});
 
-  /// The best come first.
+  /// The best come first. Throws if the outputs contradict the head, as a score above 1 or a NaN does.
   std::vector<Detection> detect(const Tensor& image) const;
-  /// What `detect` does before and after Engine::run, for callers who overlap the three. `prepare` writes over
-  /// the tensor that `inputs` holds from an earlier image of the same size, and else puts a new one there.
+  /// A list for each image. They may differ in size.
+  std::vector<std::vector<Detection>> detect_all(std::span<const Tensor> images) const;
+
+  /// The three steps of `detect`, for callers who overlap them. `prepare` writes over the tensors that `inputs` holds
+  /// from an earlier image of the same size, and else puts new ones there.
   void prepare(const Tensor& image, Tensors& inputs) const;
+  /// As Engine::run on each image's inputs, but in batches.
+  std::vector<Tensors> run(std::span<const Tensors> inputs) const;
   std::vector<Detection> decode(const Tensors& outputs, const Tensor& image) const;
 
   /// Such as `SSD` or `YOLOv8`.
   std::string head() const;
   /// What it uses, defaults included.
   Preprocessing preprocessing() const;
-  /// The class names that the engine holds, if any.
+  /// The class names that were given, else those that the engine holds, if any.
   std::vector<std::string> labels() const;
 
  private:
@@ -61,7 +105,7 @@ class FERRULE_API Detector {
   std::shared_ptr<const State> state_;
 };
 
-/// A colour copy of `image` with each box, its class and its score.
+/// A colour copy of `image` with each box, its class and score, and its mask or key points.
 FERRULE_API Tensor draw_detections(const Tensor& image, std::span<const Detection> detections,
                                    std::span<const std::string> labels = {});
 

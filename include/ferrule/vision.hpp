@@ -14,7 +14,8 @@
 
 namespace ferrule::vision {
 
-/// Reads JPEG, PNG, BMP or PNM as a viewer shows it: upright, with 8 bits a channel, and white behind transparency.
+/// Reads JPEG, PNG, WebP, TIFF, BMP or PNM as a viewer shows it: upright, with 8 bits a channel, and white behind
+/// transparency.
 FERRULE_API Tensor read_image(const std::string& path);
 FERRULE_API Tensor decode_image(std::string_view bytes);
 /// The path ends in .png, .jpg, .jpeg or .ppm.
@@ -22,7 +23,8 @@ FERRULE_API void write_image(const std::string& path, const Tensor& image);
 
 /// How an image becomes a network's input, spelt as on the command line. An empty field has its default.
 struct Preprocessing {
-  /// `HEIGHTxWIDTH`, the length of the shorter side, or `letterbox`. Default: stretch to the input's size, if any.
+  /// `HEIGHTxWIDTH`, the length of the shorter side, `letterbox` or `letterbox-top-left`. Default: stretch to the
+  /// input's size, if any.
   std::string resize;
   /// The `HEIGHTxWIDTH` or side of the centre that is kept. Default: the input's size.
   std::string crop;
@@ -75,8 +77,9 @@ class FERRULE_API Preprocessor {
 FERRULE_API std::vector<std::string> read_labels(const std::string& path);
 
 /// The best class of each pixel, as int32[height, width], from one row of a segmentation network's output. That holds
-/// class numbers, scores with the classes first or last, or one score that is class 1 above a half.
-FERRULE_API Tensor best_classes(const Tensor& output, std::int64_t row = 0);
+/// class numbers, scores with the classes first or last, or one score that is class 1 above a half. Throws if its
+/// values are none of these, or if it does not have the proportions of the input that `placement` gives.
+FERRULE_API Tensor best_classes(const Tensor& output, std::int64_t row = 0, const Placement& placement = {});
 /// A copy of `image` tinted with a colour for each class but 0.
 FERRULE_API Tensor draw_mask(const Tensor& image, const Tensor& classes, const Placement& placement);
 

@@ -11,14 +11,19 @@ namespace ferrule::vision {
 struct Decoded {
   /// With 2 or 4 channels, the last is alpha.
   Pixels pixels;
-  /// The TIFF structure that holds the EXIF tags, or nothing.
-  std::string exif;
+  /// As EXIF numbers it, from 1, which is upright, to 8.
+  unsigned orientation = 1;
 };
 
 Decoded decode_jpeg(std::string_view bytes);
 Decoded decode_png(std::string_view bytes);
 Decoded decode_bmp(std::string_view bytes);
 Decoded decode_pnm(std::string_view bytes);
+Decoded decode_tiff(std::string_view bytes);
+Decoded decode_webp(std::string_view bytes);
+
+/// From the TIFF structure that holds EXIF's tags. Viewers ignore damaged tags, and so does this.
+unsigned exif_orientation(std::string_view exif);
 
 std::string encode_jpeg(const Pixels& image);
 std::string encode_png(const Pixels& image);

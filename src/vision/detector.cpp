@@ -1,34 +1,19 @@
 #include "ferrule/detector.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <charconv>
 #include <cmath>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "vision/head.hpp"
+#include "vision/detector_input.hpp"
 #include "vision/image_axes.hpp"
+#include "vision/instances.hpp"
 #include "vision/labels.hpp"
 
 namespace ferrule::vision {
 namespace {
-
-TensorInfo image_input(const Engine& engine) {
-  const std::vector<TensorInfo> inputs = engine.inputs();
-  if (inputs.size() != 1 || image_axes(inputs[0]).height < 0) {
-    std::string found;
-    for (const TensorInfo& input : inputs) found += join(found.empty() ? "" : ", ", quote(input.name), " ", input.type);
-    fail(ErrorCode::unsupported, join("a detector has one input, an image, but this model has ", found),
-         "run it with `ferrule run` or Engine::run, and read its outputs yourself");
-  }
-  return inputs[0];
-}
-
-/// Gives each open side of the input a length, if `size` has one.
-void fill_size(TensorInfo& input, Size size) {
-  const ImageAxes axes = image_axes(input);
-  Shape& shape = input.type.shape;
-  if (shape[axes.height] < 0 && size.height > 0) shape[axes.height] = size.height;
-  if (shape[axes.width] < 0 && size.width > 0) shape[axes.width] = size.width;
-}
 
 /// The size that the engine was built for, else the one that Ultralytics' exporter notes.
 Size known_size(const TensorInfo& input, const EngineInfo& info) {
@@ -44,126 +29,259 @@ Size known_size(const TensorInfo& input, const EngineInfo& info) {
   return {std::lround(sides->front()), std::lround(sides->back())};
 }
 
-Head recognise(const Engine& engine, const DetectorOptions& options, TensorInfo input) {
-  // Where the size is open, any that every stride divides will show what the outputs are.
-  fill_size(input, {640, 640});
-  const ImageAxes axes = image_axes(input);
-  Shape shape = input.type.shape;
-  if (axes.batch >= 0) shape[axes.batch] = 1;
-  const Evidence evidence{.engine = engine,
-                          .options = options,
-                          .info = engine.info(),
-                          .outputs = engine.outputs({{input.name, shape}}),
-                          .size = {shape[axes.height], shape[axes.width]},
-                          .channels_last = axes.channel > axes.width};
+Tensors run_on_grey(const Engine& engine, const DetectorInput& input) {
+  const TensorType type{input.image.type.dtype, input.shapes(1).at(input.image.name)};
+  Tensors inputs{{input.image.name, uninitialised_tensor(type)}};
+  const Tensor grey = scalar_tensor(type.dtype, is_float(type.dtype) ? 0.45 : 114);
+  copy_elements(broadcast_view(grey, type.shape), inputs.begin()->second);
+  input.complete(inputs);
+  return engine.run(inputs);
+}
+
+Head recognise(const Engine& engine, const DetectorOptions& options, const DetectorInput& input) {
+  const ImageAxes axes = image_axes(input.image);
+  const EngineInfo info = engine.info();
+  const auto own_names = std::ssize(stored_labels(info.metadata));
+  const Evidence evidence{
+      .engine = engine,
+      .options = options,
+      .info = info,
+      .outputs = engine.outputs(input.shapes(1)),
+      .size = input.size(),
+      .channels_last = axes.channel > axes.width,
+      .names = own_names > 0 ? own_names : std::ssize(options.labels),
+      .probe = [&](const TensorInfo& output) { return run_on_grey(engine, input).at(output.name).as(DType::f32); }};
   if (!options.anchors.empty()) return *raw_yolo_head(evidence);
-  for (const auto match : {ssd_head, nms_head, detectnet_head, ultralytics_head, raw_yolo_head}) {
+  for (const auto match : {ssd_head, nms_head, detectnet_head, detr_head, table_head, raw_yolo_head}) {
     if (std::optional<Head> head = match(evidence)) return *head;
   }
-  std::string found;
-  for (const TensorInfo& output : evidence.outputs) {
-    found += join(found.empty() ? "" : ", ", quote(output.name), " ", output.type);
+  fail(ErrorCode::unsupported,
+       join("these outputs are not a detection head that Ferrule knows",
+            evidence.names > 0 ? join(" for ", evidence.names, " class names") : "", ": ", describe(evidence.outputs)),
+       "it knows SSD, DetectNet, graphs that end in NMS, R-CNNs, DETR, RT-DETR and YOLOs, some of them only with a "
+       "name for each class; `ferrule run --save` gives the outputs of any other to decode");
+}
+
+/// Whether each output has a row for each image of a batch.
+bool takes_batches(const Engine& engine, const DetectorInput& input) {
+  if (image_axes(input.image).batch < 0) return false;
+  try {
+    const std::vector<TensorInfo> one = engine.outputs(input.shapes(1));
+    return std::ranges::equal(one, engine.outputs(input.shapes(2)), [](TensorInfo alone, const TensorInfo& both) {
+      Shape& shape = alone.type.shape;
+      if (shape.rank() == 0 || shape[0] != 1) return false;
+      shape[0] = 2;
+      return shape.is_concrete() && shape == both.type.shape;
+    });
+  } catch (const Exception&) {
+    // The model has its batch baked in.
+    return false;
   }
-  fail(ErrorCode::unsupported, join("these outputs are not a detection head that Ferrule knows: ", found),
-       "it knows SSD, DetectNet, graphs that end in NMS, Ultralytics' upright boxes and raw YOLOv3; "
-       "`ferrule run --save` gives the outputs of any other to decode");
 }
 
-float area(const Detection& box) { return (box.right - box.left) * (box.bottom - box.top); }
-
-bool overlaps(const Detection& a, const Detection& b, float iou) {
-  const float width = std::min(a.right, b.right) - std::max(a.left, b.left);
-  const float height = std::min(a.bottom, b.bottom) - std::max(a.top, b.top);
-  return width > 0 && height > 0 && width * height > iou * (area(a) + area(b) - width * height);
-}
-
-Detections suppress(const Detections& best_first, float iou) {
-  constexpr std::size_t most_kept = 300;
-  Detections kept;
-  for (const Detection& box : best_first) {
-    if (kept.size() == most_kept) break;
-    const auto hides = [&](const Detection& other) {
-      return other.class_id == box.class_id && overlaps(other, box, iou);
-    };
-    if (std::ranges::none_of(kept, hides)) kept.push_back(box);
+std::vector<int> class_numbers(const std::vector<std::string>& wanted, const std::vector<std::string>& labels) {
+  std::vector<int> numbers;
+  for (const std::string& word : wanted) {
+    const std::size_t before = numbers.size();
+    for (int i = 0; i < std::ssize(labels); ++i) {
+      if (!word.empty() && labels[i] == word) numbers.push_back(i);
+    }
+    if (numbers.size() > before) continue;
+    int number = -1;
+    const char* end = word.data() + word.size();
+    const bool is_number = std::from_chars(word.data(), end, number).ptr == end && number >= 0;
+    if (!is_number || (!labels.empty() && number >= std::ssize(labels))) {
+      const std::vector<std::string> near = nearest_names(word, labels);
+      fail(ErrorCode::unknown_name, join("the model has no class ", quote(word)),
+           labels.empty() ? "give a class's number, or labels that name the classes"
+                          : join("give a number below ", labels.size(), ", or a name such as ",
+                                 quote_all(near.empty() ? labels : near)));
+    }
+    numbers.push_back(number);
   }
-  return kept;
+  return numbers;
 }
 
-void move_to_image(Detection& box, const Placement& placement, const Shape& image) {
-  const auto back = [](float& at, double offset, double scale, std::int64_t side) {
-    at = static_cast<float>(std::clamp((at - offset) / scale, 0.0, static_cast<double>(side)));
+/// A stretch shears a rotated box, so each side keeps its own new length and the first its direction.
+RotatedBox rotated_in_image(const Candidate& box, const Placement& placement) {
+  const double cosine = std::cos(box.angle);
+  const double sine = std::sin(box.angle);
+  const double turn = std::atan2(sine / placement.scale_y, cosine / placement.scale_x) - std::atan2(sine, cosine);
+  const auto length = [&](double x, double y) { return std::hypot(x / placement.scale_x, y / placement.scale_y); };
+  return {static_cast<float>(((box.left + box.right) / 2 - placement.offset_x) / placement.scale_x),
+          static_cast<float>(((box.top + box.bottom) / 2 - placement.offset_y) / placement.scale_y),
+          static_cast<float>((box.right - box.left) * length(cosine, sine)),
+          static_cast<float>((box.bottom - box.top) * length(sine, cosine)), static_cast<float>(box.angle + turn)};
+}
+
+Detection in_image(const Candidate& box, const Outputs& outputs, bool is_rotated) {
+  Detection found{image_x(outputs, box.left),
+                  image_y(outputs, box.top),
+                  image_x(outputs, box.right),
+                  image_y(outputs, box.bottom),
+                  box.score,
+                  box.class_id};
+  if (!is_rotated) return found;
+  found.rotated = rotated_in_image(box, outputs.placement);
+  const auto corners = found.rotated->corners();
+  const auto extent = [&](int axis, std::int64_t side) {
+    const auto [least, most] = std::minmax({corners[0][axis], corners[1][axis], corners[2][axis], corners[3][axis]});
+    const auto end = static_cast<float>(side);
+    return std::pair(std::clamp(least, 0.0F, end), std::clamp(most, 0.0F, end));
   };
-  for (float* x : {&box.left, &box.right}) back(*x, placement.offset_x, placement.scale_x, image[1]);
-  for (float* y : {&box.top, &box.bottom}) back(*y, placement.offset_y, placement.scale_y, image[0]);
+  std::tie(found.left, found.right) = extent(0, outputs.image.width);
+  std::tie(found.top, found.bottom) = extent(1, outputs.image.height);
+  return found;
+}
+
+Tensor row_of(const Tensor& batch, std::int64_t row) {
+  Shape shape = batch.shape();
+  shape[0] = 1;
+  return strided_view(batch, shape, batch.strides(), row * batch.strides()[0]);
+}
+
+void run_together(const Engine& engine, std::span<const Tensors> inputs, std::vector<Tensors>& results) {
+  Tensors batch;
+  for (const auto& [name, first] : inputs[0]) {
+    TensorType type = first.type();
+    type.shape[0] = std::ssize(inputs);
+    const Tensor& whole = batch[name] = uninitialised_tensor(type);
+    for (std::int64_t row = 0; row < type.shape[0]; ++row) copy_elements(inputs[row].at(name), row_of(whole, row));
+  }
+  const Tensors outputs = engine.run(batch);
+  for (std::int64_t row = 0; row < std::ssize(inputs); ++row) {
+    Tensors& own = results.emplace_back();
+    for (const auto& [name, whole] : outputs) own[name] = row_of(whole, row);
+  }
+}
+
+bool can_share_batch(const Tensors& a, const Tensors& b) {
+  return std::ranges::equal(a, b, [](const auto& one, const auto& other) {
+    const Shape& shape = one.second.shape();
+    return one.first == other.first && one.second.type() == other.second.type() && shape.rank() > 0 && shape[0] == 1;
+  });
 }
 
 }  // namespace
 
-Tensor Outputs::reals(const TensorInfo& expected) const {
-  const auto found = tensors_.find(expected.name);
-  if (found == tensors_.end() || found->second.shape().rank() != expected.type.shape.rank()) {
-    fail(ErrorCode::invalid_argument, join("the outputs lack ", quote(expected.name), " ", expected.type),
-         "pass what the detector's engine gave for one image");
-  }
-  return found->second.as(DType::f32);
-}
-
-Detection from_corners(const float* corners, Size unit, float score, float class_id) {
-  const auto width = static_cast<float>(unit.width);
-  const auto height = static_cast<float>(unit.height);
-  return {.left = corners[0] * width,
-          .top = corners[1] * height,
-          .right = corners[2] * width,
-          .bottom = corners[3] * height,
-          .score = score,
-          .class_id = class_id >= 0 && class_id < 1e9F ? static_cast<int>(class_id) : -1};
+std::array<std::array<float, 2>, 4> RotatedBox::corners() const {
+  const auto corner = [&](float along, float across) {
+    return std::array{centre_x + (along * width * std::cos(angle) - across * height * std::sin(angle)) / 2,
+                      centre_y + (along * width * std::sin(angle) + across * height * std::cos(angle)) / 2};
+  };
+  return {corner(1, 1), corner(1, -1), corner(-1, -1), corner(-1, 1)};
 }
 
 struct Detector::State {
   Engine engine;
-  std::string input;
+  DetectorInput input;
   Head head;
   Preprocessor preprocessor;
   float iou = 0;
+  std::vector<std::string> labels;
+  std::vector<int> classes;
+  std::size_t batch = 1;
+
+  /// Checked, of the wanted classes, and with the best first.
+  Candidates choose(const Outputs& outputs) const {
+    Candidates found = head.decode(outputs);
+    for (const Candidate& box : found) {
+      const float sum = box.left + box.top + box.right + box.bottom + box.angle;
+      if (!std::isfinite(sum)) outputs.contradict("a box", sum);
+      if (!labels.empty() && box.class_id >= std::ssize(labels)) {
+        fail(ErrorCode::invalid_argument,
+             join("the outputs ", describe(engine.outputs()), ", read as the head ", quote(head.name), ", give class ",
+                  box.class_id, ", but there are only ", labels.size(), " class names"),
+             "name every class from 0, with the background first if the model has one");
+      }
+    }
+    std::erase_if(found, [&](const Candidate& box) {
+      return box.class_id < 0 || (!classes.empty() && std::ranges::find(classes, box.class_id) == classes.end());
+    });
+    std::ranges::stable_sort(found, std::greater<>(), &Candidate::score);
+    if (!head.needs_suppression) return found;
+    return head.is_rotated ? suppress_rotated(found, iou) : suppress(found, iou);
+  }
 };
 
 Detector::Detector(const Engine& engine, const DetectorOptions& options) {
   const EngineInfo info = engine.info();
   const Preprocessing chosen = with_stored(options.preprocessing, info.metadata);
-  const bool chooses_size = !chosen.crop.empty() || (!chosen.resize.empty() && chosen.resize != "letterbox");
-  TensorInfo input = image_input(engine);
-  if (!chooses_size) fill_size(input, known_size(input, info));
-  Head head = recognise(engine, options, input);
-  if (!chooses_size) fill_size(input, {head.usual_side, head.usual_side});
+  const bool chooses_size = !chosen.crop.empty() || (!chosen.resize.empty() && !parse_settings(chosen).letterbox);
+  DetectorInput input(engine.inputs());
+  if (!chooses_size) input.fill_size(known_size(input.image, info));
+  // Where the size is open, any that every stride divides will show what the outputs are.
+  DetectorInput trial = input;
+  trial.fill_size({640, 640});
+  Head head = recognise(engine, options, trial);
 
   Preprocessing usual = head.preprocessing;
-  // Detectors are trained through OpenCV or TensorFlow, whose resizing does not smooth.
-  usual.filter = "linear";
-  if (input.type.dtype == DType::u8) usual.mean = usual.scale = "";
-  if (input.type.shape.rank() == 4 && input.type.shape[image_axes(input).channel] == 1) usual.mean = "";
+  if (head.keeps_aspect && chosen.resize.empty() && input.size().height + input.size().width == 0) {
+    usual.resize = join(head.usual_side);
+  } else if (!chooses_size) {
+    const std::int64_t side = input.others.empty() || head.keeps_aspect ? head.usual_side : 640;
+    input.fill_size({side, side});
+  }
+  // Most detectors are trained through OpenCV or TensorFlow, whose resizing does not smooth.
+  if (usual.filter.empty()) usual.filter = "linear";
+  const TensorType& type = input.image.type;
+  if (type.dtype == DType::u8) usual.mean = usual.scale = "";
+  if (type.shape.rank() == 4 && type.shape[image_axes(input.image).channel] == 1) usual.mean = "";
   head.preprocessing = with_stored(chosen, to_metadata(usual));
   head.threshold = options.threshold.value_or(head.threshold);
-  state_ =
-      std::make_shared<State>(State{engine, input.name, head, Preprocessor(input, head.preprocessing), options.iou});
+  if (!(head.threshold >= 0) || !(options.iou >= 0 && options.iou <= 1) || options.batch < 0) {
+    fail(ErrorCode::invalid_argument,
+         join("the threshold is ", head.threshold, ", the IoU ", options.iou, " and the batch ", options.batch),
+         "none can be negative, and the IoU is at most 1");
+  }
+
+  const std::vector<std::string> labels = options.labels.empty() ? stored_labels(info.metadata) : options.labels;
+  const std::size_t batch = options.batch > 0 ? options.batch : info.device == "cpu" ? 1 : 16;
+  state_ = std::make_shared<State>(State{engine, input, head, Preprocessor(input.image, head.preprocessing),
+                                         options.iou, labels, class_numbers(options.classes, labels),
+                                         batch > 1 && takes_batches(engine, trial) ? batch : 1});
 }
 
 void Detector::prepare(const Tensor& image, Tensors& inputs) const {
-  Tensor& input = inputs[state_->input];
+  Tensor& input = inputs[state_->input.image.name];
   const TensorType type = state_->preprocessor.type(1, image);
-  if (input.type() != type) input = Tensor(type);
+  if (input.type() != type) input = uninitialised_tensor(type);
   state_->preprocessor.fill(input, 0, image);
+  state_->input.complete(inputs);
+}
+
+std::vector<Tensors> Detector::run(std::span<const Tensors> inputs) const {
+  std::vector<Tensors> results;
+  while (!inputs.empty()) {
+    std::size_t count = 1;
+    while (count < std::min(inputs.size(), state_->batch) && can_share_batch(inputs[0], inputs[count])) ++count;
+    // Each size of batch needs a plan, so only a few sizes are used.
+    if (count < state_->batch) count = std::bit_floor(count);
+    if (count == 1) {
+      results.push_back(state_->engine.run(inputs[0]));
+    } else {
+      run_together(state_->engine, inputs.first(count), results);
+    }
+    inputs = inputs.subspan(count);
+  }
+  return results;
 }
 
 std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& image) const {
   const Head& head = state_->head;
   const Placement placement = state_->preprocessor.placement(image);
-  Detections found = head.decode(Outputs(outputs, {placement.height, placement.width}, head.threshold));
-  std::erase_if(found, [](const Detection& box) { return box.class_id < 0 || !std::isfinite(area(box)); });
-  std::ranges::stable_sort(found, std::greater<>(), &Detection::score);
-  if (head.needs_suppression) found = suppress(found, state_->iou);
-  for (Detection& box : found) move_to_image(box, placement, image.shape());
-  std::erase_if(found, [](const Detection& box) { return box.right <= box.left || box.bottom <= box.top; });
+  const Outputs run{outputs, head.name, placement, Size{image.shape()[0], image.shape()[1]}, head.threshold};
+  Candidates seen;
+  std::vector<Detection> found;
+  for (const Candidate& box : state_->choose(run)) {
+    Detection object = in_image(box, run, head.is_rotated);
+    if (object.right <= object.left || object.bottom <= object.top) continue;
+    seen.push_back(box);
+    found.push_back(std::move(object));
+  }
+  for (const Completion& complete : head.completions) {
+    if (!found.empty()) complete(run, seen, found);
+  }
   return found;
 }
 
@@ -173,8 +291,22 @@ std::vector<Detection> Detector::detect(const Tensor& image) const {
   return decode(state_->engine.run(inputs), image);
 }
 
+std::vector<std::vector<Detection>> Detector::detect_all(std::span<const Tensor> images) const {
+  std::vector<std::vector<Detection>> found;
+  std::vector<Tensors> inputs;
+  while (found.size() < images.size()) {
+    const std::size_t first = found.size();
+    inputs.resize(std::min(state_->batch, images.size() - first));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      at_place([&] { return join("in image ", first + i); }, [&] { prepare(images[first + i], inputs[i]); });
+    }
+    for (const Tensors& outputs : run(inputs)) found.push_back(decode(outputs, images[found.size()]));
+  }
+  return found;
+}
+
 std::string Detector::head() const { return state_->head.name; }
 Preprocessing Detector::preprocessing() const { return state_->head.preprocessing; }
-std::vector<std::string> Detector::labels() const { return stored_labels(state_->engine.info().metadata); }
+std::vector<std::string> Detector::labels() const { return state_->labels; }
 
 }  // namespace ferrule::vision

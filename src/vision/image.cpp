@@ -6,19 +6,15 @@
 #include "base/fail.hpp"
 
 namespace ferrule::vision {
-namespace {
 
-Tensor checked_image(const Tensor& image) {
+void check_image(const Tensor& image) {
   const Shape& shape = image.shape();
   if (!image || image.dtype() != DType::u8 || shape.rank() != 3 || (shape[2] != 1 && shape[2] != 3)) {
     fail(ErrorCode::invalid_argument, join("a ", image.type(), " tensor is not an image"),
          "pass uint8[height, width, 3] in RGB order, or uint8[height, width, 1]");
   }
   check_image_size(shape[0], shape[1]);
-  return image.as(DType::u8);
 }
-
-}  // namespace
 
 void check_image_size(std::int64_t height, std::int64_t width) {
   constexpr std::int64_t most_pixels = std::int64_t{1} << 28;
@@ -33,8 +29,13 @@ void check_image_size(std::int64_t height, std::int64_t width) {
   }
 }
 
-Pixels::Pixels(const Tensor& image)
-    : tensor(checked_image(image)), height(image.shape()[0]), width(image.shape()[1]), channels(image.shape()[2]) {}
+Pixels::Pixels(const Tensor& image) {
+  check_image(image);
+  tensor = image.as(DType::u8);
+  height = image.shape()[0];
+  width = image.shape()[1];
+  channels = image.shape()[2];
+}
 
 Pixels::Pixels(std::int64_t rows, std::int64_t columns, std::int64_t depth)
     : height(rows), width(columns), channels(depth) {
@@ -63,6 +64,10 @@ Pixels colour_copy(const Pixels& image) {
   Pixels result(image.height, image.width, 3);
   std::memcpy(result.row(0), image.row(0), image.tensor.byte_count());
   return result;
+}
+
+std::string class_name(std::int64_t index, std::span<const std::string> labels) {
+  return index >= 0 && index < std::ssize(labels) && !labels[index].empty() ? labels[index] : join("class ", index);
 }
 
 Colour class_colour(std::int64_t index) {

@@ -26,6 +26,8 @@ class Pixels {
   std::int64_t channels = 0;
 };
 
+/// Throws unless the tensor is an image.
+void check_image(const Tensor& image);
 void check_image_size(std::int64_t height, std::int64_t width);
 
 /// Grey or colour. It is `image` itself if that has so many channels.
@@ -38,10 +40,16 @@ Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filt
 
 using Colour = std::array<std::uint8_t, 3>;
 Colour class_colour(std::int64_t index);
+/// Its label, or `class N` if it has none.
+std::string class_name(std::int64_t index, std::span<const std::string> labels);
 
+/// As many as is_image needs.
+constexpr std::size_t image_signature_bytes = 32;
 /// Whether the bytes start as an image that decode_image reads.
 bool is_image(std::string_view first_bytes);
 /// Whether write_image knows the path's ending.
 bool is_image_name(std::string_view path);
+/// Whether the path ends as files that read_image reads do.
+bool has_image_ending(std::string_view path);
 
 }  // namespace ferrule::vision

@@ -1,28 +1,50 @@
 #include <algorithm>
-#include <cctype>
 #include <cstring>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "vision/codecs.hpp"
+#include "vision/settings.hpp"
 
 namespace ferrule::vision {
 namespace {
 
+using namespace std::string_view_literals;
+
 using Decoder = Decoded (*)(std::string_view);
 using Encoder = std::string (*)(const Pixels&);
+
+/// Text may start with BM too, but not with the length of a known header after it.
+bool starts_as_bmp(std::string_view bytes) {
+  return bytes.starts_with("BM") && bytes.size() >= 18 && bytes.substr(15, 3) == "\0\0\0"sv && bytes[14] >= 12;
+}
+
+/// Text may start with P1 too, but not with only numbers or a comment after it.
+bool starts_as_pnm(std::string_view bytes) {
+  if (bytes.size() < 4 || bytes[0] != 'P' || bytes[1] < '1' || bytes[1] > '6') return false;
+  for (int number = 0; number < 2; ++number) {
+    bytes.remove_prefix(number == 0 ? 2 : std::min(bytes.find_first_not_of("0123456789"), bytes.size()));
+    const std::size_t next = bytes.find_first_not_of(" \t\r\n");
+    if (next == std::string_view::npos || bytes[next] == '#') return true;
+    if (next == 0 || bytes[next] < '0' || bytes[next] > '9') return false;
+    bytes.remove_prefix(next);
+  }
+  return true;
+}
 
 Decoder decoder_for(std::string_view bytes) {
   if (bytes.starts_with("\xff\xd8\xff")) return decode_jpeg;
   if (bytes.starts_with("\x89PNG")) return decode_png;
-  if (bytes.starts_with("BM")) return decode_bmp;
-  if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return decode_pnm;
-  return nullptr;
+  if (bytes.starts_with("RIFF") && bytes.size() >= 12 && bytes.substr(8, 4) == "WEBP") return decode_webp;
+  for (const std::string_view mark : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (bytes.starts_with(mark)) return decode_tiff;
+  }
+  if (starts_as_bmp(bytes)) return decode_bmp;
+  return starts_as_pnm(bytes) ? decode_pnm : nullptr;
 }
 
 Encoder encoder_for(std::string_view path) {
-  std::string name(path);
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = lower_case(path);
   if (name.ends_with(".png")) return encode_png;
   if (name.ends_with(".jpg") || name.ends_with(".jpeg")) return encode_jpeg;
   if (name.ends_with(".ppm")) return encode_ppm;
@@ -35,30 +57,10 @@ std::string_view describe_other(std::string_view bytes) {
   };
   if (bytes.empty()) return "the file is empty";
   if (has(0, "GIF8")) return "this is a GIF image";
-  if (has(8, "WEBP")) return "this is a WebP image";
-  if (has(0, "II*") || (has(0, "MM") && has(3, "*"))) return "this is a TIFF image";
   if (has(4, "ftyp")) return "this is a video, or a HEIF or AVIF image";
   if (has(0, "version https://git-lfs")) return "this is a Git LFS pointer, which `git lfs pull` would replace";
   if (has(0, "<")) return "this is HTML or XML text";
   return "this is not an image in a known format";
-}
-
-/// From 1, which is upright, to 8. Viewers ignore damaged tags, and so does this.
-unsigned orientation(std::string_view tiff) {
-  const auto number = [&](std::size_t offset, std::size_t size) {
-    unsigned value = 0;
-    for (std::size_t i = 0; i < size && offset + size <= tiff.size(); ++i) {
-      value = value << 8 | static_cast<unsigned char>(tiff[offset + (tiff[0] == 'M' ? i : size - 1 - i)]);
-    }
-    return value;
-  };
-  constexpr unsigned orientation_tag = 0x112;
-  const std::size_t directory = number(4, 4);
-  for (std::size_t entry = 0; directory != 0 && entry < number(directory, 2); ++entry) {
-    const std::size_t offset = directory + 2 + 12 * entry;
-    if (number(offset, 2) == orientation_tag) return number(offset + 8, 2);
-  }
-  return 1;
 }
 
 Pixels upright(const Pixels& image, unsigned code) {
@@ -90,6 +92,26 @@ Pixels over_white(const Pixels& image) {
 
 }  // namespace
 
+unsigned exif_orientation(std::string_view exif) {
+  // JPEG needs this prefix, and some programs write it in other formats too.
+  if (exif.starts_with("Exif\0\0"sv)) exif.remove_prefix(6);
+  const auto number = [&](std::size_t offset, std::size_t size) {
+    unsigned value = 0;
+    for (std::size_t i = 0; i < size && offset + size <= exif.size(); ++i) {
+      value = value << 8 | static_cast<unsigned char>(exif[offset + (exif[0] == 'M' ? i : size - 1 - i)]);
+    }
+    return value;
+  };
+  constexpr unsigned orientation_tag = 0x112;
+  constexpr unsigned long_type = 4;
+  const std::size_t directory = number(4, 4);
+  for (std::size_t entry = 0; directory != 0 && entry < number(directory, 2); ++entry) {
+    const std::size_t offset = directory + 2 + 12 * entry;
+    if (number(offset, 2) == orientation_tag) return number(offset + 8, number(offset + 2, 2) == long_type ? 4 : 2);
+  }
+  return 1;
+}
+
 void refuse_image(std::string_view format, std::string_view cause) {
   fail(ErrorCode::corrupt_file, join("the ", format, " image cannot be read: ", cause),
        "copy or download it again; if a viewer opens it, save it from there as PNG");
@@ -98,14 +120,21 @@ void refuse_image(std::string_view format, std::string_view cause) {
 bool is_image(std::string_view first_bytes) { return decoder_for(first_bytes) != nullptr; }
 bool is_image_name(std::string_view path) { return encoder_for(path) != nullptr; }
 
+bool has_image_ending(std::string_view path) {
+  const std::string name = lower_case(path);
+  const auto ends_name = [&](const char* ending) { return name.ends_with(ending); };
+  return is_image_name(path) ||
+         std::ranges::any_of(std::array{".bmp", ".webp", ".tif", ".tiff", ".pgm", ".pbm", ".pnm"}, ends_name);
+}
+
 Tensor decode_image(std::string_view bytes) {
   const Decoder decode = decoder_for(bytes);
   if (decode == nullptr) {
     fail(ErrorCode::wrong_format, std::string(describe_other(bytes)),
-         "use JPEG, PNG, BMP or PNM; `ffmpeg -i FILE image.png` converts most other formats");
+         "use JPEG, PNG, WebP, TIFF, BMP or PNM; `ffmpeg -i FILE image.png` converts most other formats");
   }
   const Decoded decoded = decode(bytes);
-  return upright(over_white(decoded.pixels), orientation(decoded.exif)).tensor;
+  return upright(over_white(decoded.pixels), decoded.orientation).tensor;
 }
 
 Tensor read_image(const std::string& path) {

@@ -45,13 +45,13 @@ struct Errors : jpeg_error_mgr {
   std::array<char, JMSG_LENGTH_MAX> text{};
 };
 
-std::string exif_of(const jpeg_decompress_struct& codec) {
+unsigned orientation_of(const jpeg_decompress_struct& codec) {
   constexpr std::string_view prefix("Exif\0\0", 6);
   for (const jpeg_marker_struct* marker = codec.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with(prefix)) return std::string(data.substr(prefix.size()));
+    if (data.starts_with(prefix)) return exif_orientation(data);
   }
-  return {};
+  return 1;
 }
 
 /// Adobe's files store each ink inverted.
@@ -80,7 +80,7 @@ Decoded decode_jpeg(std::string_view bytes) {
     jpeg_read_header(&codec, TRUE);
   });
   if (codec.out_color_space == JCS_UNKNOWN) refuse_image("JPEG", join("it has ", codec.num_components, " channels"));
-  Decoded result{Pixels(codec.image_height, codec.image_width, codec.num_components), exif_of(codec)};
+  Decoded result{Pixels(codec.image_height, codec.image_width, codec.num_components), orientation_of(codec)};
   errors.attempt([&] {
     jpeg_start_decompress(&codec);
     while (codec.output_scanline < codec.output_height) {

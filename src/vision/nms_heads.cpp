@@ -1,21 +1,13 @@
 // Heads whose graphs have chosen their boxes already.
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "vision/head.hpp"
+#include "vision/instances.hpp"
 
 namespace ferrule::vision {
 namespace {
-
-constexpr Size pixel{1, 1};
-
-bool name_has(const TensorInfo& tensor, std::string_view word) {
-  const auto same = [](unsigned char a, char b) { return std::tolower(a) == b; };
-  return !std::ranges::search(tensor.name, word, same).empty();
-}
 
 Preprocessing ssd_preprocessing(const Evidence& evidence) {
   const Preprocessing centred{.mean = "127.5", .scale = "1/127.5"};
@@ -34,7 +26,32 @@ struct NmsOutputs {
   std::optional<TensorInfo> scores;
   TensorInfo classes;
   std::optional<TensorInfo> count;
+  std::optional<TensorInfo> masks;
+  std::optional<TensorInfo> keypoints;
+  std::optional<TensorInfo> keypoint_scores;
 };
+
+/// Finds what Mask R-CNN and Keypoint R-CNN add for each box. Where a size depends on the data, it is unknown.
+void match_instances(const std::vector<TensorInfo>& outputs, NmsOutputs& match) {
+  const Shape& boxes = match.boxes.type.shape;
+  const int leading = boxes.rank() - 1;
+  std::vector<TensorInfo> vectors;
+  for (const TensorInfo& output : outputs) {
+    const Shape& shape = output.type.shape;
+    if (output.name == match.boxes.name || !is_float(output.type.dtype) || shape.rank() <= leading) continue;
+    const auto agree = [](std::int64_t a, std::int64_t b) { return a == b || a < 0 || b < 0; };
+    if (!std::equal(boxes.begin(), boxes.end() - 1, shape.begin(), agree)) continue;
+    const int own = shape.rank() - leading;
+    if (own == 1) {
+      vectors.push_back(output);
+    } else if (own == 2 && (shape[-1] == 3 || (shape[-1] < 0 && name_has(output, "keypoints")))) {
+      match.keypoints = output;
+    } else if ((own == 3 && shape[leading] <= 1) || (own == 2 && name_has(output, "masks"))) {
+      match.masks = output;
+    }
+  }
+  if (match.keypoints && vectors.size() == 1) match.keypoint_scores = vectors[0];
+}
 
 std::optional<NmsOutputs> match_nms(const std::vector<TensorInfo>& outputs, const TensorInfo& boxes) {
   const Shape& shape = boxes.type.shape;
@@ -57,34 +74,29 @@ std::optional<NmsOutputs> match_nms(const std::vector<TensorInfo>& outputs, cons
                              (!name_has(first, "score") && (name_has(first, "class") || name_has(first, "label")));
   match.classes = classes_first ? first : columns.back();
   if (columns.size() == 2) match.scores = classes_first ? columns.back() : first;
+  match_instances(outputs, match);
   return match;
 }
 
-/// No box worth having is less than two pixels from the corner, so such boxes are in fractions of the image.
-void scale_fractions(Detections& found, Size size) {
-  if (!std::ranges::all_of(found, [](const Detection& box) { return box.right < 2 && box.bottom < 2; })) return;
-  for (Detection& box : found) {
-    const std::array corners = {box.left, box.top, box.right, box.bottom};
-    box = from_corners(corners.data(), size, box.score, static_cast<float>(box.class_id));
-  }
-}
-
-Detections decode_nms(const Outputs& outputs, const NmsOutputs& names, bool y_first) {
-  const Tensor boxes = outputs.reals(names.boxes);
+Candidates decode_nms(const Outputs& outputs, const NmsOutputs& names, bool y_first) {
+  const Tensor boxes = outputs.reals(names.boxes, -1);
   const Tensor classes = outputs.reals(names.classes);
   const Tensor scores = names.scores ? outputs.reals(*names.scores) : classes;
   const std::int64_t width = names.boxes.type.shape[-1];
   const std::int64_t rows = std::min({boxes.count() / width, classes.count(), scores.count()});
   const Reals count = names.count ? read_reals(outputs.reals(*names.count)) : Reals{};
-  Detections found;
+  if (!count.empty()) outputs.class_number(static_cast<float>(count[0]));
+  Candidates found;
   for (std::int64_t i = 0; i < rows && (count.empty() || static_cast<double>(i) < count[0]); ++i) {
     const float* row = &boxes.values<const float>()[i * width];
     const float score = names.scores ? scores.values<const float>()[i] : row[4];
     const std::array swapped = {row[1], row[0], row[3], row[2]};
     if (!outputs.passes(score)) continue;
-    found.push_back(from_corners(y_first ? swapped.data() : row, pixel, score, classes.values<const float>()[i]));
+    const int class_id = outputs.class_number(classes.values<const float>()[i]);
+    found.push_back(from_corners(y_first ? swapped.data() : row, score, class_id, i));
   }
-  scale_fractions(found, outputs.size);
+  if (are_in_fractions(found)) scale_fractions(found, outputs);
+  check_corners(found, outputs);
   return found;
 }
 
@@ -97,23 +109,26 @@ struct Rows {
   int class_id = -1;
   int fixed_class = 0;
   bool in_fractions = false;
+  float most_score = 1 + Outputs::score_slack;
 
-  Detections operator()(const Outputs& outputs) const {
-    const Tensor rows = outputs.reals(table);
+  Candidates operator()(const Outputs& outputs) const {
+    const Tensor rows = outputs.reals(table, -1);
     const std::int64_t width = table.type.shape[-1];
-    Detections found;
+    Candidates found;
     for (std::int64_t i = 0; i + width <= rows.count(); i += width) {
       const float* row = &rows.values<const float>()[i];
-      if (!outputs.passes(row[score])) continue;
-      found.push_back(from_corners(row + corners, in_fractions ? outputs.size : pixel, row[score],
-                                   class_id < 0 ? static_cast<float>(fixed_class) : row[class_id]));
+      if (!outputs.passes(row[score], most_score)) continue;
+      const int number = class_id < 0 ? fixed_class : outputs.class_number(row[class_id]);
+      found.push_back(from_corners(row + corners, row[score], number, i / width));
     }
+    if (in_fractions) scale_fractions(found, outputs);
+    check_corners(found, outputs);
     return found;
   }
 };
 
 /// Each covered cell proposes corners, in pixels from its own.
-Detections decode_coverage(const Outputs& outputs, const TensorInfo& coverage_name, const TensorInfo& offsets_name) {
+Candidates decode_coverage(const Outputs& outputs, const TensorInfo& coverage_name, const TensorInfo& offsets_name) {
   const Tensor coverage = outputs.reals(coverage_name);
   const Tensor offsets = outputs.reals(offsets_name);
   const std::int64_t height = coverage.shape()[2];
@@ -124,18 +139,18 @@ Detections decode_coverage(const Outputs& outputs, const TensorInfo& coverage_na
          "pass the outputs for one image");
   }
   const auto scores = coverage.values<const float>();
-  Detections found;
+  Candidates found;
   for (std::int64_t i = 0; i < coverage.count(); ++i) {
     if (!outputs.passes(scores[i])) continue;
     const std::int64_t cell = i % cells;
     const std::int64_t class_id = i / cells;
-    const std::array origin = {cell % width * (outputs.size.width / width),
-                               cell / width * (outputs.size.height / height)};
+    const std::array origin = {cell % width * (outputs.placement.width / width),
+                               cell / width * (outputs.placement.height / height)};
     std::array<float, 4> corners{};
     for (int k = 0; k < 4; ++k) {
       corners[k] = offsets.values<const float>()[k * cells + cell] + static_cast<float>(origin[k % 2]);
     }
-    found.push_back(from_corners(corners.data(), pixel, scores[i], static_cast<float>(class_id)));
+    found.push_back(from_corners(corners.data(), scores[i], static_cast<int>(class_id), i));
   }
   return found;
 }
@@ -153,6 +168,15 @@ std::optional<Head> unclustered_detectnet_head(const Evidence& evidence) {
               .decode = [a = *coverage, b = *offsets](const Outputs& run) { return decode_coverage(run, a, b); },
               .preprocessing = {.channels = "bgr"},
               .needs_suppression = true};
+}
+
+/// An R-CNN resizes inside its graph, so it takes the image at its own size.
+void add_instances(const NmsOutputs& names, Head& head) {
+  if (names.masks) head.completions.push_back(plane_masks(*names.masks));
+  if (names.keypoints) head.completions.push_back(listed_keypoints(*names.keypoints, names.keypoint_scores));
+  if (head.completions.empty()) return;
+  head.name = names.masks ? "Mask R-CNN" : "Keypoint R-CNN";
+  if (names.boxes.type.shape.rank() == 2) head.usual_side = 0;
 }
 
 }  // namespace
@@ -176,10 +200,12 @@ std::optional<Head> nms_head(const Evidence& evidence) {
     if (!names) continue;
     // TensorFlow's Object Detection API resizes and scales inside the graph.
     const bool is_whole = evidence.channels_last && output.name.starts_with("detection_boxes");
-    return Head{.name = is_whole ? "TensorFlow Object Detection" : "NMS",
-                .decode = [names = *names, y_first](const Outputs& run) { return decode_nms(run, names, y_first); },
-                .preprocessing = {.scale = is_whole ? "" : "1/255"},
-                .usual_side = is_whole ? 0 : 416};
+    Head head{.name = is_whole ? "TensorFlow Object Detection" : "NMS",
+              .decode = [names = *names, y_first](const Outputs& run) { return decode_nms(run, names, y_first); },
+              .preprocessing = {.scale = is_whole ? "" : "1/255"},
+              .usual_side = is_whole ? 0 : 416};
+    add_instances(*names, head);
+    return head;
   }
   // YOLOv7's exporter gathers what ONNX's NonMaxSuppression keeps into rows of image, corners, class and score.
   const Shape& shape = evidence.outputs[0].type.shape;
@@ -195,11 +221,11 @@ std::optional<Head> detectnet_head(const Evidence& evidence) {
   std::vector<Rows> lists;
   for (const TensorInfo& output : evidence.outputs) {
     if (output.type.shape != Shape{1, 50, 5}) continue;
-    lists.push_back({.table = output, .score = 4, .fixed_class = static_cast<int>(lists.size())});
+    lists.push_back({.table = output, .score = 4, .fixed_class = static_cast<int>(lists.size()), .most_score = 20});
   }
   if (lists.empty()) return unclustered_detectnet_head(evidence);
   const auto decode = [lists](const Outputs& run) {
-    Detections found;
+    Candidates found;
     for (const Rows& list : lists) std::ranges::copy(list(run), std::back_inserter(found));
     return found;
   };

@@ -1,13 +1,29 @@
 #include <png.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <sstream>
 
 #include "base/fail.hpp"
 #include "vision/codecs.hpp"
 
 namespace ferrule::vision {
 namespace {
+
+/// ImageMagick and GIMP keep EXIF as text: lines with a name and a length, and then hexadecimal digits.
+std::string from_raw_profile(const char* text) {
+  std::istringstream words(text);
+  std::string line;
+  words >> line >> line;
+  std::string bytes;
+  while (words >> line) {
+    for (std::size_t i = 0; i + 1 < line.size(); i += 2) {
+      bytes += static_cast<char>(std::strtol(line.substr(i, 2).c_str(), nullptr, 16));
+    }
+  }
+  return bytes;
+}
 
 /// libpng's simple interface would take 16-bit samples for linear light, which viewers do not.
 class Reader {
@@ -39,13 +55,29 @@ class Reader {
         png_read_row(png_, pixels.row(y % pixels.height), nullptr);
       }
     });
-    png_uint_32 size = 0;
-    png_bytep exif = nullptr;
-    png_get_eXIf_1(png_, info_, &size, &exif);
-    return {pixels, std::string(exif, exif + size)};
+    read_trailing_chunks();
+    return {pixels, exif_orientation(exif())};
   }
 
  private:
+  /// EXIF may follow the pixels. Those are whole by now, so damage here is passed over, as viewers do.
+  void read_trailing_chunks() {
+    if (setjmp(png_jmpbuf(png_)) == 0) png_read_end(png_, info_);
+  }
+
+  std::string exif() const {
+    png_uint_32 size = 0;
+    png_bytep chunk = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &chunk) != 0) return {chunk, chunk + size};
+    png_textp texts = nullptr;
+    const int count = png_get_text(png_, info_, &texts, nullptr);
+    for (const png_text& text : std::span(texts, count)) {
+      const std::string_view key = text.key;
+      if (key == "Raw profile type exif" || key == "Raw profile type APP1") return from_raw_profile(text.text);
+    }
+    return {};
+  }
+
   /// libpng leaves a failed call by longjmp, so `calls` must hold nothing that has a destructor.
   template <class Calls>
   void attempt(const Calls& calls) {

@@ -18,6 +18,8 @@ struct Geometry {
   Size input;
   std::int64_t top = 0;
   std::int64_t left = 0;
+  /// The one scale of both sides, where that is not what `resized` gives.
+  std::optional<double> scale;
 };
 
 std::int64_t scaled(std::int64_t length, double factor) {
@@ -44,6 +46,12 @@ Geometry fit(Size image, Size declared, const Settings& settings) {
   const Size input = settings.crop.value_or(declared_or(resized));
   if (settings.letterbox) {
     const double factor = std::min(ratio(input.height, image.height), ratio(input.width, image.width));
+    if (settings.top_left) {
+      // YOLOX rounds the sides down, and maps boxes back by the factor itself.
+      const auto side = [&](std::int64_t length) { return std::max(1.0, static_cast<double>(length) * factor); };
+      check_image_size(input.height, input.width);
+      return {Size{std::int64_t(side(image.height)), std::int64_t(side(image.width))}, input, 0, 0, factor};
+    }
     resized = {scaled(image.height, factor), scaled(image.width, factor)};
   }
   if (!settings.letterbox && (resized.height < input.height || resized.width < input.width)) {
@@ -84,14 +92,53 @@ const float* mean_row(const Settings& settings, const Pixels& image, std::int64_
   return plane + (y + (height - image.height) / 2) * width + (width - image.width) / 2;
 }
 
-void normalise(const Pixels& image, const Settings& settings, bool planar, float* target) {
+/// The usual case, with a plane for each of three channels and one mean for each. It takes four pixels at a time.
+void normalise_planes(const Pixels& image, const Settings& settings, bool reversed, float* target) {
+  using Words = std::int32_t __attribute__((vector_size(16)));
+  using Floats = float __attribute__((vector_size(16)));
+  const std::int64_t count = image.height * image.width;
+  std::array<float*, 3> plane{};
+  std::array<float, 3> mean{};
+  std::array<float, 3> scale{};
+  for (std::size_t c = 0; c < 3; ++c) {
+    const std::size_t own = reversed ? 2 - c : c;
+    plane[c] = target + own * count;
+    mean[c] = settings.mean[own % settings.mean.size()];
+    scale[c] = settings.scale[own % settings.scale.size()];
+  }
+  const std::uint8_t* source = image.row(0);
+  const auto word = [source](std::int64_t pixel) {
+    std::int32_t bytes = 0;
+    std::memcpy(&bytes, source + 3 * pixel, sizeof bytes);
+    return bytes;
+  };
+  std::int64_t i = 0;
+  // A word reaches one byte into the next pixel, so the last is left to the plain loop.
+  for (; i + 4 < count; i += 4) {
+    const Words pixels = {word(i), word(i + 1), word(i + 2), word(i + 3)};
+#pragma GCC unroll 3
+    for (int c = 0; c < 3; ++c) {
+      const Floats values = (__builtin_convertvector(pixels >> 8 * c & 255, Floats) - mean[c]) * scale[c];
+      std::memcpy(plane[c] + i, &values, sizeof values);
+    }
+  }
+  for (; i < count; ++i) {
+    for (int c = 0; c < 3; ++c) plane[c][i] = (static_cast<float>(source[3 * i + c]) - mean[c]) * scale[c];
+  }
+}
+
+/// With `reversed`, the input's channels are the image's in the other order.
+void normalise(const Pixels& image, const Settings& settings, bool planar, bool reversed, float* target) {
+  if (planar && image.channels == 3 && settings.mean_size.height * settings.mean_size.width == 1) {
+    return normalise_planes(image, settings, reversed, target);
+  }
   const std::int64_t channels = image.channels;
   const std::int64_t width = image.width;
   const std::int64_t step = planar ? 1 : channels;
   const std::int64_t mean_step = settings.mean.size() > 3 ? 1 : 0;
   for (std::int64_t y = 0; y < image.height; ++y) {
     for (std::int64_t c = 0; c < channels; ++c) {
-      const std::uint8_t* source = image.row(y) + (settings.bgr ? channels - 1 - c : c);
+      const std::uint8_t* source = image.row(y) + (reversed ? channels - 1 - c : c);
       const float* mean = mean_row(settings, image, c, y);
       const float scale = settings.scale[c % std::ssize(settings.scale)];
       float* row = target + (planar ? (c * image.height + y) * width : y * width * channels + c);
@@ -131,8 +178,9 @@ struct Preprocessor::State {
     if (axes.channel < 0) return 1;
     return extent(axes.channel) > 0 ? extent(axes.channel) : 3;
   }
-  Geometry geometry(const Pixels& image) const {
-    return fit({image.height, image.width}, {extent(axes.height), extent(axes.width)}, settings);
+  Geometry geometry(const Tensor& image) const {
+    check_image(image);
+    return fit({image.shape()[0], image.shape()[1]}, {extent(axes.height), extent(axes.width)}, settings);
   }
 
   Shape shape(std::int64_t rows, Size size) const {
@@ -170,13 +218,16 @@ Tensor Preprocessor::batch(std::span<const Tensor> images) const {
 }
 
 TensorType Preprocessor::type(std::int64_t rows, const Tensor& image) const {
-  return {state_->input.type.dtype, state_->shape(rows, state_->geometry(Pixels(image)).input)};
+  return {state_->input.type.dtype, state_->shape(rows, state_->geometry(image).input)};
 }
 
 void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& image) const {
   const State& state = *state_;
-  const Pixels source(image);
-  const Geometry geometry = state.geometry(source);
+  const Geometry geometry = state.geometry(image);
+  // A view of OpenCV's BGR pixels is read as it lies in memory, which saves a slow copy of the whole frame.
+  const Strides& steps = image.strides();
+  const bool is_bgr = state.channels() == 3 && image.shape()[2] == 3 && steps[2] == -1;
+  const Pixels source(is_bgr ? strided_view(image, image.shape(), {steps[0], steps[1], 1}, -2) : image);
   const std::int64_t rows = state.axes.batch < 0 || batch.shape().rank() == 0 ? 1 : batch.shape()[0];
   const Shape needed = state.shape(rows, geometry.input);
   if (batch.shape() != needed) {
@@ -197,7 +248,8 @@ void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& ima
   const Tensor target =
       Tensor::wrap(static_cast<char*>(batch.data()) + row * count * size_of(batch.dtype()), {batch.dtype(), {count}});
   const Tensor reals = batch.dtype() == DType::f32 ? target : uninitialised_tensor({DType::f32, {count}});
-  normalise(pixels, state.settings, state.axes.channel < state.axes.height, reals.values<float>().data());
+  normalise(pixels, state.settings, state.axes.channel < state.axes.height, state.settings.bgr != is_bgr,
+            reals.values<float>().data());
   if (is_integer(batch.dtype())) {
     for (float& value : reals.values<float>()) value = std::rint(value);
   }
@@ -205,12 +257,11 @@ void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& ima
 }
 
 Placement Preprocessor::placement(const Tensor& image) const {
-  const Pixels source(image);
-  const Geometry geometry = state_->geometry(source);
+  const Geometry geometry = state_->geometry(image);
   return {.width = geometry.input.width,
           .height = geometry.input.height,
-          .scale_x = ratio(geometry.resized.width, source.width),
-          .scale_y = ratio(geometry.resized.height, source.height),
+          .scale_x = geometry.scale.value_or(ratio(geometry.resized.width, image.shape()[1])),
+          .scale_y = geometry.scale.value_or(ratio(geometry.resized.height, image.shape()[0])),
           .offset_x = static_cast<double>(geometry.left),
           .offset_y = static_cast<double>(geometry.top)};
 }

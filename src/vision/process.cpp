@@ -26,7 +26,7 @@ bool is_ready(int descriptor, short event, int wait_ms) {
 }
 
 /// Gives 0, or an errno.
-int spawn(std::vector<std::string>& command, int data, int data_target, int errors, pid_t& id) {
+int spawn(std::vector<std::string>& command, int data, int data_target, int errors, int side, pid_t& id) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
@@ -35,6 +35,7 @@ int spawn(std::vector<std::string>& command, int data, int data_target, int erro
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, data, data_target);
   posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, side, Process::side_descriptor);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -61,16 +62,19 @@ std::size_t read_fully(int descriptor, void* target, std::size_t size, const Sto
 Process::Process(std::vector<std::string> command, Pipe direction) : direction_(direction) {
   std::array<int, 2> data{-1, -1};
   std::array<int, 2> errors{-1, -1};
-  int cause = pipe2(data.data(), O_CLOEXEC) == 0 && pipe2(errors.data(), O_CLOEXEC) == 0 ? 0 : errno;
+  std::array<int, 2> side{-1, -1};
+  int cause = 0;
+  for (int* ends : {data.data(), errors.data(), side.data()}) {
+    if (pipe2(ends, O_CLOEXEC) != 0) cause = errno;
+  }
   const int theirs = direction == Pipe::from_it ? STDOUT_FILENO : STDIN_FILENO;
-  if (cause == 0) cause = spawn(command, data[theirs], theirs, errors[1], id_);
+  if (cause == 0) cause = spawn(command, data[theirs], theirs, errors[1], side[1], id_);
   data_ = data[1 - theirs];
   errors_ = errors[0];
-  close(data[theirs]);
-  close(errors[1]);
+  side_ = side[0];
+  for (const int end : {data[theirs], errors[1], side[1]}) close(end);
   if (cause != 0) {
-    close(data_);
-    close(errors_);
+    for (const int end : {data_, errors_, side_}) close(end);
     fail(cause == ENOENT ? ErrorCode::file_not_found : ErrorCode::file_access,
          join("cannot start ", command[0], ": ", std::generic_category().message(cause)),
          "video needs FFmpeg on the PATH: sudo apt-get install ffmpeg");
@@ -84,6 +88,7 @@ Process::~Process() {
   if (id_ > 0 && direction_ == Pipe::from_it) kill(id_, SIGKILL);
   finish();
   close(errors_);
+  close(side_);
 }
 
 bool Process::gather_errors() {
@@ -95,7 +100,19 @@ bool Process::gather_errors() {
 }
 
 std::size_t Process::read(void* target, std::size_t size, const StopCheck& stop) {
-  return read_fully(data_, target, size, [&] {
+  return read_from(data_, target, size, stop);
+}
+
+std::optional<std::string> Process::read_line(const StopCheck& stop) {
+  std::string line;
+  for (char letter = 0; read_from(side_, &letter, 1, stop) == 1; line += letter) {
+    if (letter == '\n') return line;
+  }
+  return std::nullopt;
+}
+
+std::size_t Process::read_from(int descriptor, void* target, std::size_t size, const StopCheck& stop) {
+  return read_fully(descriptor, target, size, [&] {
     // It would block if its standard error filled up.
     if (is_ready(errors_, POLLIN, 0)) gather_errors();
     return stop();
@@ -114,16 +131,15 @@ bool Process::write(const void* source, std::size_t size) {
 }
 
 bool Process::finish() {
-  if (id_ < 0) return succeeded_;
-  close(std::exchange(data_, -1));
-  while (gather_errors()) {
+  if (id_ >= 0) {
+    close(std::exchange(data_, -1));
+    while (gather_errors()) {
+    }
+    while (waitpid(id_, &status_, 0) < 0 && errno == EINTR) {
+    }
+    id_ = -1;
   }
-  int status = 0;
-  while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
-  }
-  id_ = -1;
-  succeeded_ = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-  return succeeded_;
+  return WIFEXITED(status_) && WEXITSTATUS(status_) == 0;
 }
 
 std::string Process::complaint() const {
@@ -135,7 +151,7 @@ std::string Process::complaint() const {
     if (line.starts_with('[') && line.find("] ") != std::string_view::npos) line.remove_prefix(line.find("] ") + 2);
     if (!line.empty() && lines++ < most_lines) text += join(text.empty() ? "" : "; ", line);
   }
-  return text;
+  return text.empty() && WIFSIGNALED(status_) ? join("it was ended by signal ", WTERMSIG(status_)) : text;
 }
 
 }  // namespace ferrule::vision

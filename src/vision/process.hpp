@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,9 @@ class Process {
  public:
   enum class Pipe : std::uint8_t { from_it, to_it };
 
+  /// The descriptor of a further pipe from the program, for `read_line`.
+  static constexpr int side_descriptor = 3;
+
   Process(std::vector<std::string> command, Pipe direction);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -28,22 +32,27 @@ class Process {
   ~Process();
 
   std::size_t read(void* target, std::size_t size, const StopCheck& stop);
+  /// From the side pipe, without its end. Nothing if the pipe closes first, or `stop` says so.
+  std::optional<std::string> read_line(const StopCheck& stop);
   /// False if the program has gone.
   bool write(const void* source, std::size_t size);
   /// Closes the pipe and waits. Gives whether it succeeded.
   bool finish();
-  /// The first lines of its standard error, on one line.
+  /// The first lines of its standard error, on one line; else the signal that ended it, if any.
   std::string complaint() const;
 
  private:
   /// Gives false at the end of its standard error.
   bool gather_errors();
+  std::size_t read_from(int descriptor, void* target, std::size_t size, const StopCheck& stop);
 
   Pipe direction_;
   pid_t id_ = -1;
   int data_ = -1;
   int errors_ = -1;
-  bool succeeded_ = false;
+  int side_ = -1;
+  /// As waitpid gives it.
+  int status_ = 0;
   std::string said_;
 };
 

@@ -33,7 +33,7 @@ double response(Filter filter, double distance) {
 
 Axis make_axis(std::int64_t from, std::int64_t to, Filter filter) {
   const double step = static_cast<double>(from) / static_cast<double>(to);
-  const double spread = filter == Filter::linear ? 1 : std::max(step, 1.0);
+  const double spread = std::max(step, 1.0);
   const double reach = (filter == Filter::bicubic ? 2 : 1) * spread;
   Axis axis;
   for (std::int64_t i = 0; i < to; ++i) {
@@ -98,10 +98,65 @@ Pixels resize_down(const Pixels& image, std::int64_t height, Filter filter) {
   return result;
 }
 
+/// Two neighbouring source samples, and the second's weight.
+struct Pair {
+  std::int32_t first = 0;
+  std::int32_t second = 0;
+  std::uint32_t weight = 0;
+};
+
+/// Positions are multiplied by `step`, and the weights of a pair add up to 1 << `bits`.
+std::vector<Pair> make_pairs(std::int64_t from, std::int64_t to, std::int64_t step, int bits) {
+  std::vector<Pair> pairs(to);
+  const double ratio = static_cast<double>(from) / static_cast<double>(to);
+  for (std::int64_t i = 0; i < to; ++i) {
+    const double at = std::clamp((static_cast<double>(i) + 0.5) * ratio - 0.5, 0.0, static_cast<double>(from - 1));
+    const auto first = static_cast<std::int64_t>(at);
+    const auto weight = static_cast<std::uint32_t>(std::lround((at - static_cast<double>(first)) * (1 << bits)));
+    const std::int64_t second = weight == 0 ? first : first + 1;
+    pairs[i] = {static_cast<std::int32_t>(first * step), static_cast<std::int32_t>(second * step), weight};
+  }
+  return pairs;
+}
+
+/// Detectors take this path for every frame. It goes down first, which reads only the rows that count and is
+/// vectorised, and keeps 16 bits between the two directions.
+template <int Channels>
+Pixels resize_linear(const Pixels& image, std::int64_t height, std::int64_t width) {
+  constexpr int down_bits = 8;
+  constexpr int across_bits = 14;
+  constexpr int bits = down_bits + across_bits;
+  Pixels result(height, width, Channels);
+  const std::vector<Pair> down = make_pairs(image.height, height, 1, down_bits);
+  const std::vector<Pair> across = make_pairs(image.width, width, Channels, across_bits);
+  const std::int64_t count = image.width * Channels;
+  std::vector<std::uint16_t> buffer(count);
+  std::uint16_t* __restrict mixed = buffer.data();
+  std::uint8_t* __restrict target = result.row(0);
+  for (const Pair rows : down) {
+    const std::uint8_t* upper = image.row(rows.first);
+    const std::uint8_t* lower = image.row(rows.second);
+    const auto lower_weight = static_cast<std::uint16_t>(rows.weight);
+    const auto upper_weight = static_cast<std::uint16_t>((1 << down_bits) - rows.weight);
+    for (std::int64_t i = 0; i < count; ++i) mixed[i] = upper[i] * upper_weight + lower[i] * lower_weight;
+    for (const Pair pair : across) {
+      const std::uint32_t rest = (1 << across_bits) - pair.weight;
+#pragma GCC unroll 3
+      for (int c = 0; c < Channels; ++c) {
+        *target++ = (mixed[pair.first + c] * rest + mixed[pair.second + c] * pair.weight + (1 << (bits - 1))) >> bits;
+      }
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filter filter) {
   check_image_size(height, width);
+  if (filter == Filter::linear && (height != image.height || width != image.width)) {
+    return image.channels == 3 ? resize_linear<3>(image, height, width) : resize_linear<1>(image, height, width);
+  }
   return resize_down(resize_across(image, width, filter), height, filter);
 }
 

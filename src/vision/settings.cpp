@@ -41,8 +41,9 @@ std::optional<Size> parse_size(std::string_view text) {
 }
 
 void parse_resize(std::string_view text, Settings& settings) {
-  if (text == "letterbox") {
+  if (text == "letterbox" || text == "letterbox-top-left") {
     settings.letterbox = true;
+    settings.top_left = text != "letterbox";
     return;
   }
   const std::optional<Size> size = parse_size(text);
@@ -88,6 +89,12 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return parts;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return result;
 }
 
 std::optional<std::vector<float>> parse_numbers(std::string_view text) {

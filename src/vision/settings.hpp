@@ -19,6 +19,8 @@ struct Settings {
   std::optional<Size> resize;
   std::int64_t shorter_side = 0;
   bool letterbox = false;
+  /// Whether a letterbox has all its margin below and to the right, as YOLOX's does.
+  bool top_left = false;
   std::optional<Size> crop;
   Filter filter = Filter::bilinear;
   bool bgr = false;
@@ -37,5 +39,8 @@ std::optional<std::vector<float>> parse_numbers(std::string_view text);
 
 /// The parts between separators, without spaces at their ends.
 std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// Of ASCII letters only.
+std::string lower_case(std::string_view text);
 
 }  // namespace ferrule::vision

@@ -1,67 +1,130 @@
-// Video, through the ffmpeg program. The caller must ignore SIGPIPE.
+// Video, through the ffmpeg program. A caller that writes must ignore SIGPIPE.
 #pragma once
 
-#include <memory>
+#include <chrono>
 #include <optional>
 #include <string>
 
+#include "ferrule/options.hpp"
 #include "vision/process.hpp"
 #include "vision/settings.hpp"
 
 namespace ferrule::vision {
 
+bool is_camera(const std::string& source);
+/// Of another machine or program, so not `file://`.
+bool is_url(const std::string& source);
 /// Whether frames come at their own pace, as from a camera.
 bool is_live_source(const std::string& source);
+/// Without `file://`.
+std::string local_path(const std::string& name);
+/// `text`, without the user's name and password that the URL `source` may hold.
+std::string without_password(std::string text, const std::string& source);
 
-struct VideoFacts {
-  /// Such as `30000/1001`; empty if unknown.
-  std::string frame_rate;
-  /// 0 if unknown.
-  std::int64_t frames = 0;
+struct Ratio {
+  std::int64_t above = 1;
+  std::int64_t below = 1;
+
+  double value() const { return static_cast<double>(above) / static_cast<double>(below); }
+};
+
+/// 29.97 is 30000/1001.
+Ratio exact_rate(double frames_a_second);
+
+/// What a video that is made from a frame must know of it.
+struct FrameTiming {
+  /// Since the source's first frame. It always grows.
+  double seconds = 0;
+  /// The source's usual frames a second.
+  Ratio rate{25, 1};
+  /// A pixel's width over its height.
+  Ratio pixel_aspect;
+};
+
+struct VideoOptions {
+  /// The source is a file or pipe of bare RGB frames of this size, and needs no ffmpeg.
+  std::optional<Size> raw_size;
+  /// Of bare frames.
+  Ratio raw_rate{25, 1};
+  /// Whether frames come at their own pace, although the source's name does not show it.
+  bool is_live = false;
+  /// The seconds that a camera or a URL may go without giving a frame.
+  double timeout = 15;
+  /// The seconds for which a live camera or URL that has dropped out is tried again.
+  double reconnect = 30;
+  /// Hears of each drop-out.
+  Log log;
 };
 
 class VideoReader {
  public:
-  /// `source` is a file, a camera such as /dev/video0, a URL, or `-` for standard input. With `raw_size`, it is a
-  /// file or pipe of bare RGB frames, and needs no ffmpeg.
-  VideoReader(std::string source, std::optional<Size> raw_size);
+  /// `source` is a file, a camera such as /dev/video0, a URL, or `-` for standard input.
+  VideoReader(const std::string& source, VideoOptions options);
   VideoReader(const VideoReader&) = delete;
   VideoReader& operator=(const VideoReader&) = delete;
   ~VideoReader();
 
-  const VideoFacts& facts() const { return facts_; }
+  bool is_live() const { return options_.is_live || is_live_source(source_); }
+  /// 0 if unknown.
+  std::int64_t frame_count() const { return frame_count_; }
   /// Writes over `image` if it has the frame's size. False at the end, or once `stop` says so. Throws at the end if
   /// the video was damaged or cut short.
   bool read(Tensor& image, const StopCheck& stop);
+  /// Of the frame that was read last.
+  const FrameTiming& timing() const { return timing_; }
 
  private:
-  std::optional<Size> read_header(const StopCheck& stop);
-  void check_end(std::size_t stray_bytes);
+  using Clock = std::chrono::steady_clock;
+
+  void probe();
+  void start_decoder();
+  /// These give the frame's own time stamp in seconds, or nothing at the end.
+  std::optional<double> read_raw(Tensor& image, const StopCheck& stop);
+  std::optional<double> read_stamp(const StopCheck& stop);
+  std::optional<double> read_decoded(Tensor& image, const StopCheck& stop);
+  std::optional<double> read_reconnecting(Tensor& image, const StopCheck& stop);
+  void check_end();
+  std::string name() const;
 
   std::string source_;
-  std::optional<Size> raw_size_;
+  VideoOptions options_;
+  bool is_file_ = false;
   int raw_descriptor_ = -1;
   std::optional<Process> decoder_;
-  VideoFacts facts_;
+  Size size_;
+  bool knows_rate_ = false;
+  /// False for a bare stream such as H.264, for which FFmpeg makes up stamps that are not always even.
+  bool has_stamps_ = true;
+  std::int64_t frame_count_ = 0;
   std::int64_t frames_ = 0;
+  FrameTiming timing_;
+  Clock::time_point first_arrival_;
+  /// Added to the decoder's time stamps. It is set at each decoder's first frame.
+  std::optional<double> shift_;
 };
 
-/// The path's ending chooses the format. The file is complete once this is finished or destroyed.
+/// The path's ending chooses the format; `frame%04d.png` numbers images from 1. The file is complete once this is
+/// finished or destroyed.
 class VideoWriter {
  public:
-  /// With `is_live`, each frame is timed by when it is written.
-  VideoWriter(std::string path, std::string frame_rate, bool is_live);
+  explicit VideoWriter(std::string path) : path_(std::move(path)) {}
 
-  void write(const Tensor& frame);
+  /// The first frame sets the size, the usual rate and the pixels' aspect.
+  void write(const Tensor& frame, const FrameTiming& timing);
   void finish();
 
  private:
+  void start(const FrameTiming& timing);
+  void send(const void* bytes, std::size_t size);
   [[noreturn]] void refuse();
 
   std::string path_;
-  std::string frame_rate_;
-  bool is_live_;
   Size size_;
+  Ratio rate_;
+  /// Time stamps count ticks, of which a frame at the usual rate lasts a whole number.
+  std::int64_t ticks_a_second_ = 1;
+  std::int64_t last_tick_ = -1;
+  std::int64_t images_ = 0;
   std::optional<Process> encoder_;
 };
 

@@ -162,9 +162,7 @@ def test_detectnet_with_and_without_its_clustering(ferrule, picture, tmp_path):
         assert_same(detections(ferrule, fixed_outputs(tmp_path / "m.onnx", NCHW, outputs), picture), expected)
 
 
-@pytest.mark.parametrize(
-    ("shape", "metadata"), [((1, 1000), {}), ((1, CELLS, 25), {}), ((1, 8, CELLS), METADATA | {"task": "obb"})]
-)
+@pytest.mark.parametrize(("shape", "metadata"), [((1, 1000), {}), ((1, CELLS, 25), {}), ((1, 9, CELLS), METADATA)])
 def test_any_other_head_is_refused_by_name(ferrule, picture, tmp_path, shape, metadata):
     model = fixed_outputs(tmp_path / "m.onnx", NCHW, {"mystery": np.zeros(shape, "f")}, metadata)
     assert f'"mystery" float32{list(shape)}' in ferrule.fails("detect", model, "--input", picture)

@@ -1,0 +1,55 @@
+"""Images as callers hold them, turned into the pixels that a viewer shows."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InputError
+
+
+def _is_pil(image: Any) -> bool:
+    # Pillow is no dependency: whoever holds one of its images has imported it.
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(image, module.Image)
+
+
+def _from_pil(image: Any) -> NDArray[np.uint8]:
+    from PIL import Image, ImageOps  # noqa: PLC0415
+
+    # Pillow widens these formats' 16 bits to 32.
+    is_deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
+    if image.mode in ("I", "F") and not is_deep:
+        message = f"a PIL image of mode {image.mode} has no set range of values"
+        raise InputError("invalid_type", message, hint="scale it to uint8, or convert it to mode L")
+    # Loading turns a TIFF image upright, and may find EXIF after a PNG image's pixels.
+    image.load()
+    if image.getexif().get(0x112, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if is_deep:
+        return np.asarray(np.round(np.asarray(image) / 257), np.uint8)
+    if image.mode == "La":
+        image = image.convert("LA")
+    if image.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in image.info or _has_clear_palette(image):
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def _has_clear_palette(image: Any) -> bool:
+    return bool(image.mode == "P" and image.palette is not None and image.palette.mode == "RGBA")
+
+
+def pixels_of(image: Any) -> NDArray[Any]:
+    """[height, width, channels], which shares an array's memory."""
+    pixels = _from_pil(image) if _is_pil(image) else np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):
+        found = f"{pixels.dtype}{list(pixels.shape)}" if pixels.ndim else type(image).__name__
+        hint = "pass a PIL image, or uint8[height, width, 3] in RGB order, or uint8[height, width]"
+        raise InputError("invalid_argument", f"a {found} is not an image", hint=hint)
+    return np.atleast_3d(pixels)
+
+
+def is_batch(images: Any) -> bool:
+    """Whether this is a list of images, or an array with an image in each row."""
+    return isinstance(images, (list, tuple)) or getattr(images, "ndim", 0) == 4
