@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <thread>
 
 #include "base/fail.hpp"
 #include "base/fork.hpp"
@@ -29,6 +30,8 @@ struct Context::State {
 
   Runner runner;
   std::atomic<bool> is_busy = false;
+  /// The threads that have started a run and not waited for it, and the failure, if another thread has heard of one.
+  std::vector<std::pair<std::thread::id, std::optional<Error>>> unfinished;
 };
 
 struct Access {
