@@ -126,6 +126,7 @@ MISUSES = {
     "alive_at_exit": (0, "right", []),
     "dead_context": (0, "right (right right right|refused right refused)", []),
     "worker_thread": (0, "right", []),
+    "shared_context": (0, "right", []),
     "forked": (0, "right (right|refused) right", []),
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <functional>
 #include <map>
@@ -150,6 +151,32 @@ void worker_thread() {
   std::puts(ran && device.download(buffers[1], 24) == floats(2, 3) ? "right" : "wrong");
 }
 
+/// Each thread doubles its own number. A run may be refused, but one that is not must have used that thread's buffers.
+void shared_context() {
+  setenv("FERRULE_DEVICE", "cpu", 1);
+  IExecutionContext* context = build_caffe()->createExecutionContext();
+  std::atomic<int> wrong(0);
+  std::atomic<int> accepted(0);
+  const auto work = [&](float value, bool by_name) {
+    std::string x = floats(1, value);
+    std::string y = floats(1, 0);
+    void* buffers[] = {&x[0], &y[0]};
+    for (int round = 0; round < 20000; ++round) {
+      if (by_name) context->setTensorAddress("x", buffers[0]), context->setTensorAddress("y", buffers[1]);
+      if (!(by_name ? context->enqueueV3(nullptr) : context->enqueueV2(buffers, nullptr, nullptr))) continue;
+      ++accepted;
+      if (y != floats(1, 2 * value)) ++wrong;
+      std::fill(y.begin(), y.end(), 0);
+    }
+  };
+  for (const bool by_name : {false, true}) {
+    std::thread first(work, 1, by_name);
+    std::thread second(work, 2, by_name);
+    first.join(), second.join();
+  }
+  std::puts(wrong == 0 && accepted >= 40000 ? "right" : "wrong");
+}
+
 void forked() {
   IExecutionContext* context = build_caffe()->createExecutionContext();
   void* const input = device.upload(floats(1, 1.5));
@@ -180,6 +207,7 @@ int main(int /*count*/, char** words) {
       {"alive_at_exit", alive_at_exit},
       {"dead_context", dead_context},
       {"worker_thread", worker_thread},
+      {"shared_context", shared_context},
       {"forked", forked},
   };
   mistakes.at(words[1])();

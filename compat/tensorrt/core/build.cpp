@@ -121,7 +121,8 @@ std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
   interface.bindings.insert(interface.bindings.end(), outputs.begin(), outputs.end());
   options.metadata = interface.to_metadata();
   for (const DefinedLayer& pinned : layers_) {
-    if (pinned.keeps_fp32 && pinned.is_lowered)
+    const auto is_fp32 = [](const auto& entry) { return entry.second == DType::f32; };
+    if ((pinned.keeps_fp32 || std::ranges::any_of(pinned.output_types, is_fp32)) && pinned.is_lowered)
       options.keep_fp32.push_back(pinned.kind == "model" ? "*" : pinned.name + "*");
   }
   return std::make_shared<Plan>(compile(std::move(options), inner_shapes(nullptr, usual, settings.max_batch)), log_);

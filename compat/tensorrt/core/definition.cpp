@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/layers.hpp"
+#include "core/properties.hpp"
 
 namespace ferrule::tensorrt {
 
@@ -107,12 +108,23 @@ void Definition::set(int index, const std::string& key, Setting value) {
   }
   if (changed.kind == "resize" && (key == "shape" || key == "scales"))
     changed.settings.erase(key == "shape" ? "scales" : "shape");
-  if (const auto* sides = std::get_if<std::vector<double>>(&value); sides != nullptr && key.ends_with("_size")) {
-    for (const char* ones : {"stride", "dilation"}) changed.settings.try_emplace(ones, std::vector(sides->size(), 1.0));
-    changed.settings.try_emplace("padding", std::vector(sides->size(), 0.0));
-  }
   changed.settings[key] = std::move(value);
   if (changed.is_lowered) invalidate(index);
+}
+
+std::vector<double> Definition::numbers(int index, std::string_view key) {
+  return numbers_of(layer(index), key, is_implicit() ? 1 : 0,
+                    [&] { return type(layer(index).inputs.at(0)).shape.rank(); });
+}
+
+void Definition::set_output_type(int index, int output, DType dtype) {
+  dooming([&] {
+    DefinedLayer& changed = layer(index);
+    const int result = element(changed.outputs, output, "output");
+    changed.output_types[output] = dtype;
+    if (changed.kind == "model") check_output_type(type(result).dtype, dtype);
+    invalidate(index);
+  });
 }
 
 void Definition::set_input(int index, int position, int source) {

@@ -35,6 +35,8 @@ struct DefinedLayer {
   /// For the kind `plugin`: the operator and its attributes.
   std::string operation;
   LayerAttributes attributes;
+  /// By output, as setOutputType asked.
+  std::map<int, DType> output_types;
   bool keeps_fp32 = false;
   /// Whether its outputs' values are up to date.
   bool is_lowered = false;
@@ -98,6 +100,9 @@ class Definition {
   int add_layer(const std::string& kind, const std::vector<int>& inputs);
   int add_plugin(const std::string& operation, const std::vector<int>& inputs, LayerAttributes attributes, int outputs);
   void set(int layer, const std::string& key, Setting value);
+  /// What was set, or else the default.
+  std::vector<double> numbers(int layer, std::string_view key);
+  void set_output_type(int layer, int output, DType dtype);
   void set_input(int layer, int position, int tensor);
   void mark_output(int tensor);
   void unmark_output(int tensor);

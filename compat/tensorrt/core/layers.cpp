@@ -1,136 +1,12 @@
 #include "core/layers.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
+
+#include "core/lowering.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
-
-using Values = std::vector<Value>;
-using Reals = std::vector<double>;
-
-/// Typed access to a layer's settings, and short ways to add operators.
-struct Layer : Lowering {
-  const Value& x() const { return inputs.at(0); }
-  Shape shape(std::size_t input = 0) const { return network.type(inputs.at(input)).shape; }
-  int rank() const { return shape().rank(); }
-
-  Reals reals(std::string_view key) const {
-    const auto found = layer.settings.find(key);
-    const auto* values = found != layer.settings.end() ? std::get_if<Reals>(&found->second) : nullptr;
-    return values != nullptr ? *values : Reals{};
-  }
-  Integers integers(std::string_view key, Integers otherwise = {}) const {
-    Integers values;
-    for (const double value : reals(key)) values.push_back(std::llround(std::clamp(value, -0x1p40, 0x1p40)));
-    return values.empty() ? otherwise : values;
-  }
-  double real(std::string_view key, double otherwise = 0) const {
-    return reals(key).empty() ? otherwise : reals(key)[0];
-  }
-  std::int64_t integer(std::string_view key, std::int64_t otherwise = 0) const { return integers(key, {otherwise})[0]; }
-  Tensor weights(std::string_view key) const {
-    const auto found = layer.settings.find(key);
-    const auto* values = found != layer.settings.end() ? std::get_if<Tensor>(&found->second) : nullptr;
-    return values != nullptr && values->count() > 0 ? *values : Tensor();
-  }
-  /// `names` are an enumeration's, from 0.
-  std::string choice(std::string_view key, std::initializer_list<const char*> names, std::int64_t otherwise = 0) const {
-    const std::int64_t number = integer(key, otherwise);
-    if (number >= 0 && number < std::ssize(names)) return names.begin()[number];
-    refuse(ErrorCode::unsupported, text("the layer's ", key, " is ", number), text("use one below ", names.size()));
-  }
-  /// The axes whose bits are set, as axes of the value.
-  Integers axes(std::int64_t otherwise = 0) const {
-    Integers found;
-    for (int axis = 0; axis < Shape::max_rank; ++axis) {
-      if ((integer("axes", otherwise) >> axis & 1) != 0) found.push_back(axis + batch_axes);
-    }
-    return found;
-  }
-  std::int64_t one_axis(std::int64_t otherwise = 0) const {
-    if (axes(otherwise).size() == 1) return axes(otherwise)[0];
-    refuse(ErrorCode::invalid_argument, text("the layer's axes are ", integer("axes")), "set one bit, as in 1 << axis");
-  }
-  /// `values` behind an entry for the batch axis, if that is implicit.
-  template <class T>
-  std::vector<T> behind(T first, std::vector<T> values) const {
-    values.insert(values.begin(), static_cast<std::size_t>(batch_axes), first);
-    return values;
-  }
-
-  Values all(const std::string& operation, const Values& operands, LayerAttributes attributes, int outputs) const {
-    return network.add(operation, operands,
-                       {.name = next_name(), .attributes = std::move(attributes), .outputs = outputs});
-  }
-  Value add(const std::string& operation, const Values& operands, LayerAttributes attributes = {}) const {
-    return all(operation, operands, std::move(attributes), 1)[0];
-  }
-  Value list(const Integers& values) const { return network.constant(integer_vector(values)); }
-  /// Of the first input's type.
-  Value constant(const Tensor& tensor) const { return network.constant(tensor.as(network.type(x()).dtype)); }
-  Value scalar(double value) const { return constant(Tensor::wrap(&value, {DType::f64, {}})); }
-
-  /// The weights under `key` in this shape, of which one extent may be -1; empty if there are none.
-  Tensor shaped(std::string_view key, Integers extents) const {
-    const Tensor flat = weights(key);
-    if (!flat) return {};
-    const auto open = std::ranges::find(extents, -1);
-    const Shape wanted(extents);
-    if (open != extents.end()) {
-      *open = 1;
-      *open = flat.count() / std::max<std::int64_t>(Shape(extents).count(), 1);
-    }
-    if (Shape(extents).count() == flat.count()) return flat.reshaped(Shape(extents));
-    refuse(ErrorCode::invalid_shape, text("the layer's ", key, " has ", flat.count(), " values for the shape ", wanted),
-           "a Weights' count is in elements, not bytes");
-  }
-  Value optional(std::string_view key, const Integers& extents) const {
-    const Tensor tensor = shaped(key, extents);
-    return tensor ? constant(tensor) : Value();
-  }
-};
-
-LayerAttributes window(const Layer& layer, const Integers& kernel, bool rounds) {
-  const Integers zeros(kernel.size(), 0);
-  Integers pads = layer.integers("pre_padding", zeros);
-  for (const std::int64_t after : layer.integers("post_padding", zeros)) pads.push_back(after);
-  LayerAttributes attributes{{"kernel_shape", kernel},
-                             {"strides", layer.integers("stride", Integers(kernel.size(), 1))}};
-  const std::string mode = layer.choice("padding_mode", {"down", "up", "SAME_UPPER", "SAME_LOWER", "down", "up"});
-  if (mode.starts_with("SAME")) {
-    attributes["auto_pad"] = mode;
-  } else {
-    attributes["pads"] = pads;
-  }
-  if (mode == "up" && !rounds) refuse(ErrorCode::unsupported, "the layer rounds its size up", "pad it by one more");
-  if (mode == "up") attributes["ceil_mode"] = 1;
-  return attributes;
-}
-
-Values convolve(const Layer& layer, bool is_transposed) {
-  const Integers kernel = layer.integers("kernel_size");
-  const std::int64_t outputs = layer.integer("num_output_maps");
-  const std::int64_t groups = std::max<std::int64_t>(layer.integer("num_groups", 1), 1);
-  Integers extents = is_transposed ? Integers{-1, outputs / groups} : Integers{outputs, -1};
-  extents.insert(extents.end(), kernel.begin(), kernel.end());
-  LayerAttributes attributes = window(layer, kernel, false);
-  attributes["group"] = groups;
-  attributes["dilations"] = layer.integers("dilation", Integers(kernel.size(), 1));
-  const Values operands = {layer.x(), layer.optional("kernel", extents), layer.optional("bias", {outputs})};
-  return {layer.add(is_transposed ? "ConvTranspose" : "Conv", operands, attributes)};
-}
-
-Values convolution(const Layer& layer) { return convolve(layer, false); }
-Values deconvolution(const Layer& layer) { return convolve(layer, true); }
-
-Values pooling(const Layer& layer) {
-  const std::string operation = layer.choice("type", {"MaxPool", "AveragePool"});
-  LayerAttributes attributes = window(layer, layer.integers("window_size"), true);
-  if (operation != "MaxPool") attributes["count_include_pad"] = 1 - layer.integer("average_count_excludes_padding", 1);
-  return {layer.add(operation, {layer.x()}, attributes)};
-}
 
 /// [..., C, H, W] becomes [..., K, 1, 1].
 Values fully_connected(const Layer& layer) {
@@ -165,9 +41,7 @@ Values matrix_multiply(const Layer& layer) {
 Values scale(const Layer& layer) {
   const std::string mode = layer.choice("mode", {"uniform", "channel", "element"});
   const Shape shape = layer.shape();
-  const std::int64_t usual = std::max(layer.rank() - 3, std::min(layer.rank() - 1, 1)) - layer.batch_axes;
-  const auto first =
-      static_cast<int>(std::max<std::int64_t>(layer.integer("channel_axis", usual), 0)) + layer.batch_axes;
+  const auto first = static_cast<int>(std::max<std::int64_t>(layer.integer("channel_axis"), 0)) + layer.batch_axes;
   Integers extents = {};
   for (int axis = first; axis < shape.rank() && mode != "uniform"; ++axis) {
     extents.push_back(axis == first || mode == "element" ? shape[axis] : 1);
@@ -187,20 +61,18 @@ Values activation(const Layer& layer) {
                             "HardSigmoid", "scaled Tanh", "ThresholdedRelu", "Gelu", "tanh Gelu"});
   const Value& x = layer.x();
   if (type == "LeakyRelu" || type == "Elu" || type == "ThresholdedRelu") {
-    return {layer.add(type, {x}, {{"alpha", layer.real("alpha", type == "LeakyRelu" ? 0.01 : 1)}})};
+    return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}})};
   }
-  if (type == "Selu")
-    return {
-        layer.add(type, {x}, {{"alpha", layer.real("alpha", 1.67326319)}, {"gamma", layer.real("beta", 1.05070102)}})};
+  if (type == "Selu") return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}, {"gamma", layer.real("beta")}})};
   if (type == "HardSigmoid")
-    return {layer.add(type, {x}, {{"alpha", layer.real("alpha", 0.2)}, {"beta", layer.real("beta", 0.5)}})};
+    return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}, {"beta", layer.real("beta")}})};
   if (type == "Clip")
     return {layer.add(type, {x, layer.scalar(layer.real("alpha")), layer.scalar(layer.real("beta"))})};
   if (type == "tanh Gelu") return {layer.add("Gelu", {x}, {{"approximate", "tanh"}})};
   if (type != "Softplus" && type != "scaled Tanh") return {layer.add(type, {x})};
   const Value inner =
-      layer.add(type == "Softplus" ? type : "Tanh", {layer.add("Mul", {x, layer.scalar(layer.real("beta", 1))})});
-  return {layer.add("Mul", {inner, layer.scalar(layer.real("alpha", 1))})};
+      layer.add(type == "Softplus" ? type : "Tanh", {layer.add("Mul", {x, layer.scalar(layer.real("beta"))})});
+  return {layer.add("Mul", {inner, layer.scalar(layer.real("alpha"))})};
 }
 
 Values elementwise(const Layer& layer) {
@@ -211,7 +83,7 @@ Values elementwise(const Layer& layer) {
            "give both the same number of axes");
   }
   if (operation != "floor Div") return {layer.add(operation, layer.inputs)};
-  if (layer.network.type(layer.x()).dtype <= DType::f64) return {layer.add("Floor", {layer.add("Div", layer.inputs)})};
+  if (layer.dtype() <= DType::f64) return {layer.add("Floor", {layer.add("Div", layer.inputs)})};
   return {layer.add("Div", {layer.add("Sub", {layer.x(), layer.add("Mod", layer.inputs)}), layer.inputs[1]})};
 }
 
@@ -223,14 +95,10 @@ Values unary(const Layer& layer) {
 }
 
 Values concatenation(const Layer& layer) {
-  const std::int64_t axis = layer.integer("axis", std::max(layer.rank() - layer.batch_axes - 3, 0));
-  return {layer.add("Concat", layer.inputs, {{"axis", axis + layer.batch_axes}})};
+  return {layer.add("Concat", layer.inputs, {{"axis", layer.integer("axis") + layer.batch_axes}})};
 }
 
-Values softmax(const Layer& layer) {
-  const int usual = std::max(layer.rank() - 3, std::min(layer.rank() - 1, 1)) - layer.batch_axes;
-  return {layer.add("Softmax", layer.inputs, {{"axis", layer.one_axis(1 << std::max(usual, 0))}})};
-}
+Values softmax(const Layer& layer) { return {layer.add("Softmax", layer.inputs, {{"axis", layer.one_axis()}})}; }
 
 Values constant(const Layer& layer) {
   const Tensor values = layer.shaped("weights", layer.behind<std::int64_t>(1, layer.integers("shape")));
@@ -241,7 +109,7 @@ Values constant(const Layer& layer) {
 Values shuffle(const Layer& layer) {
   const auto transposed = [&](const Value& x, std::string_view key) {
     Integers order = layer.integers(key);
-    if (order.empty()) return x;
+    if (!layer.layer.settings.contains(key)) return x;
     // A Permutation has eight entries, whatever the rank.
     order.resize(static_cast<std::size_t>(std::max(layer.network.type(x).shape.rank() - layer.batch_axes, 0)));
     for (std::int64_t& axis : order) axis += layer.batch_axes;
@@ -271,7 +139,7 @@ Values reduce(const Layer& layer) {
 Values topk(const Layer& layer) {
   const Values found = layer.all("TopK", {layer.x(), layer.list({layer.integer("k")})},
                                  {{"axis", layer.one_axis()}, {"largest", 1 - layer.integer("op")}}, 2);
-  return {found[0], layer.add("Cast", {found[1]}, {{"to", onnx_type(DType::i32)}})};
+  return {found[0], layer.cast(found[1], DType::i32)};
 }
 
 Values slice(const Layer& layer) {
@@ -294,24 +162,12 @@ Values slice(const Layer& layer) {
   return {layer.add("Slice", {layer.x(), layer.list(starts), layer.list(ends), layer.list(axes), layer.list(steps)})};
 }
 
-Values padding(const Layer& layer) {
-  Integers amounts;
-  for (const char* side : {"pre_padding", "post_padding"}) {
-    const Integers last = layer.integers(side);
-    amounts.resize(amounts.size() +
-                   static_cast<std::size_t>(std::max<std::int64_t>(layer.rank() - std::ssize(last), 0)));
-    amounts.insert(amounts.end(), last.begin(), last.end());
-  }
-  return {layer.add("Pad", {layer.x(), layer.list(amounts)})};
-}
-
 Values resize(const Layer& layer) {
   LayerAttributes attributes{
       {"mode", layer.choice("resize_mode", {"nearest", "linear", "cubic"})},
       {"coordinate_transformation_mode",
-       layer.choice("coordinate_transformation", {"align_corners", "asymmetric", "half_pixel"}, 1)},
-      {"nearest_mode",
-       layer.choice("nearest_rounding", {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"}, 2)}};
+       layer.choice("coordinate_transformation", {"align_corners", "asymmetric", "half_pixel"})},
+      {"nearest_mode", layer.choice("nearest_rounding", {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"})}};
   Reals scales = layer.reals("scales");
   Integers sizes = layer.integers("shape");
   Integers axes(scales.empty() ? sizes.size() : scales.size());
@@ -327,7 +183,16 @@ Values gather(const Layer& layer) {
   refuse(ErrorCode::unsupported, "the gather layer needs an explicit batch", "make the network with kEXPLICIT_BATCH");
 }
 
-Values identity(const Layer& layer) { return layer.inputs; }
+/// With an output type it is a cast. Narrow floats are widened again, as inputs are. INT8 asks for quantisation.
+Values identity(const Layer& layer) {
+  const auto wanted = layer.layer.output_types.find(0);
+  if (wanted == layer.layer.output_types.end()) return layer.inputs;
+  const DType to = wanted->second;
+  if (to == DType::i8 && layer.dtype() <= DType::f64) return layer.inputs;
+  const Value y = layer.cast(layer.x(), to);
+  return {to == DType::f16 || to == DType::bf16 ? layer.cast(y, DType::f32) : y};
+}
+
 Values parametric_relu(const Layer& layer) { return {layer.add("PRelu", layer.inputs)}; }
 
 Values plugin(const Layer& layer) {
@@ -383,9 +248,21 @@ int type_number(const std::string& kind) {
   return kind == "model" ? old_plugin : kind_of(kind).number;
 }
 
+void check_output_type(DType found, DType wanted) {
+  const auto is_real = [](DType dtype) { return dtype <= DType::f64 || dtype == DType::i8; };
+  const auto is_index = [](DType dtype) { return dtype == DType::i32 || dtype == DType::i64; };
+  if (found == wanted || (is_real(found) && is_real(wanted)) || (is_index(found) && is_index(wanted))) return;
+  refuse(ErrorCode::unsupported, text("setOutputType asks for ", wanted, ", and the layer gives ", found),
+         "cast the result with an identity layer, and set the output type of that");
+}
+
 std::vector<Value> lower_layer(Lowering lowering) {
   const Kind& kind = kind_of(lowering.layer.kind);
-  return kind.lower(Layer{std::move(lowering)});
+  const Layer layer{std::move(lowering)};
+  const Values results = kind.lower(layer);
+  for (const auto& [output, wanted] : layer.layer.output_types)
+    check_output_type(layer.network.type(results.at(static_cast<std::size_t>(output))).dtype, wanted);
+  return results;
 }
 
 }  // namespace ferrule::tensorrt

@@ -19,6 +19,8 @@ struct Lowering {
 int output_count(const std::string& kind);
 /// Its number in TensorRT's LayerType.
 int type_number(const std::string& kind);
+/// Throws unless asking for the type `wanted`, of a result of the type `found`, is only a matter of precision.
+void check_output_type(DType found, DType wanted);
 std::vector<Value> lower_layer(Lowering lowering);
 
 }  // namespace ferrule::tensorrt

@@ -118,7 +118,9 @@ Plan::Plan(Engine engine, Log log)
 }
 
 std::shared_ptr<Plan> Plan::load(std::string_view bytes, const std::string& device, const Log& log) {
-  return std::make_shared<Plan>(Engine::load_bytes(bytes, {.device = device, .log = log}), log);
+  const Engine engine = Engine::load_bytes(bytes, {.device = device, .log = log});
+  if (log && engine.info().has_random_weights) log(Severity::warning, "the weights are random, so the results are too");
+  return std::make_shared<Plan>(engine, log);
 }
 
 int Plan::profile_count() const { return std::max(static_cast<int>(interface_.profiles.size()), 1); }

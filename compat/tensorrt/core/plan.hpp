@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "base/fork.hpp"
 #include "core/support.hpp"
 #include "ferrule/engine.hpp"
 
@@ -70,7 +70,7 @@ class Plan {
   Interface interface_;
   Memory memory_;
   std::vector<std::string> names_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::string first_unknown_name_;
 };
 

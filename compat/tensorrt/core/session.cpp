@@ -81,6 +81,7 @@ void Session::check_shape(const Binding& input, const Shape& shape) const {
 void Session::set_shape(int index, const Shape& shape) {
   const Binding& input = plan_->binding(index);
   Slot& slot = slots_[slot_index(index)];
+  slot.shape_claims.claim(slot.shape != shape);
   try {
     check_shape(input, shape);
   } catch (const Exception& exception) {
@@ -109,7 +110,12 @@ Shape Session::shape(int index) {
   return slot.full_shape.is_concrete() || !slot.tensor ? slot.full_shape : slot.tensor.shape();
 }
 
-void Session::set_address(int index, void* address) { slots_[slot_index(index)].address = address; }
+void Session::set_address(int index, void* address) {
+  Slot& slot = slots_[slot_index(index)];
+  slot.address_claims.claim(slot.address != address);
+  slot.address = address;
+}
+
 void* Session::address(int index) const { return slots_[slot_index(index)].address; }
 void Session::set_allocator(int index, Allocator allocator) {
   slots_[slot_index(index)].allocator = std::move(allocator);
@@ -121,7 +127,7 @@ void Session::set_addresses(void* const* addresses, std::size_t count) {
     refuse(ErrorCode::invalid_argument, text("there are ", addresses == nullptr ? 0 : count, " bindings"),
            text("pass ", first + slots_.size(), " addresses, in the order of the engine's bindings"));
   }
-  for (std::size_t i = 0; i < slots_.size(); ++i) slots_[i].address = addresses[first + i];
+  for (std::size_t i = 0; i < slots_.size(); ++i) set_address(static_cast<int>(i), addresses[first + i]);
 }
 
 std::int64_t Session::checked_batch(std::optional<std::int64_t> batch) const {
@@ -209,7 +215,27 @@ void Session::bind_input(std::size_t index, Stream stream) {
   inputs_[binding.inner_name] = adapter.result;
 }
 
+void Session::allocate(Slot& slot, const TensorType& type, Stream stream) {
+  if (!slot.allocator) return;
+  const std::size_t bytes = static_cast<std::size_t>(type.shape.count()) * size_of(type.dtype);
+  slot.address = slot.allocator(type.shape, std::max<std::size_t>(bytes, 1), slot.address, stream);
+}
+
+void Session::redeem_claims() {
+  std::optional<std::size_t> lost;
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (!slots_[i].shape_claims.redeem()) lost = i;
+    if (!slots_[i].address_claims.redeem()) lost = i;
+  }
+  if (!lost) return;
+  refuse(ErrorCode::invalid_argument,
+         text("another thread has changed the shape or address that this one set for ",
+              in_quotes(plan_->bindings()[*lost].name)),
+         "give each thread a context of its own, or hold a lock from the first setting to the run");
+}
+
 void Session::enqueue(std::optional<std::int64_t> batch, Stream stream) {
+  redeem_claims();
   for (const Slot& slot : slots_) {
     if (slot.fault) throw Exception(*slot.fault);
   }
@@ -219,10 +245,7 @@ void Session::enqueue(std::optional<std::int64_t> batch, Stream stream) {
     Slot& slot = slots_[i];
     if (binding.is_input && slot.is_used) bind_input(i, stream);
     if (binding.is_input || has_open_outputs_) continue;
-    if (slot.allocator) {
-      const std::size_t bytes = static_cast<std::size_t>(slot.full_shape.count()) * size_of(binding.type.dtype);
-      slot.address = slot.allocator(slot.full_shape, bytes, slot.address);
-    }
+    allocate(slot, {binding.type.dtype, slot.full_shape}, stream);
     outputs_[binding.inner_name] = bind(i);
   }
   if (has_open_outputs_) return run_with_open_outputs(stream);
@@ -241,7 +264,7 @@ void Session::run_with_open_outputs(Stream stream) {
              "give it an allocator with setOutputAllocator");
     }
     const Tensor& result = results.at(binding.inner_name);
-    if (slot.allocator) slot.address = slot.allocator(result.shape(), result.byte_count(), slot.address);
+    allocate(slot, result.type(), stream);
     if (slot.address == nullptr && result.count() > 0) {
       refuse(ErrorCode::invalid_argument, text("output ", in_quotes(binding.name), " has no address"),
              text("give it a buffer for ", to_string(result.type())));

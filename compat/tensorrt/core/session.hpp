@@ -3,14 +3,16 @@
 #include <functional>
 
 #include "core/plan.hpp"
+#include "core/sharing.hpp"
 
 namespace ferrule::tensorrt {
 
 /// An execution context: shapes and bare addresses by binding, turned into checked tensors at each run.
 class Session {
  public:
-  /// Gives memory for an output of this shape and size. `current` is the address that was set, or null.
-  using Allocator = std::function<void*(const Shape& shape, std::size_t bytes, void* current)>;
+  /// Gives memory for an output of this shape, on the run's stream. `bytes` is never 0. `current` is the address that
+  /// was set, or null.
+  using Allocator = std::function<void*(const Shape& shape, std::size_t bytes, void* current, Stream stream)>;
 
   explicit Session(std::shared_ptr<const Plan> plan);
 
@@ -58,14 +60,18 @@ class Session {
     /// For the batch that was resolved last, batch axis included.
     Shape full_shape;
     Tensor tensor;
+    Claims shape_claims;
+    Claims address_claims;
   };
 
   std::size_t slot_index(int index) const;
   void check_shape(const Binding& input, const Shape& shape) const;
   std::int64_t checked_batch(std::optional<std::int64_t> batch) const;
+  void redeem_claims();
   void resolve(std::int64_t batch);
   const Tensor& bind(std::size_t slot);
   void bind_input(std::size_t slot, Stream stream);
+  static void allocate(Slot& slot, const TensorType& type, Stream stream);
   void run_with_open_outputs(Stream stream);
 
   std::shared_ptr<const Plan> plan_;

@@ -88,8 +88,8 @@ class TENSORRTAPI ILayer {
   /// kFLOAT keeps the layer in FP32.
   void setPrecision(DataType type) noexcept;
   void resetPrecision() noexcept { setPrecision(DataType::kHALF); }
-  /// As in TensorRT, a binding's type is set on its tensor.
-  void setOutputType(int32_t, DataType) noexcept {}
+  /// On an identity layer it is a cast. On another, kFLOAT keeps the layer in FP32, and a change of kind is refused.
+  void setOutputType(int32_t index, DataType type) noexcept;
 
   /// For the library.
   detail::LayerPlace place{};
@@ -116,12 +116,12 @@ class TENSORRTAPI ILayer {
 };
 
 // Each of these makes a setter and a getter.
-#define FERRULE_NUMBER(Name, Type, key, usual)                   \
+#define FERRULE_NUMBER(Name, Type, key)                          \
   void set##Name(Type value) noexcept { setNumber(key, value); } \
-  Type get##Name() const noexcept { return static_cast<Type>(number(key, usual)); }
-#define FERRULE_CHOICE(Name, Type, key, usual)                                         \
+  Type get##Name() const noexcept { return static_cast<Type>(number(key, 0)); }
+#define FERRULE_CHOICE(Name, Type, key)                                                \
   void set##Name(Type value) noexcept { setNumber(key, static_cast<int32_t>(value)); } \
-  Type get##Name() const noexcept { return static_cast<Type>(static_cast<int32_t>(number(key, usual))); }
+  Type get##Name() const noexcept { return static_cast<Type>(static_cast<int32_t>(number(key, 0))); }
 #define FERRULE_DIMS(Name, Type, key)                                                 \
   void set##Name(const Type& dims) noexcept { setExtents(key, detail::widen(dims)); } \
   Type get##Name() const noexcept { return detail::convert<Type>(extents(key)); }
@@ -138,13 +138,13 @@ class WindowLayer : public ILayer {
   FERRULE_WINDOW(Padding, "padding")
   FERRULE_DIMS(PrePadding, Dims, "pre_padding")
   FERRULE_DIMS(PostPadding, Dims, "post_padding")
-  FERRULE_CHOICE(PaddingMode, PaddingMode, "padding_mode", 0)
+  FERRULE_CHOICE(PaddingMode, PaddingMode, "padding_mode")
 };
 
 class FilterLayer : public WindowLayer {
  public:
-  FERRULE_NUMBER(NbOutputMaps, int32_t, "num_output_maps", 0)
-  FERRULE_NUMBER(NbGroups, int32_t, "num_groups", 1)
+  FERRULE_NUMBER(NbOutputMaps, int32_t, "num_output_maps")
+  FERRULE_NUMBER(NbGroups, int32_t, "num_groups")
   FERRULE_WINDOW(KernelSize, "kernel_size")
   FERRULE_WINDOW(Dilation, "dilation")
   FERRULE_WEIGHTS(KernelWeights, "kernel")
@@ -161,60 +161,60 @@ class IPluginV2Layer : public ILayer {};
 
 class IPoolingLayer : public detail::WindowLayer {
  public:
-  FERRULE_CHOICE(PoolingType, PoolingType, "type", 0)
+  FERRULE_CHOICE(PoolingType, PoolingType, "type")
   FERRULE_WINDOW(WindowSize, "window_size")
-  FERRULE_NUMBER(AverageCountExcludesPadding, bool, "average_count_excludes_padding", 1)
+  FERRULE_NUMBER(AverageCountExcludesPadding, bool, "average_count_excludes_padding")
 };
 
 class IFullyConnectedLayer : public ILayer {
  public:
-  FERRULE_NUMBER(NbOutputChannels, int32_t, "num_output_channels", 0)
+  FERRULE_NUMBER(NbOutputChannels, int32_t, "num_output_channels")
   FERRULE_WEIGHTS(KernelWeights, "kernel")
   FERRULE_WEIGHTS(BiasWeights, "bias")
 };
 
 class IActivationLayer : public ILayer {
  public:
-  FERRULE_CHOICE(ActivationType, ActivationType, "type", 0)
-  FERRULE_NUMBER(Alpha, float, "alpha", 0)
-  FERRULE_NUMBER(Beta, float, "beta", 0)
+  FERRULE_CHOICE(ActivationType, ActivationType, "type")
+  FERRULE_NUMBER(Alpha, float, "alpha")
+  FERRULE_NUMBER(Beta, float, "beta")
 };
 
 class ILRNLayer : public ILayer {
  public:
-  FERRULE_NUMBER(WindowSize, int32_t, "window_size", 0)
-  FERRULE_NUMBER(Alpha, float, "alpha", 0)
-  FERRULE_NUMBER(Beta, float, "beta", 0)
-  FERRULE_NUMBER(K, float, "k", 0)
+  FERRULE_NUMBER(WindowSize, int32_t, "window_size")
+  FERRULE_NUMBER(Alpha, float, "alpha")
+  FERRULE_NUMBER(Beta, float, "beta")
+  FERRULE_NUMBER(K, float, "k")
 };
 
 class IScaleLayer : public ILayer {
  public:
-  FERRULE_CHOICE(Mode, ScaleMode, "mode", 0)
+  FERRULE_CHOICE(Mode, ScaleMode, "mode")
   FERRULE_WEIGHTS(Shift, "shift")
   FERRULE_WEIGHTS(Scale, "scale")
   FERRULE_WEIGHTS(Power, "power")
-  FERRULE_NUMBER(ChannelAxis, int32_t, "channel_axis", 0)
+  FERRULE_NUMBER(ChannelAxis, int32_t, "channel_axis")
 };
 
 class ISoftMaxLayer : public ILayer {
  public:
-  FERRULE_NUMBER(Axes, uint32_t, "axes", 0)
+  FERRULE_NUMBER(Axes, uint32_t, "axes")
 };
 
 class IConcatenationLayer : public ILayer {
  public:
-  FERRULE_NUMBER(Axis, int32_t, "axis", 0)
+  FERRULE_NUMBER(Axis, int32_t, "axis")
 };
 
 class IElementWiseLayer : public ILayer {
  public:
-  FERRULE_CHOICE(Operation, ElementWiseOperation, "op", 0)
+  FERRULE_CHOICE(Operation, ElementWiseOperation, "op")
 };
 
 class IUnaryLayer : public ILayer {
  public:
-  FERRULE_CHOICE(Operation, UnaryOperation, "op", 0)
+  FERRULE_CHOICE(Operation, UnaryOperation, "op")
 };
 
 class IMatrixMultiplyLayer : public ILayer {
@@ -239,16 +239,16 @@ class IShuffleLayer : public ILayer {
 
 class IReduceLayer : public ILayer {
  public:
-  FERRULE_CHOICE(Operation, ReduceOperation, "op", 0)
-  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes", 0)
-  FERRULE_NUMBER(KeepDimensions, bool, "keep_dims", 0)
+  FERRULE_CHOICE(Operation, ReduceOperation, "op")
+  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes")
+  FERRULE_NUMBER(KeepDimensions, bool, "keep_dims")
 };
 
 class ITopKLayer : public ILayer {
  public:
-  FERRULE_CHOICE(Operation, TopKOperation, "op", 0)
-  FERRULE_NUMBER(K, int32_t, "k", 0)
-  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes", 0)
+  FERRULE_CHOICE(Operation, TopKOperation, "op")
+  FERRULE_NUMBER(K, int32_t, "k")
+  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes")
 };
 
 class ISliceLayer : public ILayer {
@@ -267,16 +267,16 @@ class IPaddingLayer : public ILayer {
 class IResizeLayer : public ILayer {
  public:
   FERRULE_DIMS(OutputDimensions, Dims, "shape")
-  FERRULE_CHOICE(ResizeMode, ResizeMode, "resize_mode", 0)
-  FERRULE_CHOICE(CoordinateTransformation, ResizeCoordinateTransformation, "coordinate_transformation", 1)
-  FERRULE_CHOICE(NearestRounding, ResizeRoundMode, "nearest_rounding", 2)
+  FERRULE_CHOICE(ResizeMode, ResizeMode, "resize_mode")
+  FERRULE_CHOICE(CoordinateTransformation, ResizeCoordinateTransformation, "coordinate_transformation")
+  FERRULE_CHOICE(NearestRounding, ResizeRoundMode, "nearest_rounding")
   void setScales(const float* scales, int32_t count) noexcept { setList("scales", scales, count); }
   void setAlignCorners(bool aligned) noexcept { setNumber("coordinate_transformation", aligned ? 0 : 1); }
 };
 
 class IGatherLayer : public ILayer {
  public:
-  FERRULE_NUMBER(GatherAxis, int32_t, "axis", 0)
+  FERRULE_NUMBER(GatherAxis, int32_t, "axis")
 };
 
 #undef FERRULE_NUMBER

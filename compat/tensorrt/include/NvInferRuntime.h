@@ -19,7 +19,8 @@ namespace detail {
 /// How the library calls an allocator of any era.
 class OutputAllocator {
  public:
-  virtual void* allocateFor(const char* name, void* current, uint64_t size, const Extents& shape) = 0;
+  virtual void* allocateFor(const char* name, void* current, uint64_t size, const Extents& shape,
+                            cudaStream_t stream) = 0;
   virtual ~OutputAllocator() = default;
 };
 }  // namespace detail
@@ -33,8 +34,9 @@ class IOutputAllocator : public detail::OutputAllocator {
   }
   virtual void notifyShape(const char* name, const Dims& dims) = 0;
 
-  void* allocateFor(const char* name, void* current, uint64_t size, const detail::Extents& shape) override {
-    void* const memory = reallocateOutputAsync(name, current, size, 256, nullptr);
+  void* allocateFor(const char* name, void* current, uint64_t size, const detail::Extents& shape,
+                    cudaStream_t stream) override {
+    void* const memory = reallocateOutputAsync(name, current, size, 256, stream);
     notifyShape(name, detail::convert<Dims>(shape));
     return memory;
   }

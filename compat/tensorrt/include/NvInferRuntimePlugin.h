@@ -116,7 +116,7 @@ class IPluginV2Ext : public IPluginV2 {
   virtual void configurePlugin(const Dims* inputDims, int32_t nbInputs, const Dims* outputDims, int32_t nbOutputs,
                                const DataType* inputTypes, const DataType* outputTypes, const bool* inputIsBroadcast,
                                const bool* outputIsBroadcast, PluginFormat format, int32_t maxBatchSize) = 0;
-  /// Ferrule has no cuDNN or cuBLAS handles to give, and never calls these two.
+  /// Ferrule has no cuDNN or cuBLAS handles to give, nor an allocator: all three are null.
   virtual void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) {}
   virtual void detachFromContext() {}
   IPluginV2Ext* clone() const override = 0;
@@ -134,6 +134,7 @@ class IPluginV2Ext : public IPluginV2 {
     const bool none[detail::PluginTensors::most] = {};
     configurePlugin(dims.all, tensors.inputs, dims.all + tensors.inputs, tensors.outputs, tensors.types,
                     tensors.types + tensors.inputs, none, none, PluginFormat::kLINEAR, tensors.batch);
+    attachToContext(nullptr, nullptr, nullptr);
     return true;
   }
 };
@@ -155,6 +156,7 @@ class IPluginV2IOExt : public IPluginV2Ext {
       if (!supportsFormatCombination(i, all, tensors.inputs, tensors.outputs)) return false;
     }
     configurePlugin(all, tensors.inputs, all + tensors.inputs, tensors.outputs);
+    attachToContext(nullptr, nullptr, nullptr);
     return true;
   }
 };

@@ -39,9 +39,10 @@ struct BuilderObject final : nv::IBuilder {
   std::shared_ptr<Plan> build(const nv::INetworkDefinition* network, const nv::IBuilderConfig* face) const {
     const auto* config = static_cast<const ConfigObject*>(maybe_null(face));
     const nv::BuilderFlags all = flags | (config != nullptr ? config->flags : 0);
-    BuildSettings settings{.fp16 = (all & (bit(nv::BuilderFlag::kFP16) | bit(nv::BuilderFlag::kBF16))) != 0,
+    // BF16 is chosen for its range, which TF32 has and FP16 lacks.
+    BuildSettings settings{.fp16 = (all & bit(nv::BuilderFlag::kFP16)) != 0,
                            .int8 = (all & bit(nv::BuilderFlag::kINT8)) != 0,
-                           .tf32 = (all & tf32_bit()) != 0,
+                           .tf32 = (all & (tf32_bit() | bit(nv::BuilderFlag::kBF16))) != 0,
                            .wants_dla = wants_dla || (config != nullptr && config->wants_dla),
                            .gpu_fallback = (all & bit(nv::BuilderFlag::kGPU_FALLBACK)) != 0,
                            .max_batch = max_batch};

@@ -234,6 +234,12 @@ void ILayer::setPrecision(DataType type) noexcept {
   change_layer(this, __func__, [&](const LayerView& self) { self.layer.keeps_fp32 = type == DataType::kFLOAT; });
 }
 
+void ILayer::setOutputType(int32_t index, DataType type) noexcept {
+  change_layer(this, __func__, [&](const LayerView& self) {
+    self.network.definition.set_output_type(self.index, index, to_dtype(type));
+  });
+}
+
 void ILayer::setNumbers(const char* key, const double* values, int32_t count) noexcept {
   change_layer(this, key, [&](const LayerView& self) { self.set(key, Reals(values, values + std::max(count, 0))); });
 }
@@ -259,15 +265,15 @@ void ILayer::setValues(const char* key, Weights weights) noexcept {
 
 double ILayer::number(const char* key, double otherwise) const noexcept {
   return on_layer(this, key, otherwise, [&](const LayerView& self) {
-    const auto* found = self.find<Reals>(key);
-    return found != nullptr && !found->empty() ? found->front() : otherwise;
+    const Reals found = self.network.definition.numbers(self.index, key);
+    return found.empty() ? otherwise : found.front();
   });
 }
 
 Extents ILayer::extents(const char* key) const noexcept {
   return on_layer(this, key, no_extents, [&](const LayerView& self) {
-    const auto* found = self.find<Reals>(key);
-    return found != nullptr ? to_extents(ferrule::Shape(Integers(found->begin(), found->end()))) : no_extents;
+    const Reals found = self.network.definition.numbers(self.index, key);
+    return found.empty() ? no_extents : to_extents(ferrule::Shape(Integers(found.begin(), found.end())));
   });
 }
 

@@ -7,7 +7,7 @@
 namespace ferrule::tensorrt {
 
 struct Reporter::Slot {
-  std::recursive_mutex mutex;
+  WorkMutex mutex;
   nv::ILogger* logger = nullptr;
 };
 
@@ -16,7 +16,7 @@ namespace {
 using Severity = nv::ILogger::Severity;
 
 struct Process {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<nv::ILogger*, std::shared_ptr<Reporter::Slot>> loggers;
   std::string last_failure;
   Reporter last_reporter;

@@ -16,7 +16,7 @@ constexpr int most_outputs = 8;
 struct Instance {
   nv::IPluginV2* plugin = nullptr;
   std::vector<TensorType> outputs;
-  std::mutex running;
+  WorkMutex running;
 };
 
 struct Registry final : nv::IPluginRegistry {
@@ -27,7 +27,7 @@ struct Registry final : nv::IPluginRegistry {
     return found != creators.end() ? *found : nullptr;
   }
 
-  std::recursive_mutex mutex;
+  WorkMutex mutex;
   std::vector<nv::IPluginCreator*> creators = stock_creators();
   std::vector<nv::IPluginCreator*> stock = creators;
   /// Plugins that were added to a network, for those that have no creator.
@@ -216,9 +216,12 @@ bool IPluginRegistry::deregisterCreator(const IPluginCreator& creator) noexcept 
 }
 
 IPluginCreator* IPluginRegistry::getPluginCreator(const char* name, const char* version,
-                                                  const char* /*pluginNamespace*/) noexcept {
+                                                  const char* pluginNamespace) noexcept {
   const std::scoped_lock lock(registry().mutex);
-  return registry().find(text_or_empty(name), text_or_empty(version));
+  IPluginCreator* const creator = registry().find(text_or_empty(name), text_or_empty(version));
+  const std::string wanted = text_or_empty(pluginNamespace);
+  const std::string own = creator != nullptr ? text_or_empty(creator->getPluginNamespace()) : "";
+  return wanted.empty() || own.empty() || wanted == own ? creator : nullptr;
 }
 
 IPluginCreator* const* IPluginRegistry::getPluginCreatorList(int32_t* count) const noexcept {

@@ -46,7 +46,22 @@ struct ContextObject final : nv::IExecutionContext {
   Session session;
   Reporter reporter;
   nv::IProfiler* profiler = nullptr;
+  Turns turns;
 };
+
+/// `attempt` for a context, whose calls take turns.
+template <class Result, class Body>
+Result in_turn(const nv::IExecutionContext* face, const char* call, Result fallback, const Body& body) noexcept {
+  return attempt<ContextObject, Result>(face, call, fallback, [&](ContextObject& self) {
+    const std::scoped_lock turn(self.turns);
+    return body(self);
+  });
+}
+
+template <class Body>
+bool in_turn(const nv::IExecutionContext* face, const char* call, const Body& body) noexcept {
+  return in_turn(face, call, false, [&](ContextObject& self) { return body(self), true; });
+}
 
 }  // namespace
 
@@ -150,44 +165,39 @@ Extents ICudaEngine::profileShape(int32_t index, const char* name, int32_t profi
 }
 
 bool IExecutionContext::execute(int32_t batchSize, void* const* bindings) noexcept {
-  return attempt<ContextObject>(this, __func__,
-                                [&](auto& self) { self.bind(bindings), self.run(batchSize, nullptr, nullptr, true); });
+  return in_turn(this, __func__, [&](auto& self) { self.bind(bindings), self.run(batchSize, nullptr, nullptr, true); });
 }
 
 bool IExecutionContext::executeV2(void* const* bindings) noexcept {
-  return attempt<ContextObject>(this, __func__,
-                                [&](auto& self) { self.bind(bindings), self.run({}, nullptr, nullptr, true); });
+  return in_turn(this, __func__, [&](auto& self) { self.bind(bindings), self.run({}, nullptr, nullptr, true); });
 }
 
 bool IExecutionContext::enqueue(int32_t batchSize, void* const* bindings, cudaStream_t stream,
                                 cudaEvent_t* inputConsumed) noexcept {
-  return attempt<ContextObject>(
-      this, __func__, [&](auto& self) { self.bind(bindings), self.run(batchSize, stream, inputConsumed, false); });
+  return in_turn(this, __func__,
+                 [&](auto& self) { self.bind(bindings), self.run(batchSize, stream, inputConsumed, false); });
 }
 
 bool IExecutionContext::enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* inputConsumed) noexcept {
-  return attempt<ContextObject>(this, __func__,
-                                [&](auto& self) { self.bind(bindings), self.run({}, stream, inputConsumed, false); });
+  return in_turn(this, __func__, [&](auto& self) { self.bind(bindings), self.run({}, stream, inputConsumed, false); });
 }
 
 bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
-  return attempt<ContextObject>(this, __func__, [&](auto& self) { self.run({}, stream, nullptr, false); });
+  return in_turn(this, __func__, [&](auto& self) { self.run({}, stream, nullptr, false); });
 }
 
 bool IExecutionContext::setShape(int32_t index, const char* name, const Extents& shape) noexcept {
-  return attempt<ContextObject>(this, "setting a shape", [&](auto& self) {
-    self.session.set_shape(self.engine.find(index, name), to_shape(shape));
-  });
+  return in_turn(this, "setting a shape",
+                 [&](auto& self) { self.session.set_shape(self.engine.find(index, name), to_shape(shape)); });
 }
 
 Extents IExecutionContext::shape(int32_t index, const char* name) const noexcept {
-  return attempt<ContextObject>(this, "a shape query", no_extents, [&](auto& self) {
-    return to_extents(self.session.shape(self.engine.find(index, name)));
-  });
+  return in_turn(this, "a shape query", no_extents,
+                 [&](auto& self) { return to_extents(self.session.shape(self.engine.find(index, name))); });
 }
 
 int32_t IExecutionContext::inferShapes(int32_t nbMaxNames, const char** names) const noexcept {
-  return attempt<ContextObject>(this, __func__, -1, [&](auto& self) {
+  return in_turn(this, __func__, -1, [&](auto& self) {
     int count = 0;
     for (const int index : self.session.open_inputs()) {
       if (names != nullptr && count < nbMaxNames) names[count] = self.engine.getBindingName(index);
@@ -198,7 +208,7 @@ int32_t IExecutionContext::inferShapes(int32_t nbMaxNames, const char** names) c
 }
 
 int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
-  return attempt<ContextObject, int64_t>(this, __func__, -1, [&](auto& self) -> int64_t {
+  return in_turn<int64_t>(this, __func__, -1, [&](auto& self) -> int64_t {
     const Binding& binding = self.engine.binding(-1, name);
     const int64_t count = self.session.shape(self.find(name)).count() * self.engine.getMaxBatchSize();
     return count < 0 ? -1 : count * static_cast<int64_t>(size_of(binding.type.dtype));
@@ -206,38 +216,37 @@ int64_t IExecutionContext::getMaxOutputSize(const char* name) const noexcept {
 }
 
 bool IExecutionContext::setTensorAddress(const char* name, void* data) noexcept {
-  return attempt<ContextObject>(this, __func__, [&](auto& self) { self.session.set_address(self.find(name), data); });
+  return in_turn(this, __func__, [&](auto& self) { self.session.set_address(self.find(name), data); });
 }
 
 const void* IExecutionContext::getTensorAddress(const char* name) const noexcept {
-  return attempt<ContextObject, void*>(this, __func__, nullptr,
-                                       [&](auto& self) { return self.session.address(self.find(name)); });
+  return in_turn<void*>(this, __func__, nullptr, [&](auto& self) { return self.session.address(self.find(name)); });
 }
 
 bool IExecutionContext::setOutputAllocator(const char* name, detail::OutputAllocator* allocator) noexcept {
-  return attempt<ContextObject>(this, __func__, [&](auto& self) {
+  return in_turn(this, __func__, [&](auto& self) {
     const auto allocate = [allocator, own = text_or_empty(name)](const ferrule::Shape& shape, std::size_t bytes,
-                                                                 void* current) {
-      return allocator->allocateFor(own.c_str(), current, bytes, to_extents(shape));
+                                                                 void* current, ferrule::Stream stream) {
+      return allocator->allocateFor(own.c_str(), current, bytes, to_extents(shape), static_cast<cudaStream_t>(stream));
     };
     self.session.set_allocator(self.find(name), allocator != nullptr ? allocate : Session::Allocator());
   });
 }
 
 bool IExecutionContext::setOptimizationProfile(int32_t index) noexcept {
-  return attempt<ContextObject>(this, __func__, [&](auto& self) { self.session.select_profile(index); });
+  return in_turn(this, __func__, [&](auto& self) { self.session.select_profile(index); });
 }
 
 int32_t IExecutionContext::getOptimizationProfile() const noexcept {
-  return attempt<ContextObject>(this, __func__, -1, [](auto& self) { return self.session.profile(); });
+  return in_turn(this, __func__, -1, [](auto& self) { return self.session.profile(); });
 }
 
 void IExecutionContext::setProfiler(IProfiler* profiler) noexcept {
-  attempt<ContextObject>(this, __func__, [&](auto& self) { self.profiler = profiler; });
+  in_turn(this, __func__, [&](auto& self) { self.profiler = profiler; });
 }
 
 IProfiler* IExecutionContext::getProfiler() const noexcept {
-  return attempt<ContextObject, IProfiler*>(this, __func__, nullptr, [](auto& self) { return self.profiler; });
+  return in_turn<IProfiler*>(this, __func__, nullptr, [](auto& self) { return self.profiler; });
 }
 
 const ICudaEngine& IExecutionContext::getEngine() const noexcept {

@@ -53,15 +53,16 @@ Trial::Trial(const std::shared_ptr<Plan>& plan, const Flags& flags, const Log& l
       add_input(index, flags, log);
       continue;
     }
-    session_.set_allocator(index, [this, index](const Shape& shape, std::size_t /*bytes*/, void* /*current*/) {
-      const auto at = static_cast<std::size_t>(index);
-      const TensorType type{session_.plan().binding(index).type.dtype, shape};
-      if (!device_[at] || device_[at].type() != type) {
-        device_[at] = session_.plan().engine().allocate(type);
-        host_[at] = Tensor(type);
-      }
-      return device_[at].data();
-    });
+    session_.set_allocator(
+        index, [this, index](const Shape& shape, std::size_t /*bytes*/, void* /*current*/, Stream /*stream*/) {
+          const auto at = static_cast<std::size_t>(index);
+          const TensorType type{session_.plan().binding(index).type.dtype, shape};
+          if (!device_[at] || device_[at].type() != type) {
+            device_[at] = session_.plan().engine().allocate(type);
+            host_[at] = Tensor(type);
+          }
+          return device_[at].data();
+        });
   }
   copy(true);
   run();
