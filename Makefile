@@ -14,7 +14,7 @@ PRELOAD_asan = ASAN_OPTIONS=detect_leaks=0 \
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
-.PHONY: all demo test corpus fuzz lint test-programs test-tools test-wheel test-aarch64 clean
+.PHONY: all demo test corpus fuzz lint test-programs test-tools wheel test-wheel test-aarch64 clean
 
 all:
 	@scripts/install-packages.sh build
@@ -37,6 +37,9 @@ test: test-programs
 	scripts/with-nvrtc.sh $(VENV) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTEST) --ignore tests/python/package
 	$(PRELOAD_$(PRESET)) $(PYTEST) tests/python/package
+
+wheel: test-tools all
+	scripts/build-wheel.sh $(PYTHON) dist
 
 test-wheel: test-tools all
 	scripts/check-wheel.sh $(PYTHON)

@@ -7,12 +7,13 @@ root=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-"$python" -m pip wheel --quiet --disable-pip-version-check --no-build-isolation --no-deps --wheel-dir "$scratch" .
+scripts/build-wheel.sh "$python" "$scratch"
 "$python" -m venv "$scratch/venv"
 cd "$scratch"
 venv/bin/pip install --quiet --disable-pip-version-check ferrule-*.whl
 cp -r "$root/examples" .
 awk '/^```python/ { inside = 1; next } /^```/ && inside { exit } inside' "$root/README.md" >example.py
 [[ $(venv/bin/python example.py) == 7 ]]
+[[ $(echo ferrule-*.whl) == *-manylinux_* ]]
 venv/bin/ferrule inspect digits.engine >/dev/null
 echo "The wheel works: $(echo ferrule-*.whl)"
