@@ -3,14 +3,18 @@
 from . import _native
 from ._detection import Detection, RotatedBox
 from ._detector import Detector, Frame
-from ._engine import Engine, EngineInfo, TensorInfo, build, load, load_plugin
+from ._diagnosis import Comparison, Step, StepError, StepTime
+from ._engine import Engine, EngineInfo, TensorInfo, build, compare, load, load_plugin
 from ._errors import DeviceError, Error, FileError, InputError, ModelError, ResourceError
+from ._frameworks import DeviceArray
 
 __version__: str = _native.version
 
 __all__ = [
+    "Comparison",
     "Detection",
     "Detector",
+    "DeviceArray",
     "DeviceError",
     "Engine",
     "EngineInfo",
@@ -21,8 +25,12 @@ __all__ = [
     "ModelError",
     "ResourceError",
     "RotatedBox",
+    "Step",
+    "StepError",
+    "StepTime",
     "TensorInfo",
     "build",
+    "compare",
     "load",
     "load_plugin",
 ]

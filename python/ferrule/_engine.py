@@ -1,13 +1,16 @@
 """Building, loading and running engines."""
 
+import contextlib
 import functools
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _native
+from ._diagnosis import Comparison, Step, StepError, StepTime
 from ._errors import make_error
-from ._frameworks import Framework, framework_of
+from ._torch_export import exported, is_pytorch
 
 Path = str | os.PathLike[str]
 Bytes = bytes | bytearray | memoryview
@@ -60,17 +63,12 @@ class Engine:
         self.inputs = tuple(TensorInfo(*port) for port in native.inputs())
         self.outputs = tuple(TensorInfo(*port) for port in native.outputs())
         self.info = EngineInfo(**native.info())
-        self._input_names = [port.name for port in self.inputs]
-        self._outputs_for = functools.lru_cache(maxsize=256)(lambda shapes: native.outputs_for(dict(shapes)))
+        if self.info.has_random_weights:
+            logging.getLogger("ferrule").warning("the weights are random, so the results are too")
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Runs on inputs in the model's order, or by name. Gives the only output, or a tuple of them all."""
-        inputs = dict(zip(self._input_names, arrays), **named)
-        if len(inputs) != len(arrays) + len(named):
-            message = "there are too many inputs, or one is given twice"
-            raise make_error("invalid_argument", message, hint=f"the engine takes {self._input_names}")
-        results = tuple(self.run(inputs).values())
-        return results[0] if len(results) == 1 else results
+        return self._native.call(arrays, named)
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None, *, stream: int | None = None
@@ -81,34 +79,15 @@ class Engine:
         or on `stream`, a cudaStream_t, and the call may return before the work is done.
         """
         given = inputs if type(inputs) is dict else _by_name(inputs)
-        if outputs is not None:
-            targets = _by_name(outputs)
-            framework = framework_of([*given.values(), *targets.values()])
-            if framework and framework.stream is not None and stream is None:
-                given, stream = {name: framework.dense(x) for name, x in given.items()}, framework.stream
-            self._native.enqueue(given, targets, stream)
-            return targets
-        framework = framework_of(given.values())
-        if framework:
-            return self._run_in(framework, given, stream)
-        return self._native.run(given) if stream is None else self._native.launch(given, stream)
-
-    def _run_in(self, framework: Framework, inputs: dict[str, Any], stream: int | None) -> dict[str, Any]:
-        if framework.stream is None:
-            stream = None
-        elif stream is None:
-            inputs, stream = {name: framework.dense(x) for name, x in inputs.items()}, framework.stream
-            # The library's allocator follows its current stream. It is quicker than CUDA's, and gives addresses again.
-            ports = self._outputs_for(tuple((name, tuple(getattr(x, "shape", ()))) for name, x in inputs.items()))
-            if all(shape is not None and -1 not in shape for _, _, shape in ports):
-                outputs = {name: framework.empty(shape or (), dtype) for name, dtype, shape in ports}
-                self._native.enqueue(inputs, outputs, stream)
-                return outputs
-        return {name: framework.from_dlpack(result) for name, result in self._native.launch(inputs, stream).items()}
+        return self._native.run(given, None if outputs is None else _by_name(outputs), stream)
 
     def synchronise(self) -> None:
         """Waits for the runs that returned early, and raises what went wrong in them."""
         self._native.synchronise()
+
+    def profile(self, inputs: Mapping[str, Any] | Any) -> tuple[StepTime, ...]:
+        """Runs on these inputs, which go by name, and gives the time of each step by the device's own clock."""
+        return tuple(StepTime(Step(*step), time) for step, time in _native.profile(self._native, _by_name(inputs)))
 
     def outputs_for(self, shapes: Shapes) -> tuple[TensorInfo, ...]:
         """The outputs for inputs of these shapes. An input that is left out has the shape it was built for."""
@@ -140,9 +119,28 @@ def load(
     return Engine(_native.load(_path_or_bytes(source), **options), options)
 
 
+def _source(
+    model: Any, weights: Path, random_weights: bool, outputs: Iterable[str] | None, shapes: dict[str, Any]
+) -> Any:
+    """A native network, or a native engine."""
+    source: Any = model._native if isinstance(model, Engine) else _path_or_bytes(model)
+    if isinstance(source, str) and _native.is_engine_file(source):
+        source = _native.load(source, device="cpu", threads=0, memory_limit=0)
+    if not isinstance(source, _native.Engine):
+        source = _native.import_model(source, os.fsdecode(weights), random_weights, shapes)
+        if outputs is not None:
+            source.select_outputs(outputs)
+    elif outputs is not None or weights:
+        message = "an engine has its weights and outputs already"
+        raise make_error("invalid_argument", message, hint="start from the model, and not from an engine")
+    return source
+
+
 def build(
     model: Path | Bytes | Engine | Any,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     weights: Path = "",
     random_weights: bool = False,
     outputs: Iterable[str] | None = None,
@@ -157,30 +155,55 @@ def build(
     metadata: Mapping[str, str] | None = None,
     seed: int | None = None,
 ) -> Engine:
-    """Builds a model in any format, given as a path, bytes or an onnx.ModelProto. An engine is tuned again."""
-    named_shapes = {} if shapes is None else _by_name(shapes)
-    source: Any = model._native if isinstance(model, Engine) else _path_or_bytes(model)
-    if isinstance(source, str) and _native.is_engine_file(source):
-        source = load(source, device="cpu")._native
-    if not isinstance(source, _native.Engine):
-        source = _native.import_model(source, os.fsdecode(weights), random_weights, named_shapes)
-        if outputs is not None:
-            source.select_outputs(outputs)
-    elif outputs is not None or weights:
-        message = "an engine has its weights and outputs already"
-        raise make_error("invalid_argument", message, hint="build from the model to choose others")
+    """Builds a model in any format, given as a path, bytes or an onnx.ModelProto. An engine is tuned again.
+
+    A PyTorch module is exported on `example_inputs`, with the open axes that `dynamic_shapes` names.
+    """
     options = {"device": device, "threads": threads, "memory_limit": memory_limit, "seed": seed}
-    native = _native.build(
-        source,
-        precision=precision,
-        shapes=named_shapes,
-        effort=effort,
-        keep_fp32=keep_fp32,
-        check_inputs=[_by_name(sample) for sample in check_inputs],
-        metadata=dict(metadata or {}),
-        **options,
-    )
+    named_shapes = {} if shapes is None else _by_name(shapes)
+    with contextlib.ExitStack() as files:
+        if is_pytorch(model):
+            model, example_shapes = files.enter_context(exported(model, example_inputs, dynamic_shapes))
+            named_shapes = named_shapes if "" in named_shapes else example_shapes | named_shapes
+        elif example_inputs is not None or dynamic_shapes is not None:
+            message = "example_inputs and dynamic_shapes are for a PyTorch module"
+            raise make_error("invalid_argument", message, hint="give the sizes to tune for as shapes=")
+        native = _native.build(
+            _source(model, weights, random_weights, outputs, named_shapes),
+            precision=precision,
+            shapes=named_shapes,
+            effort=effort,
+            keep_fp32=keep_fp32,
+            check_inputs=[_by_name(sample) for sample in check_inputs],
+            metadata=dict(metadata or {}),
+            **options,
+        )
     return Engine(native, options)
+
+
+def compare(
+    engine: Engine,
+    inputs: Mapping[str, Any] | Any,
+    *,
+    model: Path | Bytes | Any = None,
+    weights: Path = "",
+    expected: Mapping[str, Any] | Any = None,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Runs the engine a step at a time beside the reference, and finds the first step whose numbers are wrong.
+
+    The reference is `model`, or else the engine's own network. `expected` has values to use for some outputs instead.
+    """
+    names = [port.name for port in engine.outputs]
+    network = None if model is None else _source(model, weights, False, names, {})
+    if expected is not None and not isinstance(expected, Mapping):
+        expected = {names[0] if len(names) == 1 else "": expected}
+    on_host = {name: y.cpu() if hasattr(y, "cpu") else y for name, y in (expected or {}).items()}
+    matches, tolerance, outputs, found, first, advice = _native.compare(
+        engine._native, _by_name(inputs), network, on_host, tolerance
+    )
+    steps = tuple(StepError(Step(*step), own, accumulated) for step, own, accumulated in found)
+    return Comparison(matches, tolerance, outputs, steps, None if first is None else steps[first], advice)
 
 
 def load_plugin(path: Path) -> tuple[str, ...]:

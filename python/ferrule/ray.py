@@ -1,4 +1,4 @@
-"""An engine on a Ray cluster: batch prediction with Ray Data, and serving with Ray Serve. It needs `ferrule[ray]`."""
+"""An engine on a Ray cluster: batch prediction with Ray Data, and serving with Ray Serve. It needs Ray."""
 
 import asyncio
 from collections.abc import Mapping

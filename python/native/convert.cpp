@@ -1,64 +1,7 @@
-#include <nanobind/ndarray.h>
-
-#include <algorithm>
-#include <array>
-
-#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "bindings.hpp"
 
 namespace ferrule::python {
-namespace {
-
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_unsigned(dtype) ? Code::UInt : Code::Int;
-  if (is_float(dtype)) code = dtype == DType::bf16 ? Code::Bfloat : Code::Float;
-  if (dtype == DType::boolean) code = Code::Bool;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(size_of(dtype) * 8), 1};
-}
-
-template <class Array>
-std::optional<Tensor> import_array(nb::handle source, std::optional<int> gpu) {
-  const auto array = std::make_shared<Array>();
-  if (!nb::try_cast(source, *array, false) || !array->is_valid()) return std::nullopt;
-  TensorType type;
-  while (dlpack_type(type.dtype) != array->dtype()) {
-    if (type.dtype == DType::boolean) return std::nullopt;
-    type.dtype = static_cast<DType>(static_cast<int>(type.dtype) + 1);
-  }
-  WrapOptions options{.strides = Strides(), .owner = array};
-  for (std::size_t axis = 0; axis < array->ndim(); ++axis) {
-    type.shape.push_back(static_cast<std::int64_t>(array->shape(axis)));
-    options.strides->push_back(array->stride(axis));
-  }
-  const int device = array->device_type();
-  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    options.memory = Memory::cuda;
-    if (gpu && *gpu != array->device_id()) {
-      fail(ErrorCode::invalid_argument,
-           join("a tensor is on cuda:", array->device_id(), ", and the engine runs on cuda:", *gpu),
-           "move the tensor, or load the engine on that device");
-    }
-  } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
-    return std::nullopt;
-  }
-  return Tensor::wrap(const_cast<void*>(static_cast<const void*>(array->data())), type, std::move(options));
-}
-
-template <class Framework>
-nb::object export_array(const Tensor& tensor, int gpu) {
-  std::array<std::size_t, Shape::max_rank> extents{};
-  std::ranges::copy(tensor.shape(), extents.begin());
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const bool is_on_host = tensor.memory() == Memory::host;
-  return nb::ndarray<Framework>(tensor.data(), static_cast<std::size_t>(tensor.shape().rank()), extents.data(), owner,
-                                tensor.strides().begin(), dlpack_type(tensor.dtype()),
-                                is_on_host ? nb::device::cpu::value : nb::device::cuda::value, is_on_host ? 0 : gpu)
-      .cast();
-}
-
-}  // namespace
 
 nb::str to_python(std::string_view text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
@@ -129,29 +72,28 @@ std::vector<std::string> texts_of(nb::handle texts) {
   return result;
 }
 
-Tensor tensor_of(nb::handle array, std::string_view name, Use use, std::optional<int> gpu) {
-  std::optional<Tensor> tensor =
-      use == Use::write ? import_array<nb::ndarray<>>(array, gpu) : import_array<nb::ndarray<nb::ro>>(array, gpu);
-  if (!tensor && use == Use::read) {
-    tensor = import_array<nb::ndarray<nb::ro>>(nb::module_::import_("ferrule._frameworks").attr("coerce")(array), gpu);
+DType dtype_named(std::string_view name) {
+  for (int number = 0; number <= static_cast<int>(DType::boolean); ++number) {
+    if (to_string(static_cast<DType>(number)) == name) return static_cast<DType>(number);
   }
-  if (tensor) return *std::move(tensor);
-  fail(ErrorCode::invalid_type,
-       join("the ", nb::inst_name(array).c_str(), " given for ", name.empty() ? "the tensor" : quote(name), " is not ",
-            use == Use::write ? "a writable" : "an", " array of real numbers or booleans"),
-       "pass a NumPy, PyTorch or CuPy array that is on the host or on an NVIDIA GPU");
+  fail(ErrorCode::invalid_type, join("Ferrule has no type ", name), "use float32 or float16");
 }
 
-nb::object to_numpy(const Tensor& tensor) {
-  return export_array<nb::numpy>(tensor.dtype() == DType::bf16 ? tensor.as(DType::f32) : tensor, 0);
+void* pointer_of(nb::handle address) {
+  if (std::uintptr_t number = 0; nb::try_cast(address, number)) return reinterpret_cast<void*>(number);
+  fail(ErrorCode::invalid_argument, join(nb::repr(address).c_str(), " is not an address or a cudaStream_t"),
+       "pass an integer, such as PyTorch's stream.cuda_stream or CuPy's stream.ptr");
 }
 
-nb::object to_dlpack(const Tensor& tensor, int gpu) { return export_array<nb::array_api>(tensor, gpu); }
+std::optional<Stream> stream_of(nb::handle stream) {
+  if (stream.is_none()) return std::nullopt;
+  return pointer_of(stream);
+}
 
 void log_line(Severity severity, std::string_view text) {
-  const nb::gil_scoped_acquire locked;
-  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("ferrule");
-  logger.attr(severity == Severity::warning ? "warning" : "info")("%s", to_python(text));
+  const Locked locked;
+  const nb::object logger = call(nb::module_::import_("logging").attr("getLogger"), "ferrule");
+  call(logger.attr(severity == Severity::warning ? "warning" : "info"), "%s", to_python(text));
 }
 
 }  // namespace ferrule::python

@@ -4,8 +4,9 @@
 #include <array>
 #include <utility>
 
-#include "base/elements.hpp"
-#include "base/fail.hpp"
+#include "api/access.hpp"
+#include "backends/cuda/backend.hpp"
+#include "call.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -18,25 +19,6 @@ std::optional<Precision> precision_of(nb::handle given) {
   const auto* found = std::ranges::find(precision_names, name);
   if (found != precision_names.end()) return static_cast<Precision>(found - precision_names.begin());
   fail(ErrorCode::invalid_argument, join("there is no precision ", quote(name)), "use fp32, tf32 or fp16");
-}
-
-std::optional<Stream> stream_of(nb::handle stream) {
-  if (stream.is_none()) return std::nullopt;
-  return reinterpret_cast<Stream>(nb::cast<std::uintptr_t>(stream));
-}
-
-/// Python's own numbers are float64 and int64, so a host array may change its width, but not its kind.
-bool is_convertible(const Tensor& tensor, DType to) {
-  const DType from = tensor.dtype();
-  if (from == to || tensor.memory() != Memory::host) return false;
-  return (is_float(from) && is_float(to)) || (is_integer(from) && is_integer(to));
-}
-
-Tensor converted(const Tensor& tensor, DType to, const std::string& name) {
-  Tensor result = tensor.as(to);
-  if (is_float(to) || read_reals(result) == read_reals(tensor)) return result;
-  fail(ErrorCode::invalid_type, join("input ", quote(name), " has values that do not fit in ", to),
-       join("give it ", to, " values"));
 }
 
 LoadOptions load_options(const nb::kwargs& given) {
@@ -73,10 +55,10 @@ BoundEngine build_engine(nb::handle source, const nb::kwargs& given) {
   const BuildOptions options = build_options(given);
   if (nb::isinstance<Network>(source)) {
     const auto network = nb::cast<Network>(source);
-    return unlocked([&] { return BoundEngine(build(network, options)); });
+    return BoundEngine(unlocked([&] { return build(network, options); }));
   }
   const Engine engine = nb::cast<const BoundEngine&>(source).engine();
-  return unlocked([&] { return BoundEngine(build(engine, options)); });
+  return BoundEngine(unlocked([&] { return build(engine, options); }));
 }
 
 BoundEngine load_engine(nb::handle source, const nb::kwargs& given) {
@@ -84,10 +66,10 @@ BoundEngine load_engine(nb::handle source, const nb::kwargs& given) {
   if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::string_view content(bytes.c_str(), bytes.size());
-    return unlocked([&] { return BoundEngine(Engine::load_bytes(content, options)); });
+    return BoundEngine(unlocked([&] { return Engine::load_bytes(content, options); }));
   }
   const std::string path = text_of(source);
-  return unlocked([&] { return BoundEngine(Engine::load(path, options)); });
+  return BoundEngine(unlocked([&] { return Engine::load(path, options); }));
 }
 
 nb::dict info_of(const BoundEngine& bound) {
@@ -111,89 +93,115 @@ nb::dict info_of(const BoundEngine& bound) {
 }  // namespace
 
 bool check_signals(const Progress& /*progress*/) {
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   return PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0;
 }
 
-BoundEngine::BoundEngine(Engine engine) : engine_(std::move(engine)) {
-  constexpr std::string_view gpu_prefix = "cuda:";
-  const std::string device = engine_.info().device;
-  if (device.starts_with(gpu_prefix)) gpu_ = std::stoi(device.substr(gpu_prefix.size()));
-  for (const TensorInfo& input : engine_.inputs()) input_types_[input.name] = input.type.dtype;
-  for (const TensorInfo& output : engine_.outputs()) output_names_.push_back(output.name);
+BoundEngine::BoundEngine(Engine engine)
+    : engine_(std::move(engine)), runtime_(Access::runtime(engine_)), device_(cuda::device_of(runtime_->backend())) {
+  if (device_) gpu_ = device_->properties().ordinal;
+  for (std::size_t i = 0; i < rules().visible_inputs().size(); ++i)
+    input_numbers_[to_python(rules().inputs[i].name)] = i;
+  for (const std::string& name : rules().declared) positions_.push_back(rules().find(name));
+  if (rules().declared.empty() && (rules().unused.empty() || rules().visible_inputs().size() == 1)) {
+    for (std::size_t i = 0; i < rules().visible_inputs().size(); ++i) positions_.emplace_back(i);
+  }
+  for (const Port& output : runtime_->blueprint().graph.outputs()) output_names_.push_back(to_python(output.name));
 }
 
-Tensors BoundEngine::take_inputs(const nb::dict& arrays) {
-  Tensors tensors;
-  for (const auto [key, array] : arrays) {
-    const std::string name = text_of(key);
-    Tensor& tensor = tensors[name] = tensor_of(array, name, Use::read, gpu_);
-    const auto wanted = name.empty() && input_types_.size() == 1 ? input_types_.begin() : input_types_.find(name);
-    if (wanted == input_types_.end() || !is_convertible(tensor, wanted->second)) continue;
-    if (!std::exchange(has_noted_conversion_, true)) {
-      log_line(Severity::note,
-               join("input ", quote(wanted->first), " is converted from ", tensor.dtype(), " to ", wanted->second));
+void BoundEngine::arrange(const nb::tuple& arrays, Arrays& arranged) const {
+  if (arrays.size() > 0 && positions_.empty() && !rules().unused.empty()) {
+    fail(ErrorCode::invalid_argument,
+         join("the engine's file does not say where the unused inputs ", quote_all(rules().unused),
+              " come in the order"),
+         "pass the inputs by name, or build the engine from the model again");
+  }
+  if (arrays.size() > positions_.size()) {
+    fail(ErrorCode::invalid_argument, join("there are too many inputs: ", arrays.size()),
+         join("the engine takes ", positions_.size()));
+  }
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (const std::optional<std::size_t> number = positions_[i]) arranged[*number] = arrays[i];
+  }
+}
+
+void BoundEngine::arrange(const nb::dict& named, Arrays& arranged) const {
+  for (const auto [name, array] : named) {
+    PyObject* known = PyDict_GetItem(input_numbers_.ptr(), name.ptr());
+    const std::optional<std::size_t> number =
+        known != nullptr ? nb::cast<std::size_t>(nb::handle(known)) : rules().find(text_of(name));
+    if (!number) continue;
+    if (arranged[*number].is_valid()) {
+      fail(ErrorCode::invalid_argument, join("input ", quote(rules().inputs[*number].name), " is given twice"),
+           "pass it either by position or by name");
     }
-    tensor = converted(tensor, wanted->second, wanted->first);
+    arranged[*number] = nb::borrow(array);
   }
-  return tensors;
 }
 
-nb::dict BoundEngine::run(const nb::dict& inputs) {
-  const Tensors given = take_inputs(inputs);
-  const Tensors results = unlocked([&] { return engine_.run(given); });
-  nb::dict arrays;
-  for (const std::string& name : output_names_) arrays[to_python(name)] = to_numpy(results.at(name));
-  return arrays;
-}
-
-nb::dict BoundEngine::launch(const nb::dict& inputs, nb::handle stream) {
-  const Tensors given = take_inputs(inputs);
-  Tensors results;
-  if (const std::optional<Stream> on = stream_of(stream)) {
-    with_context([&](Context& context) { results = context.launch(given, on); });
-  } else {
-    results = unlocked([&] { return engine_.run(given); });
+nb::object BoundEngine::call(const nb::tuple& arrays, const nb::dict& named) {
+  Arrays inputs(rules().visible_inputs().size());
+  arrange(arrays, inputs);
+  arrange(named, inputs);
+  const auto missing = std::ranges::find(inputs, false, &nb::object::is_valid);
+  if (missing != inputs.end() && arrays.size() > 0 && positions_.size() > inputs.size()) {
+    fail(ErrorCode::invalid_argument,
+         join("input ", quote(rules().inputs[missing - inputs.begin()].name), " is missing"),
+         join("the model's order is ", quote_all(rules().declared), "; pass None for ", quote_all(rules().unused),
+              ", which the outputs do not need, or pass the inputs by name"));
   }
-  nb::dict arrays;
-  for (const std::string& name : output_names_) arrays[to_python(name)] = to_dlpack(results.at(name), gpu_.value_or(0));
-  return arrays;
+  const Arrays results = Call(*this, std::move(inputs), nb::none(), nb::none()).run();
+  if (results.size() == 1) return results.front();
+  nb::list list;
+  for (const nb::object& result : results) list.append(result);
+  return nb::tuple(list);
 }
 
-void BoundEngine::enqueue(const nb::dict& inputs, const nb::dict& outputs, nb::handle stream) {
-  const Tensors given = take_inputs(inputs);
-  Tensors targets;
-  for (const auto [name, array] : outputs) targets[text_of(name)] = tensor_of(array, text_of(name), Use::write, gpu_);
-  const std::optional<Stream> on = stream_of(stream);
-  with_context([&](Context& context) {
-    context.enqueue(given, targets, on);
-    if (!on) context.synchronise();
-  });
+nb::object BoundEngine::run(const nb::dict& inputs, nb::handle outputs, nb::handle stream) {
+  Arrays arranged(rules().visible_inputs().size());
+  arrange(inputs, arranged);
+  Call call(*this, std::move(arranged), outputs, stream);
+  if (!outputs.is_none()) {
+    call.run_in_place();
+    return nb::borrow(outputs);
+  }
+  const Arrays results = call.run();
+  nb::dict by_name;
+  for (std::size_t i = 0; i < results.size(); ++i) by_name[output_names_[i]] = results[i];
+  return by_name;
 }
 
+Tensors BoundEngine::tensors_of(const nb::dict& inputs) {
+  Arrays arranged(rules().visible_inputs().size());
+  arrange(inputs, arranged);
+  return Call(*this, std::move(arranged), nb::none(), nb::none()).host_inputs();
+}
+
+/// A run that returned early may be that of a worker which another thread has now.
 void BoundEngine::synchronise() {
-  std::vector<Context> taken = std::exchange(idle_, {});
-  unlocked([&] { std::ranges::for_each(taken, &Context::synchronise); });
-  idle_.insert(idle_.end(), taken.begin(), taken.end());
+  unlocked([workers = workers_] {
+    for (const std::shared_ptr<Worker>& worker : workers) {
+      const std::scoped_lock turn(worker->turn);
+      guarded([&] { worker->runner.synchronise(); });
+    }
+  });
+  loans_.return_finished();
 }
 
-void BoundEngine::with_context(const std::function<void(Context&)>& body) {
-  if (idle_.empty()) idle_.push_back(engine_.context());
-  Context context = std::move(idle_.back());
-  idle_.pop_back();
-  unlocked([&] { body(context); });
-  idle_.push_back(std::move(context));
+std::shared_ptr<BoundEngine::Worker> BoundEngine::idle_worker() {
+  const auto found = std::ranges::find(workers_, true, &Worker::is_idle);
+  return found != workers_.end() ? *found : workers_.emplace_back(std::make_shared<Worker>(runtime_));
 }
 
 void bind_engine(nb::module_& module) {
   nb::class_<BoundEngine>(module, "Engine")
-      .def("run", &BoundEngine::run)
-      .def("launch", &BoundEngine::launch, nb::arg(), nb::arg().none())
-      .def("enqueue", &BoundEngine::enqueue, nb::arg(), nb::arg(), nb::arg().none())
+      .def("call", &BoundEngine::call)
+      .def("run", &BoundEngine::run, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("synchronise", &BoundEngine::synchronise)
       .def("info", info_of)
       .def("inputs", [](const BoundEngine& bound) { return to_python(bound.engine().inputs()); })
-      .def("outputs", [](const BoundEngine& bound) { return to_python(bound.engine().outputs()); })
+      .def("outputs",
+           [](const BoundEngine& bound) { return to_python(unlocked([&] { return bound.engine().outputs(); })); })
       .def("outputs_for",
            [](const BoundEngine& bound, const nb::dict& given) {
              const Shapes shapes = shapes_of(given);

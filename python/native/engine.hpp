@@ -1,6 +1,9 @@
 #pragma once
 
+#include "base/fork.hpp"
 #include "bindings.hpp"
+#include "engine/runner.hpp"
+#include "streams.hpp"
 
 namespace ferrule::python {
 
@@ -10,23 +13,46 @@ class BoundEngine {
   explicit BoundEngine(Engine engine);
 
   const Engine& engine() const { return engine_; }
-  /// Gives NumPy arrays by name, in the model's order.
-  nb::dict run(const nb::dict& inputs);
-  /// Gives objects for `from_dlpack`: in the device's memory if there is a stream, and else on the host.
-  nb::dict launch(const nb::dict& inputs, nb::handle stream);
-  void enqueue(const nb::dict& inputs, const nb::dict& outputs, nb::handle stream);
+  /// Takes inputs in the model's order and by name. Gives the only output, or a tuple.
+  nb::object call(const nb::tuple& arrays, const nb::dict& named);
+  /// Gives the outputs by name, in the model's order. `outputs` is None, or the arrays to write into.
+  nb::object run(const nb::dict& inputs, nb::handle outputs, nb::handle stream);
   void synchronise();
+  /// Inputs as `run` would take them, for the slower calls of the API. Those on a GPU are ready.
+  Tensors tensors_of(const nb::dict& inputs);
 
  private:
-  Tensors take_inputs(const nb::dict& arrays);
-  /// Lends an idle context to `body`, which runs without the lock.
-  void with_context(const std::function<void(Context&)>& body);
+  friend class Call;
+
+  struct Worker {
+    explicit Worker(std::shared_ptr<const Runtime> runtime) : runner(std::move(runtime)) {}
+
+    Runner runner;
+    /// Held through a call, and only ever waited for without the interpreter lock.
+    WorkMutex turn;
+    bool is_idle = true;
+  };
+
+  const InputRules& rules() const { return runtime_->blueprint().rules; }
+  /// One array for each of the engine's inputs. Those that are missing are null.
+  using Arrays = std::vector<nb::object>;
+  void arrange(const nb::tuple& arrays, Arrays& arranged) const;
+  void arrange(const nb::dict& named, Arrays& arranged) const;
+  std::shared_ptr<Worker> idle_worker();
 
   Engine engine_;
+  std::shared_ptr<const Runtime> runtime_;
+  /// Null on the CPU.
+  std::shared_ptr<cuda::Device> device_;
   std::optional<int> gpu_;
-  std::map<std::string, DType> input_types_;
-  std::vector<std::string> output_names_;
-  std::vector<Context> idle_;
+  /// For each input in the model's order, the engine's number for it. Nothing if the outputs do not need it.
+  std::vector<std::optional<std::size_t>> positions_;
+  /// By name.
+  nb::dict input_numbers_;
+  std::vector<nb::object> output_names_;
+  /// They come before the workers, which wait for the GPU as they are destroyed.
+  Loans loans_;
+  std::vector<std::shared_ptr<Worker>> workers_;
   bool has_noted_conversion_ = false;
 };
 

@@ -13,9 +13,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     if (error.code == ErrorCode::cancelled && PyErr_Occurred() != nullptr) return;
     nb::list places;
     for (const std::string& place : error.places) places.append(to_python(place));
-    const nb::object raised = nb::module_::import_("ferrule._errors")
-                                  .attr("make_error")(to_python(to_string(error.code)), to_python(error.message),
-                                                      places, to_python(in_terms_of(Audience::python, error.hint)));
+    const nb::object raised =
+        call(nb::module_::import_("ferrule._errors").attr("make_error"), to_python(to_string(error.code)),
+             to_python(error.message), places, to_python(in_terms_of(Audience::python, error.hint)));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
@@ -29,8 +29,12 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = FERRULE_VERSION;
+  guard_exit();
   bind_network(module);
+  bind_streams(module);
   bind_engine(module);
+  bind_diagnosis(module);
   bind_detector(module);
+  bind_onnxruntime(module);
   bind_tensorrt(module);
 }

@@ -5,9 +5,11 @@
 
 #include <utility>
 
+#include "base/fork.hpp"
 #include "bindings.hpp"
 #include "core/definition.hpp"
 #include "core/layers.hpp"
+#include "core/properties.hpp"
 #include "core/session.hpp"
 #include "ferrule/caffe.hpp"
 
@@ -19,7 +21,7 @@ using namespace tensorrt;
 /// Lines wait here until Python hands them to the script's logger, so that no engine holds a Python object.
 struct Mailbox {
   static constexpr std::size_t most_lines = 256;
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<std::pair<Severity, std::string>> lines;
 };
 
@@ -66,20 +68,31 @@ struct Exclusive {
 };
 
 using Net = Exclusive<Definition>;
-using Run = Exclusive<Session>;
+
+/// Its calls take turns. They wait without the interpreter lock, which an output allocator needs.
+struct Run {
+  Session session;
+  Turns turns;
+
+  template <class Body>
+  auto work(const Body& body) {
+    return unlocked([&] {
+      const std::scoped_lock turn(turns);
+      return body(session);
+    });
+  }
+  template <class Method, class... Arguments>
+  auto operator()(Method method, const Arguments&... arguments) {
+    return work([&](Session& held) { return std::invoke(method, held, arguments...); });
+  }
+};
+
 struct SharedPlan {
   std::shared_ptr<Plan> plan;
 };
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 void* pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
-
-DType dtype_named(const std::string& name) {
-  for (int number = 0; number <= static_cast<int>(DType::boolean); ++number) {
-    if (to_string(static_cast<DType>(number)) == name) return static_cast<DType>(number);
-  }
-  refuse(ErrorCode::invalid_type, text("Ferrule has no type ", name), "use float32 or float16");
-}
 
 nb::tuple described(const TensorType& type) {
   return nb::make_tuple(to_python(to_string(type.dtype)), to_python(type.shape));
@@ -154,6 +167,11 @@ void bind_editing(nb::class_<Net>& network) {
            })
       .def("set_numbers", [](Net& self, int layer, const std::string& key,
                              const std::vector<double>& values) { self->set(layer, key, values); })
+      .def("numbers", [](Net& self, int layer, const std::string& key) { return self->numbers(layer, key); })
+      .def("set_output_type",
+           [](Net& self, int layer, int output, const std::string& dtype) {
+             self->set_output_type(layer, output, dtype_named(dtype));
+           })
       .def("set_weights", [](Net& self, int layer, const std::string& key,
                              nb::handle array) { self->set(layer, key, tensor_of(array, key)); })
       .def("set_input",
@@ -208,38 +226,42 @@ void bind_plan(nb::module_& module) {
 
 void bind_session(nb::module_& module) {
   nb::class_<Run>(module, "Session")
-      .def("select_profile", [](Run& self, int profile) { self->select_profile(profile); })
-      .def("set_shape", [](Run& self, int index, nb::handle shape) { self->set_shape(index, shape_of(shape)); })
-      .def("shape", [](Run& self, int index) { return to_python(self->shape(index)); })
-      .def("open_inputs", [](Run& self) { return self->open_inputs(); })
+      .def("select_profile", [](Run& self, int profile) { self(&Session::select_profile, profile); })
+      .def("set_shape",
+           [](Run& self, int index, nb::handle shape) { self(&Session::set_shape, index, shape_of(shape)); })
+      .def("shape", [](Run& self, int index) { return to_python(self(&Session::shape, index)); })
+      .def("open_inputs", [](Run& self) { return self(&Session::open_inputs); })
       .def("set_address",
-           [](Run& self, int index, std::uintptr_t address) { self->set_address(index, pointer(address)); })
-      .def("address", [](Run& self, int index) { return reinterpret_cast<std::uintptr_t>(self->address(index)); })
-      .def("set_addresses",
-           [](Run& self, const std::vector<std::uintptr_t>& addresses) {
-             std::vector<void*> pointers;
-             for (const std::uintptr_t address : addresses) pointers.push_back(pointer(address));
-             self->set_addresses(pointers.data(), pointers.size());
-           })
+           [](Run& self, int index, std::uintptr_t address) { self(&Session::set_address, index, pointer(address)); })
+      .def("address",
+           [](Run& self, int index) { return reinterpret_cast<std::uintptr_t>(self(&Session::address, index)); })
       // The caller keeps `allocate` alive.
       .def("set_allocator",
            [](Run& self, int index, nb::handle allocate) {
-             self->set_allocator(index, [allocate](const Shape& shape, std::size_t bytes, void* current) {
-               const nb::gil_scoped_acquire locked;
-               return pointer(nb::cast<std::uintptr_t>(
-                   allocate(to_python(shape), bytes, reinterpret_cast<std::uintptr_t>(current))));
-             });
+             self(&Session::set_allocator, index,
+                  [allocate](const Shape& shape, std::size_t bytes, void* current, Stream stream) {
+                    const Locked locked;
+                    return pointer_of(call(allocate, to_python(shape), bytes, reinterpret_cast<std::uintptr_t>(current),
+                                           reinterpret_cast<std::uintptr_t>(stream)));
+                  });
            })
+      // The addresses are set here, so that another thread's cannot come between them and the run.
       .def(
           "run",
-          [](Run& self, std::optional<std::int64_t> batch, std::uintptr_t stream, std::uintptr_t event, bool waits) {
+          [](Run& self, const std::optional<std::vector<std::uintptr_t>>& addresses, std::optional<std::int64_t> batch,
+             std::uintptr_t stream, std::uintptr_t event, bool waits) {
             self.work([&](Session& session) {
+              if (addresses) {
+                std::vector<void*> pointers;
+                for (const std::uintptr_t address : *addresses) pointers.push_back(pointer(address));
+                session.set_addresses(pointers.data(), pointers.size());
+              }
               session.enqueue(batch, pointer(stream));
               session.record(pointer(event), pointer(stream));
               if (waits) session.synchronise();
             });
           },
-          nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
+          nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("profile_steps", [](Run& self) {
         nb::list steps;
         for (const StepTime& time : self.work([](Session& session) { return session.profile_steps(); })) {
@@ -260,6 +282,7 @@ void bind_tensorrt(nb::module_& parent) {
   module.def("network", [](int batch, bool narrows_int64, const Messages& messages) {
     return new Net{Definition(static_cast<Definition::Batch>(batch), narrows_int64, messages.log())};
   });
+  module.def("properties_of", [](const std::string& kind) { return properties_of(kind); });
   module.def("read_caffe_mean", [](nb::handle path) { return to_numpy(read_caffe_mean(text_of(path))); });
   bind_plan(module);
   bind_session(module);

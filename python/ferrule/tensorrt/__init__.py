@@ -2,9 +2,9 @@
 # ruff: noqa: F401
 
 import builtins
-import importlib.util
 import sys
 
+from .._scripts import stand_in as _stand_in
 from ._builder import Builder, IBuilderConfig, IInt8Calibrator, IOptimizationProfile, ITimingCache
 from ._layers import (
     ILayer,
@@ -74,10 +74,4 @@ def set_version(version: str | int) -> None:
 
 def install(replace: builtins.bool = False) -> None:
     """Makes `import tensorrt` give this module, in this process. Hiding NVIDIA's package takes `replace`."""
-    this = sys.modules[__name__]
-    present = sys.modules.get("tensorrt") or importlib.util.find_spec("tensorrt")
-    if present not in (None, this) and not replace:
-        raise ImportError("another tensorrt package is installed; call install(replace=True) to hide it")
-    sys.modules["tensorrt"] = this
-    for module in (infer, parsers, parsers.uffparser, utils):
-        sys.modules[module.__name__] = module
+    _stand_in("tensorrt", sys.modules[__name__], (infer, parsers, parsers.uffparser, utils), replace)

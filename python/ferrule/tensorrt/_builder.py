@@ -110,9 +110,10 @@ class Builder(Scoped):
         config = config or IBuilderConfig()
         try:
             plan = network._native.build(
-                fp16=bool(self.fp16_mode) or config.get_flag(BuilderFlag.FP16) or config.get_flag(BuilderFlag.BF16),
+                fp16=bool(self.fp16_mode) or config.get_flag(BuilderFlag.FP16),
                 int8=bool(self.int8_mode) or config.get_flag(BuilderFlag.INT8),
-                tf32=config.get_flag(BuilderFlag.TF32),
+                # BF16 is chosen for its range, which TF32 has and FP16 lacks.
+                tf32=config.get_flag(BuilderFlag.TF32) or config.get_flag(BuilderFlag.BF16),
                 dla=config.default_device_type == DeviceType.DLA,
                 gpu_fallback=config.get_flag(BuilderFlag.GPU_FALLBACK),
                 max_batch=int(self.max_batch_size),

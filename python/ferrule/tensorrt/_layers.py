@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._errors import make_error
+from . import _types
 from ._types import DataType, Dims, LayerType, PluginFieldType, Weights, dtype_name, dtype_named
 
 if TYPE_CHECKING:
@@ -65,29 +67,24 @@ class ITensor:
         return True
 
 
-_WINDOW = "stride padding pre_padding post_padding padding_mode"
-_FILTER = f"{_WINDOW} kernel_size dilation num_output_maps num_groups kernel bias"
-_PROPERTIES = {
-    "activation": "type alpha beta",
-    "concatenation": "axis",
-    "constant": "shape weights",
-    "convolution": _FILTER,
-    "deconvolution": _FILTER,
-    "elementwise": "op",
-    "fully_connected": "num_output_channels kernel bias",
-    "gather": "axis",
-    "lrn": "window_size alpha beta k",
-    "matrix_multiply": "op0 op1",
-    "padding": "pre_padding post_padding",
-    "pooling": f"{_WINDOW} type window_size average_count_excludes_padding",
-    "reduce": "op axes keep_dims",
-    "resize": "shape scales resize_mode coordinate_transformation nearest_rounding align_corners",
-    "scale": "mode shift scale power channel_axis",
-    "shuffle": "first_transpose reshape_dims second_transpose",
-    "slice": "start shape stride",
-    "softmax": "axes",
-    "topk": "op k axes",
-    "unary": "op",
+#: The types of the properties that are one number, by name, or by the kind of layer and the name. Others are Dims.
+_SCALARS: dict[str, Any] = {
+    **dict.fromkeys("alpha beta lrn.k".split(), float),
+    **dict.fromkeys("axes axis channel_axis k num_groups num_output_channels num_output_maps".split(), int),
+    **dict.fromkeys(["average_count_excludes_padding", "keep_dims"], bool),
+    **dict.fromkeys(["op0", "op1"], _types.MatrixOperation),
+    "activation.type": _types.ActivationType,
+    "coordinate_transformation": _types.ResizeCoordinateTransformation,
+    "elementwise.op": _types.ElementWiseOperation,
+    "lrn.window_size": int,
+    "mode": _types.ScaleMode,
+    "nearest_rounding": _types.ResizeRoundMode,
+    "padding_mode": _types.PaddingMode,
+    "pooling.type": _types.PoolingType,
+    "reduce.op": _types.ReduceOperation,
+    "resize_mode": _types.ResizeMode,
+    "topk.op": _types.TopKOperation,
+    "unary.op": _types.UnaryOperation,
 }
 _WEIGHTS = {"kernel", "bias", "weights", "shift", "scale", "power"}
 
@@ -111,15 +108,24 @@ class ILayer:
         vars(self).update(_network=network, _index=index, _kind=kind, _values=values)
 
     def __getattr__(self, name: str) -> Any:
-        _, _, own_name, inputs, outputs = self._network._native.layer(self._index)
+        native, key = self._network._native, name.removesuffix("_nd")
+        if key in _types.native.properties_of(self._kind) and key not in _WEIGHTS:
+            numbers = native.numbers(self._index, key)
+            scalar = _SCALARS.get(f"{self._kind}.{key}", _SCALARS.get(key))
+            return scalar((numbers or [0])[0]) if scalar else numbers if key == "scales" else Dims(numbers)
+        if key == "align_corners":
+            return self.coordinate_transformation == _types.ResizeCoordinateTransformation.ALIGN_CORNERS
+        _, _, own_name, inputs, outputs = native.layer(self._index)
         values = {"name": own_name, "num_inputs": len(inputs), "num_outputs": len(outputs), **self._values}
-        if name.removesuffix("_nd") not in values:
-            raise AttributeError(f"this {self._kind} layer has no value for {name!r}")
-        return values[name.removesuffix("_nd")]
+        if key not in values:
+            raise AttributeError(f"a {self._kind} layer has no property {name!r}")
+        return values[key]
 
     def __setattr__(self, name: str, value: Any) -> None:
         native, key = self._network._native, name.removesuffix("_nd")
-        known = _PROPERTIES.get(self._kind, "").split()
+        known = _types.native.properties_of(self._kind)
+        if key == "align_corners" and self._kind == "resize":
+            key, value = "coordinate_transformation", 0 if value else 1
         if key == "name":
             return native.name_layer(self._index, value)
         if key == "precision":
@@ -128,8 +134,6 @@ class ILayer:
             raise AttributeError(f"a {self._kind} layer has no property {name!r}; it has {', '.join(['name', *known])}")
         elif key in _WEIGHTS:
             native.set_weights(self._index, key, _flat_weights(value))
-        elif key == "align_corners":
-            native.set_numbers(self._index, "coordinate_transformation", [0 if value else 1])
         else:
             native.set_numbers(self._index, key, np.ravel(value).astype(float).tolist())
         self._values[key] = value
@@ -144,7 +148,8 @@ class ILayer:
         self._network._native.set_input(self._index, index, self._network._index_of(tensor))
 
     def set_output_type(self, index: int, dtype: DataType) -> None:
-        """As in TensorRT, a binding's type is set on its tensor."""
+        """On an identity layer it is a cast. On another, FLOAT keeps it in FP32, and a change of kind is refused."""
+        self._network._native.set_output_type(self._index, index, dtype_name(dtype))
 
     def reset_precision(self) -> None:
         self._network._native.keep_fp32(self._index, False)
@@ -172,8 +177,13 @@ class IPluginCreator:
     plugin_namespace: str = ""
 
     def create_plugin(self, name: str, field_collection: Iterable[PluginField]) -> IPluginV2:
-        numeric = [given for given in field_collection if given.type != PluginFieldType.CHAR]
-        fields = {given.name: np.ravel(given.data).astype(float).tolist() for given in numeric}
+        fields = {}
+        for given in field_collection:
+            values = np.ravel(given.data)
+            if values.dtype.kind not in "biuf":
+                message = f'the field "{given.name}" of {self.name} is text, and the plugin takes only numbers'
+                raise make_error("unsupported", message, hint="give it as a NumPy array of numbers, or leave it out")
+            fields[given.name] = values.astype(float).tolist()
         return IPluginV2(self.name, int(fields.get("numLayers", [self.outputs])[0]), fields)
 
 
@@ -195,7 +205,8 @@ class IPluginRegistry:
     )
 
     def get_plugin_creator(self, type: str, version: str = "1", plugin_namespace: str = "") -> IPluginCreator | None:
-        return next((creator for creator in self.plugin_creator_list if creator.name == type), None)
+        creators = self.plugin_creator_list
+        return next((one for one in creators if (one.name, one.plugin_version) == (type, version or "1")), None)
 
 
 def get_plugin_registry() -> IPluginRegistry:

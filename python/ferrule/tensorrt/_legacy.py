@@ -1,9 +1,9 @@
 """The separate API of TensorRT 3 and 4, for UFF models: `infer`, `parsers.uffparser` and `utils`."""
 
 import pathlib
-from types import ModuleType
 from typing import Any
 
+from .._scripts import module_of
 from ._builder import Builder
 from ._parsers import Path, UffParser
 from ._runtime import ICudaEngine, Runtime
@@ -34,16 +34,17 @@ def load_engine(logger: ILogger, path: Path) -> ICudaEngine | None:
     return Runtime(logger).deserialize_cuda_engine(pathlib.Path(path).read_bytes())
 
 
-def _module(name: str, **members: Any) -> ModuleType:
-    module = ModuleType(f"tensorrt.{name}")
-    vars(module).update(members)
-    return module
-
-
-infer = _module(
-    "infer", ConsoleLogger=Logger, LogSeverity=ILogger.Severity, DataType=DataType, create_infer_runtime=Runtime
+infer = module_of(
+    "tensorrt.infer",
+    ConsoleLogger=Logger,
+    LogSeverity=ILogger.Severity,
+    DataType=DataType,
+    create_infer_runtime=Runtime,
 )
-parsers = _module("parsers", uffparser=_module("parsers.uffparser", create_uff_parser=UffParser))
-utils = _module(
-    "utils", uff_to_trt_engine=uff_to_trt_engine, write_engine_to_file=write_engine_to_file, load_engine=load_engine
+parsers = module_of("tensorrt.parsers", uffparser=module_of("tensorrt.parsers.uffparser", create_uff_parser=UffParser))
+utils = module_of(
+    "tensorrt.utils",
+    uff_to_trt_engine=uff_to_trt_engine,
+    write_engine_to_file=write_engine_to_file,
+    load_engine=load_engine,
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import Error
+from .._errors import Error, make_error
 from ._layers import ITensor
 from ._network import INetworkDefinition
 from ._types import DataType, Dims, ILogger, Scoped, UffInputOrder, native
@@ -27,7 +27,15 @@ class IBlobNameToTensor:
         return None
 
 
-class CaffeParser(Scoped):
+class _WithoutFactories(Scoped):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("plugin_factory") and value is not None:
+            message = f"{name} is not supported, so its layers would not be used"
+            raise make_error("unsupported", message, hint="register those layers with ferrule.load_plugin")
+        super().__setattr__(name, value)
+
+
+class CaffeParser(_WithoutFactories):
     def parse(
         self, deploy: Path, model: Path | None, network: INetworkDefinition, dtype: DataType = DataType.FLOAT
     ) -> IBlobNameToTensor | None:
@@ -49,7 +57,7 @@ class CaffeParser(Scoped):
         return None if errors else IBlobNameToTensor(network)
 
 
-class UffParser(Scoped):
+class UffParser(_WithoutFactories):
     def __init__(self) -> None:
         self._inputs: list[tuple[str, Dims, bool]] = []
         self._outputs: list[str] = []

@@ -156,8 +156,8 @@ class IExecutionContext(Scoped):
         return self._session.address(self.engine._index(name))
 
     def set_output_allocator(self, name: str, output_allocator: IOutputAllocator) -> bool:
-        def allocate(shape: Sequence[int], size: int, current: int) -> int:
-            memory = output_allocator.reallocate_output_async(name, current, size, 256, 0)
+        def allocate(shape: Sequence[int], size: int, current: int, stream: int) -> int:
+            memory = output_allocator.reallocate_output_async(name, current, size, 256, stream)
             output_allocator.notify_shape(name, Dims(shape))
             return int(memory or 0)
 
@@ -166,10 +166,9 @@ class IExecutionContext(Scoped):
         return True
 
     def _run(self, batch: int | None, bindings: Addresses | None, stream: int | None, event: Any = None) -> bool:
-        if bindings is not None:
-            self._session.set_addresses([int(address or 0) for address in bindings])
+        addresses = None if bindings is None else [int(address or 0) for address in bindings]
         waits = stream is None or self.profiler is not None
-        self._session.run(batch, int(stream or 0), int(getattr(event, "handle", event) or 0), waits)
+        self._session.run(addresses, batch, int(stream or 0), int(getattr(event, "handle", event) or 0), waits)
         if self.profiler is not None:
             for name, milliseconds in self._session.profile_steps():
                 self.profiler.report_layer_time(name, milliseconds)

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 
-@pytest.mark.skipif("FERRULE_TEST_RAY" not in os.environ, reason="it needs ferrule[ray] and FERRULE_TEST_RAY=1")
+@pytest.mark.skipif("FERRULE_TEST_RAY" not in os.environ, reason="it needs Ray and FERRULE_TEST_RAY=1")
 def test_a_ray_cluster_loses_no_row_and_serves_requests(environment, model, tmp_path):
     # "rows" tells each row how large its batch was.
     text = """(float[N, 2] x) => (float[N, 2] y, int64[N] rows) {

@@ -1,0 +1,117 @@
+"""PyTorch's modules, through `build` and `torch.compile`, on the CPU and on a GPU if there is one."""
+
+import copy
+import logging
+
+import pytest
+
+pytest.importorskip("ferrule._native", reason="the Python package is not built; `make test` builds it")
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+
+import ferrule  # noqa: E402
+from ferrule._torch_compile import backend  # noqa: E402
+from torch import nn  # noqa: E402
+
+OPTIONS = {"effort": 0}
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.ReLU(), nn.Dropout())
+
+    def forward(self, x, shift):
+        y = self.layers(x)
+        return y.reshape(x.shape[0], -1) + shift, y.mean(2)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, caplog):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    caplog.set_level(logging.INFO, "ferrule")
+    return request.param
+
+
+def sample(batch, length, device):
+    return torch.randn(batch, 2, length, device=device), torch.randn(1, device=device)
+
+
+def agree(ours, theirs, arguments):
+    with torch.no_grad():
+        torch.testing.assert_close(ours(*arguments), theirs(*arguments), atol=2e-3, rtol=2e-3)
+
+
+def builds(caplog):
+    assert "in PyTorch" not in caplog.text
+    return caplog.text.count("runs in Ferrule")
+
+
+def test_a_module_and_its_programs_are_built(device):
+    net, example = Net().eval().to(device), sample(2, 9, device)
+    open_axes = {0: "batch", 2: "length"}, None
+    engine = ferrule.build(net, example_inputs=example, dynamic_shapes=open_axes, device=device, **OPTIONS)
+    assert (engine.inputs[0], engine.info.shapes["x"]) == (("x", "float32", (-1, 2, -1)), (2, 2, 9))
+    agree(engine, net, sample(3, 20, device))
+    for program in (torch.export.export(net, example), torch.onnx.export(net, example, dynamo=True, verbose=False)):
+        agree(ferrule.build(program, device=device, **OPTIONS), net, example)
+    with pytest.raises(ferrule.InputError, match="example_inputs"):
+        ferrule.build(net)
+
+
+def test_one_engine_serves_all_sizes(device, caplog):
+    net = Net().eval().to(device)
+    compiled = torch.compile(net, backend=backend, dynamic=True, options=OPTIONS)
+    for batch, length in [(3, 9), (3, 9), (4, 11), (5, 30)]:
+        agree(compiled, net, sample(batch, length, device))
+    assert builds(caplog) == 1
+
+
+def test_changed_weights_and_other_instances_are_followed(device, caplog):
+    net, arguments = Net().eval().to(device), sample(3, 9, device)
+    other = Net().eval().to(device)
+    compiled = torch.compile(net, backend=backend, options=OPTIONS)
+    changes = [
+        lambda: None,
+        lambda: net.layers[0].weight.data.mul_(2),
+        lambda: net.load_state_dict(copy.deepcopy(other.state_dict())),
+        lambda: net.layers[1].running_mean.detach().add_(1),
+    ]
+    for change in changes:
+        change()
+        for _ in range(2):
+            agree(compiled, net, arguments)
+    for _ in range(2):
+        agree(torch.compile(other, backend=backend, options=OPTIONS), other, arguments)
+    assert builds(caplog) == 5
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x.add_(1) * 2, "in place"),
+        (lambda x: (x[1:], x * 2), "shares memory"),
+        (lambda x: x + torch.rand_like(x), "random"),
+        (lambda x: torch.linalg.eigvalsh(x.T @ x), "cannot export"),
+    ],
+    ids=["mutation", "view", "random", "operator"],
+)
+def test_what_cannot_be_compiled_stays_in_pytorch(device, caplog, function, reason):
+    compiled = torch.compile(function, backend=backend, options=OPTIONS)
+    for _ in range(2):
+        seen = []
+        for run in (compiled, function):
+            torch.manual_seed(1)
+            x = torch.randn(3, 3, device=device)
+            seen.append((run(x), x))
+        torch.testing.assert_close(*seen)
+    assert any("stays in PyTorch" in line and reason in line for line in caplog.messages), caplog.text
+
+
+def test_gradients_still_flow(device, caplog):
+    layer = nn.Linear(2, 1).to(device)
+    torch.compile(layer, backend=backend)(torch.ones(2, device=device)).backward()
+    assert layer.weight.grad.tolist() == [[1, 1]] and "no_grad" in caplog.text
