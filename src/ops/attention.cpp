@@ -1,6 +1,7 @@
 #include "ops/attention.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/define_op.hpp"
@@ -9,20 +10,31 @@
 namespace ferrule {
 namespace {
 
-void scores_to_weights(std::span<double> row) {
-  if (std::ranges::all_of(row, [](double score) { return score < 0 && std::isinf(score); })) {
-    std::ranges::fill(row, 0);
-  } else {
-    softmax_in_place(row, false);
-  }
+void scores_to_weights(std::span<double> row, Attention::Undefined undefined) {
+  using enum Attention::Undefined;
+  const bool is_hidden = std::ranges::all_of(row, [](double score) { return score < 0 && std::isinf(score); });
+  softmax_in_place(row, false);
+  if (undefined == zeros ? std::isnan(row[0]) : undefined == zeros_if_hidden && is_hidden) std::ranges::fill(row, 0);
+}
+
+/// One head's [S, T] of a mask that broadcasts to `scores`; `absent` throughout if there is none.
+Reals mask_of_head(const Tensor& given, double absent, const Shape& scores, std::int64_t head) {
+  const Tensor mask = broadcast_view(given ? given : scalar_tensor(DType::f32, absent), scores);
+  const Strides& steps = mask.strides();
+  const std::int64_t offset = head / scores[1] * steps[0] + head % scores[1] * steps[1];
+  return read_reals(strided_view(mask, {scores[2], scores[3]}, {steps[2], steps[3]}, offset));
 }
 
 }  // namespace
 
-void Attention::fields(Fields& field) { field("scale", scale); }
+void Attention::fields(Fields& field) {
+  field("scale", scale);
+  field("undefined", undefined, {"zeros_if_hidden", "nan", "zeros"});
+  field("infinity_hides", infinity_hides);
+}
 
 Types Attention::infer(const Facts& in) const {
-  expect_at_most_inputs(in, 4);
+  expect_at_most_inputs(in, 5);
   in.expect_float(0, "queries");
   in.expect_dtype(1, in.dtype(0), "keys");
   in.expect_dtype(2, in.dtype(0), "values");
@@ -37,6 +49,12 @@ Types Attention::infer(const Facts& in) const {
   expect_same_extent(shape[3], in.shape(1)[3], "lengths of a query and of a key");
   shape[3] = expect_same_extent(in.shape(1)[2], in.shape(2)[2], "numbers of keys and of values");
   expect_broadcasts_to(in, 3, shape, "mask");
+  if (in.has(4)) {
+    in.expect_dtype(3, in.dtype(0), "mask");
+    in.expect_dtype(4, DType::boolean, "visible keys");
+    const Fact as_mask{{in.dtype(0), in.shape(4)}};
+    expect_broadcasts_to(Facts(std::array{&in[0], &as_mask}), 1, shape, "mask of visible keys");
+  }
   shape[3] = in.shape(2)[3];
   return {{in.dtype(0), shape}};
 }
@@ -52,20 +70,20 @@ void Attention::evaluate(const Arguments& in, Results out) const {
   for (double& element : q) element *= scale;
   const Reals k = read_reals(permuted_view(in[1], Integers{0, 1, 3, 2}));
   const Reals v = read_reals(in[2]);
-  const Tensor mask = broadcast_view(in[3] ? in[3] : scalar_tensor(DType::f32, 0), {shape[0], shape[1], queries, keys});
-  const Strides& steps = mask.strides();
+  const Shape all_scores{shape[0], shape[1], queries, keys};
   Reals y(out[0].count());
   for (std::int64_t head = 0; head < shape[0] * shape[1]; ++head) {
-    const std::int64_t offset = head / shape[1] * steps[0] + head % shape[1] * steps[1];
-    const Reals added = read_reals(strided_view(mask, {queries, keys}, {steps[2], steps[3]}, offset));
+    const Reals added = mask_of_head(in[3], 0, all_scores, head);
+    const Reals visible = mask_of_head(in[4], 1, all_scores, head);
     Reals scores(added.size());
     add_product({q.data() + head * queries * depth, depth}, {k.data() + head * depth * keys, keys},
                 {scores.data(), keys}, queries, depth, keys);
     for (std::size_t i = 0; i < scores.size() && in[3]; ++i) {
+      if (visible[i] == 0 || (infinity_hides && added[i] == -HUGE_VAL)) scores[i] = 0;
       // A huge mask swallows the score, as it does where a model adds the two itself.
       scores[i] = in[0].dtype() == DType::f64 ? scores[i] + added[i] : static_cast<float>(scores[i] + added[i]);
     }
-    for (std::int64_t row = 0; row < queries; ++row) scores_to_weights(std::span(&scores[row * keys], keys));
+    for (std::int64_t row = 0; row < queries; ++row) scores_to_weights(std::span(&scores[row * keys], keys), undefined);
     add_product({scores.data(), keys}, {&v[head * keys * width], width}, {&y[head * queries * width], width}, queries,
                 keys, width);
   }

@@ -45,7 +45,9 @@ bool fold_into_attention(const Site& site) {
     return false;
   ValueIds inputs = site.node.inputs;
   inputs[0] = queries.base;
-  return site.replace(Attention{attention->scale * queries.scale}, inputs);
+  Attention scaled = *attention;
+  scaled.scale *= queries.scale;
+  return site.replace(scaled, inputs);
 }
 
 }  // namespace ferrule

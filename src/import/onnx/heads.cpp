@@ -52,14 +52,16 @@ ValueId attend(Builder& node, Heads heads, ValueIds* stages) {
   }
   const auto unless_hidden = [&](ValueId x) { return sees_none == ValueId::none ? x : node.where(sees_none, zero, x); };
   if (heads.cap <= 0 && stages == nullptr) {
-    return unless_hidden(
-        node.add(Attention{heads.scale}, {heads.queries, heads.keys, heads.values, unless_hidden(heads.mask)}));
+    const Attention attention{.scale = heads.scale, .infinity_hides = heads.selects};
+    return unless_hidden(node.add(attention, {heads.queries, heads.keys, heads.values, unless_hidden(heads.mask)}));
   }
   const ValueId scores =
       node.add(MatMul{}, {scaled(node, heads.queries, heads.scale), node.transpose(heads.keys, {0, 1, 3, 2})});
   const ValueId capped =
       heads.cap > 0 ? scaled(node, node.unary(Function::tanh, scaled(node, scores, 1 / heads.cap)), heads.cap) : scores;
-  const ValueId masked = with_bias(node, capped, heads.mask);
+  const bool hides = heads.selects && heads.mask != ValueId::none;
+  const ValueId shown = hides ? node.where(node.binary(Function::equal, heads.mask, -infinity), zero, capped) : capped;
+  const ValueId masked = with_bias(node, shown, heads.mask);
   const ValueId weights = unless_hidden(node.add(Softmax{}, {masked}));
   if (stages != nullptr) *stages = {scores, capped, masked, weights};
   return node.add(MatMul{}, {weights, heads.values});

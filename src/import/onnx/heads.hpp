@@ -32,6 +32,8 @@ struct Heads {
   bool is_grouped = false;
   /// Whether the mask may hide every key from a query, which then gives zeros.
   bool may_hide_all = false;
+  /// Whether minus infinity in the mask stands for a key that is left out, and so may hold anything.
+  bool selects = false;
 };
 
 /// The result [B, heads, S, E]. If `stages` is given, it receives the scores when scaled, capped, masked and

@@ -48,7 +48,8 @@ ValueIds attention(Layer& node) {
               .scale = node.get_real("scale", 0),
               .cap = node.get_real("softcap", 0),
               .is_grouped = !is_packed || node.get_integer("q_num_heads") != node.get_integer("kv_num_heads"),
-              .may_hide_all = node.has(3) || node.has(6) || node.get_integer("left_window_size", -1) >= 0};
+              .may_hide_all = node.has(3) || node.has(6) || node.get_integer("left_window_size", -1) >= 0,
+              .selects = !node.has(3) || node.dtype(node.input(3)) == DType::boolean || node.has(6)};
   heads.mask = attention_mask(node, heads);
   const std::int64_t stage = node.get_integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage <= 3, "qk_matmul_output_mode must be from 0 to 3");

@@ -191,6 +191,7 @@ ValueIds grouped_query_attention(Layer& node) {
               .cap = node.get_real("softcap", 0),
               .is_grouped = true};
   const std::int64_t window = node.get_integer("local_window_size", -1);
+  heads.selects = true;
   heads.mask = both_masks(
       node, node.optional(10),
       window_mask(node, heads.queries, heads.keys, node.unsqueeze(past, {2, 3}), window > 0 ? window - 1 : -1, 0));

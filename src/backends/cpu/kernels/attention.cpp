@@ -1,6 +1,7 @@
 #include "ops/attention.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels/packing.hpp"
@@ -17,6 +18,8 @@ class AttentionKernel final : public CpuKernel {
       : simd_(device.simd),
         threads_(device.threads),
         scale_(static_cast<float>(step.op.as<Attention>()->scale)),
+        undefined_(step.op.as<Attention>()->undefined),
+        infinity_hides_(step.op.as<Attention>()->infinity_hides),
         query_(step.inputs[0].layout),
         key_(step.inputs[1].layout),
         value_(step.inputs[2].layout),
@@ -28,6 +31,7 @@ class AttentionKernel final : public CpuKernel {
         batch_rows_(std::clamp<Index>(device.caches.first / 8 / score_pitch_ / tile_rows, 2, 8) * tile_rows) {
     const Shape& shape = output_.shape;
     if (step.has_input(3)) mask_ = broadcast(step.inputs[3].layout, {shape[0], shape[1], shape[2], keys_});
+    if (mask_ && step.has_input(4)) visible_ = broadcast(step.inputs[4].layout, mask_->shape);
     heads_ = shape[0] * shape[1];
     const Index parts = threads_ == 1 ? 1 : divide_up(4 * Index{threads_}, heads_);
     queries_ = Pieces::of(shape[2], std::max<Index>(divide_up(shape[2], parts), 24), tile_rows);
@@ -70,6 +74,25 @@ class AttentionKernel final : public CpuKernel {
     return spare;
   }
 
+  /// The score of a hidden key is to be the mask alone.
+  void clear_hidden(const Call& call, Index head, Index row, float* scores) const {
+    const auto* visible = static_cast<const std::uint8_t*>(call.reads[4]) + offset(*visible_, head, row);
+    const Index step = visible_->strides[3];
+    const Index keys = keys_;
+    for (Index key = 0; key < keys; ++key) scores[key] = visible[key * step] != 0 ? scores[key] : 0;
+  }
+
+  static void clear_masked(const float* mask, Index keys, float* scores) {
+    for (Index key = 0; key < keys; ++key) scores[key] = mask[key] == -HUGE_VALF ? 0 : scores[key];
+  }
+
+  /// For a query whose softmax is NaN.
+  bool gives_zeros(const float* mask) const {
+    if (undefined_ != Attention::Undefined::zeros_if_hidden) return undefined_ == Attention::Undefined::zeros;
+    const auto hides = [](float added) { return added == -std::numeric_limits<float>::infinity(); };
+    return mask != nullptr && std::all_of(mask, mask + keys_, hides);
+  }
+
   void attend(const Call& call, Index head, Index first, Index rows, float* own) const {
     float* scores = own + scores_at_;
     simd_->multiply({.rows = rows,
@@ -84,9 +107,10 @@ class AttentionKernel final : public CpuKernel {
     for (Index row = 0; row < rows; ++row) {
       float* line = scores + row * score_pitch_;
       const float* mask = mask_line(call, head, first + row, own + mask_at_);
+      if (visible_) clear_hidden(call, head, first + row, line);
+      if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys_, line);
       simd_->softmax(line, line, keys_, scale_, mask, false);
-      const auto hides = [](float added) { return added == -std::numeric_limits<float>::infinity(); };
-      if (mask != nullptr && std::all_of(mask, mask + keys_, hides)) std::fill_n(line, keys_, 0.0F);
+      if (std::isnan(line[0]) && gives_zeros(mask)) std::fill_n(line, keys_, 0.0F);
     }
     simd_->multiply({.rows = rows,
                      .columns = width_,
@@ -102,11 +126,14 @@ class AttentionKernel final : public CpuKernel {
   const Routines* simd_;
   int threads_;
   float scale_;
+  Attention::Undefined undefined_;
+  bool infinity_hides_;
   Layout query_;
   Layout key_;
   Layout value_;
   Layout output_;
   std::optional<Layout> mask_;
+  std::optional<Layout> visible_;
   Index keys_;
   Index depth_;
   Index width_;
@@ -123,7 +150,7 @@ class AttentionKernel final : public CpuKernel {
 std::optional<Needs> needs(const Step& step) {
   if (!computes_floats(step)) return std::nullopt;
   const Need any = floats_in(Form::strided);
-  return Needs{.inputs = {floats_in(Form::lines), any, any, any}, .outputs = {floats_in(Form::lines)}};
+  return Needs{.inputs = {floats_in(Form::lines), any, any, any, {}}, .outputs = {floats_in(Form::lines)}};
 }
 
 }  // namespace

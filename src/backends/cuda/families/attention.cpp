@@ -171,6 +171,16 @@ void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes) {
   recipe.define("MASKED", masked ? 1 : 0).define("MASK_HAS_ROWS", mask.layout.strides[2] != 0 ? 1 : 0);
   recipe.define("IS_NARROWED", masked && mask.layout.dtype != step.inputs[3].model_dtype ? 1 : 0);
   recipe.view("MASK", mask, lanes_along(mask.layout, 3, masked ? mask_lanes : 1));
+
+  const bool selects = step.has_input(4);
+  Bound visible = selects ? input_of(step, 4) : Bound{.layout = dense_layout({DType::boolean, {}})};
+  visible.layout = broadcast(visible.layout, mask.layout.shape);
+  recipe.define("SELECTS", selects ? 1 : 0)
+      .view("VISIBLE", visible, lanes_along(visible.layout, 3, selects ? mask_lanes : 1));
+  recipe.define("INFINITY_HIDES", step.op.as<Attention>()->infinity_hides ? 1 : 0);
+  const Attention::Undefined undefined = step.op.as<Attention>()->undefined;
+  recipe.define("HIDDEN_GIVES_ZEROS", masked && undefined == Attention::Undefined::zeros_if_hidden ? 1 : 0);
+  recipe.define("UNDEFINED_GIVES_ZEROS", undefined == Attention::Undefined::zeros ? 1 : 0);
 }
 
 }  // namespace ferrule::cuda

@@ -21,7 +21,7 @@ struct AttentionSizes {
         width(step.inputs[2].shape()[3]) {}
 };
 
-/// Passes the Sequences and the MASK of kernels/attention_scores.cuh, and defines DEPTH and WIDTH.
+/// Passes the Sequences and both Masks of kernels/attention_scores.cuh, and defines DEPTH and WIDTH.
 void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes);
 
 /// For a step whose queries, keys and values are aligned lines of halves. There may be none.

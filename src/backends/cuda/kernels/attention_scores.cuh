@@ -1,4 +1,8 @@
 // What the attention kernels do to their scores.
+//
+// If MASKED, the MASK is added to them. If it also SELECTS, a score that is not VISIBLE is the mask alone. So is
+// one whose mask is minus infinity, if INFINITY_HIDES.
+// A query whose softmax is NaN gives zeros if UNDEFINED_GIVES_ZEROS, or if HIDDEN_GIVES_ZEROS and no key has a weight.
 #pragma once
 
 #include "view.cuh"
@@ -11,10 +15,27 @@ struct Sequences {
   float scale;
 };
 
+struct Masks {
+  MASK added;
+  VISIBLE visible;
+};
+
 /// A model's most negative number becomes infinite if its mask IS_NARROWED to FP16, and is restored here.
-DEVICE float masked(float score, float scale, float mask) {
-  return fmaf(score, scale, IS_NARROWED ? maths::at_least(mask, lowest_score) : mask);
+DEVICE float masked(float score, float scale, float mask, bool is_visible) {
+  const bool is_kept = is_visible && !(INFINITY_HIDES && mask == -maths::infinity());
+  return fmaf(is_kept ? score : 0, scale, IS_NARROWED ? maths::at_least(mask, lowest_score) : mask);
 }
+
+/// Turns a query's weighted sums into its results, given the total of its weights.
+struct Normaliser {
+  float share;
+  bool is_cleared;
+
+  DEVICE explicit Normaliser(float total)
+      : share(HIDDEN_GIVES_ZEROS && total == 0 ? 0 : maths::quick_reciprocal(total)),
+        is_cleared(UNDEFINED_GIVES_ZEROS && !(total > 0)) {}
+  DEVICE float operator()(float sum) const { return is_cleared ? 0 : sum * share; }
+};
 
 /// Over `count` neighbouring lanes.
 template <int count>
@@ -32,26 +53,33 @@ DEVICE float sum_among(float value) {
 
 /// The softmax of 16 queries over the keys so far, in the layout of the tensor cores: a lane has part of two rows.
 struct RunningSoftmax {
-  typedef MASK Mask;
   float largest[2], totals[2];
-  Offset mask_rows[2];
+  Offset mask_rows[2], visible_rows[2];
 
   /// What turns a score into a power of two. The scale is positive.
   static DEVICE float rate(float scale) { return (MASKED ? 1 : scale) * maths::log2_e; }
 
   /// `at` has the image, the head and the warp's first query.
-  DEVICE void start(const Mask& mask, Position<4> at, int queries) {
+  DEVICE void start(const Masks& masks, Position<4> at, int queries) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       largest[row] = lowest_score, totals[row] = 0;
-      mask_rows[row] = mask.offset({{at[0], at[1], min(at[2] + 8 * row + (int)threadIdx.x % 32 / 4, queries - 1), 0}});
+      const Position<4> line = {{at[0], at[1], min(at[2] + 8 * row + (int)threadIdx.x % 32 / 4, queries - 1), 0}};
+      mask_rows[row] = masks.added.offset(line), visible_rows[row] = masks.visible.offset(line);
     }
+  }
+
+  /// What `mask` has for the key `start + key`, where `start` is even. Those below `sure` or `left` exist.
+  template <int sure, class Mask>
+  static DEVICE Value<typename Mask::Element> element(const Mask& mask, Offset row, u32 start, int key, int left) {
+    const int packet = start / Mask::lanes + key / Mask::lanes, lane = key % Mask::lanes;
+    return mask.load_if(key < sure || key - lane < left, row + packet * mask.stride(3))[lane];
   }
 
   /// Turns the scores of the `count` keys from `first` on into weights, and shrinks the `columns` sums that earlier
   /// weights made. At least `sure` of those keys exist.
   template <int count, int sure, int columns>
-  DEVICE void weigh(float* scores, float* sums, const Mask& mask, int first, const Sequences& lengths) {
+  DEVICE void weigh(float* scores, float* sums, const Masks& masks, int first, const Sequences& lengths) {
     const int column = threadIdx.x % 4 * 2, left = lengths.keys - first - column;
     const float factor = rate(lengths.scale);
 #pragma unroll
@@ -63,10 +91,9 @@ struct RunningSoftmax {
         float& score = scores[i / 2 * 4 + 2 * row + i % 2];
         const int key = i / 2 * 8 + i % 2;
         if (MASKED) {
-          const int packet = (u32)(first + column) / Mask::lanes + key / Mask::lanes;
-          const Offset offset = mask_rows[MASK_HAS_ROWS ? row : 0] + packet * mask.stride(3);
           score = masked(score, lengths.scale,
-                         mask.load_if(key < sure || key - i % Mask::lanes < left, offset)[i % Mask::lanes]);
+                         element<sure>(masks.added, mask_rows[MASK_HAS_ROWS ? row : 0], first + column, key, left),
+                         !SELECTS || element<sure>(masks.visible, visible_rows[row], first + column, key, left));
         }
         if (key >= sure && key >= left) score = -maths::infinity();
         peaks[i % 2] = fmaxf(peaks[i % 2], score);

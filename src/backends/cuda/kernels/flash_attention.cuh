@@ -11,7 +11,6 @@ constexpr int depth = (DEPTH + 15) / 16 * 16, width = (WIDTH + 15) / 16 * 16;
 // In bytes. The extra 16 spread the rows over the banks.
 constexpr int key_pitch = 2 * depth + 16, value_pitch = 2 * width + 16,
               stage_size = staged_keys * (key_pitch + value_pitch);
-typedef MASK Mask;
 
 template <int length, class Source>
 DEVICE void start_rows(u32 target, const Source& source, Offset head, int first, int count) {
@@ -34,7 +33,7 @@ struct Rows {
 
   /// Takes the keys from `first` on, of which there are at least STEP if `whole`.
   template <bool whole>
-  DEVICE void attend(u32 keys, u32 values, const Mask& mask, int first, const Sequences& lengths) {
+  DEVICE void attend(u32 keys, u32 values, const Masks& masks, int first, const Sequences& lengths) {
     const int lane = threadIdx.x % 32, left = lengths.keys - first;
     float scores[STEP / 8][4] = {};
 #pragma unroll
@@ -48,7 +47,7 @@ struct Rows {
         multiply_halves(scores[j + 1], queries[term], b[1], b[3]);
       }
     }
-    softmax.weigh<STEP, whole ? STEP : 0, width>(scores[0], sums[0], mask, first, lengths);
+    softmax.weigh<STEP, whole ? STEP : 0, width>(scores[0], sums[0], masks, first, lengths);
 #pragma unroll
     for (int j = 0; j < STEP / 8; j += 2) {
       if (!whole && 8 * j >= left) continue;
@@ -91,15 +90,16 @@ DEVICE void merge(const Partial* partials, float rate, int queries, Result::At a
 #pragma unroll
       for (int lane = 0; lane < 8; ++lane) values[lane] += weight * part.at[lane];
     }
-    const float share = MASKED && total == 0 ? 0 : maths::quick_reciprocal(total);
+    const Normaliser normalised(total);
 #pragma unroll
-    for (int lane = 0; lane < 8; ++lane) values[lane] *= share;
+    for (int lane = 0; lane < 8; ++lane) values[lane] = normalised(values[lane]);
     result.store(at, values);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512 / threads : 1)
-    run(SPACE tiles, Sequences lengths, Mask mask, QUERIES queries, KEYS keys, VALUES values, Result result) {
+    run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible, QUERIES queries, KEYS keys, VALUES values,
+        Result result) {
   let_next_start();
   extern __shared__ Partial partials[];
   const u32 stages = shared_address(partials);
@@ -117,6 +117,7 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
   wait_for_previous();
 
   start_stage(0);
+  const Masks masks = {mask, visible};
   Rows rows = {};
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
@@ -125,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
 #pragma unroll
     for (int i = 0; i < DEPTH / 8; ++i) rows.queries[i / 2][i % 2 * 2 + row] = pairs[4 * i];
   }
-  rows.softmax.start(mask, {{at[0], at[1], at[2] + 16 * group}}, lengths.queries);
+  rows.softmax.start(masks, {{at[0], at[1], at[2] + 16 * group}}, lengths.queries);
 #pragma unroll 1
   for (int first = 0; first < lengths.keys; first += staged_keys) {
     finish_staging();
@@ -137,9 +138,9 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     const int own = first + split * STEP, left = lengths.keys - own;
     if (left <= 0 || at[2] + 16 * group >= lengths.queries) continue;
     if (left >= STEP) {
-      rows.attend<true>(own_keys, own_values, mask, own, lengths);
+      rows.attend<true>(own_keys, own_values, masks, own, lengths);
     } else {
-      rows.attend<false>(own_keys, own_values, mask, own, lengths);
+      rows.attend<false>(own_keys, own_values, masks, own, lengths);
     }
   }
 

@@ -35,7 +35,7 @@ struct Rows {
   }
 
   template <int sure>
-  DEVICE void attend(u32 stage, const MASK& mask, int first, const Sequences& lengths) {
+  DEVICE void attend(u32 stage, const Masks& masks, int first, const Sequences& lengths) {
     float scores[1][STEP / 2];
     pin_words(queries);
     products_begin();
@@ -46,7 +46,7 @@ struct Rows {
     }
     products_commit(), products_wait<0>(), pin(scores);
 
-    softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], mask, first, lengths);
+    softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], masks, first, lengths);
     u32 weights[STEP / 16][4];
 #pragma unroll
     for (int i = 0; i < STEP / 4; ++i) weights[i / 4][i % 4] = pack_halves(scores[0][2 * i], scores[0][2 * i + 1]);
@@ -69,14 +69,14 @@ struct Rows {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float share = maths::quick_reciprocal(sum_among<4>(softmax.totals[row]));
+      const Normaliser normalised(sum_among<4>(softmax.totals[row]));
 #pragma unroll
       for (int first = 0; first < WIDTH / 8; first += 4) {
         Packet<f16, 8> packet;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float* const pair = sums[first / 8] + (first % 8 + i) * 4 + 2 * row;
-          packet.pairs[i] = pack_halves(pair[0] * share, pair[1] * share);
+          packet.pairs[i] = pack_halves(normalised(pair[0]), normalised(pair[1]));
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -94,7 +94,8 @@ struct Rows {
 
 extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     run(const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,
-        const __grid_constant__ TensorMap values, SPACE items, Sequences lengths, MASK mask, OUTPUT output) {
+        const __grid_constant__ TensorMap values, SPACE items, Sequences lengths, MASK mask, VISIBLE visible,
+        OUTPUT output) {
   let_next_start();
   extern __shared__ u8 memory[];
   const u32 start = (shared_address(memory) + 1023) & ~1023u;
@@ -145,8 +146,9 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
       if (threadIdx.x % 32 == 0) barrier_arrive(ring.empty());
       ring.advance();
     };
+    const Masks masks = {mask, visible};
     Rows rows;
-    rows.softmax.start(mask, at, lengths.queries);
+    rows.softmax.start(masks, at, lengths.queries);
 #pragma unroll
     for (int i = 0; i < (ONE_STEP ? 0 : 32 * width_panels); ++i) rows.sums[i / 32][i % 32] = 0;
     ring.wait_until_full();
@@ -154,10 +156,10 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     int first = 0;
 #pragma unroll 1
     for (; !ONE_STEP && first + STEP < lengths.keys; first += STEP) {
-      rows.attend<STEP>(ring.stage(), mask, first, lengths);
+      rows.attend<STEP>(ring.stage(), masks, first, lengths);
       release(), ring.wait_until_full();
     }
-    rows.attend<ONE_STEP ? STEP - 16 : 0>(ring.stage(), mask, first, lengths);
+    rows.attend<ONE_STEP ? STEP - 16 : 0>(ring.stage(), masks, first, lengths);
     release();
     rows.store(output, at, lengths.queries);
   }

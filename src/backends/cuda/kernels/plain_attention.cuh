@@ -4,8 +4,8 @@
 #include "panel.cuh"
 #include "result.cuh"
 
-extern "C" __global__ void __launch_bounds__(256)
-    run(SPACE tiles, Sequences lengths, MASK mask, QUERIES queries, KEYS keys, VALUES values, Result result) {
+extern "C" __global__ void __launch_bounds__(256) run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible,
+                                                      QUERIES queries, KEYS keys, VALUES values, Result result) {
   let_next_start();
   struct alignas(16) Shared {
     float left[tile_side][tile_side + 4], right[16][tile_side + 4];
@@ -39,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(256)
       for (int j = 0; j < 4; ++j) {
         const Result::At cell = {
             {at[0], at[1], min(top + first_row() + i, lengths.queries - 1), first_key + first_column() + j}};
-        scores[i][j] = cell[3] < lengths.keys ? masked(scores[i][j], lengths.scale, MASKED ? mask.load(cell)[0] : 0)
+        scores[i][j] = cell[3] < lengths.keys ? masked(scores[i][j], lengths.scale, MASKED ? mask.load(cell)[0] : 0,
+                                                       !SELECTS || visible.load(cell)[0])
                                               : -maths::infinity();
         peak = fmaxf(peak, scores[i][j]);
       }
@@ -64,13 +65,13 @@ extern "C" __global__ void __launch_bounds__(256)
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float total = sum_among<16>(totals[i]), share = total == 0 ? 0 : 1 / total;
+    const Normaliser normalised(sum_among<16>(totals[i]));
 #pragma unroll
     for (int first = 0; first < 4; first += Result::lanes) {
       at[2] = top + first_row() + i, at[3] = (start + first_column() + first) / Result::lanes;
       float row[Result::lanes];
 #pragma unroll
-      for (int lane = 0; lane < Result::lanes; ++lane) row[lane] = sums[i][first + lane] * share;
+      for (int lane = 0; lane < Result::lanes; ++lane) row[lane] = normalised(sums[i][first + lane]);
       if (at[2] < lengths.queries && at[3] < WIDTH / Result::lanes) result.store(at, row);
     }
   }
