@@ -116,6 +116,7 @@ double combine(const Taps& taps, const double* plane, bool takes_largest) {
   double result = takes_largest && !taps.empty() ? -HUGE_VAL : 0;
   for (const Tap& tap : taps) {
     const double term = tap.weight * plane[tap.offset];
+    if (takes_largest && std::isnan(term)) return term;
     result = takes_largest ? std::max(result, term) : result + term;
   }
   return result;

@@ -1,5 +1,6 @@
 #include "backends/cuda/program_source.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -139,7 +140,17 @@ std::string literal(double number, DType dtype) {
   return join("__uint_as_float(", std::bit_cast<std::uint32_t>(static_cast<float>(read_reals(stored)[0])), "u)");
 }
 
-std::string expression(const Instruction& instruction, const std::vector<DType>& registers) {
+/// Whether the program only scales, shifts and activates, so that a fused multiply-add changes no more than last
+/// digits. In a difference, a rounding or a comparison it would: x * x - y * y could be negative where x equals y.
+bool may_contract(const Program& program) {
+  return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
+    const Function function = instruction.operation.function;
+    return instruction.is_literal || function == Function::add || function == Function::mul ||
+           function == Function::prelu || (function >= Function::clamp && function <= Function::hard_swish);
+  });
+}
+
+std::string expression(const Instruction& instruction, const std::vector<DType>& registers, bool contracts) {
   const Elementwise& op = instruction.operation;
   if (instruction.is_literal) return literal(op.alpha, instruction.dtype);
   if (op.function == Function::cast) {
@@ -154,6 +165,7 @@ std::string expression(const Instruction& instruction, const std::vector<DType>&
   const bool has_reals = is_float(first) || is_float(last);
   if (formula.empty() && !has_reals) formula = integer_formula(function);
   const bool is_real = has_reals || formula.empty();
+  if (is_real && function == Function::mul && !contracts) formula = "maths::rounded_product(X, Y)";
   if (formula.empty()) formula = real_formula(op);
 
   const DType real = is_float(first) && first != DType::f64 && last != DType::f64 ? DType::f32 : DType::f64;
@@ -193,10 +205,11 @@ std::string program_source(std::string_view name, const Program& program, std::s
     parameters += join(registers.empty() ? "" : ", ", value_type(dtype), " r", registers.size());
     registers.push_back(dtype);
   }
+  const bool contracts = may_contract(program);
   std::string body;
   for (const Instruction& instruction : program.instructions) {
     body += join("  const auto r", registers.size(), " = convert<", value_type(instruction.dtype), ">(",
-                 expression(instruction, registers), ");\n");
+                 expression(instruction, registers, contracts), ");\n");
     registers.push_back(instruction.dtype);
   }
   const bool has_integers = body.find("integers::") != std::string::npos;

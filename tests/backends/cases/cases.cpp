@@ -99,6 +99,7 @@ const Cases& all_cases() {
     add_detection_cases(cases);
     add_recurrence_cases(cases);
     add_random_cases(cases);
+    add_extreme_cases(cases);
     return cases;
   }();
   return all;

@@ -77,5 +77,6 @@ void add_selection_cases(Cases& cases);
 void add_detection_cases(Cases& cases);
 void add_recurrence_cases(Cases& cases);
 void add_random_cases(Cases& cases);
+void add_extreme_cases(Cases& cases);
 
 }  // namespace ferrule::testing

@@ -98,7 +98,7 @@ class PoolKernel final : public CpuKernel {
       simd_->combine({.fold = mode_ == Pool::Mode::max ? Fold::max : Fold::sum,
                       .from = call.input(0) + image * input_.strides[0],
                       .offsets = std::span(offsets, cells),
-                      .scale = static_cast<float>(1 / (counted * static_cast<double>(run.reach.counted))),
+                      .divisor = static_cast<float>(counted * static_cast<double>(run.reach.counted)),
                       .to = to,
                       .width = channels_,
                       .count = run.count,

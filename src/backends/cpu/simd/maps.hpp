@@ -87,7 +87,9 @@ inline void map_gelu(const MapCall& given) {
     for (Index i = 0; i < count; i += lanes) store(log_normal_tail(reach(i)), logarithms + i);
     for (Index i = 0; i < count; i += lanes) {
       const Vector tail = power_of_two(load(logarithms + i), 1);
-      store(hn::NegMulAdd(reach(i), tail, at_least(load(x + i), all(0))), call.result + first + i);
+      // This is max(x, 0), but NaN for minus infinity, as the definition is.
+      const Vector half = load(x + i) * all(0.5F);
+      store(hn::NegMulAdd(reach(i), tail, half + hn::Abs(half)), call.result + first + i);
     }
   }
 }

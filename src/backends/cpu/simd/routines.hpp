@@ -223,9 +223,9 @@ struct Combine {
   Fold fold = Fold::sum;
   const float* from = nullptr;
   std::span<const Index> offsets;
-  /// For a sum: a factor for each offset if given, and one for the result.
+  /// For a sum: either a factor for each offset, or a divisor for the result.
   const float* weights = nullptr;
-  float scale = 1;
+  float divisor = 1;
   float* to = nullptr;
   Index width = 0;
   Index count = 1;

@@ -121,7 +121,7 @@ HWY_INLINE void combine_block(const Combine& job, const float* from, float* to) 
   }
   FERRULE_UNROLL
   for (int v = 0; v < count; ++v) {
-    if (fold == Fold::sum) sums[v] = sums[v] * all(job.scale);
+    if (fold == Fold::sum && !Weighted && job.divisor != 1) sums[v] = sums[v] / all(job.divisor);
     Vectors == 0 ? store_first(sums[v], to, job.width) : store(sums[v], to + v * lanes);
   }
 }

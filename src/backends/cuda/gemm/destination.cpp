@@ -1,4 +1,4 @@
-// The host's side of kernels/gemm_output.cuh.
+// The host's side of kernels/gemm_output.cuh and gemm_exact.cuh.
 #include "backends/cuda/gemm/problem.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/text.hpp"
@@ -73,6 +73,16 @@ void define_chunking(Source& source, const Problem& problem, const Chunking& chu
   source.define("SHORTCUT_CHUNKS", chunking.shortcut_chunks);
   source.define("SHORTCUT_CHANNELS", problem.shortcut ? problem.shortcut->channels() : 0);
   source.define("SHORTCUT_STRIDE", problem.shortcut ? problem.shortcut->x.stride : 1);
+  const WindowAxis& down = problem.scatter_y;
+  const WindowAxis& across = problem.scatter_x;
+  source.define("PADS_WEIGHTS", problem.bands || down.kernel % down.stride != 0 || across.kernel % across.stride != 0);
+  source.define("KERNEL_Y", down.kernel).define("KERNEL_X", across.kernel);
+}
+
+TermInput term_input(const Problem& problem, const Term& term, const Addresses& addresses) {
+  const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
+  return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input),
+          narrow(problem.pitch(term)),  narrow(term.y.pad_begin), narrow(term.x.pad_begin)};
 }
 
 std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows) {

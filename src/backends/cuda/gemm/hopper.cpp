@@ -103,7 +103,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
     launch.add(input, problem->shortcut ? map_of(*problem, *problem->shortcut, chunking, tile, at) : input,
                weights.get(), bias.get(), constants.get(), schedule);
     launch.arguments.push_back(destination_of(*problem, at, tile.patch_x == 0));
-    launch.add(Span{});
+    launch.add(term_input(*problem, term, at), Span{});
     launch.weights = {weights.get(), chunking.steps * problem->columns * chunking.row_bytes};
     launch.prefetches = true;
     return std::vector{launch};

@@ -114,6 +114,12 @@ struct Chunking {
 /// pixels by row number.
 Source gemm_source(std::string file, const Problem& problem, bool by_rows);
 void define_chunking(Source& source, const Problem& problem, const Chunking& chunking);
+/// Mirrors `Input` in kernels/gemm_exact.cuh.
+struct TermInput {
+  void* base = nullptr;
+  std::int32_t height = 0, width = 0, pitch = 0, pad_top = 0, pad_left = 0;
+};
+TermInput term_input(const Problem& problem, const Term& term, const Addresses& addresses);
 /// The bytes of the kernel's `Destination` parameter.
 std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows);
 

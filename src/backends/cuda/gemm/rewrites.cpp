@@ -65,10 +65,20 @@ Constant derived(const TensorType& type, std::string_view how, const std::vector
   return Constant::deferred(type, id, std::move(compute));
 }
 
-/// A grouped convolution of an image's few channels is quicker as a dense one with zeros.
+/// Whether `second` is a 1x1 convolution that can fold into the weights of `first`, a stem that it reads.
+bool collapses(const Graph& graph, const ConvNode& first, const ConvNode& second) {
+  return second.is_pointwise() && second.has_stride(1) && second.weights[0] <= 128 &&
+         second.data() == first.node->output() && graph.use_count(second.data()) == 1 && first.parts.epilogue.empty() &&
+         graph.shape(first.data())[1] <= 4;
+}
+
+/// A grouped stem becomes a dense one with zeros, so that it can collapse. The zeros carry a NaN to other groups, which
+/// is right only because the next layer mixes them all.
 bool ungroup_stem(Graph& graph, NodeId id) {
   std::optional<ConvNode> found = conv_at(graph, &graph[id], true);
-  if (!found || found->conv.groups == 1 || graph.shape(found->data())[1] > 4) return false;
+  if (!found || found->conv.groups == 1 || graph[graph[id].output()].readers.empty()) return false;
+  const std::optional<ConvNode> next = conv_at(graph, &graph[graph[graph[id].output()].readers[0]]);
+  if (!next || !collapses(graph, *found, *next)) return false;
   const Constant grouped = graph.constant(found->parts.inputs[1]);
   const std::int64_t groups = std::exchange(found->conv.groups, 1);
   TensorType type = grouped.type();
@@ -91,10 +101,9 @@ bool ungroup_stem(Graph& graph, NodeId id) {
 /// extra products cost less than the tensor between them.
 bool collapse_stem(Graph& graph, NodeId id) {
   std::optional<ConvNode> second = conv_at(graph, &graph[id]);
-  if (!second || !second->is_pointwise() || !second->has_stride(1) || graph.use_count(second->data()) != 1)
-    return false;
+  if (!second) return false;
   const std::optional<ConvNode> first = conv_at(graph, graph.producer(second->data()));
-  if (!first || !first->parts.epilogue.empty() || first->weights[1] > 4 || second->weights[0] > 128) return false;
+  if (!first || !collapses(graph, *first, *second)) return false;
 
   const DType dtype = graph.dtype(first->data());
   const std::int64_t filters = second->weights[0];

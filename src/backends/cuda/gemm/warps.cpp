@@ -47,11 +47,6 @@ struct Choice {
   bool needs_timing = true;
 };
 
-struct Input {
-  void* base = nullptr;
-  std::int32_t height = 0, width = 0, pitch = 0, pad_top = 0, pad_left = 0;
-};
-
 /// Narrower rows let cards with little shared memory keep two blocks resident.
 Chunking chunking_for(const Problem& problem, const Properties& device) {
   const bool fills_wide_rows =
@@ -109,12 +104,6 @@ std::vector<Choice> choices_for(const Problem& problem, const Chunking& chunking
   return choices;
 }
 
-Input input_of(const Problem& problem, const Term& term, const Addresses& addresses) {
-  const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
-  return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input),
-          narrow(problem.pitch(term)),  narrow(term.y.pad_begin), narrow(term.x.pad_begin)};
-}
-
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const Tile& tile = choice.tile;
   const Chunking chunking = chunking_for(*problem, toolkit.properties());
@@ -133,8 +122,8 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
   return make_kernel({shape.module}, [=, weights = packed_rows(*problem, chunking, toolkit),
                                       bias = packed_bias(*problem, toolkit)](const Addresses& at) {
     Launch launch = shape;
-    launch.add(input_of(*problem, problem->main, at),
-               problem->shortcut ? input_of(*problem, *problem->shortcut, at) : Input{});
+    launch.add(term_input(*problem, problem->main, at),
+               problem->shortcut ? term_input(*problem, *problem->shortcut, at) : TermInput{});
     launch.add(weights.get(), bias.get(), runs_backwards(at));
     launch.arguments.push_back(destination_of(*problem, at, true));
     return std::vector{launch};

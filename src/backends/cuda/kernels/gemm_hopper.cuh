@@ -10,7 +10,7 @@
 //   PAIR       With 2, a cluster of two tiles fetches its weights once.
 //   POOLED     A patch's 2x2 maxima go to the last output; the results themselves only if there are two.
 //   PROLOGUE   If defined, each group rewrites its pixels in shared memory before it multiplies them.
-#include "gemm_output.cuh"
+#include "gemm_exact.cuh"
 #include "gemm_prologue.cuh"
 #include "hopper.cuh"
 #include "maths.cuh"
@@ -227,21 +227,20 @@ struct Share {
   int column, warp, lane;
   Extras extras[EARLY_ITEMS];
 
+  /// Of 64-row block `index`, in its upper or lower half.
+  DEVICE Pixel pixel_at(const Tile& tile, int index, int half) const {
+    const int line = warp % 4 * 2 + half;
+    if (!PATCH_X) return pixel_of_row(to, tile.row + index * 64 + line * 8 + lane / 4);
+    Pixel pixel = {tile.corner.image, tile.corner.y + index / ACROSS * 8 + line,
+                   tile.corner.x + index % ACROSS * 8 + lane / 4};
+    pixel.valid = pixel.y < to.height.value && pixel.x < to.width.value &&
+                  pixel.image * to.height.value * to.width.value < to.rows;
+    return pixel;
+  }
   DEVICE void place(const Tile& tile, int first_block) {
     column = tile.column + lane % 4 * 8;
 #pragma unroll
-    for (int i = 0; i < BLOCKS * 2; ++i) {
-      const int index = first_block + i / 2, line = warp % 4 * 2 + i % 2;
-      Pixel& pixel = pixels[i / 2][i % 2];
-      if (PATCH_X) {
-        pixel = {tile.corner.image, tile.corner.y + index / ACROSS * 8 + line,
-                 tile.corner.x + index % ACROSS * 8 + lane / 4};
-        pixel.valid = pixel.y < to.height.value && pixel.x < to.width.value &&
-                      pixel.image * to.height.value * to.width.value < to.rows;
-      } else {
-        pixel = pixel_of_row(to, tile.row + index * 64 + line * 8 + lane / 4);
-      }
-    }
+    for (int i = 0; i < BLOCKS * 2; ++i) pixels[i / 2][i % 2] = pixel_at(tile, first_block + i / 2, i % 2);
   }
   DEVICE u32 parcel(int i) const { return warp * ITEMS + i; }
   DEVICE bool owns(int i) const { return SPLIT == 1 || parcel(i) % SPLIT == block.rank; }
@@ -290,7 +289,10 @@ struct Share {
     store_item<OUTPUT_TYPE, OUTPUT_IS_VECTOR>(to.outputs[OUTPUTS - 1], quarter, lower);
   }
 
-  DEVICE void store(const float (&sums)[BLOCKS][BN / 2]) {
+  /// Gives a bit for each item that it has held back as spoilt.
+  DEVICE u32 store(const float (&sums)[BLOCKS][BN / 2]) {
+    static_assert(ITEMS <= 32, "a word has a bit for each item");
+    u32 spoilt = 0;
     if (SPLIT > 1) exchange(sums);
     float values[2][8];
 #pragma unroll
@@ -300,17 +302,30 @@ struct Share {
         if (POOLED && OUTPUTS == 1) {
           apply_epilogue(values[i % 2], extras[i % EARLY_ITEMS]);
         } else {
-          finish_item(to, item(i), values[i % 2], extras[i % EARLY_ITEMS]);
+          Item target = item(i);
+          if (is_spoilt(values[i % 2][0])) spoilt |= 1u << i, target.count = 0;
+          finish_item(to, target, values[i % 2], extras[i % EARLY_ITEMS]);
         }
         if (POOLED && i % 2 == 1) store_pooled(i, values[0], values[1]);
       }
       fetch_extras(i + EARLY_ITEMS);
     }
+    return spoilt;
+  }
+
+  DEVICE void store_exactly(u32 spoilt, const Tile& tile, int first_block, const Input& source, const char* weights,
+                            const float* bias) const {
+#pragma unroll 1
+    for (int i = 0; i < ITEMS; ++i) {
+      const Pixel pixel = pixel_at(tile, first_block + i / (BN / 16), i % 2);
+      if (spoilt >> i & 1) finish_exactly<BN>(source, weights, bias, to, pixel, column + i % (BN / 16) / 2 * 32);
+      __syncwarp();
+    }
   }
 };
 
-DEVICE void multiply(const Block& block, const Schedule& schedule, const Destination& to, const float* bias, int warp,
-                     int lane) {
+DEVICE void multiply(const Block& block, const Schedule& schedule, const Destination& to, const Input& source,
+                     const char* weights, const float* bias, int warp, int lane) {
   const int group = warp / 4;
   Multiplier multiplier = {block, ALTERNATE ? 0 : group * BLOCKS, lane, block.pixels, block.weights};
   multiplier.first_pixels = operand_at(block.pixels.memory + Multiplier::first_row(multiplier.first_block) * ROW_BYTES);
@@ -335,7 +350,9 @@ DEVICE void multiply(const Block& block, const Schedule& schedule, const Destina
     if (ALTERNATE && index + block.tile_stride < block.tiles)
       asm volatile("bar.arrive %0, 256;" ::"r"(1 + (group + 1) % GROUPS) : "memory");
     multiplier.finish();
-    share.store(multiplier.sums);
+    const u32 spoilt = share.store(multiplier.sums);
+    if (PADS_WEIGHTS && __any_sync(~0u, spoilt != 0))
+      share.store_exactly(spoilt, tile_at(index, block, schedule), multiplier.first_block, source, weights, bias);
   }
   // The other block still signals this one's barriers.
   if (PAIR > 1) cluster_sync();
@@ -347,7 +364,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 #endif
         run(const __grid_constant__ TensorMap input, const __grid_constant__ TensorMap shortcut, const char* weights,
             const float* bias, const float4* constants, const __grid_constant__ Schedule schedule,
-            const __grid_constant__ Destination to, const Span next_weights) {
+            const __grid_constant__ Destination to, const __grid_constant__ Input source, const Span next_weights) {
   extern __shared__ __align__(1024) char shared[];
   let_next_start();
   // The shuffle shows ptxas that a warp's role is uniform; otherwise it serialises wgmma.
@@ -389,6 +406,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 #if WIDE_REGISTERS
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WIDE_REGISTERS));
 #endif
-    multiply(block, schedule, to, bias, warp, lane);
+    multiply(block, schedule, to, source, weights, bias, warp, lane);
   }
 }

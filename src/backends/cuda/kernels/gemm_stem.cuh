@@ -75,12 +75,13 @@ struct Fetched {
 
 /// The left operand of one step, for the rows whose windows start at `windows[0]` and `windows[1]`.
 DEVICE void read_taps(u32 (&a)[4], const uint2* patch, const int* windows, int step) {
-  // Taps past the last have weights of zero.
+  // Taps past the last have weights of zero, which would turn an infinite pixel into NaN.
   const int tap = min(step * 4 + (int)threadIdx.x % 4, TAPS - 1);
+  const bool exists = step * 4 + 3 < TAPS || step * 4 + (int)threadIdx.x % 4 < TAPS;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const uint2 pixel = patch[windows[i] + tap / TAPS_X * DILATION_Y * PATCH_WIDTH + tap % TAPS_X * DILATION_X];
-    a[i] = pixel.x, a[i + 2] = pixel.y;
+    a[i] = exists ? pixel.x : 0, a[i + 2] = exists ? pixel.y : 0;
   }
 }
 

@@ -1,13 +1,8 @@
 // Convolutions and matrix products for every GPU. A block has WARPS_M x WARPS_N x WARPS_K warps, each with
 // BLOCKS x 16 rows and WARP_COLUMNS columns; those along K take turns at a stage and add up at the end.
 // With TENSOR_CORES they use mma.sync. Without, each thread computes the sums that mma.sync would have given it.
-#include "gemm_output.cuh"
+#include "gemm_exact.cuh"
 #include "mma.cuh"
-
-struct Input {
-  const ELEMENT* base;
-  int height, width, pitch, pad_top, pad_left;
-};
 
 #define ASYNCHRONOUS (__CUDA_ARCH__ >= 800)
 constexpr int BM = WARPS_M * BLOCKS * 16, BN = WARPS_N * WARP_COLUMNS, THREADS = WARPS_M * WARPS_N * WARPS_K * 32;
@@ -236,6 +231,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
   if (turn > 0) return;
 
   constexpr int ITEMS = WARP_COLUMNS / 16;
+  static_assert(BLOCKS * ITEMS <= 32, "a word has a bit for each item");
+  u32 spoilt = 0;
 #pragma unroll
   for (int block = 0; block < BLOCKS; ++block) {
     const u32 row = tile_row + first_row + block * 16 + lane / 4;
@@ -247,7 +244,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     for (int i = 0; i < ITEMS; ++i) {
       float values[8];
       take_item(sums[block], i / 2, i % 2, values);
-      finish_item(to, locate(to, pixels[i % 2], column + i / 2 * 32), values, extras[i]);
+      Item item = locate(to, pixels[i % 2], column + i / 2 * 32);
+      if (is_spoilt(values[0])) spoilt |= 1u << (block * ITEMS + i), item.count = 0;
+      finish_item(to, item, values, extras[i]);
     }
+  }
+#pragma unroll 1
+  for (; spoilt != 0; spoilt &= spoilt - 1) {
+    const int index = __ffs(spoilt) - 1, block = index / ITEMS, i = index % ITEMS;
+    const Pixel pixel = pixel_of_row(to, tile_row + first_row + block * 16 + lane / 4 + i % 2 * 8);
+    finish_exactly<BN>(input, weights, bias, to, pixel, column + i / 2 * 32);
   }
 }

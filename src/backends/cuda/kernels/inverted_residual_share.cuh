@@ -106,13 +106,12 @@ struct Share {
 #if EXPANDS
   u32 inputs[INPUT_TILES][terms][4];
 
-  /// In the place of channels that do not exist it loads others, which meet weights of zero.
   DEVICE void load(const Input& input) {
 #pragma unroll
     for (int i = 0; i < 2 * INPUT_TILES * terms; ++i) {
       const int term = i % terms, tile = i / terms / 2, lower = i / terms % 2;
       const Input::Lanes four =
-          input.load(sources[tile][lower] + 16 * term + lane % (16 * term + 8 < CHANNELS ? 4 : 2) * 4);
+          input.load_if(16 * term + 8 < CHANNELS || lane % 4 < 2, sources[tile][lower] + 16 * term + lane % 4 * 4);
       inputs[tile][term][lower] = four.pairs[0], inputs[tile][term][lower + 2] = four.pairs[1];
     }
   }

@@ -19,6 +19,16 @@ DEVICE float quick_reciprocal(float x) {
   return x;
 }
 
+/// x / count for a whole count, given its `quick_reciprocal`. One correction makes 41 / 41 exactly 1.
+DEVICE float quotient(float x, float count, float reciprocal) {
+  const float guess = x * reciprocal;
+  return fabsf(guess) < infinity() ? fmaf(fmaf(-guess, count, x), reciprocal, guess) : guess;
+}
+
+/// A product that is rounded before it is used, where the compiler would fuse it with an addition.
+DEVICE float rounded_product(float x, float y) { return __fmul_rn(x, y); }
+DEVICE double rounded_product(double x, double y) { return __dmul_rn(x, y); }
+
 DEVICE float quick_exp(float x) { return quick_exp2(x * log2_e); }
 
 // Both pass on a NaN from either side.
@@ -98,7 +108,8 @@ DEVICE float gelu(float x) {
   float tail = fmaf(t, 2.79864613e-05f, -0.000722929756f);
   tail = fmaf(t, fmaf(t, tail, 0.00792248405f), -0.0531562995f);
   tail = fmaf(t, fmaf(t, tail, -0.458970928f), -1.15113382f);
-  return fmaf(-t, quick_exp2(fmaf(t, tail, -1.f)), at_least(x, 0.f));
+  // The last term is max(x, 0), but NaN for minus infinity, as the definition is.
+  return fmaf(-t, quick_exp2(fmaf(t, tail, -1.f)), fmaf(0.5f, fabsf(x), 0.5f * x));
 }
 
 template <class T>

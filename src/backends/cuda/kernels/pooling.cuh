@@ -47,9 +47,9 @@ struct Pooled {
     for (int lane = 0; lane < lanes; ++lane) values[lane] += other.values[lane];
   }
   DEVICE void finish(int cells, int padded_cells) {
-    const float share = maths::quick_reciprocal(max(COUNTS_PADDING ? padded_cells : cells, 1));
+    const float count = max(COUNTS_PADDING ? padded_cells : cells, 1), share = maths::quick_reciprocal(count);
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) values[lane] *= share;
+    for (int lane = 0; lane < lanes; ++lane) values[lane] = maths::quotient(values[lane], count, share);
   }
 };
 #endif

@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(256)
 #pragma unroll
       for (int lane = 0; lane < Input::lanes; ++lane) {
         const float term = row_weight * column_weight * cell[lane];
-        values[lane] = MODE == average ? values[lane] + term : fmaxf(values[lane], term);
+        values[lane] = MODE == average ? values[lane] + term : maths::max(values[lane], term);
       }
     }
   }
