@@ -1,9 +1,11 @@
 // Activations that exporters write out as arithmetic. They are matched by what they compute, so the order of the
 // factors and the way a polynomial is bracketed do not matter.
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
 
+#include "passes/last_digits.hpp"
 #include "passes/rules.hpp"
 
 namespace ferrule {
@@ -96,7 +98,7 @@ std::optional<Scaled> gaussian_gate(const Graph& graph, const Node& core, ValueI
 std::optional<Scaled> gated(const Graph& graph, ValueId x, const Affine& gate) {
   const Node* core = private_producer(graph, gate.base);
   if (core == nullptr) return std::nullopt;
-  if (is_near(gate.shift, gate.scale, graph.dtype(x))) return gaussian_gate(graph, *core, x);
+  if (gate.shift == gate.scale) return gaussian_gate(graph, *core, x);
   if (gate.shift != 0) return std::nullopt;
   if (applies(core, Function::sigmoid) && core->input(0) == x) return Scaled{{Function::silu}};
   if (applies(core, Function::clamp) || applies(core, Function::hard_sigmoid)) return hard_gate(graph, *core, x);
@@ -105,7 +107,19 @@ std::optional<Scaled> gated(const Graph& graph, ValueId x, const Affine& gate) {
   return std::nullopt;
 }
 
+/// A hard gate's line is bracketed anew, so it must not be the small difference of large numbers, nor be relied on
+/// to meet its bounds exactly.
+bool keeps_values(const Site& site, const Scaled& scaled) {
+  constexpr double largest_shift = 4;
+  const Elementwise& op = scaled.op;
+  if (!is_moderate_scale(scaled.factor)) return false;
+  if (op.function != Function::hard_sigmoid && op.function != Function::hard_swish) return true;
+  return is_moderate_scale(op.alpha) && std::abs(op.beta) <= largest_shift &&
+         !feeds_decision(site.graph, site.node.output());
+}
+
 bool replace_by(const Site& site, ValueId x, const Scaled& scaled) {
+  if (!keeps_values(site, scaled)) return false;
   Patch patch(site.graph, site.id);
   absorb_between(patch, site.graph, x, site.node);
   const ValueId result = patch.add(scaled.op, {x});
@@ -119,7 +133,9 @@ bool recognise_hard_sigmoid(const Site& site, const Node& clamp, double factor) 
   const Elementwise& op = *clamp.op.as<Elementwise>();
   if (op.alpha != 0 || op.beta <= 0 || !is_near(op.beta * factor, 1, site.dtype())) return false;
   const Affine line = affine_of(site.graph, clamp.input(0));
-  if (line.shift == 0) return false;
+  // The standard ones reach 0 and 1 exactly, and a caller may test for that.
+  const bool is_standard = line.shift / op.beta == 0.5 && line.scale == 1 && op.beta == 6;
+  if (line.shift == 0 || (!is_standard && !is_absorbed(site.graph, site.node.output()))) return false;
   return replace_by(site, line.base,
                     {{Function::hard_sigmoid, line.scale / op.beta, line.shift / op.beta}, op.beta * factor});
 }
@@ -127,7 +143,9 @@ bool recognise_hard_sigmoid(const Site& site, const Node& clamp, double factor) 
 bool recognise_leaky_relu(const Site& site) {
   for (const std::size_t side : {0, 1}) {
     const Affine line = affine_of(site.graph, site.node.input(side));
-    if (line.base == site.node.input(1 - side) && line.shift == 0 && line.scale > 0 && line.scale < 1) {
+    const bool is_one_product = applies(site.graph.producer(site.node.input(side)), Function::mul) &&
+                                std::ranges::count(site.graph.producer(site.node.input(side))->inputs, line.base) > 0;
+    if (is_one_product && line.base == site.node.input(1 - side) && line.scale > 0 && line.scale < 1) {
       return replace_by(site, line.base, {{Function::leaky_relu, line.scale}});
     }
   }

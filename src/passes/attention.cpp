@@ -14,7 +14,7 @@
 namespace ferrule {
 namespace {
 
-/// One addition to the scores, or one choice between them and a hugely negative number.
+/// One addition to the scores, or one choice between them and something else.
 struct Mask {
   const Node* node = nullptr;
   /// Which of the node's inputs is the scores.
@@ -26,8 +26,11 @@ struct Mask {
 struct Match {
   /// From the second product back to the first.
   std::vector<const Node*> nodes;
+  /// Likewise.
   std::vector<Mask> masks;
+  DType dtype = DType::f32;
   double scale = 1;
+  Attention::Undefined undefined = Attention::Undefined::nan;
 };
 
 constexpr int longest_path = 10;
@@ -36,17 +39,20 @@ bool same_matrices(const Shape& a, const Shape& b) {
   return a.is_concrete() && a.rank() >= 2 && b.rank() >= 2 && a[-1] == b[-1] && a[-2] == b[-2];
 }
 
-/// Whether the node only regroups a stack of matrices or changes their floating-point type.
-bool only_regroups(const Graph& graph, const Node& node) {
-  if (node.op.is<Cast>()) return is_float(graph.dtype(node.input(0)));
+/// Whether the node only regroups a stack of matrices, or casts them and rounds no more than `dtype` would.
+bool only_regroups(const Graph& graph, const Node& node, DType dtype) {
+  if (const auto* cast = node.op.as<Cast>()) {
+    return is_float(graph.dtype(node.input(0))) && (cast->to == dtype || size_of(cast->to) > size_of(dtype));
+  }
   return only_reshapes(node.op) && same_matrices(graph.shape(node.input(0)), graph.shape(node.output()));
 }
 
-/// The softmax whose result, for this use alone, is `weights`. PyTorch sets the NaNs of a wholly masked row to zero,
-/// as Attention does.
-const Node* softmax_behind(const Graph& graph, ValueId weights) {
+/// A match that starts at the softmax whose result, for this use alone, is `weights`. PyTorch sets its NaNs to zero.
+std::optional<Match> softmax_behind(const Graph& graph, ValueId weights) {
   const Node* node = private_producer(graph, weights);
-  for (int depth = 0; depth < longest_path && node != nullptr && only_regroups(graph, *node); ++depth) {
+  const DType dtype = graph.dtype(weights);
+  Match match;
+  for (int depth = 0; depth < longest_path && node != nullptr && only_regroups(graph, *node, dtype); ++depth) {
     node = private_producer(graph, node->input(0));
   }
   if (applies(node, Function::where)) {
@@ -54,30 +60,32 @@ const Node* softmax_behind(const Graph& graph, ValueId weights) {
     const ValueId raw = node->input(2);
     if (!applies(test, Function::is_nan) || test->input(0) != raw || graph.use_count(raw) != 2 ||
         scalar_of(graph, node->input(1)) != 0 || !never_enlarges(graph, node->input(1), raw)) {
-      return nullptr;
+      return std::nullopt;
     }
+    match.undefined = Attention::Undefined::zeros;
     node = graph.producer(raw);
   }
   const auto* softmax = node != nullptr ? node->op.as<Softmax>() : nullptr;
-  if (softmax == nullptr || softmax->logarithm) return nullptr;
+  if (softmax == nullptr || softmax->logarithm) return std::nullopt;
   const Shape& shape = graph.shape(node->output());
-  return shape.is_concrete() && normalise_axis(softmax->axis, shape.rank()) == shape.rank() - 1 ? node : nullptr;
+  if (!shape.is_concrete() || normalise_axis(softmax->axis, shape.rank()) != shape.rank() - 1) return std::nullopt;
+  match.nodes = {node};
+  match.dtype = dtype;
+  return match;
 }
 
 /// Whether the node passes its input `side` on as scores; if so, what it does to them is noted.
 bool note_step(const Graph& graph, const Node& node, std::size_t side, Match& match) {
-  if (only_regroups(graph, node)) return side == 0;
+  if (only_regroups(graph, node, match.dtype)) return side == 0;
   if (!node.op.is<Elementwise>() || graph.shape(node.input(side)) != graph.shape(node.output())) return false;
   if (applies(&node, Function::where)) {
-    // Only next to such a number do the scores vanish, so that adding it is the same as choosing it.
-    constexpr double swamps_scores = -1e9;
-    if (side == 0 || !(scalar_of(graph, node.input(3 - side)).value_or(0) * match.scale <= swamps_scores)) return false;
+    if (side == 0) return false;
   } else if (!applies(&node, Function::add)) {
     const std::optional<ConstantStep> step = constant_step(graph, &node);
     const double number = step && step->scales() ? scalar_of(graph, step->constant).value_or(0) : 0;
     if (!step || !(number > 0) || step->operand != node.input(side)) return false;
     match.scale *= step->function == Function::mul ? number : 1 / number;
-    return true;
+    return is_moderate_scale(match.scale);
   }
   match.masks.push_back({&node, side, match.scale});
   return true;
@@ -111,7 +119,9 @@ class Rebuilder {
     const ValueId queries = regroup(unscaled(first.input(0), scale), scores);
     const ValueId keys = patch_.add(Transpose{{0, 1, 3, 2}}, {regroup(unscaled(first.input(1), scale), scores)});
     const ValueId values = regroup(site_.node.input(1), site_.shape());
-    const NodeId attention = patch_.add_node(Attention{scale}, {queries, keys, values, total_mask()});
+    for (auto mask = match_.masks.rbegin(); mask != match_.masks.rend(); ++mask) apply(*mask);
+    const NodeId attention =
+        patch_.add_node(Attention{scale, match_.undefined}, {queries, keys, values, added_, visible_});
     const ValueId result = add_reshape(patch_, graph_[attention].output(), site_.shape());
     // Scores never leave the operator, so a mask that pinned the nodes between the products pins nothing now.
     graph_.set_keep_fp32(attention, first.keep_fp32 || site_.node.keep_fp32);
@@ -126,7 +136,7 @@ class Rebuilder {
     ValueIds candidates{first.output()};
     for (const Mask& mask : match_.masks) candidates.push_back(mask.node->output());
     const Node* merge = graph_.producer(first.input(0));
-    if (merge != nullptr && only_regroups(graph_, *merge)) candidates.push_back(merge->input(0));
+    if (merge != nullptr && only_regroups(graph_, *merge, match_.dtype)) candidates.push_back(merge->input(0));
     for (const ValueId candidate : candidates) {
       const Shape& shape = graph_.shape(candidate);
       if (shape.rank() == 4 && shape[0] * shape[1] == count) return {shape[0], shape[1]};
@@ -182,30 +192,36 @@ class Rebuilder {
     return patch_.add(Elementwise{function}, inputs);
   }
 
-  /// What the mask adds to the scores, broadcasting to [B, H, S, T]; none if that is zero.
-  ValueId additive(const Mask& mask) {
-    const Node& node = *mask.node;
-    const auto number = [&](double x) { return patch_.constant(scalar_tensor(site_.dtype(), x)); };
-    ValueIds inputs = node.inputs;
-    inputs[mask.scores] = number(0);
-    ValueId term = applies(&node, Function::where) ? compute(Function::where, inputs) : inputs[1 - mask.scores];
+  ValueId number(double x) { return patch_.constant(scalar_tensor(site_.dtype(), x)); }
+
+  /// An operand of the mask's node, broadcasting to [B, H, S, T].
+  ValueId operand_of(const Mask& mask, std::size_t input) {
+    ValueId term = mask.node->input(input);
     while (graph_.producer_as<Expand>(term) != nullptr) term = graph_.producer(term)->input(0);
-    if (uniform_value(graph_.constant(term)) == 0) return ValueId::none;
-    if (mask.factor != 1) term = compute(Function::mul, {term, number(mask.factor)});
-    const Shape& stack = graph_.shape(node.output());
+    if (mask.factor != 1 && is_float(graph_.dtype(term))) term = compute(Function::mul, {term, number(mask.factor)});
+    const Shape& stack = graph_.shape(mask.node->output());
     const Shape own = with_rank(graph_.shape(term), stack.rank());
     if (stack.rank() == 4 && stack[0] == heads_[0]) return reshaped(term, own);
     if (own.count() == own[-2] * own[-1]) return reshaped(term, {1, 1, own[-2], own[-1]});
     return regroup(term, stack);
   }
 
-  ValueId total_mask() {
-    ValueId total = ValueId::none;
-    for (const Mask& mask : match_.masks) {
-      const ValueId term = additive(mask);
-      if (term != ValueId::none) total = total == ValueId::none ? term : compute(Function::add, {total, term});
-    }
-    return total;
+  void apply(const Mask& mask) {
+    if (applies(mask.node, Function::where)) return select(mask);
+    const ValueId term = operand_of(mask, 1 - mask.scores);
+    if (uniform_value(graph_.constant(term)) == 0) return;
+    added_ = added_ == ValueId::none ? term : compute(Function::add, {added_, term});
+  }
+
+  void select(const Mask& mask) {
+    const bool keeps_where_true = mask.scores == 1;
+    ValueIds inputs(3, operand_of(mask, 0));
+    if (uniform_value(graph_.constant(inputs[0])) == (keeps_where_true ? 1 : 0)) return;
+    inputs[mask.scores] = added_ == ValueId::none ? number(0) : added_;
+    inputs[3 - mask.scores] = operand_of(mask, 3 - mask.scores);
+    added_ = compute(Function::where, inputs);
+    const ValueId kept = keeps_where_true ? inputs[0] : compute(Function::logical_not, {inputs[0]});
+    visible_ = visible_ == ValueId::none ? kept : compute(Function::logical_and, {visible_, kept});
   }
 
   const Site& site_;
@@ -213,6 +229,9 @@ class Rebuilder {
   const Match& match_;
   Patch patch_;
   Shape heads_;
+  /// What the masks so far make of a score of zero, and the scores that none of them has replaced.
+  ValueId added_ = ValueId::none;
+  ValueId visible_ = ValueId::none;
 };
 
 /// Attention kernels hold a query and its result in registers, so longer ones do better as plain products.
@@ -240,9 +259,8 @@ bool fits_attention(const Site& site, const Match& match) {
 bool recognise_attention(const Site& site) {
   const Node& node = site.node;
   if (!node.op.is<MatMul>() || node.inputs.size() != 2 || site.dtype() == DType::f64) return false;
-  const Node* softmax = softmax_behind(site.graph, node.input(0));
-  if (softmax == nullptr) return false;
-  const std::optional<Match> match = follow_scores(site.graph, softmax->input(0), {.nodes = {softmax}});
+  std::optional<Match> match = softmax_behind(site.graph, node.input(0));
+  if (match) match = follow_scores(site.graph, match->nodes[0]->input(0), *match);
   return match && fits_attention(site, *match) && Rebuilder(site, *match).run();
 }
 
@@ -255,8 +273,8 @@ bool turn_attention(const Site& site) {
   const int rank = site.input_shape(1).rank();
   if (rank < 2 || turn->op.as<Transpose>()->order != matrix_transpose(rank).order) return false;
   // Values that are weights themselves would be turned back again.
-  if (softmax_behind(graph, node.input(0)) != nullptr) return false;
-  if (site.shape()[-2] > widest_head || softmax_behind(graph, turn->input(0)) == nullptr) return false;
+  if (softmax_behind(graph, node.input(0))) return false;
+  if (site.shape()[-2] > widest_head || !softmax_behind(graph, turn->input(0))) return false;
   Patch patch(site.graph, site.id);
   const ValueId values = patch.add(matrix_transpose(site.input_shape().rank()), {node.input(0)});
   const ValueId product = patch.add(MatMul{}, {turn->input(0), values});

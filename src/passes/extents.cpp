@@ -195,16 +195,11 @@ bool multiply_by_reciprocal(const Site& site) {
   const Constant& divisor = site.graph.constant(site.node.input(1));
   if (!divisor || divisor.type().shape.count() > Folder::trifle) return false;
   Reals factors = read_reals(divisor.tensor());
-  bool is_exact = true;
   for (double& factor : factors) {
-    int exponent = 0;
-    is_exact = is_exact && std::abs(std::frexp(factor, &exponent)) == 0.5;
+    // Any other reciprocal is rounded, and 41 / 41 would come out below 1.
+    if (!is_power_of_two(factor) || !std::isnormal(static_cast<float>(1 / factor))) return false;
     factor = 1 / factor;
-    if (!std::isnormal(static_cast<float>(factor))) return false;
   }
-  // What the caller receives straight from a division stays exact, as does what is then rounded.
-  const ValueId result = site.node.output();
-  if (!is_exact && (site.graph.is_output(result) || feeds_decision(site.graph, result))) return false;
   return site.replace(Elementwise{Function::mul},
                       {site.node.input(0), site.graph.add_constant(real_tensor(divisor.type(), factors))});
 }

@@ -21,6 +21,9 @@ class Folder {
   Constant apply(const Op& op, const std::vector<Constant>& inputs);
   Constant reshape(const Constant& constant, const Shape& shape);
 
+  /// Whether there is time to look at weights.
+  bool reads_weights() const { return purpose_ == Purpose::engine; }
+
   /// Up to this many elements are cheaper to compute than to defer.
   static constexpr std::int64_t trifle = 1024;
 

@@ -1,23 +1,12 @@
 #include "passes/match.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
 
 namespace ferrule {
-namespace {
-
-bool decides(const Node& node) {
-  if (const auto* cast = node.op.as<Cast>()) return !is_float(cast->to);
-  const auto* op = node.op.as<Elementwise>();
-  if (op == nullptr) return false;
-  const auto among = [&](Function first, Function last) { return op->function >= first && op->function <= last; };
-  return among(Function::floor, Function::round) || among(Function::floor_div, Function::fmod) ||
-         among(Function::equal, Function::less_equal);
-}
-
-}  // namespace
 
 bool Site::replace(Op op, ValueIds inputs, const Node* absorbed) const {
   Patch patch(graph, id);
@@ -86,6 +75,13 @@ std::optional<ConstantStep> constant_step(const Graph& graph, const Node* node) 
   return std::nullopt;
 }
 
+bool is_moderate_scale(double scale) { return std::abs(scale) >= 0x1p-14 && std::abs(scale) <= 0x1p14; }
+
+bool is_power_of_two(double number) {
+  int exponent = 0;
+  return std::abs(std::frexp(number, &exponent)) == 0.5;
+}
+
 Affine affine_of(const Graph& graph, ValueId value) {
   constexpr int longest = 4;
   Affine affine{value};
@@ -94,30 +90,16 @@ Affine affine_of(const Graph& graph, ValueId value) {
     if (!step || !never_enlarges(graph, step->constant, step->operand)) break;
     const double number = scalar_of(graph, step->constant).value_or(0);
     if (step->scales()) {
-      affine.scale *= step->function == Function::mul ? number : 1 / number;
+      const double scale = step->function == Function::mul ? affine.scale * number : affine.scale / number;
+      if (!is_moderate_scale(scale)) break;
+      affine.scale = scale;
     } else {
-      affine.shift += affine.scale * (step->function == Function::add ? number : -number);
+      if (affine.shift != 0 || !std::isfinite(number)) break;
+      affine.shift = affine.scale * (step->function == Function::add ? number : -number);
     }
     affine.base = step->operand;
   }
   return affine;
-}
-
-bool feeds_decision(const Graph& graph, ValueId value) {
-  constexpr std::size_t most_visits = 8;
-  ValueIds reached{value};
-  std::size_t visits = 0;
-  for (std::size_t i = 0; i < reached.size(); ++i) {
-    for (const NodeId id : graph[reached[i]].readers) {
-      const Node& reader = graph[id];
-      if (decides(reader)) return true;
-      if (++visits > most_visits) return false;
-      if (reader.op.is<Elementwise>() || reader.op.is<Transpose>() || only_reshapes(reader.op)) {
-        reached.push_back(reader.output());
-      }
-    }
-  }
-  return false;
 }
 
 void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node& last) {

@@ -58,11 +58,13 @@ struct Affine {
   double scale = 1;
   double shift = 0;
 };
-/// Looks back through steps with scalars whose results nothing else uses.
+/// Looks back through steps with scalars whose results nothing else uses: a moderate scale, and one shift, since a
+/// second could cancel or swallow it.
 Affine affine_of(const Graph& graph, ValueId value);
 
-/// Whether a last-digit change in `value` could soon decide a rounding or a comparison.
-bool feeds_decision(const Graph& graph, ValueId value);
+/// Whether it and its reciprocal are normal numbers even in FP16.
+bool is_moderate_scale(double scale);
+bool is_power_of_two(double number);
 
 /// Makes the patch absorb the nodes between `source` and the patch's target, which is `last`.
 void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node& last);

@@ -1,6 +1,7 @@
 // Moving work from each run into the constants: scales, shifts and padding, and products that share an input.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "base/arithmetic.hpp"
@@ -10,10 +11,13 @@
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
 #include "ops/views.hpp"
+#include "passes/last_digits.hpp"
 #include "passes/rules.hpp"
 
 namespace ferrule {
 namespace {
+
+constexpr double least_normal_f16 = 0x1p-14;
 
 /// Whether arithmetic with the step's constant may be reordered: no mask, no rounding trick, no division by zero.
 bool is_moderate(const Graph& graph, const ConstantStep& step) {
@@ -23,6 +27,38 @@ bool is_moderate(const Graph& graph, const ConstantStep& step) {
   const double least = step.function == Function::div ? 1 / largest_f16 : 0;
   return std::ranges::all_of(read_reals(constant.tensor()),
                              [&](double x) { return std::abs(x) >= least && std::abs(x) <= largest_f16; });
+}
+
+/// The largest magnitude, or NaN.
+float peak_of(const Constant& constant) {
+  const Tensor floats = constant.tensor().as(DType::f32);
+  float peak = 0;
+  for (const float x : floats.values<const float>()) peak = std::abs(x) > peak || std::isnan(x) ? std::abs(x) : peak;
+  return peak;
+}
+
+bool holds_one_number(const Constant& constant) {
+  const Reals numbers = read_reals(constant.tensor());
+  return std::ranges::adjacent_find(numbers, std::not_equal_to()) == numbers.end();
+}
+
+/// Whether merging the two steps changes no result: both scale, and one only moves the exponent.
+bool merge_exactly(const Graph& graph, const ConstantStep& first, const ConstantStep& second) {
+  const auto is_exact = [&](const ConstantStep& step) {
+    return std::ranges::all_of(read_reals(graph.constant(step.constant).tensor()), is_power_of_two);
+  };
+  return first.scales() && second.scales() &&
+         (first.function == second.function ? is_exact(first) || is_exact(second) : is_exact(second));
+}
+
+/// Whether the constant that two steps make is as moderate as theirs. In FP16 it must not have lost digits either.
+bool is_fit_to_merge(const Constant& merged, Function function) {
+  const bool is_narrow = merged.type().dtype == DType::f16;
+  const bool scales = function == Function::mul || function == Function::div;
+  const double least = function == Function::div || (scales && is_narrow) ? least_normal_f16 : 0;
+  const Reals numbers = read_reals(merged.tensor());
+  return std::ranges::all_of(numbers, [&](double x) { return std::abs(x) >= least && std::abs(x) <= largest_f16; }) &&
+         (!scales || peak_of(merged) >= least_normal_f16);
 }
 
 /// Whether the two broadcast to no more elements than the larger has.
@@ -75,6 +111,30 @@ Constant scaled_weights(const Site& site, const Node& product, Function function
   const Constant grouped =
       folder.reshape(weights, {groups, shape[0] / groups, shape[1], extent_product(shape, 2, shape.rank())});
   return folder.reshape(folder.apply(op, {grouped, folder.reshape(factors, {groups, 1, shape[1], 1})}), shape);
+}
+
+/// Whether the scaled weights keep their digits and their range in FP16, in which any engine may come to store them.
+/// A model in FP32 may have dead channels, whose factors are next to nothing.
+bool weights_stay_in_range(const Site& site, const Node& product, const ConstantStep& step) {
+  Reals factors = read_reals(site.graph.constant(step.constant).tensor());
+  for (double& factor : factors) factor = std::abs(step.function == Function::div ? 1 / factor : factor);
+  const auto [least, most] = std::ranges::minmax(factors);
+  const double smallest = site.dtype() == DType::f16 ? least : most;
+  if (!site.folder.reads_weights()) return smallest >= 0x1p-8 && most <= (site.dtype() == DType::f16 ? 1 : 0x1p4);
+  const double peak = peak_of(site.graph.constant(product.input(1)));
+  return (smallest >= 0.5 || peak * smallest >= 2 * least_normal_f16) && (most <= 1 || peak * most <= largest_f16);
+}
+
+/// Kernels start a sum from its bias, where an epsilon would be rounded away, and a rounding trick undone.
+bool may_join_bias(const Site& site, const Node& product, const ConstantStep& step) {
+  const Constant& shifts = site.graph.constant(step.constant);
+  if (holds_one_number(shifts)) {
+    const float shift = peak_of(shifts);
+    if (shift != 0 && (shift < 0x1p-10 || shift >= 0x1p10)) return false;
+  } else if (product.input(2) == ValueId::none) {
+    return true;
+  }
+  return !feeds_decision(site.graph, site.node.output());
 }
 
 /// The amounts by which `node` pads the spatial axes with zeros, if it does nothing else: before, then after.
@@ -178,13 +238,17 @@ bool merge_constant_steps(const Site& site) {
     const std::optional<ConstantStep> before = constant_step(graph, private_producer(graph, first->operand));
     if (first->scales() || !before || !before->scales()) return false;
   }
-  if (!is_moderate(graph, *first) || !is_moderate(graph, *second) || feeds_decision(graph, site.node.output())) {
-    return false;
-  }
+  if (!is_moderate(graph, *first) || !is_moderate(graph, *second)) return false;
+  // One number added after another is an epsilon or a rounding trick. A batch norm's shifts differ by channel.
+  if (!second->scales() && holds_one_number(graph.constant(second->constant))) return false;
   const bool first_undoes = first->function == Function::sub || first->function == Function::div;
   const Elementwise combine{same_kind && first_undoes ? opposite(second->function) : second->function};
   const Constant merged =
       site.folder.apply(combine, {graph.constant(first->constant), graph.constant(second->constant)});
+  if (!is_fit_to_merge(merged, first->function)) return false;
+  const ValueId result = site.node.output();
+  const bool cancels = same_kind && first->scales() && uniform_value(merged) == 1 && !feeds_decision(graph, result);
+  if (!cancels && !merge_exactly(graph, *first, *second) && !is_absorbed(graph, result)) return false;
   Patch patch(site.graph, site.id);
   patch.absorb(*earlier);
   const ValueId operand =
@@ -204,18 +268,23 @@ bool fold_into_weights(const Site& site) {
   if (shape.rank() > graph.shape(step->operand).rank() || (shape.count() != 1 && !is_per_channel)) return false;
   // Scaling weights that other nodes share would make a copy of them for each.
   if ((step->scales() && graph.use_count(product->input(1)) > 1) || !is_moderate(graph, *step)) return false;
-  if (step->scales() && feeds_decision(graph, site.node.output())) return false;
+  if (step->scales() ? feeds_decision(graph, site.node.output()) || !weights_stay_in_range(site, *product, *step)
+                     : !may_join_bias(site, *product, *step)) {
+    return false;
+  }
 
   Folder& folder = site.folder;
   Constant factors = folder.reshape(graph.constant(step->constant), {shape.count()});
   if (!is_per_channel) factors = folder.apply(Expand{}, {factors, Constant(shape_tensor({channels->count}))});
   Constant bias = graph.constant(product->input(2));
   if (!bias && !step->scales()) bias = Constant(Tensor(factors.type()));
+  if (bias) bias = folder.apply(Elementwise{step->function}, {bias, factors});
+  if (bias && site.dtype() == DType::f16 && !(peak_of(bias) <= largest_f16)) return false;
   Patch patch(site.graph, site.id);
   patch.absorb(*product);
   ValueIds inputs{product->input(0), product->input(1), ValueId::none, product->input(3)};
   if (step->scales()) inputs[1] = patch.constant(scaled_weights(site, *product, step->function, factors));
-  if (bias) inputs[2] = patch.constant(folder.apply(Elementwise{step->function}, {bias, factors}));
+  if (bias) inputs[2] = patch.constant(bias);
   return patch.commit({patch.add(product->op, inputs)});
 }
 

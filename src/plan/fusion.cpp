@@ -7,6 +7,7 @@
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "passes/last_digits.hpp"
 #include "passes/match.hpp"
 #include "plan/concatenations.hpp"
 #include "plan/rolls.hpp"
@@ -76,6 +77,16 @@ std::optional<double> literal_of(const Graph& graph, ValueId value, const Shape&
   return is_float(constant.type().dtype) || std::abs(number) < 0x1p53 ? std::optional(number) : std::nullopt;
 }
 
+/// Kernels hold 16-bit floats as f32, but a model may rely on their rounding: before a decision, or where it adds a
+/// number so large that only whole numbers are left.
+bool must_round(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.output());
+  if (!node.op.is<Elementwise>() || (dtype != DType::f16 && dtype != DType::bf16)) return false;
+  const std::optional<ConstantStep> step = constant_step(graph, &node);
+  const double shift = step && !step->scales() ? std::abs(scalar_of(graph, step->constant).value_or(0)) : 0;
+  return shift >= (dtype == DType::f16 ? 0x1p10 : 0x1p7) || feeds_decision(graph, node.output());
+}
+
 bool start_program(Graph& graph, NodeId id) {
   const Node& node = graph[id];
   const auto* elementwise = node.op.as<Elementwise>();
@@ -95,7 +106,9 @@ bool start_program(Graph& graph, NodeId id) {
         number ? assembler.emit({.is_literal = true, .operation = {.alpha = *number}, .dtype = graph.dtype(input)})
                : assembler.input(input);
   }
-  assembler.emit(last);
+  const Assembler::Register result = assembler.emit(last);
+  if (must_round(graph, node))
+    assembler.emit({.operation = {Function::cast}, .operands = {result}, .dtype = last.dtype});
   Patch patch(graph, id);
   return patch.commit({patch.add(Pointwise{assembler.program()}, assembler.inputs())});
 }

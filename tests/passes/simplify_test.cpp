@@ -64,8 +64,9 @@ TEST(Simplify, WhatIsNotPerChannelOrIsReadTwiceStays) {
 }
 
 TEST(Simplify, ConstantStepsMergeUnlessRoundingDependsOnThem) {
-  EXPECT_EQ(simplified({2, 3}, [](Net& n, ValueId x) { return batch_norm(n, batch_norm(n, x, {3}), {3}); }),
-            "sub div add");
+  EXPECT_EQ(
+      simplified({2, 3}, [](Net& n, ValueId x) { return n(Softmax{}, {batch_norm(n, batch_norm(n, x, {3}), {3})}); }),
+      "sub div add Softmax");
   EXPECT_EQ(simplified({9}, [](Net& n, ValueId x) { return n(F::sub, n(F::add, x, 12582912), 12582912); }), "add sub");
   EXPECT_EQ(simplified({9}, [](Net& n, ValueId x) { return n(F::floor, {n(F::div, n(F::mul, x, 7), 3)}); }),
             "mul div floor");

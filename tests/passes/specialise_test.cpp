@@ -26,7 +26,7 @@ TEST(Specialise, ShapeArithmeticAndIdleMovementGo) {
   const ValueId target = n(Concat{}, {n(ShapeOf{0, 1}, {x}), n.ints({-1})});
   const ValueId whole = n(Slice{}, {n(Reshape{}, {x, target}), n.ints({0}), n.ints({9})});
   const ValueId joined = n(Concat{1}, {n.input({2, 0}), whole});
-  EXPECT_EQ(n.specialised(n(F::sin, {n(F::div, n.reshape(joined, {2, 3, 4}), 3)})), "mul sin");
+  EXPECT_EQ(n.specialised(n(F::sin, {n(F::div, n.reshape(joined, {2, 3, 4}), 4)})), "mul sin");
 }
 
 TEST(Specialise, AGroupNormKeepsTheAxesOfItsImage) {
@@ -165,7 +165,7 @@ TEST(Patterns, Attention) {
                            [](Net& n, ValueId s) {
                              return n(Softmax{}, {n(F::where, {n.input({7}, DType::boolean), s, n.number(-1)})});
                            }),
-            "mul MatMul where Softmax MatMul");
+            "where Attention");
 }
 
 TEST(Patterns, AttentionWithTheValuesOnTheLeft) {
