@@ -8,6 +8,7 @@
 namespace ferrule::testing {
 
 Id Maker::add(Item item) {
+  item.is_strict = is_strict_;
   recipe_.tensors.push_back(std::move(item));
   return static_cast<Id>(recipe_.tensors.size()) - 1;
 }
@@ -53,7 +54,7 @@ Ids Maker::several(const std::string& operation, const Ids& inputs, const LayerA
   for (const Tensor& result : results) {
     // The square of such a number still fits in FP16. Masks are far below.
     constexpr double largest = 200;
-    if (!is_float(result.dtype())) continue;
+    if (!is_float(result.dtype()) || is_strict_) continue;
     for (const double value : read_reals(result)) require(std::abs(value) <= largest || operation == "Where");
   }
   for (const Tensor& result : results) add({.value = result});
@@ -89,6 +90,15 @@ Id Maker::earlier(const std::function<bool(const Shape&)>& suits) {
 Id Maker::share(Id x) {
   if (recipe_.tensors[x].value.dtype() == dtype_) shared_.push_back(x);
   return x;
+}
+
+void Maker::add_strict_output(Id (*grow)(Maker&)) {
+  is_strict_ = true;
+  try {
+    recipe_.outputs.push_back(grow(*this));
+  } catch (const Unsuitable&) {  // NOLINT(bugprone-empty-catch): what it has added stays, as dead code.
+  }
+  is_strict_ = false;
 }
 
 void Maker::afford(std::int64_t multiplications) const { require(multiplications <= 60 * most_elements_); }
@@ -159,6 +169,7 @@ Recipe Maker::make() {
     }
   }
   choose_outputs();
+  if (one_in(2)) add_strict_output(extreme);
   return recipe_;
 }
 

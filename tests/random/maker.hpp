@@ -51,6 +51,9 @@ class Maker : public Random {
   Id earlier(const std::function<bool(const Shape&)>& suits);
   /// Lets later motifs read it.
   Id share(Id x);
+  /// Adds an output that `grow` makes from inputs of its own. Its numbers may be of any size.
+  void add_strict_output(Id (*grow)(Maker&));
+  Id given(const Tensor& value) { return add({Item::Role::input, value}); }
   /// Declines a layer whose reference would take too long.
   void afford(std::int64_t multiplications) const;
 
@@ -66,6 +69,7 @@ class Maker : public Random {
   DType dtype_ = DType::f32;
   std::int64_t most_elements_ = 40000;
   std::int64_t open_batch_ = 0;
+  bool is_strict_ = false;
 };
 
 inline void require(bool condition) {
@@ -84,5 +88,7 @@ Id movement(Maker& m, Id x);
 Id indexing(Maker& m, Id x);
 Id window(Maker& m, Id x);
 Id image_block(Maker& m, Id x);
+/// For `add_strict_output`.
+Id extreme(Maker& m);
 
 }  // namespace ferrule::testing

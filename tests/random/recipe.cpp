@@ -63,6 +63,8 @@ bool Recipe::is_read(Id id) const {
          std::ranges::any_of(layers, [&](const Layer& layer) { return std::ranges::count(layer.inputs, id) > 0; });
 }
 
+const Item& Recipe::output(const std::string& name) const { return tensors[outputs[std::stoul(name.substr(1))]]; }
+
 Network Recipe::network() const {
   Network network;
   std::vector<Value> values(tensors.size());

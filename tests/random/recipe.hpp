@@ -20,6 +20,8 @@ struct Item {
   Tensor value;
   /// The axes of an input that are declared unknown.
   Integers open_axes;
+  /// It belongs to arithmetic that IEEE 754 defines to the bit, so rounding excuses no difference.
+  bool is_strict = false;
 };
 
 struct Layer {
@@ -36,6 +38,7 @@ struct Recipe {
 
   /// Whether a layer or an output uses it.
   bool is_read(Id id) const;
+  const Item& output(const std::string& name) const;
   Network network() const;
   /// Open axes are longer by `growth`, and repeat their values at random.
   Tensors inputs(std::int64_t growth = 0) const;

@@ -18,11 +18,12 @@ struct Arithmetic {
   double noise = 0;
 };
 
+bool is_reduced(const Setting& setting) { return setting.device != "cpu" && setting.precision != Precision::fp32; }
+
 Arithmetic arithmetic_of(const Recipe& recipe, const Setting& setting) {
   const bool has_halves = std::ranges::any_of(
       recipe.layers, [&](const Layer& layer) { return recipe.tensors[layer.outputs[0]].value.dtype() == DType::f16; });
-  const bool is_reduced = setting.device != "cpu" && setting.precision != Precision::fp32;
-  return has_halves || is_reduced ? Arithmetic{2e-2, 1e-3} : Arithmetic{2e-4, 4e-6};
+  return has_halves || is_reduced(setting) ? Arithmetic{2e-2, 1e-3} : Arithmetic{2e-4, 4e-6};
 }
 
 double root_mean_square(const Reals& values) {
@@ -36,17 +37,27 @@ struct Difference {
   std::string text;
 };
 
-/// The worst element.
-Difference difference_of(const Tensor& actual, const Tensor& expected) {
+/// What the reference gives.
+struct Expected {
+  Tensors outputs;
+  /// For inputs that were spiked, the outputs before that.
+  Tensors calm;
+};
+
+/// The worst element. One that is the same in `calm` owes nothing to the spike, and is judged on the calm scale.
+Difference difference_of(const Tensor& actual, const Tensor& expected, const Tensor& calm = {}) {
   if (actual.type() != expected.type()) return {INFINITY, join("is ", actual.type(), ", not ", expected.type())};
   const Reals got = read_reals(actual);
   const Reals wanted = read_reals(expected);
   const double typical = is_float(expected.dtype()) ? std::max(root_mean_square(wanted), 1e-3) : 0;
+  const Reals before = calm && calm.type() == expected.type() ? read_reals(calm) : wanted;
+  const double calm_typical = std::min(typical, std::max(root_mean_square(before), 1e-3));
   double worst = 0;
   std::size_t place = 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
-    double error = typical > 0 ? std::abs(got[i] - wanted[i]) / std::max(typical, std::abs(wanted[i])) : 1;
+    const double scale = before[i] == wanted[i] ? calm_typical : typical;
+    double error = typical > 0 ? std::abs(got[i] - wanted[i]) / std::max(scale, std::abs(wanted[i])) : 1;
     if (std::isnan(error)) error = INFINITY;
     if (error > worst) std::tie(worst, place) = std::pair(error, i);
   }
@@ -57,7 +68,7 @@ Difference difference_of(const Tensor& actual, const Tensor& expected) {
 /// How far rounding alone can move the reference's output `name`. A comparison, a cancellation or a norm of nearly
 /// equal numbers magnifies it.
 double sensitivity_of(const Recipe& recipe, const Tensors& inputs, const std::string& name, const Tensor& expected,
-                      double noise) {
+                      const Tensor& calm, double noise) {
   Random random(1);
   const auto disturb = [&](const Item& item, const Tensor& tensor) {
     // Short constants include exponents and scale factors, which are exact.
@@ -73,7 +84,7 @@ double sensitivity_of(const Recipe& recipe, const Tensors& inputs, const std::st
   double worst = 0;
   for (int round = 0; round < 8; ++round) {
     try {
-      worst = std::max(worst, difference_of(recipe.evaluate(inputs, disturb).at(name), expected).error);
+      worst = std::max(worst, difference_of(recipe.evaluate(inputs, disturb).at(name), expected, calm).error);
     } catch (const Exception& exception) {
       if (exception.error().code != ErrorCode::invalid_shape) throw;
       return INFINITY;
@@ -109,20 +120,22 @@ std::string describe_steps(const Engine& engine, const Tensors& inputs) {
 }
 
 void judge(const Recipe& recipe, const Setting& setting, const Engine& engine, const Tensors& inputs,
-           const Tensors& expected, Verdict& verdict) {
+           const Expected& expected, Verdict& verdict) {
   // The host would read shapes and indices that no kernel has computed.
   if (!setting.checks_values && std::ranges::any_of(verdict.steps, &StepInfo::is_reference)) return;
   const Tensors actual = engine.run(inputs);
   if (!setting.checks_values) return;
   const auto [tolerance, noise] = arithmetic_of(recipe, setting);
-  for (const auto& [name, wanted] : expected) {
-    const Difference difference = difference_of(actual.at(name), wanted);
-    if (difference.error <= tolerance) continue;
-    if (difference.error <= 3 * sensitivity_of(recipe, inputs, name, wanted, noise)) {
+  for (const auto& [name, wanted] : expected.outputs) {
+    const bool is_strict = recipe.output(name).is_strict;
+    const Tensor calm = expected.calm.empty() ? Tensor() : expected.calm.at(name);
+    const Difference difference = difference_of(actual.at(name), wanted, calm);
+    if (difference.error <= tolerance || (is_strict && is_reduced(setting))) continue;
+    if (!is_strict && difference.error <= 3 * sensitivity_of(recipe, inputs, name, wanted, calm, noise)) {
       verdict.is_ill_conditioned = true;
       continue;
     }
-    verdict.fault = join(name, " ", difference.text, verdict.was_resized ? ", with longer open axes" : "");
+    verdict.fault = join(name, " ", difference.text, verdict.variation);
     verdict.fault += describe_steps(engine, inputs);
     return;
   }
@@ -137,7 +150,7 @@ std::optional<Tensors> reference_if_valid(const Recipe& recipe, const Tensors& i
   bool is_ordinary = true;
   try {
     Tensors outputs = recipe.evaluate(inputs, [&](const Item& item, const Tensor& tensor) {
-      if (item.role != Item::Role::result || !is_float(tensor.dtype())) return tensor;
+      if (item.role != Item::Role::result || item.is_strict || !is_float(tensor.dtype())) return tensor;
       for (const double value : read_reals(tensor))
         is_ordinary = is_ordinary && (std::abs(value) < 1e3 || value <= -1e4);
       return tensor;
@@ -147,6 +160,37 @@ std::optional<Tensors> reference_if_valid(const Recipe& recipe, const Tensors& i
     if (exception.error().code == ErrorCode::internal) throw;
   }
   return std::nullopt;
+}
+
+/// Runs again with NaNs, infinities, outliers or a run of zeros in the first input.
+void judge_spiked(const Recipe& recipe, const Setting& setting, const Engine& engine, const Tensors& calm,
+                  Random& random, Verdict& verdict) {
+  Tensors inputs = recipe.inputs();
+  if (!inputs.contains("t0") || inputs.at("t0").count() == 0) return;
+  Tensor& first = inputs.at("t0");
+  const bool has_range = arithmetic_of(recipe, setting).tolerance < 1e-3;
+  const double spike =
+      random.among<double>({NAN, NAN, INFINITY, -INFINITY, has_range ? 1e6 : 0, has_range ? -1e6 : 0, 0});
+  Reals values = read_reals(first);
+  const std::int64_t start = random.below(first.count());
+  const std::int64_t end = spike == 0 ? random.between(start + 1, first.count()) : start + 1;
+  std::fill(values.begin() + (spike == 0 && random.one_in(2) ? 0 : start), values.begin() + end, spike);
+  first = real_tensor(first.type(), values);
+  Expected expected{.calm = calm};
+  bool squares_overflow = false;
+  try {
+    expected.outputs = recipe.evaluate(inputs, [&](const Item& item, const Tensor& tensor) {
+      if (item.is_strict || !is_float(tensor.dtype())) return tensor;
+      for (const double value : read_reals(tensor)) squares_overflow |= std::isfinite(value) && std::abs(value) > 1e15;
+      return tensor;
+    });
+  } catch (const Exception& exception) {
+    if (exception.error().code == ErrorCode::internal) throw;
+    return;
+  }
+  if (squares_overflow) return;
+  verdict.variation = join(", with ", spike, " in t0");
+  judge(recipe, setting, engine, inputs, expected, verdict);
 }
 
 }  // namespace
@@ -168,16 +212,19 @@ Verdict try_recipe(const Recipe& recipe, const Setting& setting, std::uint64_t s
     if (random.one_in(2)) engine = with_any_kernels(engine, inputs, options, random);
     if (random.one_in(4)) engine = Engine::load_bytes(engine.save_bytes(), options);
     verdict.steps = engine.plan().steps;
-    judge(recipe, setting, engine, inputs, run_reference(network, inputs), verdict);
+    const Tensors calm = run_reference(network, inputs);
+    judge(recipe, setting, engine, inputs, {calm}, verdict);
+    if (verdict.fault.empty()) judge_spiked(recipe, setting, engine, calm, random, verdict);
 
     if (!verdict.fault.empty() || std::ranges::all_of(recipe.tensors, &Integers::empty, &Item::open_axes))
       return verdict;
     const Tensors longer = recipe.inputs(random.between(1, 3));
     const std::optional<Tensors> expected = reference_if_valid(recipe, longer);
     verdict.was_resized = expected.has_value();
-    if (expected) judge(recipe, setting, engine, longer, *expected, verdict);
+    verdict.variation = ", with longer open axes";
+    if (expected) judge(recipe, setting, engine, longer, {*expected}, verdict);
   } catch (const Exception& exception) {
-    verdict.fault = join(exception.what(), verdict.was_resized ? "\n  with longer open axes" : "");
+    verdict.fault = join(exception.what(), verdict.variation);
   }
   return verdict;
 }

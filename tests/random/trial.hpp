@@ -19,6 +19,8 @@ struct Verdict {
   bool is_ill_conditioned = false;
   /// Whether it also ran with its open axes longer.
   bool was_resized = false;
+  /// How the inputs of the last run differed from the recipe's.
+  std::string variation;
   std::vector<StepInfo> steps;
 };
 
