@@ -164,6 +164,7 @@ class Command {
              text("--channels", "rgb|bgr", image.channels, "The order that the model expects. Default: rgb"),
              parsed("--mean", "A[,B,C]|FILE", "Subtracted from 0..255; or a .binaryproto or .npy", store_mean),
              text("--scale", "A[,B,C]", image.scale, "Applied after the mean, as in 1/255"),
+             text("--config", "FILE", to.config, "Take these from a timm or Hugging Face config"),
              text("--labels", "FILE", to.labels, "Class names: one a line, JSON, YAML or a label map"),
          }) {
       option->group("Images");
@@ -188,12 +189,20 @@ void add_build(CLI::App& program, Arguments& to) {
 void add_run(CLI::App& program, Arguments& to) {
   const Command command(program, to, "run", run_command, "Run a model on arrays or images");
   command.model();
-  command.inputs("A .npy file, images, or a folder of images");
+  command.inputs("A .npy file, images, a folder of images, or videos");
   command.parsed("--batch", "N", "Images in each run",
                  [&to](const std::string& word) { to.batches = {parse_bounded("--batch", word, 1, largest_batch)}; });
   command.text("--save", "FOLDER", to.save, "Write each output as NAME.npy");
   command.text("--save-input", "FOLDER", to.save_input, "Write each input, preprocessed, as NAME.npy");
-  command.text("--mask", "FILE", to.mask, "Draw a segmentation over the image; a folder for several");
+  command.text("--mask", "FILE", to.mask, "Draw a segmentation over the image or video; a folder for several");
+  command.text("-o", "FILE", to.file, "Write an output that is an image; a folder for several");
+  command.parsed("--range", "BLACK,WHITE", "The output's values that -o shows as these",
+                 [&to](const std::string& word) {
+                   const std::vector<float> ends = vision::parse_numbers(word).value_or(std::vector<float>{});
+                   if (ends.size() != 2 || ends[0] == ends[1])
+                     refuse(join(quote(word), " is not a value for --range"), "give two different numbers, as in 0,1");
+                   to.picture_range = {ends[0], ends[1]};
+                 });
   command.count("--top", to.top, 1, 1 << 30, "The number of classes to print. Default: 5");
   command.images();
 }

@@ -42,6 +42,7 @@ struct Arguments {
   /// Its mean is empty where `mean_file` is not.
   vision::Preprocessing preprocessing;
   std::string mean_file;
+  std::string config;
   std::string labels;
 
   /// What `-o` names, or the file of a `cache` action.
@@ -51,6 +52,8 @@ struct Arguments {
   std::string save;
   std::string save_input;
   std::string mask;
+  /// The output's values that `run -o` shows as black and as white.
+  std::optional<std::array<float, 2>> picture_range;
   std::optional<int> top;
 
   /// `shapes` holds their middles. The empty name means the only input.

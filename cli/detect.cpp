@@ -23,11 +23,7 @@ Engine engine_for_frames(const Model& model, const Shapes& given) {
 }
 
 void describe(const vision::Detector& detector) {
-  std::string flags;
-  for (const auto& [key, value] : vision::to_metadata(detector.preprocessing())) {
-    flags += join(" --", key.substr(key.find('.') + 1), " ", value.size() > 60 ? "IMAGE" : printable(value));
-  }
-  note(join("the head is ", detector.head(), ", and images are prepared with", flags));
+  note(join("the head is ", detector.head(), ", and images are prepared with", flags_of(detector.preprocessing())));
 }
 
 double cut(double value, double parts) { return std::round(value * parts) / parts; }
@@ -138,7 +134,8 @@ void detect_command(const Arguments& arguments) {
     counter.count(frame);
   };
   const GentleStop finish_the_files;
-  run_pipeline(footage.sources([&](Frame& frame) { detector.prepare(frame.image, frame.inputs); }), infer, present);
+  run_pipeline(footage.sources([&](Frame& frame) { detector.prepare_for_run(frame.image, frame.inputs); }), infer,
+               present);
   pictures.finish();
   counter.finish();
   if (footage.had_faults()) throw Mismatch();

@@ -13,6 +13,7 @@
 #include "npy.hpp"
 #include "terminal.hpp"
 #include "vision/image_axes.hpp"
+#include "vision/implied.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -117,6 +118,23 @@ Shapes Batch::shapes() const {
   return result;
 }
 
+ImageSettings image_input(TensorInfo input, const Model& model, const Arguments& arguments) {
+  const Shapes shapes = named_shapes(model.inputs(), arguments.shapes);
+  // A misspelt name must not leave the image at another size.
+  for (const auto& [name, shape] : shapes) find_input(model.inputs(), name);
+  if (shapes.contains(input.name)) input.type.shape = shapes.at(input.name);
+  const vision::Preprocessing chosen = vision::with_stored(preprocessing_of(arguments), model.metadata());
+  const vision::Preprocessing settings = vision::with_implied(chosen, model.metadata(), input);
+  if (flags_of(settings) != flags_of(chosen))
+    note(join("by the model's metadata, images are prepared with", flags_of(settings)));
+  if (is_float(input.type.dtype) && settings.mean.empty() && settings.scale.empty()) {
+    note(join("input ", quote(input.name),
+              " gets plain pixels from 0 to 255; if the model was trained on others, "
+              "give --mean and --scale, such as --scale 1/255"));
+  }
+  return {input, settings};
+}
+
 Feed::Feed(const InputFiles& files, const Model& model, const Arguments& arguments) {
   const std::vector<TensorInfo> inputs = model.inputs();
   arrays_ = adapt_arrays(files.arrays, inputs);
@@ -135,8 +153,9 @@ Feed::Feed(const InputFiles& files, const Model& model, const Arguments& argumen
   }
 }
 
-void Feed::add_images(TensorInfo input, const std::vector<std::string>& paths, const Model& model,
+void Feed::add_images(const TensorInfo& declared, const std::vector<std::string>& paths, const Model& model,
                       const Arguments& arguments) {
+  const auto [input, settings] = image_input(declared, model, arguments);
   if (!image_inputs_.empty() && std::ssize(paths) != image_count_) {
     fail(ErrorCode::invalid_argument,
          join("input ", quote(input.name), " has ", paths.size(), " images but ", quote(image_inputs_[0].name), " has ",
@@ -144,20 +163,10 @@ void Feed::add_images(TensorInfo input, const std::vector<std::string>& paths, c
          "give each input the same number");
   }
   image_count_ = std::ssize(paths);
-  const Shapes shapes = named_shapes(model.inputs(), arguments.shapes);
-  // A misspelt name must not leave the image at another size.
-  for (const auto& [name, shape] : shapes) find_input(model.inputs(), name);
-  if (shapes.contains(input.name)) input.type.shape = shapes.at(input.name);
   const bool has_batch = vision::image_axes(input).batch >= 0 && input.type.shape[0] > 0;
   batch_size_ = has_batch ? input.type.shape[0] : 1;
   if (!arguments.batches.empty()) batch_size_ = arguments.batches[0];
-  const vision::Preprocessing settings = vision::with_stored(preprocessing_of(arguments), model.metadata());
-  image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings)});
-  if (is_float(input.type.dtype) && settings.mean.empty() && settings.scale.empty()) {
-    note(join("input ", quote(input.name),
-              " gets plain pixels from 0 to 255; if the model was trained on others, "
-              "give --mean and --scale, such as --scale 1/255"));
-  }
+  image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings), ImageSettings{input, settings}});
 }
 
 std::vector<std::string> Feed::names() const {

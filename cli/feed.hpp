@@ -38,6 +38,14 @@ struct Batch {
   Shapes shapes() const;
 };
 
+/// An input with the shape of --shape, and how images are prepared for it: as the command line says, else as the
+/// model does.
+struct ImageSettings {
+  TensorInfo input;
+  vision::Preprocessing settings;
+};
+ImageSettings image_input(TensorInfo input, const Model& model, const Arguments& arguments);
+
 /// Cuts the files into batches. Arrays go whole into each.
 class Feed {
  public:
@@ -47,6 +55,8 @@ class Feed {
   std::vector<std::string> names() const;
   /// The first image input's files.
   std::vector<std::string> images() const;
+  /// Of the first input that has images. There must be one.
+  const ImageSettings& image_settings() const { return image_inputs_[0].settings; }
   std::int64_t batch_count() const;
   Batch batch(std::int64_t index) const;
 
@@ -55,9 +65,10 @@ class Feed {
     std::string name;
     std::vector<std::string> paths;
     vision::Preprocessor preprocessor;
+    ImageSettings settings;
   };
 
-  void add_images(TensorInfo input, const std::vector<std::string>& paths, const Model& model,
+  void add_images(const TensorInfo& declared, const std::vector<std::string>& paths, const Model& model,
                   const Arguments& arguments);
 
   Tensors arrays_;

@@ -20,7 +20,8 @@ int main(int count, char** words) {
   try {
     const cli::Arguments arguments = cli::parse_arguments(count, words);
     status = failure;
-    for (const std::string& path : {arguments.model, arguments.weights, arguments.labels, arguments.mean_file})
+    for (const std::string& path :
+         {arguments.model, arguments.weights, arguments.labels, arguments.mean_file, arguments.config})
       cli::file_guard().reads(path);
     for (const std::string& path : arguments.plugins) cli::file_guard().reads(path);
     if (arguments.command != nullptr) arguments.command(arguments);

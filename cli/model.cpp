@@ -140,7 +140,15 @@ Shapes complete_shapes(const Model& model, const Shapes& given) {
 vision::Preprocessing preprocessing_of(const Arguments& arguments) {
   vision::Preprocessing settings = arguments.preprocessing;
   if (!arguments.mean_file.empty()) settings.mean = read_mean_file(arguments.mean_file);
-  return settings;
+  return arguments.config.empty() ? settings : vision::with_config(settings, arguments.config);
+}
+
+std::string flags_of(const vision::Preprocessing& settings) {
+  std::string flags;
+  for (const auto& [key, value] : vision::to_metadata(settings)) {
+    flags += join(" --", key.substr(key.find('.') + 1), " ", value.size() > 100 ? "IMAGE" : printable(value));
+  }
+  return flags;
 }
 
 std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& metadata) {

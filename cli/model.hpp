@@ -43,8 +43,10 @@ Shapes named_shapes(const std::vector<TensorInfo>& inputs, const Shapes& shapes)
 /// A concrete shape for each input: the given one, else the one built for, else the declared one with a batch of 1.
 Shapes complete_shapes(const Model& model, const Shapes& given);
 
-/// The command line's preprocessing, with its mean file read.
+/// The command line's preprocessing, with its mean file and its config read.
 vision::Preprocessing preprocessing_of(const Arguments& arguments);
+/// As on a command line, with a space before each option.
+std::string flags_of(const vision::Preprocessing& settings);
 /// The names of --labels, else those that the model holds.
 std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& metadata);
 

@@ -7,9 +7,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "files.hpp"
 #include "terminal.hpp"
-#include "vision/mask.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -124,29 +122,6 @@ void print_results(const Results& results, const Batch& batch, const std::vector
       print_classes(join(source, ": ", name), std::span(scores).subspan(row * classes, classes), labels,
                     arguments.top.value_or(5));
     }
-  }
-}
-
-void write_masks(const Results& results, const Batch& batch, const std::string& target, bool to_folder,
-                 std::size_t labels) {
-  if (batch.images.empty())
-    fail(ErrorCode::invalid_argument, "--mask has no image to draw on", "give images as --input");
-  std::vector<TensorInfo> types;
-  for (const auto& [name, output] : results) types.push_back({name, output.type()});
-  const auto& [name, output] = results[vision::find_segmentation(types, std::ssize(batch.images), batch.placements[0])];
-  for (std::int64_t row = 0; row < std::ssize(batch.images); ++row) {
-    const Tensor classes = at_place([&] { return join("in output ", quote(name)); },
-                                    [&] { return vision::best_classes(output, row, batch.placements[row]); });
-    const std::int32_t highest = std::ranges::max(classes.values<const std::int32_t>());
-    // One name is enough for a model that tells its one class from the background.
-    if (labels > 0 && highest > 1 && static_cast<std::size_t>(highest) >= labels) {
-      fail(ErrorCode::invalid_argument,
-           join("output ", quote(name), " ", output.type(), " gives class ", highest, ", but there are only ", labels,
-                " class names"),
-           "name every class from 0, with the background first, and check that this output is a segmentation");
-    }
-    vision::write_image(to_folder ? picture_path(target, batch.paths[row]) : target,
-                        vision::draw_mask(batch.images[row], classes, batch.placements[row]));
   }
 }
 

@@ -18,8 +18,4 @@ void check_labels_fit(const std::vector<TensorInfo>& outputs, std::size_t labels
 void print_results(const Results& results, const Batch& batch, const std::vector<std::string>& labels,
                    const Arguments& arguments);
 
-/// Draws the first output that is a segmentation over each image. With `to_folder`, `target` is a folder.
-void write_masks(const Results& results, const Batch& batch, const std::string& target, bool to_folder,
-                 std::size_t labels);
-
 }  // namespace ferrule::cli

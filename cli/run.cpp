@@ -3,7 +3,8 @@
 #include "archive.hpp"
 #include "base/fail.hpp"
 #include "files.hpp"
-#include "results.hpp"
+#include "painter.hpp"
+#include "run_video.hpp"
 #include "terminal.hpp"
 
 namespace ferrule::cli {
@@ -16,23 +17,30 @@ Results run_batch(const Engine& engine, const Batch& batch, const std::vector<st
   return results;
 }
 
-/// Whether --mask names a folder.
-bool claim_masks(const std::string& target, const std::vector<std::string>& images) {
+/// The file for each image's picture; none if `target` is empty.
+std::vector<std::string> claim_pictures(const std::string& target, const char* option,
+                                        const std::vector<std::string>& images) {
+  if (target.empty()) return {};
+  if (images.empty())
+    fail(ErrorCode::invalid_argument, join(option, " has no image to start from"), "give images as --input");
   std::error_code error;
-  if (target.empty() ||
-      (images.size() < 2 && !target.ends_with('/') && !std::filesystem::is_directory(target, error))) {
-    file_guard().writes(target, "--mask");
-    return false;
+  if (images.size() == 1 && !target.ends_with('/') && !std::filesystem::is_directory(target, error)) {
+    file_guard().writes(target, option);
+    return {target};
   }
   make_folder(target);
-  for (const std::string& image : images)
-    file_guard().writes(picture_path(target, image), "--mask", join("the mask of ", quote(image)));
-  return true;
+  std::vector<std::string> paths;
+  for (const std::string& image : images) {
+    paths.push_back(picture_path(target, image));
+    file_guard().writes(paths.back(), option, join("the picture of ", quote(image)));
+  }
+  return paths;
 }
 
 }  // namespace
 
 void run_command(const Arguments& arguments) {
+  if (names_video(arguments.inputs)) return run_on_video(arguments);
   const InputFiles files = find_input_files(arguments.inputs);
   const Model model(arguments, files.with_array_shapes(arguments.shapes));
   const std::vector<std::string> labels = labels_of(arguments, model.metadata());
@@ -40,11 +48,15 @@ void run_command(const Arguments& arguments) {
   const std::vector<std::string> names = model.output_names();
   Archive inputs(arguments.save_input, "--save-input", feed.names(), feed.batch_count() > 1);
   Archive outputs(arguments.save, "--save", names, feed.batch_count() > 1);
-  const bool has_mask_folder = claim_masks(arguments.mask, feed.images());
+  const std::vector<std::string> masks = claim_pictures(arguments.mask, "--mask", feed.images());
+  const std::vector<std::string> pictures = claim_pictures(arguments.file, "-o", feed.images());
+  std::optional<OutputPainter> painter;
+  if (!pictures.empty()) painter.emplace(feed.image_settings().input, feed.image_settings().settings, arguments);
   Batch batch = feed.batch(0);
   const Engine engine = model.engine(batch.shapes());
   warn_of_random_weights(engine);
 
+  std::size_t painted = 0;
   for (std::int64_t index = 0; index < feed.batch_count(); ++index) {
     if (index > 0) batch = feed.batch(index);
     const Results results = run_batch(engine, batch, names);
@@ -52,7 +64,10 @@ void run_command(const Arguments& arguments) {
       const GentleStop keep_the_files_in_step;
       for (const auto& [name, tensor] : batch.tensors) inputs.add(name, tensor);
       for (const auto& [name, tensor] : results) outputs.add(name, tensor);
-      if (!arguments.mask.empty()) write_masks(results, batch, arguments.mask, has_mask_folder, labels.size());
+      for (std::int64_t row = 0; row < std::ssize(batch.images); ++row, ++painted) {
+        if (!masks.empty()) vision::write_image(masks[painted], paint_mask(results, batch, row, labels.size()));
+        if (painter) vision::write_image(pictures[painted], painter->paint(results, batch, row));
+      }
     }
     if (GentleStop::requested()) fail(ErrorCode::cancelled, "interrupted");
     print_results(results, batch, labels, arguments);

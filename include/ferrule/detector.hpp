@@ -73,6 +73,8 @@ struct DetectorOptions {
   std::vector<std::string> classes;
   /// The most images in one run of the engine, if its model allows a batch. Default: 16 on a GPU, and 1 on a CPU.
   int batch = 0;
+  /// Whether the engine's device normalises each image and picks each candidate's class. Default: on a GPU.
+  std::optional<bool> on_device;
 };
 
 /// It is immutable, any thread may use it, and copies share it.
@@ -81,7 +83,8 @@ class FERRULE_API Detector {
   /// Recognises the head from the engine's outputs. Throws ErrorCode::unsupported, naming them, if it cannot.
   explicit Detector(const Engine& engine, const DetectorOptions& options = {});
 
-  /// The best come first. Throws if the outputs contradict the head, as a score above 1 or a NaN does.
+  /// The best come first. Throws if the outputs contradict the head, as a score above 1 or a NaN does. The image may
+  /// be in the memory of the engine's GPU, and is then read on CUDA's default stream.
   std::vector<Detection> detect(const Tensor& image) const;
   /// A list for each image. They may differ in size.
   std::vector<std::vector<Detection>> detect_all(std::span<const Tensor> images) const;
@@ -89,7 +92,9 @@ class FERRULE_API Detector {
   /// The three steps of `detect`, for callers who overlap them. `prepare` writes over the tensors that `inputs` holds
   /// from an earlier image of the same size, and else puts new ones there.
   void prepare(const Tensor& image, Tensors& inputs) const;
-  /// As Engine::run on each image's inputs, but in batches.
+  /// The same, but it leaves to `run` what the device does faster, so Engine::run does not take these inputs.
+  void prepare_for_run(const Tensor& image, Tensors& inputs) const;
+  /// Gives each image's outputs, for `decode`. It runs them in batches.
   std::vector<Tensors> run(std::span<const Tensors> inputs) const;
   std::vector<Detection> decode(const Tensors& outputs, const Tensor& image) const;
 

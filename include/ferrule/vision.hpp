@@ -23,8 +23,8 @@ FERRULE_API void write_image(const std::string& path, const Tensor& image);
 
 /// How an image becomes a network's input, spelt as on the command line. An empty field has its default.
 struct Preprocessing {
-  /// `HEIGHTxWIDTH`, the length of the shorter side, `letterbox` or `letterbox-top-left`. Default: stretch to the
-  /// input's size, if any.
+  /// `HEIGHTxWIDTH`, the length of the shorter side, `SHORTER..LONGEST`, `letterbox` or `letterbox-top-left`.
+  /// Default: stretch to the input's size, if any.
   std::string resize;
   /// The `HEIGHTxWIDTH` or side of the centre that is kept. Default: the input's size.
   std::string crop;
@@ -44,6 +44,8 @@ FERRULE_API std::string mean_image(const Tensor& mean);
 FERRULE_API Metadata to_metadata(const Preprocessing& settings);
 /// `settings`, with its empty fields taken from an engine's or a network's metadata.
 FERRULE_API Preprocessing with_stored(Preprocessing settings, const Metadata& metadata);
+/// `settings`, with its empty fields taken from timm's config.json or Hugging Face's preprocessor_config.json.
+FERRULE_API Preprocessing with_config(const Preprocessing& settings, const std::string& path);
 
 /// Where an image lies in an input of `width` by `height`: input x = image x * scale_x + offset_x.
 struct Placement {

@@ -61,6 +61,8 @@ class Detector:
         batch: int = 0,
         anchors: Iterable[float] = (),
         y_first: bool | None = None,
+        on_device: bool | None = None,
+        config: str | os.PathLike[str] | None = None,
         resize: Setting = "",
         crop: Setting = "",
         filter: str = "",
@@ -80,6 +82,8 @@ class Detector:
             batch=int(batch),
             anchors=[float(anchor) for anchor in anchors],
             y_first=None if y_first is None else bool(y_first),
+            on_device=None if on_device is None else bool(on_device),
+            config=None if config is None else os.fspath(config),
             resize=_spelt(resize, "x"),
             crop=_spelt(crop, "x"),
             filter=filter,
@@ -88,6 +92,8 @@ class Detector:
             scale=_spelt(scale, ","),
         )
         self.head = self._native.head()
+        #: What it uses, defaults included, under the names of the keywords.
+        self.preprocessing = {key.partition(".")[2]: value for key, value in self._native.preprocessing().items()}
         self.labels = self._native.labels()
 
     @overload
@@ -108,7 +114,7 @@ class Detector:
     def _detect(self, images: Iterable[Any]) -> list[list[Detection]]:
         arrays = [pixels_of(image) for image in images]
         return [
-            [from_native(fields, self.labels, array.shape[:2]) for fields in found]
+            [from_native(fields, self.labels, tuple(array.shape[:2])) for fields in found]
             for array, found in zip(arrays, self._native.detect(arrays), strict=True)
         ]
 

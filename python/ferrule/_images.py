@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from ._errors import InputError
 
+_DLPACK_CUDA = 2
+
 
 def _is_pil(image: Any) -> bool:
     # Pillow is no dependency: whoever holds one of its images has imported it.
@@ -40,8 +42,12 @@ def _has_clear_palette(image: Any) -> bool:
     return bool(image.mode == "P" and image.palette is not None and image.palette.mode == "RGBA")
 
 
-def pixels_of(image: Any) -> NDArray[Any]:
+def pixels_of(image: Any) -> Any:
     """[height, width, channels], which shares an array's memory."""
+    if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:
+        # This has the array's library order its work before CUDA's default stream, on which the image is read.
+        image.__dlpack__(stream=1)
+        return image
     pixels = _from_pil(image) if _is_pil(image) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):
         found = f"{pixels.dtype}{list(pixels.shape)}" if pixels.ndim else type(image).__name__

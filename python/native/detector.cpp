@@ -17,6 +17,9 @@ vision::Detector make_detector(const BoundEngine& engine, const nb::kwargs& give
                                   .labels = texts_of(given["labels"]),
                                   .classes = texts_of(given["classes"]),
                                   .batch = nb::cast<int>(given["batch"])};
+  if (!given["config"].is_none())
+    options.preprocessing = vision::with_config(options.preprocessing, text_of(given["config"]));
+  if (!given["on_device"].is_none()) options.on_device = nb::cast<bool>(given["on_device"]);
   if (!given["threshold"].is_none()) options.threshold = nb::cast<float>(given["threshold"]);
   if (!given["y_first"].is_none()) options.y_first = nb::cast<bool>(given["y_first"]);
   for (const nb::handle anchor : nb::object(given["anchors"])) options.anchors.push_back(nb::cast<float>(anchor));
@@ -101,6 +104,8 @@ nb::object read_frame(vision::VideoReader& reader) {
 void bind_detector(nb::module_& module) {
   nb::class_<vision::Detector>(module, "Detector")
       .def("detect", detect)
+      .def("preprocessing",
+           [](const vision::Detector& detector) { return to_python(vision::to_metadata(detector.preprocessing())); })
       .def("head", [](const vision::Detector& detector) { return to_python(detector.head()); })
       .def("labels", [](const vision::Detector& detector) { return to_python(detector.labels()); });
   nb::class_<vision::VideoReader>(module, "VideoReader").def("read", read_frame);

@@ -9,10 +9,12 @@ ferrule_dependency(webp HEADER webp/demux.h PACKAGE libwebp-dev)
 
 # Of the core it sees the public API, and the base layer's helpers for messages and files.
 ferrule_layer(vision HOT USES base LIBRARIES ferrule_dep::jpeg ferrule_dep::png ferrule_dep::stb ferrule_dep::tiff
-  ferrule_dep::webp ferrule_dep::yaml ${CMAKE_DL_LIBS})
+  ferrule_dep::webp ferrule_dep::yaml ferrule_dep::json ${CMAKE_DL_LIBS})
 # Every frame passes through these loops, which GCC vectorises only at this level.
 set_source_files_properties(instances.cpp resize.cpp suppress.cpp table_decoders.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+# This holds a large header-only library, and runs once.
+set_source_files_properties(config.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # The core library hides those helpers, so this one takes private copies of the few that it calls from an archive.
 add_library(ferrule_vision_helpers STATIC $<TARGET_OBJECTS:ferrule_base>)

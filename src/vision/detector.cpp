@@ -1,14 +1,15 @@
 #include "ferrule/detector.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
 #include <cmath>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "vision/detector_input.hpp"
+#include "vision/batches.hpp"
+#include "vision/device_chain.hpp"
 #include "vision/image_axes.hpp"
+#include "vision/implied.hpp"
 #include "vision/instances.hpp"
 #include "vision/labels.hpp"
 
@@ -22,11 +23,7 @@ Size known_size(const TensorInfo& input, const EngineInfo& info) {
   if (built != info.shapes.end() && built->second.rank() == input.type.shape.rank()) {
     return {built->second[axes.height], built->second[axes.width]};
   }
-  const auto noted = info.metadata.find("imgsz");
-  if (noted == info.metadata.end() || noted->second.size() < 2) return {};
-  const auto sides = parse_numbers(std::string_view(noted->second).substr(1, noted->second.size() - 2));
-  if (!sides || !std::ranges::all_of(*sides, [](float side) { return side >= 1 && side < 1e5F; })) return {};
-  return {std::lround(sides->front()), std::lround(sides->back())};
+  return noted_size(info.metadata);
 }
 
 Tensors run_on_grey(const Engine& engine, const DetectorInput& input) {
@@ -77,6 +74,15 @@ bool takes_batches(const Engine& engine, const DetectorInput& input) {
     // The model has its batch baked in.
     return false;
   }
+}
+
+/// Nothing if the fragments cannot serve this model.
+std::shared_ptr<const DeviceChain> chain_for(const Engine& engine, const DetectorInput& input, const Head& head) {
+  if (!input.others.empty() || !can_prepare(input.image, parse_settings(head.preprocessing))) return nullptr;
+  // Masks and key points need the whole table.
+  const ScoredRows* scored = head.completions.empty() ? head.decode.target<ScoredRows>() : nullptr;
+  return std::make_shared<DeviceChain>(engine, input, head.preprocessing,
+                                       scored == nullptr ? std::nullopt : std::optional(*scored));
 }
 
 std::vector<int> class_numbers(const std::vector<std::string>& wanted, const std::vector<std::string>& labels) {
@@ -134,34 +140,6 @@ Detection in_image(const Candidate& box, const Outputs& outputs, bool is_rotated
   return found;
 }
 
-Tensor row_of(const Tensor& batch, std::int64_t row) {
-  Shape shape = batch.shape();
-  shape[0] = 1;
-  return strided_view(batch, shape, batch.strides(), row * batch.strides()[0]);
-}
-
-void run_together(const Engine& engine, std::span<const Tensors> inputs, std::vector<Tensors>& results) {
-  Tensors batch;
-  for (const auto& [name, first] : inputs[0]) {
-    TensorType type = first.type();
-    type.shape[0] = std::ssize(inputs);
-    const Tensor& whole = batch[name] = uninitialised_tensor(type);
-    for (std::int64_t row = 0; row < type.shape[0]; ++row) copy_elements(inputs[row].at(name), row_of(whole, row));
-  }
-  const Tensors outputs = engine.run(batch);
-  for (std::int64_t row = 0; row < std::ssize(inputs); ++row) {
-    Tensors& own = results.emplace_back();
-    for (const auto& [name, whole] : outputs) own[name] = row_of(whole, row);
-  }
-}
-
-bool can_share_batch(const Tensors& a, const Tensors& b) {
-  return std::ranges::equal(a, b, [](const auto& one, const auto& other) {
-    const Shape& shape = one.second.shape();
-    return one.first == other.first && one.second.type() == other.second.type() && shape.rank() > 0 && shape[0] == 1;
-  });
-}
-
 }  // namespace
 
 std::array<std::array<float, 2>, 4> RotatedBox::corners() const {
@@ -181,6 +159,11 @@ struct Detector::State {
   std::vector<std::string> labels;
   std::vector<int> classes;
   std::size_t batch = 1;
+  std::shared_ptr<const DeviceChain> chain;
+
+  Tensors run(const Tensors& inputs) const {
+    return chain && DeviceChain::takes(inputs) ? chain->run(inputs) : engine.run(inputs);
+  }
 
   /// Checked, of the wanted classes, and with the best first.
   Candidates choose(const Outputs& outputs) const {
@@ -217,7 +200,7 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
 
   Preprocessing usual = head.preprocessing;
   if (head.keeps_aspect && chosen.resize.empty() && input.size().height + input.size().width == 0) {
-    usual.resize = join(head.usual_side);
+    usual.resize = join(head.usual_side, "..", head.usual_side * 5 / 3);
   } else if (!chooses_size) {
     const std::int64_t side = input.others.empty() || head.keeps_aspect ? head.usual_side : 640;
     input.fill_size({side, side});
@@ -237,9 +220,15 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
 
   const std::vector<std::string> labels = options.labels.empty() ? stored_labels(info.metadata) : options.labels;
   const std::size_t batch = options.batch > 0 ? options.batch : info.device == "cpu" ? 1 : 16;
-  state_ = std::make_shared<State>(State{engine, input, head, Preprocessor(input.image, head.preprocessing),
-                                         options.iou, labels, class_numbers(options.classes, labels),
-                                         batch > 1 && takes_batches(engine, trial) ? batch : 1});
+  state_ = std::make_shared<State>(
+      State{engine, input, head, Preprocessor(input.image, head.preprocessing), options.iou, labels,
+            class_numbers(options.classes, labels), batch > 1 && takes_batches(engine, trial) ? batch : 1,
+            options.on_device.value_or(info.device != "cpu") ? chain_for(engine, input, head) : nullptr});
+}
+
+void Detector::prepare_for_run(const Tensor& image, Tensors& inputs) const {
+  if (!state_->chain) return prepare(image, inputs);
+  state_->chain->prepare(image, inputs);
 }
 
 void Detector::prepare(const Tensor& image, Tensors& inputs) const {
@@ -251,20 +240,7 @@ void Detector::prepare(const Tensor& image, Tensors& inputs) const {
 }
 
 std::vector<Tensors> Detector::run(std::span<const Tensors> inputs) const {
-  std::vector<Tensors> results;
-  while (!inputs.empty()) {
-    std::size_t count = 1;
-    while (count < std::min(inputs.size(), state_->batch) && can_share_batch(inputs[0], inputs[count])) ++count;
-    // Each size of batch needs a plan, so only a few sizes are used.
-    if (count < state_->batch) count = std::bit_floor(count);
-    if (count == 1) {
-      results.push_back(state_->engine.run(inputs[0]));
-    } else {
-      run_together(state_->engine, inputs.first(count), results);
-    }
-    inputs = inputs.subspan(count);
-  }
-  return results;
+  return run_in_batches(inputs, state_->batch, [&](const Tensors& batch) { return state_->run(batch); });
 }
 
 std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& image) const {
@@ -287,8 +263,8 @@ std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& im
 
 std::vector<Detection> Detector::detect(const Tensor& image) const {
   Tensors inputs;
-  prepare(image, inputs);
-  return decode(state_->engine.run(inputs), image);
+  prepare_for_run(image, inputs);
+  return decode(state_->run(inputs), image);
 }
 
 std::vector<std::vector<Detection>> Detector::detect_all(std::span<const Tensor> images) const {
@@ -298,7 +274,7 @@ std::vector<std::vector<Detection>> Detector::detect_all(std::span<const Tensor>
     const std::size_t first = found.size();
     inputs.resize(std::min(state_->batch, images.size() - first));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      at_place([&] { return join("in image ", first + i); }, [&] { prepare(images[first + i], inputs[i]); });
+      at_place([&] { return join("in image ", first + i); }, [&] { prepare_for_run(images[first + i], inputs[i]); });
     }
     for (const Tensors& outputs : run(inputs)) found.push_back(decode(outputs, images[found.size()]));
   }

@@ -69,9 +69,12 @@ std::optional<Head> detr_head(const Evidence& evidence) {
   for (const TensorInfo& output : evidence.outputs) {
     const Shape& shape = output.type.shape;
     const bool is_table = shape.rank() == 3 && shape.is_concrete() && shape.count() > 0 && shape[0] == 1;
-    if (is_table && is_float(output.type.dtype) && !name_has(output, "hidden")) tables.push_back({output});
+    if (is_table && is_float(output.type.dtype)) tables.push_back({output});
   }
-  if (tables.size() != 2 || tables[0].rows() != tables[1].rows() || tables[0].rows() > most_queries) return {};
+  // Hugging Face's exports add hidden states, after these two.
+  std::ranges::stable_partition(
+      tables, [](const Table& table) { return name_has(table.output, "logit") || name_has(table.output, "box"); });
+  if (tables.size() < 2 || tables[0].rows() != tables[1].rows() || tables[0].rows() > most_queries) return {};
   if (tables[1].fields() != 4 || (tables[0].fields() == 4 && name_has(tables[0].output, "box"))) {
     std::swap(tables[0], tables[1]);
   }

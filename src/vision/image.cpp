@@ -31,6 +31,10 @@ void check_image_size(std::int64_t height, std::int64_t width) {
 
 Pixels::Pixels(const Tensor& image) {
   check_image(image);
+  if (image.memory() != Memory::host) {
+    fail(ErrorCode::invalid_argument, join("the ", image.type(), " image is in a GPU's memory"),
+         "copy it to the host; only a detector on that GPU, with a float input of known size, takes it there");
+  }
   tensor = image.as(DType::u8);
   height = image.shape()[0];
   width = image.shape()[1];

@@ -35,6 +35,9 @@ Pixels with_channels(const Pixels& image, std::int64_t channels);
 /// A colour image that shares nothing with `image`.
 Pixels colour_copy(const Pixels& image);
 
+/// The level of a letterbox's margins.
+constexpr int margin_grey = 114;
+
 enum class Filter : std::uint8_t { bilinear, bicubic, linear };
 Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filter filter);
 

@@ -43,6 +43,11 @@ Geometry fit(Size image, Size declared, const Settings& settings) {
     const std::int64_t shorter = std::min(image.height, image.width);
     resized = {image.height * settings.shorter_side / shorter, image.width * settings.shorter_side / shorter};
   }
+  if (settings.longest_side > 0) {
+    const double factor = ratio(settings.longest_side, std::max(image.height, image.width));
+    const bool is_too_long = std::max(resized.height, resized.width) > settings.longest_side;
+    resized = declared_or(is_too_long ? Size{scaled(image.height, factor), scaled(image.width, factor)} : resized);
+  }
   const Size input = settings.crop.value_or(declared_or(resized));
   if (settings.letterbox) {
     const double factor = std::min(ratio(input.height, image.height), ratio(input.width, image.width));
@@ -66,7 +71,6 @@ Geometry fit(Size image, Size declared, const Settings& settings) {
 
 Pixels place(const Pixels& image, const Geometry& geometry) {
   if (image.height == geometry.input.height && image.width == geometry.input.width) return image;
-  constexpr int margin_grey = 114;
   Pixels canvas(geometry.input.height, geometry.input.width, image.channels);
   std::memset(canvas.row(0), margin_grey, canvas.tensor.byte_count());
   const std::int64_t left = std::max<std::int64_t>(geometry.left, 0);
@@ -125,6 +129,12 @@ void normalise_planes(const Pixels& image, const Settings& settings, bool revers
   for (; i < count; ++i) {
     for (int c = 0; c < 3; ++c) plane[c][i] = (static_cast<float>(source[3 * i + c]) - mean[c]) * scale[c];
   }
+}
+
+void copy_pixels(const Pixels& image, bool reversed, std::uint8_t* target) {
+  const std::int64_t count = image.tensor.count();
+  std::memcpy(target, image.row(0), count);
+  for (std::int64_t i = 0; reversed && image.channels == 3 && i < count; i += 3) std::swap(target[i], target[i + 2]);
 }
 
 /// With `reversed`, the input's channels are the image's in the other order.
@@ -247,9 +257,13 @@ void Preprocessor::fill(const Tensor& batch, std::int64_t row, const Tensor& ima
   const std::int64_t count = pixels.tensor.count();
   const Tensor target =
       Tensor::wrap(static_cast<char*>(batch.data()) + row * count * size_of(batch.dtype()), {batch.dtype(), {count}});
+  const bool is_reversed = state.settings.bgr != is_bgr;
+  const bool is_planar = state.axes.channel < state.axes.height;
+  if (batch.dtype() == DType::u8 && state.input.type.dtype == DType::u8 && !is_planar) {
+    return copy_pixels(pixels, is_reversed, target.values<std::uint8_t>().data());
+  }
   const Tensor reals = batch.dtype() == DType::f32 ? target : uninitialised_tensor({DType::f32, {count}});
-  normalise(pixels, state.settings, state.axes.channel < state.axes.height, state.settings.bgr != is_bgr,
-            reals.values<float>().data());
+  normalise(pixels, state.settings, is_planar, is_reversed, reals.values<float>().data());
   if (is_integer(batch.dtype())) {
     for (float& value : reals.values<float>()) value = std::rint(value);
   }

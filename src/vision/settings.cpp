@@ -46,6 +46,12 @@ void parse_resize(std::string_view text, Settings& settings) {
     settings.top_left = text != "letterbox";
     return;
   }
+  if (const std::size_t dots = text.find(".."); dots != std::string_view::npos) {
+    settings.shorter_side = parse_whole<int>(text.substr(0, dots)).value_or(0);
+    settings.longest_side = parse_whole<int>(text.substr(dots + 2)).value_or(0);
+    if (settings.shorter_side >= 1 && settings.longest_side >= settings.shorter_side) return;
+    refuse("resize", text, "give the shorter side and the most that the longer may be, as in 800..1333");
+  }
   const std::optional<Size> size = parse_size(text);
   if (!size) refuse("resize", text, "give HEIGHTxWIDTH such as 224x224, a shorter side such as 256, or letterbox");
   if (text.find('x') == std::string_view::npos) {

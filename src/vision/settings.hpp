@@ -18,6 +18,8 @@ struct Size {
 struct Settings {
   std::optional<Size> resize;
   std::int64_t shorter_side = 0;
+  /// With a limit on the longer side, an image is never cropped: an input of fixed size stretches it.
+  std::int64_t longest_side = 0;
   bool letterbox = false;
   /// Whether a letterbox has all its margin below and to the right, as YOLOX's does.
   bool top_left = false;

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
+#include "vision/implied.hpp"
 #include "vision/table_decoders.hpp"
 
 namespace ferrule::vision {
@@ -82,8 +83,7 @@ class TableMatcher {
     const bool has_cells = is_cell_count(rows, evidence_.size);
     const bool is_declared =
         evidence_.stored("end2end") == "True" || evidence_.stored("args").find("'nms': True") != std::string::npos;
-    const std::string maker = lower_case(evidence_.stored("head") + evidence_.stored("description"));
-    if (maker.find("rtdetr") != std::string::npos || maker.find("rt-detr") != std::string::npos) return rt_detr(true);
+    if (is_rt_detr(evidence_.info.metadata)) return rt_detr(true);
     if (is_declared) return end_to_end(true);
     if (auto head = scored("YOLOv8", columns_, false, is_cell_count(rows_.fields(), evidence_.size))) return head;
     if (has_anchors) {

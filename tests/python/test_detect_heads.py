@@ -52,7 +52,7 @@ def detr(last):
     logits = np.full((1, 100, 4), -9, "f")
     logits[..., 3] = last
     logits[0, 9] = [-30, np.log(9), -30, 0 if last > 0 else -30]
-    return {"logits": logits, "pred_boxes": rows(100, FRACTIONS)}
+    return {"logits": logits, "pred_boxes": rows(100, FRACTIONS), "3722": np.ones((1, 100, 16), "f")}
 
 
 BOX_HEADS = {

@@ -96,6 +96,70 @@ def test_labels_come_from_a_list_a_map_or_a_file(engine, tmp_path):
         detector_of(engine, labels=["red", "green"])(PHOTO)
 
 
+def busy_yolo(model, rows, metadata, poison=0.5):
+    """A table of candidates whose scores are the colours of patches of the input, in 6 classes."""
+    boxes = np.random.default_rng(0).uniform(8, 56, (1, 4, rows)).astype("f")
+    order = "0, 1, 2" if rows == 84 else "0, 2, 1"
+    text = f"""(float[N, 3, 64, 64] x) => (float[N, a, b] table) {{
+        means = AveragePool<kernel_shape = [14, 12], strides = [10, 4]>(x)
+        both = Concat<axis = 1>(means, means)
+        flat = Reshape(both, shape)
+        wide = Tile(flat, repeats)
+        scores = Mul(wide, weights)
+        nought = Slice(scores, first, last, last_axis)
+        zeros = Sub(nought, nought)
+        places = Add(boxes, zeros)
+        fields = Concat<axis = 1>(places, scores)
+        table = Transpose<perm = [{order}]>(fields)
+    }}"""
+    weights = np.random.default_rng(1).uniform(0.3, 1, (6, rows)).astype("f")
+    weights[2] = poison
+    slicing = {"first": np.int64([0]), "last": np.int64([4]), "last_axis": np.int64([1])}
+    shapes = {"shape": np.int64([0, 6, 84]), "repeats": np.int64([1, 1, rows // 84])}
+    made = model(text, boxes=boxes, weights=weights, **slicing, **shapes)
+    helper.set_model_props(made, metadata)
+    return made
+
+
+def engine_on(device, model):
+    try:
+        return ferrule.build(model, device=device)
+    except ferrule.DeviceError as error:
+        if error.code != "no_device":
+            raise
+        pytest.skip("there is no GPU")
+
+
+def assert_alike(found, expected, atol):
+    assert len(expected) > 5
+    np.testing.assert_allclose([box[:6] for box in found], [box[:6] for box in expected], atol=atol)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("rows", "metadata"), [(84, {}), (84, {"task": "obb"}), (252, {})], ids=["v8", "obb", "v5"])
+def test_the_devices_own_preparation_and_choice_of_classes_change_nothing(model, device, rows, metadata):
+    engine = engine_on(device, busy_yolo(model, rows, metadata))
+    images = list(np.random.default_rng(2).integers(0, 256, (5, 50, 90, 3), np.uint8))
+    images += [images[0][..., ::-1], PHOTO.convert("L")]
+    options = {"threshold": 0.1, "channels": "bgr", "mean": [-3, -2, -1], "scale": 1 / 260}
+    on_host = ferrule.Detector(engine, on_device=False, batch=1, **options)
+    for found, image in zip(ferrule.Detector(engine, on_device=True, batch=4, **options)(images), images, strict=True):
+        assert_alike(found, on_host(image), atol=1e-4)
+    for poison, cause in ((9, "a score is"), (-1, "a score is -"), (np.nan, "NaN")):
+        with pytest.raises(ferrule.ModelError, match=cause):
+            ferrule.Detector(engine_on(device, busy_yolo(model, rows, metadata, poison)), on_device=True)(images[0])
+
+
+def test_a_frame_on_the_gpu_gives_what_it_does_on_the_host(model):
+    torch = pytest.importorskip("torch")
+    detector = ferrule.Detector(engine_on("cuda", busy_yolo(model, 84, {})), threshold=0.1, iou=1)
+    for size in ((192, 108), (50, 90)):
+        image = np.asarray(PHOTO.resize(size))
+        found, expected = detector(torch.tensor(image, device="cuda")), detector(image)
+        # The two resizings may differ by one level, so near ties can swap.
+        np.testing.assert_allclose([box.score for box in found], [box.score for box in expected], atol=1 / 255)
+
+
 def fixed_detector(model, metadata, fields, **more):
     table = np.zeros((1, len(fields), 21), "f")
     table[0, :, 9] = fields

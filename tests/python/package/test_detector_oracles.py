@@ -26,7 +26,7 @@ def assert_masks_agree(found, expected):
     assert ((ours & theirs).sum((1, 2)) >= 0.98 * (ours | theirs).sum((1, 2))).all()
 
 
-def exported_yolo(name, folder, **options):
+def exported_yolo(name, folder, photograph, **options):
     """With random weights, and statistics and heads that make its outputs vary as a trained one's do."""
     os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(folder)}
     ultralytics = pytest.importorskip("ultralytics")
@@ -38,7 +38,7 @@ def exported_yolo(name, folder, **options):
         elif isinstance(module, torch.nn.Conv2d) and module.bias is not None:
             module.bias.data.zero_()
     with torch.no_grad():
-        model.model.train()(torch.nn.functional.interpolate(torch.rand(2, 3, 12, 12), 160, mode="bilinear"))
+        model.model.train()(torch.tensor(letterboxed(photograph)) + 0.1 * torch.randn(8, 3, 160, 160))
     model.model.eval().pt_path = str(folder / "model.pt")
     return model.export(format="onnx", imgsz=160, simplify=False, opset=18, **options), len(model.names)
 
@@ -49,19 +49,19 @@ def letterboxed(photograph):
     return np.float32(LetterBox((160, 160))(image=np.asarray(photograph)).transpose(2, 0, 1)[None] / 255)
 
 
-@pytest.mark.parametrize("family", ["yolo11n", "yolo26n"])
+@pytest.mark.parametrize("options", [{}, {"nms": True}], ids=["raw", "nms"])
 @pytest.mark.parametrize("task", ["seg", "pose", "obb"])
-def test_ultralytics_heads(photograph, tmp_path, family, task):
-    path, classes = exported_yolo(f"{family}-{task}", tmp_path)
+def test_ultralytics_heads(photograph, tmp_path, options, task):
+    path, classes = exported_yolo(f"yolo11n-{task}", tmp_path, photograph, **options)
     from ultralytics.utils import nms, ops
 
     # The oracle's own letterbox feeds one run, whose outputs a second model then gives for any image.
     engine, size = ferrule.build(path, device="cpu"), photograph.size[::-1]
     outputs = engine.run({"images": letterboxed(photograph)})
     table, *prototypes = (torch.tensor(array) for array in outputs.values())
-    is_end_to_end = engine.info.metadata["end2end"] == "True"
+    is_end_to_end = bool(options)
     scores = table[0, :, 4] if is_end_to_end else table[0, 4 : 4 + classes].amax(0)
-    threshold = float(scores.unique()[-41:-39].mean())
+    threshold = float(scores.unique()[-41:][:2].mean())
     found = ferrule.Detector(replay(path, outputs), threshold=threshold)(photograph)
     (rows,) = nms.non_max_suppression(table, threshold, nc=classes, rotated=task == "obb", end2end=is_end_to_end)
     rows[:, :4] = ops.scale_boxes((160, 160), rows[:, :4], size, xywh=task == "obb")

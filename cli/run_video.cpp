@@ -1,0 +1,65 @@
+#include "run_video.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "footage.hpp"
+#include "painter.hpp"
+
+namespace ferrule::cli {
+
+bool names_video(const std::vector<std::string>& inputs) {
+  constexpr std::array endings = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts",   ".mts",  ".mpg", ".mpeg",
+                                  ".ogv", ".flv", ".wmv", ".3gp", ".nut",  ".y4m", ".h264", ".h265", ".hevc"};
+  return std::ranges::any_of(inputs, [&](const std::string& word) {
+    const auto ends_word = [name = vision::lower_case(word)](const char* ending) { return name.ends_with(ending); };
+    return word == "-" || vision::is_url(word) || vision::is_camera(word) || std::ranges::any_of(endings, ends_word);
+  });
+}
+
+void run_on_video(const Arguments& arguments) {
+  if (!arguments.save.empty() || !arguments.save_input.empty() || !arguments.batches.empty()) {
+    fail(ErrorCode::invalid_argument, "--save, --save-input and --batch do not go with a video",
+         "write its frames as images first: ffmpeg -i VIDEO frames/%06d.png");
+  }
+  Footage footage(arguments);
+  PictureWriter masks(footage, arguments.mask, "--mask", arguments);
+  PictureWriter pictures(footage, arguments.file, "-o", arguments);
+  const Model model(arguments, arguments.shapes);
+  const std::vector<std::string> labels = labels_of(arguments, model.metadata());
+  const std::vector<std::string> names = model.output_names();
+  const auto [input, settings] = image_input(find_input(model.inputs(), ""), model, arguments);
+  const vision::Preprocessor preprocessor(input, settings);
+  OutputPainter painter(input, settings, arguments);
+
+  // An input of open size takes that of the first frame.
+  std::optional<Engine> engine;
+  const auto infer = [&](std::span<Frame* const> frames) {
+    if (!engine) {
+      engine = model.engine(Batch{.tensors = frames[0]->inputs}.shapes());
+      warn_of_random_weights(*engine);
+    }
+    for (Frame* frame : frames) frame->outputs = engine->run(frame->inputs);
+  };
+  FrameCounter counter(footage);
+  const auto present = [&](const Frame& frame) {
+    const Batch batch{frame.inputs, {footage.describe(frame)}, {frame.image}, {preprocessor.placement(frame.image)}};
+    Results results;
+    for (const std::string& name : names) results.emplace_back(name, frame.outputs.at(name));
+    if (masks) masks.write(frame, paint_mask(results, batch, 0, labels.size()));
+    if (pictures) pictures.write(frame, painter.paint(results, batch, 0));
+    if (!masks && !pictures) print_results(results, batch, labels, arguments);
+    counter.count(frame);
+  };
+  const auto prepare = [&, name = input.name](Frame& frame) {
+    frame.inputs[name] = preprocessor.batch({&frame.image, 1});
+  };
+  const GentleStop finish_the_files;
+  run_pipeline(footage.sources(prepare), infer, present);
+  masks.finish();
+  pictures.finish();
+  counter.finish();
+  if (footage.had_faults()) throw Mismatch();
+}
+
+}  // namespace ferrule::cli
