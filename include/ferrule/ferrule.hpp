@@ -1,6 +1,7 @@
 // Ferrule's whole core API. docs/cpp-api.md is its manual.
 #pragma once
 
+#include "ferrule/batching.hpp"
 #include "ferrule/companions.hpp"
 #include "ferrule/compare.hpp"
 #include "ferrule/custom.hpp"
