@@ -296,6 +296,20 @@ void add_compare(CLI::App& program, Arguments& to) {
   command.images();
 }
 
+void add_serve(CLI::App& program, Arguments& to) {
+  const Command command(program, to, "serve", serve_command, "Answer HTTP requests in KServe's v2 protocol");
+  Serving& serving = to.serving;
+  command.model();
+  command->add_option("MORE", serving.more_models, "Other models. Any may be a Triton model repository")->type_name("");
+  command.text("--host", "ADDRESS", serving.host, "Default: 127.0.0.1, this machine alone; 0.0.0.0 is for all");
+  command.count("--port", serving.port, 0, 65535, "Default: 8000; 0 takes a free one");
+  command.parsed("--batch", "N", "The most rows that requests are joined into. Default: 64",
+                 [&to](const std::string& word) { to.batches = {parse_bounded("--batch", word, 1, largest_batch)}; });
+  command.count("--queue", serving.queue, 1, 1 << 20, "The requests that may wait for each model. Default: 256");
+  command.count("--max-body", serving.body_mebibytes, 1, 1 << 20, "The largest request, in MiB. Default: 64");
+  command.count("--timeout", serving.timeout_seconds, 1, 86400, "The seconds that a slow client gets. Default: 60");
+}
+
 void add_cache(CLI::App& program, Arguments& to) {
   const Command command(program, to, "cache", cache_command, "Manage the compiled GPU kernels");
   command->require_subcommand(1);
@@ -326,7 +340,7 @@ Arguments parse_arguments(int count, const char* const* words) {
   program.set_version_flag("--version", "ferrule " FERRULE_VERSION);
   program.require_subcommand(1);
   program.get_formatter()->column_width(36);
-  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_detect, add_cache})
+  for (const auto add : {add_build, add_run, add_bench, add_inspect, add_compare, add_detect, add_serve, add_cache})
     add(program, arguments);
   try {
     program.parse(count, words);

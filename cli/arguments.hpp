@@ -12,6 +12,15 @@
 
 namespace ferrule::cli {
 
+struct Serving {
+  std::vector<std::string> more_models;
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  int queue = 256;
+  int body_mebibytes = 64;
+  int timeout_seconds = 60;
+};
+
 struct Arguments {
   void (*command)(const Arguments&) = nullptr;
 
@@ -68,6 +77,8 @@ struct Arguments {
   vision::VideoOptions video;
   std::optional<double> frame_rate;
 
+  Serving serving;
+
   std::string cache_action;
 };
 
@@ -83,6 +94,7 @@ void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void compare_command(const Arguments& arguments);
 void detect_command(const Arguments& arguments);
+void serve_command(const Arguments& arguments);
 void cache_command(const Arguments& arguments);
 
 }  // namespace ferrule::cli

@@ -1,5 +1,4 @@
 #include <exception>
-#include <new>
 
 #include "arguments.hpp"
 #include "files.hpp"
@@ -30,12 +29,8 @@ int main(int count, char** words) {
     return failure;
   } catch (const cli::Mismatch&) {
     return failure;
-  } catch (const Exception& exception) {
-    cli::report(exception.error());
-  } catch (const std::bad_alloc&) {
-    cli::report({ErrorCode::out_of_memory, "the host's memory ran out", {}, "use a smaller batch or input size"});
-  } catch (const std::exception& exception) {
-    cli::report({ErrorCode::internal, exception.what(), {}, "please report this with the model and the command"});
+  } catch (const std::exception&) {
+    cli::report(cli::current_error());
   }
   return status;
 }

@@ -24,8 +24,9 @@ std::atomic<bool> stop_is_requested = false;
 
 void write_error(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
-void on_interrupt(int /*signal*/) {
-  if (stop_is_gentle && !stop_is_requested.exchange(true)) return;
+void on_interrupt(int signal) {
+  // Only a person's second Ctrl-C is in a hurry: `timeout` and some supervisors send their signal twice.
+  if (stop_is_gentle && (!stop_is_requested.exchange(true) || signal != SIGINT)) return;
   constexpr std::string_view message = "\nerror[cancelled]: interrupted\n";
   [[maybe_unused]] const auto written = write(STDERR_FILENO, message.data(), message.size());
   _exit(1);
@@ -76,6 +77,18 @@ void log_line(Severity severity, std::string_view text) {
   if (!said.emplace(text).second) return;
   clear_status();
   write_error(join(severity == Severity::note ? "note: " : "warning: ", printable(text, "\n"), "\n"));
+}
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Exception& exception) {
+    return exception.error();
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::out_of_memory, "the host's memory ran out", {}, "use a smaller batch or input size"};
+  } catch (const std::exception& exception) {
+    return {ErrorCode::internal, exception.what(), {}, "please report this with the model and the command"};
+  }
 }
 
 void report(const Error& error) {

@@ -22,7 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/fuzz"
 FUZZER = BUILD / "bin/fuzzer"
-TARGETS = ["onnx", "prototxt", "caffemodel", "graphdef", "pbtxt", "uff", "npy", "engine"]
+TARGETS = ["onnx", "prototxt", "caffemodel", "graphdef", "pbtxt", "uff", "npy", "request", "engine"]
 SUFFIXES = {
     ".onnx": "onnx",
     ".prototxt": "prototxt",
@@ -85,6 +85,7 @@ def keep(target: str, content: bytes) -> None:
 
 def add_seeds(samples: Path, program: Path) -> None:
     sys.path.append(str(ROOT / "tests/python"))
+    keep("request", (ROOT / "tests/fuzz/request.json").read_bytes() + bytes(4))
     model, engine = BUILD / "seed", BUILD / "seed.engine"
     for path in sorted(samples.rglob("*")):
         if path.suffix not in SUFFIXES or not path.is_file() or path.stat().st_size > 2**18:

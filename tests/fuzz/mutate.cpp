@@ -233,7 +233,7 @@ std::string mutate_engine(std::string bytes) {
 
 std::string mutate(std::string_view target, std::string_view bytes, unsigned seed) {
   generator.seed(seed);
-  if (target == "npy" || bytes.empty()) return {};
+  if (target == "npy" || target == "request" || bytes.empty()) return {};
   if (target == "engine") return mutate_engine(std::string(bytes));
   const std::size_t split = target == "caffemodel" ? bytes.find('\0') : std::string_view::npos;
   if (split == std::string_view::npos) return mutate_message(bytes);

@@ -15,6 +15,15 @@ TEST(Fuzz, AnEngineWithAChangedWeightIsRepairedAndLoaded) {
   EXPECT_FALSE(exercise("engine", engine.substr(0, engine.size() - 4)));
 }
 
+TEST(Fuzz, ARequestWithADamagedByteGivesTensorsOrARefusal) {
+  const std::string request = read_file("tests/fuzz/request.json") + std::string(4, '\0');
+  EXPECT_TRUE(exercise("request", request));
+  for (std::size_t at = 0; at < request.size(); ++at) {
+    for (const char letter : std::string_view(R"([]{}",:-.09 )"))
+      EXPECT_NO_THROW(exercise("request", std::string(request).replace(at, 1, 1, letter))) << at << letter;
+  }
+}
+
 /// Each file is named TARGET-fault.
 TEST(Fuzz, InputsThatOnceFoundAFaultGiveAResultOrARefusal) {
   int count = 0;

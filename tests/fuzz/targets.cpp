@@ -13,6 +13,7 @@
 #include "engine/table.hpp"
 #include "import/caffe/caffe.hpp"
 #include "npy.hpp"
+#include "serve/protocol.hpp"
 
 namespace ferrule::testing {
 namespace {
@@ -148,12 +149,20 @@ void run_engine(std::string_view bytes) {
   engine.plan();
 }
 
+void read_request(std::string_view body) {
+  const std::size_t zero = body.find('\0');
+  const auto json_length = zero == std::string_view::npos ? std::nullopt : std::optional(join(zero));
+  for (const auto& [name, tensor] : serve::decode_request(body, json_length, {"y"}).inputs) read_reals(tensor);
+}
+
 }  // namespace
 
 bool exercise(std::string_view target, std::string_view bytes) {
   return succeeds([&] {
     if (target == "engine") {
       run_engine(bytes);
+    } else if (target == "request") {
+      read_request(bytes);
     } else if (target == "npy") {
       read_reals(cli::read_npy(as_file(bytes), ignore));
     } else if (const std::size_t split = bytes.find('\0'); target == "caffemodel" && split != std::string_view::npos) {
