@@ -182,6 +182,23 @@ TEST_P(Streams, LargeHostTensorsAreOrderedOnThePerThreadStream) {
   }
 }
 
+TEST_P(Streams, ABadIndexReachesEveryThreadWithARunUnderWay) {
+  const Engine engine = watched();
+  Context context = engine.context();
+  const Tensors inputs = rows(engine, 2);
+  const Tensors outputs = rows(engine, 2);
+  context.enqueue(inputs, outputs);
+  // The stand-in runs no kernel, so this does what one would: it writes its step's number, plus one.
+  *stand_in<std::int64_t*()>("fake_cuda_last_pinned")() = 1;
+  const auto fails = [&] { return fails_with(ErrorCode::bad_index, {"index"}, [&] { context.synchronise(); }); };
+  std::jthread([&] {
+    context.enqueue(inputs, outputs);
+    EXPECT_TRUE(fails());
+  });
+  EXPECT_TRUE(fails());
+  EXPECT_NO_THROW(context.synchronise());
+}
+
 TEST_P(Streams, APointerOnAnotherGpuIsRefused) {
   setenv("FAKE_CUDA_DEVICES", "2", 1);
   const Engine engine = watched();

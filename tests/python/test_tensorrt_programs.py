@@ -127,6 +127,7 @@ MISUSES = {
     "dead_context": (0, "right (right right right|refused right refused)", []),
     "worker_thread": (0, "right", []),
     "shared_context": (0, "right", []),
+    "unstated": (0, "right", []),
     "forked": (0, "right (right|refused) right", []),
 }
 

@@ -177,6 +177,42 @@ void shared_context() {
   std::puts(wrong == 0 && accepted >= 40000 ? "right" : "wrong");
 }
 
+struct Recorder : IOutputAllocator {
+  void* reallocateOutputAsync(const char*, void*, uint64_t, uint64_t, cudaStream_t on) noexcept override {
+    stream = on;
+    return values;
+  }
+  void notifyShape(const char*, const Dims&) noexcept override {}
+
+  cudaStream_t stream = nullptr;
+  int32_t values[2] = {};
+};
+
+/// No mistake, but what programs take for granted: defaults, an identity layer's cast, and an allocator's stream.
+void unstated() {
+  setenv("FERRULE_DEVICE", "cpu", 1);
+  IBuilder* builder = createInferBuilder(logger);
+  INetworkDefinition* network = builder->createNetworkV2(1);
+  ITensor* x = network->addInput("x", DataType::kFLOAT, Dims4(1, 1, 1, 2));
+  const IPoolingLayer* pool = network->addPoolingNd(*x, PoolingType::kMAX, DimsHW(1, 2));
+  const bool has_defaults = pool->getStrideNd().d[1] == 1 && pool->getPrePadding().nbDims == 2 &&
+                            pool->getAverageCountExcludesPadding() && network->addSoftMax(*x)->getAxes() == 2;
+  IIdentityLayer* cast = network->addIdentity(*x);
+  cast->setOutputType(0, DataType::kINT32);
+  ITensor* y =
+      network->addElementWise(*cast->getOutput(0), *cast->getOutput(0), ElementWiseOperation::kSUM)->getOutput(0);
+  y->setName("y");
+  network->markOutput(*y);
+  IExecutionContext* context = builder->buildCudaEngine(*network)->createExecutionContext();
+  float values[] = {0.6F, 1.7F};
+  Recorder output;
+  auto* const stream = reinterpret_cast<cudaStream_t>(&output);
+  context->setTensorAddress("x", values);
+  context->setOutputAllocator("y", &output);
+  const bool ran = context->enqueueV3(stream) && output.stream == stream;
+  std::puts(has_defaults && ran && output.values[0] == 0 && output.values[1] == 2 ? "right" : "wrong");
+}
+
 void forked() {
   IExecutionContext* context = build_caffe()->createExecutionContext();
   void* const input = device.upload(floats(1, 1.5));
@@ -208,6 +244,7 @@ int main(int /*count*/, char** words) {
       {"dead_context", dead_context},
       {"worker_thread", worker_thread},
       {"shared_context", shared_context},
+      {"unstated", unstated},
       {"forked", forked},
   };
   mistakes.at(words[1])();

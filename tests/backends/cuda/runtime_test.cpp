@@ -38,6 +38,13 @@ TEST_F(Runtime, AnImportedCacheServesWithoutNvrtc) {
   EXPECT_NO_THROW(plan_anew());
 }
 
+TEST_F(Runtime, TheHintNamesTheWheelThatHasTheNvrtcForTheCard) {
+  const Variable hidden("FERRULE_NVRTC", folder_ / "absent.so");
+  EXPECT_TRUE(fails_with(ErrorCode::no_device, {"NVRTC 13", "nvidia-cuda-nvrtc wheel"}, plan_anew));
+  const Variable volta("FAKE_CUDA_ARCHITECTURE", "70");
+  EXPECT_TRUE(fails_with(ErrorCode::no_device, {"NVRTC 12", "nvidia-cuda-nvrtc-cu12 wheel"}, plan_anew));
+}
+
 TEST_F(Runtime, ASecondBuildTimesNothingUnlessItsResultsAreDamaged) {
   const auto times_kernels = [] {
     Sample sample;

@@ -55,6 +55,7 @@ int current_device() { return current() != nullptr ? static_cast<int>(current() 
 std::mutex mutex;
 std::size_t used = 0;
 std::atomic<std::uint64_t> resets = 0;
+std::atomic<void*> last_pinned = nullptr;
 struct Allocation {
   const char* base = nullptr;
   std::size_t bytes = 0;
@@ -267,7 +268,12 @@ int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
 }
 int cuMemAlloc_v2(void** address, std::size_t bytes) { return allocate(address, bytes, current_device()); }
 int cuMemFree_v2(void* address) { return release(address); }
-int cuMemHostAlloc(void** address, std::size_t bytes) { return allocate(address, bytes, -1); }
+int cuMemHostAlloc(void** address, std::size_t bytes) {
+  const int result = allocate(address, bytes, -1);
+  last_pinned = *address;
+  return result;
+}
+void* fake_cuda_last_pinned() { return last_pinned; }
 int cuMemFreeHost(void* address) { return release(address); }
 int cuPointerGetAttribute(void* value, int attribute, const void* address) {
   constexpr int buffer_id = 7;

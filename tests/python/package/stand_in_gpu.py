@@ -82,7 +82,7 @@ def test_a_consumers_stream_waits_for_a_result(engine):
     y = engine.run({"x": np.zeros((2, 4), np.float32)}, stream=OURS)["y"]
     y.__dlpack__(stream=-1)
     assert unordered(THEIRS) > 0
-    y.__dlpack__(stream=THEIRS)
+    y.__dlpack__(stream=THEIRS, max_version=(1, 0), dl_device=y.__dlpack_device__(), copy=None)
     assert unordered(THEIRS) == 0 and unordered(LEGACY) > 0
     y.__dlpack__()
     assert unordered(LEGACY) == 0 and unordered(THIRD) > 0
