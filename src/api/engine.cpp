@@ -227,6 +227,7 @@ Engine build(const Network& network, const BuildOptions& options) {
   return in_model(model, [&] {
     Blueprint blueprint = make_blueprint(model.graph, options);
     note_dropped_layers(model, options.log);
+    blueprint.rules.defaulted = model.defaulted_inputs;
     blueprint.metadata = model.metadata;
     blueprint.source = model.format;
     blueprint.layers = model.layer_count;

@@ -15,6 +15,7 @@ Network network_of(Model model) {
 /// What the outputs need of a model, and the types of its inputs under some shapes.
 struct Pruned {
   Pruned(const Model& model, const Shapes& shapes) : graph(model.graph), rules(InputRules::after_pruning(graph)) {
+    rules.defaulted = model.defaulted_inputs;
     rules.widen(shapes, {});
     types = rules.resolve(shapes);
   }

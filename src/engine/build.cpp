@@ -88,7 +88,8 @@ void settle_for(Runtime& runtime, const Types& types, const Types& wanted, const
   try {
     runtime.settle(types, options.effort, options.progress);
   } catch (const Exception& exception) {
-    if (types == wanted || exception.error().code != ErrorCode::invalid_shape) throw;
+    const ErrorCode code = exception.error().code;
+    if (types == wanted || (code != ErrorCode::invalid_shape && code != ErrorCode::bad_index)) throw;
     note_no_shapes(options, join("a batch of 1 does not fit (", exception.error().message, ")"));
   }
 }
@@ -152,7 +153,7 @@ std::shared_ptr<const Runtime> load_runtime(const Blueprint& blueprint, const Lo
     } catch (const Exception& exception) {
       // The shapes it was built for may be a guess that does not fit, or too large for this GPU; others may do.
       const ErrorCode code = exception.error().code;
-      if (code != ErrorCode::invalid_shape && code != ErrorCode::limit_exceeded) throw;
+      if (code != ErrorCode::invalid_shape && code != ErrorCode::bad_index && code != ErrorCode::limit_exceeded) throw;
     }
   });
 }

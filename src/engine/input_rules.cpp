@@ -156,6 +156,11 @@ std::optional<std::size_t> InputRules::find(std::string_view name) const {
   if (name.empty() && visible_inputs().size() == 1) return 0;
   if (std::ranges::find(unused, name) != unused.end()) return std::nullopt;
   if (name.empty() && visible_inputs().empty() && unused.size() == 1) return std::nullopt;
+  if (std::ranges::find(defaulted, name) != defaulted.end()) {
+    fail(ErrorCode::unknown_name,
+         join("input ", quote(name), " has a default value (an initializer), which the engine holds as a weight"),
+         "to feed it, name it among the shapes when the model is read: --shape NAME=..., or shapes={NAME: ...}");
+  }
   std::vector<std::string> names;
   for (const TensorInfo& input : visible_inputs()) names.push_back(input.name);
   refuse_name("input", name, names);

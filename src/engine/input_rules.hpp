@@ -14,6 +14,8 @@ struct InputRules {
   std::vector<std::string> unused;
   /// The names of both kinds, in the model's order. Empty if an old engine file does not tell.
   std::vector<std::string> declared;
+  /// Inputs to which the model gives a default value, and which have become weights.
+  std::vector<std::string> defaulted;
 
   /// Removes from `graph` what its outputs do not need, and gives the rules for the inputs that are left.
   static InputRules after_pruning(Graph& graph);

@@ -35,6 +35,7 @@ class Encoder {
     const auto symbols = texts(blueprint.rules.symbols);
     const auto unused = texts(blueprint.rules.unused);
     const auto declared = texts(blueprint.rules.declared);
+    const auto defaulted = texts(blueprint.rules.defaulted);
     Offsets<stored::Input> built_for;
     for (const auto& [name, shape] : blueprint.built_for) built_for.push_back(input(name, {DType::f32, shape}));
     Offsets<stored::Tuning> tunings;
@@ -47,7 +48,7 @@ class Encoder {
     out_.Finish(stored::CreateEngineDirect(out_, &graphs_, &weights, &accepted, &symbols, &unused, &built_for,
                                            static_cast<std::uint8_t>(blueprint.precision), &tunings, &metadata,
                                            blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights,
-                                           &declared));
+                                           &declared, &defaulted));
     result_.bytes.assign(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     return std::move(result_);
   }
@@ -278,6 +279,7 @@ class Decoder {
     rules.symbols = texts(*engine.symbols());
     rules.unused = texts(*engine.unused_inputs());
     if (engine.declared_inputs() != nullptr) rules.declared = texts(*engine.declared_inputs());
+    if (engine.defaulted_inputs() != nullptr) rules.defaulted = texts(*engine.defaulted_inputs());
     for (const stored::Input* input : *engine.built_for()) {
       const Shape shape = type(*input->type()).shape;
       expect(shape.is_concrete(), "a shape that it was built for is incomplete");

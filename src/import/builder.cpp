@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "import/expansion.hpp"
 #include "ops/movement.hpp"
 #include "ops/placeholder.hpp"
 #include "ops/random.hpp"
@@ -70,13 +71,7 @@ Tensor expect_known(const Tensor& tensor, std::string_view role) {
 
 ValueIds Builder::lower(Origin origin, const ValueIds& inputs, std::size_t outputs,
                         const std::function<ValueIds()>& lowering) {
-  // One layer may stand for dozens of tensors.
-  constexpr std::size_t most_tensors = 2'000'000;
-  if (graph().value_capacity() > most_tensors) {
-    fail(ErrorCode::limit_exceeded,
-         join("the model's layers expand to more than the limit of ", most_tensors, " tensors"),
-         "split it into smaller models");
-  }
+  check_tensor_count(graph().value_capacity());
   if (!lowering) return unknown(std::move(origin), inputs, outputs);
   origin_ = std::move(origin);
   Placeholder placeholder{.reason = Placeholder::Reason::blocked, .outputs = static_cast<std::int64_t>(outputs)};

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "import/recipes.hpp"
 #include "ops/matmul.hpp"
+#include "ops/views.hpp"
 
 namespace ferrule {
 namespace {
@@ -66,6 +67,18 @@ void sum_all_but(Builder& node, Term& term, std::string_view needed) {
     term = {node.reduce(Reduce::Mode::sum, term.value, axes, false), filter(term.labels, needed, true)};
 }
 
+/// Repeats the axes [first, first + count) of `x` that are 1 to the extents of those of `other` from `others_first`.
+ValueId broadcast_axes(Builder& node, ValueId x, std::int64_t first, std::int64_t count, ValueId other,
+                       std::int64_t others_first) {
+  const Graph& graph = node.graph();
+  const ValueId source = graph.producer_as<Transpose>(x) != nullptr ? graph.producer(x)->input(0) : x;
+  const std::span extents(graph.shape(x).begin() + first, static_cast<std::size_t>(count));
+  // Weights that need no repeating stay constants, so that they can be folded and packed.
+  if (graph.constant(source) && std::ranges::count(extents, 1) == 0) return x;
+  const Integers ones(static_cast<std::size_t>(node.rank(x) - first - count), 1);
+  return node.expand(x, node.concat({node.shape_of(other, others_first, others_first + count), node.integers(ones)}));
+}
+
 /// Multiplies two terms, summing over the labels they share that are not `needed` later.
 Term contract(Builder& node, const Term& a, const Term& b, std::string_view needed) {
   const std::string shared = filter(a.labels, b.labels, true);
@@ -85,7 +98,9 @@ Term contract(Builder& node, const Term& a, const Term& b, std::string_view need
     return merge_axes(node, merge_axes(node, x, split, Shape::max_rank), first, split);
   };
   const std::int64_t after_inner = first + std::ssize(inner);
-  const ValueId result = node.add(MatMul{}, {as_matrices(left, after_rows), as_matrices(right, after_inner)});
+  const ValueId full_left = broadcast_axes(node, left, after_rows, std::ssize(inner), right, first);
+  const ValueId full_right = broadcast_axes(node, right, first, std::ssize(inner), left, after_rows);
+  const ValueId result = node.add(MatMul{}, {as_matrices(full_left, after_rows), as_matrices(full_right, after_inner)});
   return {reshape_from(node, result,
                        {node.shape_of(result, 0, first), node.shape_of(left, first, after_rows),
                         node.shape_of(right, after_inner)}),

@@ -19,6 +19,8 @@ struct Model {
   std::map<std::string, ValueId, std::less<>> tensors;
   /// Where a format names layers apart from their tensors: the tensors that each layer writes.
   std::map<std::string, std::vector<std::string>, std::less<>> layers;
+  /// Inputs to which the file gives a default value, and which have become weights.
+  std::vector<std::string> defaulted_inputs;
   /// Such as `ONNX, opset 17, written by pytorch 2.1`.
   std::string format;
   /// The file, for errors. Empty for a network made in code.

@@ -39,6 +39,28 @@ ValueId scaled(Builder& node, ValueId x, double factor) {
 
 ValueId with_bias(Builder& node, ValueId x, ValueId bias) { return bias == ValueId::none ? x : sum(node, x, bias); }
 
+/// exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), which cancels nothing near zero.
+ValueId exp_minus_one(Builder& node, ValueId x) {
+  const std::size_t first_node = node.graph().node_capacity();
+  const ValueId wide = widened(node, x);
+  const ValueId half_tangent = node.unary(Function::tanh, scaled(node, wide, 0.5));
+  const ValueId result = product(node, half_tangent, node.binary(Function::add, node.unary(Function::exp, wide), 1));
+  keep_fp32_from(node, first_node);
+  return node.cast(result, node.dtype(x));
+}
+
+/// Near zero, log(1 + x) = 2 atanh(x / (2 + x)) keeps the digits that the sum would lose.
+ValueId log_of_one_plus(Builder& node, ValueId x) {
+  const std::size_t first_node = node.graph().node_capacity();
+  const ValueId wide = widened(node, x);
+  const ValueId near =
+      scaled(node, node.unary(Function::atanh, quotient(node, wide, node.binary(Function::add, wide, 2))), 2);
+  const ValueId far = node.unary(Function::log, node.binary(Function::add, wide, 1));
+  const ValueId result = node.where(node.binary(Function::less, node.unary(Function::abs, wide), 0.5), near, far);
+  keep_fp32_from(node, first_node);
+  return node.cast(result, node.dtype(x));
+}
+
 ValueId widened(Builder& node, ValueId x) { return node.dtype(x) == DType::f64 ? x : node.cast(x, DType::f32); }
 
 ValueId as_scalar(Builder& node, ValueId x) { return node.graph().shape(x) == Shape() ? x : node.reshape(x, {}); }

@@ -27,6 +27,10 @@ ValueId scaled(Builder& node, ValueId x, double factor);
 /// `x` itself if `bias` is absent.
 ValueId with_bias(Builder& node, ValueId x, ValueId bias);
 
+/// exp(x) - 1 and log(1 + x), exact also near zero.
+ValueId exp_minus_one(Builder& node, ValueId x);
+ValueId log_of_one_plus(Builder& node, ValueId x);
+
 /// As float32, unless it is float64.
 ValueId widened(Builder& node, ValueId x);
 /// A tensor of one element as a scalar, and any tensor as a vector.

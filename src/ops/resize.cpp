@@ -109,8 +109,20 @@ double source_position(Coordinates coordinates, const Stretch& axis, double o) {
     case Coordinates::tf_half_pixel:
       return unscaled(o + 0.5);
     default:
-      return (axis.start + (axis.end - axis.start) * (axis.output > 1 ? o / (axis.length - 1) : 0.5)) * (input - 1);
+      return (axis.start +
+              (axis.end - axis.start) * (axis.output > 1 ? o / static_cast<double>(axis.output - 1) : 0.5)) *
+             (input - 1);
   }
+}
+
+double tensorflow_position(const Resize& op, const Stretch& axis, float o) {
+  const std::int64_t corner = op.coordinates == Coordinates::align_corners && axis.output > 1 ? 1 : 0;
+  const float ratio = static_cast<float>(axis.input - corner) / static_cast<float>(axis.output - corner);
+  const bool is_centred = op.coordinates == Coordinates::half_pixel || op.coordinates == Coordinates::tf_half_pixel;
+  const float scaled = (is_centred ? o + 0.5F : o) * ratio;
+  const double at = op.coordinates == Coordinates::half_pixel ? scaled - 0.5 : scaled;
+  constexpr double table_size = 1024;
+  return op.mode == Resize::Mode::cubic ? std::nearbyint(at * table_size) / table_size : at;
 }
 
 double nearest_position(Resize::Nearest rule, double at) {
@@ -136,7 +148,8 @@ Resize::Taps taps_of(const Resize& op, const Stretch& axis) {
   Resize::Taps taps{.width = is_nearest ? 1 : static_cast<std::int64_t>(std::ceil(2 * radius))};
   Reals weights(taps.width);
   for (std::int64_t o = 0; o < axis.output; ++o) {
-    const double at = source_position(op.coordinates, axis, static_cast<double>(o));
+    const double at = op.rounds_as_tensorflow ? tensorflow_position(op, axis, static_cast<float>(o))
+                                              : source_position(op.coordinates, axis, static_cast<double>(o));
     const bool is_outside = op.coordinates == Coordinates::crop && !(at >= 0 && at <= last);
     const double first = is_nearest ? nearest_position(op.nearest, at) : std::floor(at - radius) + 1;
     double sum = 0;
@@ -207,6 +220,7 @@ void Resize::fields(Fields& field) {
   field("outside_value", outside_value);
   field("exclude_outside", exclude_outside);
   field("antialias", antialias);
+  field("rounds_as_tensorflow", rounds_as_tensorflow);
 }
 
 Types Resize::infer(const Facts& in) const {

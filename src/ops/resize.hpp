@@ -32,6 +32,8 @@ struct Resize {
   double outside_value = 0;
   bool exclude_outside = false;
   bool antialias = false;
+  /// Positions are multiples of a float32 ratio, and cubic ones are rounded to 1/1024 of a pixel.
+  bool rounds_as_tensorflow = false;
 
   /// Every mode is separable. Along one axis, output `o` is the sum over t < `width` of `weights[o * width + t]`
   /// times input `sources[o * width + t]`. A source of -1, which only `crop` gives, makes it `outside_value`.

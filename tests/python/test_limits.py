@@ -99,7 +99,31 @@ def many_splits():
     return "".join([axis, x, *(text_node(f"s{i}", "Split", "axis", "x", rest=parts) for i in range(1000))])
 
 
+def many_pyramids():
+    pyramids = (layer("SPP", "spp_param { pyramid_height: 8 }", "x", f"y{i}", f"l{i}") for i in range(20_000))
+    return declare({"x": [1, 1, 256, 256]}) + "".join(pyramids)
+
+
+def multiplying_attention():
+    head = '<domain: "local", opset_import: ["" : 23, "local" : 1]>'
+    calls = (f"{head} F{i} (v) => (r) {{ t = local.F{i + 1}(v) r = local.F{i + 1}(t) }}" for i in range(17))
+    last = f"{head} F17 (v) => (r) {{ r = Attention<is_causal=1>(v, v, v) }}"
+    return parse(f"{{ y = local.F0(x) }} {' '.join(calls)} {last}", "(float[1, 1, 2, 2] x) => (y)")
+
+
+def many_patches():
+    def listed(name, side):
+        return f'attr {{ key: "{name}" value {{ list {{ i: [1, {side}, {side}, 1] }} }} }}'
+
+    x = text_node("x", "Placeholder", rest='attr { key: "shape" value { shape { ' + "dim { size: 64 }" * 4 + " } } }")
+    settings = listed("ksizes", 64) + listed("strides", 1) + listed("rates", 1)
+    return x + "".join(text_node(f"p{i}", "ExtractImagePatches", "x", rest=settings) for i in range(4000))
+
+
 PAST_A_LIMIT = {
+    "onnx tensors": (multiplying_attention, "2000000 tensors"),
+    "caffe tensors": (many_pyramids, "2000000 tensors"),
+    "tensorflow tensors": (many_patches, "2000000 tensors"),
     "onnx nodes": (lambda: large.onnx_model(field(1, b"") * TOO_MANY), "1000000 nodes"),
     "onnx functions": (multiplying_functions, "1000000 nodes"),
     "caffe layers": (lambda: "layer{}" * TOO_MANY, "1000000 nodes"),
@@ -166,13 +190,6 @@ def test_long_recurrences_give_the_right_answer(ferrule, tmp_path):
             hidden = np.tanh(0.5 * x[step] + 0.1 + 0.9 * hidden)
             x[step] = np.tanh(1.5 * hidden - 0.2)
     np.testing.assert_allclose(np.load(tmp_path / "x3.npy"), x, atol=1e-4)
-
-
-def test_layers_that_expand_meet_a_limit(capped, tmp_path):
-    pyramids = (layer("SPP", "spp_param { pyramid_height: 2 }", "x", f"y{i}", f"l{i}") for i in range(60_000))
-    (tmp_path / "model").write_text(declare({"x": [1, 1, 256, 256]}) + "".join(pyramids))
-    done, _ = capped("build", tmp_path / "model", "-o", tmp_path / "engine", status=1)
-    assert "limit of 2000000 tensors" in done.stderr
 
 
 @pytest.mark.parametrize("oversized", ["model", "weights"])

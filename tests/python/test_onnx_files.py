@@ -88,6 +88,7 @@ def test_an_unsupported_node_matters_only_if_an_output_needs_it(ferrule, tmp_pat
 
 REFUSED = {
     "an attribute of a later operator set": ("{ y = Relu<leak=1>(x) }", '"leak" is not supported'),
+    "a misspelt parameter of a plugin": ("{ y = EfficientNMS_TRT<class_agnostc=1>(x, x) }", 'mean "class_agnostic"'),
     "an attribute of the wrong type": ('{ y = Softmax<axis="last">(x) }', '"axis" has the wrong type'),
     "a tensor that nothing gives": ("{ y = Add(x, ghost) }", '"ghost" is used'),
     "a cycle": ("{ a = Add(x, y) y = Relu(a) }", "its own output"),

@@ -5,10 +5,13 @@
 #include <utility>
 
 #include "base/file.hpp"
+#include "base/hash.hpp"
 #include "import/caffe/custom_layer.hpp"
 #include "import/caffe/layer.hpp"
 #include "import/caffe/prototxt.hpp"
-#include "import/detection/boxes.hpp"
+#include "import/caffe/schema.hpp"
+#include "import/expansion.hpp"
+#include "import/recipes.hpp"
 
 namespace ferrule::caffe {
 namespace {
@@ -53,18 +56,30 @@ void refuse_other_caffe_files(const Source& source, const ImportOptions& options
        join("name its prototxt as the model: deploy.prototxt --weights ", self));
 }
 
+/// For the forecast of the tensors that layers expand to.
+std::uint64_t kind_of(const LayerText& layer) {
+  std::uint64_t kind = hash_combine(hash_text(layer.type, layer.bottoms.size()), layer.tops.size());
+  for (const TextField& block : layer.text->fields) {
+    if (!block.name.ends_with("_param")) continue;
+    for (const TextField& field : block.fields) kind = hash_text(field.value, hash_text(field.name, kind));
+  }
+  return kind;
+}
+
 class Importer {
  public:
   Importer(const TextField& net, const ImportOptions& options)
-      : net_(net), options_(options), layers_(active_layers(net)), weights_(options, model_) {}
+      : net_(net), options_(options), fields_(net), layers_(active_layers(net)), weights_(options, model_) {}
 
   Model run() && {
+    for (const LayerText& layer : layers_) forecast_.expect(kind_of(layer));
     add_network_inputs();
     for (const LayerText& layer : layers_) add_layer(layer);
     add_outputs();
     if (!dropped_.empty() && options_.log) {
       options_.log(Severity::note, join("dropped the layers that serve only for training: ", quote_all(dropped_)));
     }
+    fields_.warn(options_.log);
     model_.layer_count = std::ssize(layers_);
     model_.format = net_.has("layers") ? "Caffe, V1 syntax" : "Caffe";
     if (weights_.file() != nullptr) model_.format += join(", weights written by ", weights_.file()->flavour);
@@ -99,6 +114,7 @@ class Importer {
     std::vector<std::string>& blobs = model_.layers[layer.name];
     blobs.insert(blobs.end(), layer.tops.begin(), layer.tops.end());
     if (const std::vector<DeclaredInput> inputs = layer_inputs(layer); !inputs.empty()) {
+      fields_.check_layer(*layer.text, layer.type == "Input" ? "input_param" : "memory_data_param");
       for (const DeclaredInput& input : inputs) add_input(input);
       return;
     }
@@ -151,6 +167,7 @@ class Importer {
       fail(ErrorCode::invalid_model, join("the layer has ", bottoms.size(), " bottoms"),
            too_few ? join("give it at least ", type.least_bottoms) : join("give it at most ", type.most_bottoms));
     }
+    fields_.check_layer(*text.text, type.param);
     const TextField absent{.line = text.text->line, .column = text.text->column, .name = std::string(type.param)};
     Layer layer{.b = b_,
                 .source = weights_,
@@ -160,9 +177,11 @@ class Importer {
                 .tops = text.tops.size(),
                 .weights = {weights_, *text.text}};
     const std::size_t first_node = model_.graph.node_capacity();
+    const std::size_t first_value = model_.graph.value_capacity();
     ValueIds tops = type.lower(layer);
+    forecast_.record(kind_of(text), model_.graph.value_capacity() - first_value);
     layer.weights.check_all_taken();
-    if (type.needs_fp32) keep_fp32_from(model_.graph, first_node);
+    if (type.needs_fp32) keep_fp32_from(b_, first_node);
     return tops;
   }
 
@@ -193,6 +212,7 @@ class Importer {
 
   const TextField& net_;
   const ImportOptions& options_;
+  FieldChecker fields_;
   std::vector<LayerText> layers_;
   Model model_;
   Builder b_{model_};
@@ -204,6 +224,7 @@ class Importer {
   std::int64_t written_ = 0;
   std::vector<std::string> dropped_;
   int searches_ = 0;
+  ExpansionForecast forecast_;
 };
 
 }  // namespace

@@ -15,14 +15,14 @@ namespace {
 ValueId as_floats(Builder& b, ValueId indices) {
   const std::size_t first_node = b.graph().node_capacity();
   const ValueId floats = b.cast(indices, DType::f32);
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return floats;
 }
 
 ValueId as_indices(Builder& b, ValueId floats) {
   const std::size_t first_node = b.graph().node_capacity();
   const ValueId indices = b.cast(floats, DType::i32);
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return indices;
 }
 
@@ -46,7 +46,7 @@ ValueIds arg_max(Layer& layer) {
   const ValueIds found = largest(b, b.unsqueeze(b.add(MergeAxes{}, {layer.x()}), {1}), 2, count);
   const ValueId top =
       b.unsqueeze(wants_values ? b.concat({found[1], found[0]}, 1) : found[1], axis_range(3, layer.rank()));
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return {top};
 }
 

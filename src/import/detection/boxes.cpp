@@ -32,12 +32,6 @@ void check_sizes(const Builder& b, const SsdHead& head) {
 
 }  // namespace
 
-void keep_fp32_from(Graph& graph, std::size_t first_node) {
-  for (std::size_t node = first_node; node < graph.node_capacity(); ++node) {
-    graph.set_keep_fp32(static_cast<NodeId>(node), true);
-  }
-}
-
 ValueId count_along(Builder& b, ValueId x, std::int64_t axis) {
   return b.add(Range{}, {b.integer(0), b.squeeze(b.extent(x, axis), {0}), b.integer(1)});
 }
@@ -67,7 +61,7 @@ ValueId decode_boxes(Builder& b, ValueId offsets, ValueId anchors, ValueId varia
     boxes = plus(times(growth, b.binary(Function::sub, corners, middle)), centre);
   }
   boxes = b.reshape(boxes, {0, 0, 0, 4});
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return boxes;
 }
 
@@ -86,7 +80,7 @@ ValueIds lower_ssd_head(Builder& b, const SsdHead& head) {
   const ValueId labels = b.unsqueeze(b.cast(found[2], DType::f32), {2});
   const ValueId images = b.expand(b.unsqueeze(b.cast(count_along(b, best, 0), DType::f32), {1, 2}), b.shape_of(best));
   const ValueId rows = b.unsqueeze(b.concat({images, labels, best, found[0]}, 2), {1});
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return {rows, found[3]};
 }
 
@@ -97,7 +91,7 @@ ValueId priors_with_variances(Builder& b, ValueId anchors, const Reals& variance
   const std::size_t first_node = b.graph().node_capacity();
   const ValueId values = b.constant(real_tensor({DType::f32, {std::ssize(variances)}}, variances));
   const ValueId priors = b.reshape(b.concat({anchors, b.expand(values, b.shape_of(anchors))}), {1, 2, -1});
-  keep_fp32_from(b.graph(), first_node);
+  keep_fp32_from(b, first_node);
   return priors;
 }
 

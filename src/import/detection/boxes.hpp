@@ -1,13 +1,11 @@
 // The end of an SSD, which Caffe, UFF and ONNX files all spell in their own way.
 #pragma once
 
-#include "import/builder.hpp"
+#include "import/recipes.hpp"
 #include "ops/detection.hpp"
 
 namespace ferrule {
 
-/// Pins the nodes from the `first_node`th on. Coordinates and indices lose too many digits in 16 bits.
-void keep_fp32_from(Graph& graph, std::size_t first_node);
 /// The int64 vector 0, 1, ... that is as long as `axis` of `x`.
 ValueId count_along(Builder& builder, ValueId x, std::int64_t axis);
 

@@ -7,15 +7,35 @@
 
 #include "base/fail.hpp"
 #include "import/detection/boxes.hpp"
+#include "import/spelling.hpp"
 #include "ops/reshape.hpp"
 
 namespace ferrule {
 namespace {
 
+/// Converters attach other attributes too, which TensorRT ignores. One that is nearly a parameter's name is a slip.
+void refuse_slips(const PluginParameters& values) {
+  // clang-format off
+  static const std::vector<std::string> known = {
+      "aspectRatios", "axis", "backgroundLabelId", "background_class", "box_coding", "caffeSemantics", "class_agnostic",
+      "clipBoxes", "codeType", "confSigmoid", "confidenceThreshold", "featureMapShapes", "ignoreBatch", "inputOrder",
+      "iouThreshold", "iou_threshold", "isBatchAgnostic", "isNormalized", "keepTopK", "maxSize", "max_output_boxes",
+      "minSize", "nmsThreshold", "numClasses", "numLayers", "scoreBits", "scoreThreshold", "score_activation",
+      "score_threshold", "shareLocation", "topK", "variance", "varianceEncodedInTarget"};
+  // clang-format on
+  for (const auto& [name, value] : values) {
+    if (std::ranges::find(known, name) != known.end()) continue;
+    const std::optional<std::string> meant = resembling(name, known);
+    if (!meant || values.contains(*meant)) continue;
+    fail(ErrorCode::invalid_model, join("the plugin has no parameter ", quote(name)),
+         join("did you mean ", quote(*meant), "?"));
+  }
+}
+
 /// Typed access. A parameter with no fallback is required.
 class Parameters {
  public:
-  explicit Parameters(const PluginParameters& values) : values_(values) {}
+  explicit Parameters(const PluginParameters& values) : values_(values) { refuse_slips(values); }
 
   Reals reals(std::string_view name, const std::optional<Reals>& fallback = {}) const {
     const auto found = values_.find(name);

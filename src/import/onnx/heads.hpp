@@ -14,7 +14,7 @@ ValueId mask_from(Builder& node, ValueId allowed, DType dtype, double penalty);
 /// The sum of two masks, of which either may be absent.
 ValueId both_masks(Builder& node, ValueId a, ValueId b);
 /// Lets each query see the keys from `before` places earlier to `after` places later; a negative one sets no limit.
-/// The first query is at key `start`, which broadcasts to [B, 1, 1, 1].
+/// The first query is at key `start`, which broadcasts to [B, 1, S, 1].
 ValueId window_mask(Builder& node, ValueId queries, ValueId keys, ValueId start, std::int64_t before,
                     std::int64_t after);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "import/onnx/operators.hpp"
 #include "import/onnx/scope.hpp"
 
 namespace ferrule::onnx {
@@ -14,6 +15,16 @@ Layer::Layer(Scope& scope, const NodeProto& node, ValueIds inputs)
 }
 
 std::int64_t Layer::opset() const { return scope_.opset(node_.domain); }
+
+const ValueIds& Layer::inputs() const {
+  inputs_asked_for_ = std::max(inputs_asked_for_, inputs_.size());
+  return inputs_;
+}
+
+ValueId Layer::optional(std::size_t index) const {
+  inputs_asked_for_ = std::max(inputs_asked_for_, index + 1);
+  return index < inputs_.size() ? inputs_[index] : ValueId::none;
+}
 
 ValueId Layer::input(std::size_t index) const {
   if (has(index)) return inputs_[index];
@@ -116,6 +127,26 @@ void Layer::refuse_unread_attributes() const {
     fail(ErrorCode::unsupported, join("attribute ", quote(attribute.name), " is not supported"),
          "export the model for an earlier operator set, or without the feature that needs it");
   }
+}
+
+void Layer::refuse_unread_inputs() const {
+  // Other domains change their operators without a new version.
+  if (node_.domain.empty() && (inputs_asked_for_ >= inputs_.size() || opset() <= newest_opset)) return;
+  for (std::size_t i = inputs_asked_for_; i < inputs_.size(); ++i) {
+    if (inputs_[i] == ValueId::none) continue;
+    fail(ErrorCode::unsupported,
+         join("input ", i, " (counting from 0), ", quote(node_.inputs[i]), ", is not supported"),
+         "export the model for an earlier operator set, or without the feature that needs it");
+  }
+}
+
+ValueIds Layer::lower_as(std::string_view name, ValueIds inputs) {
+  const OperatorRow* row = find_operator("", name);
+  FERRULE_ASSERT(row != nullptr);
+  inputs_.swap(inputs);
+  ValueIds results = row->lower(*this);
+  inputs_.swap(inputs);
+  return results;
 }
 
 ValueId Layer::stored(const StoredTensor& tensor) { return mark(graph().add_constant(tensor.constant), *tensor.type); }

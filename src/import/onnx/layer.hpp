@@ -22,10 +22,10 @@ class Layer : public Builder {
   /// The version of the node's operator set.
   std::int64_t opset() const;
 
-  const ValueIds& inputs() const { return inputs_; }
+  const ValueIds& inputs() const;
   const ValueIds& captures() const { return captures_; }
   bool has(std::size_t index) const { return optional(index) != ValueId::none; }
-  ValueId optional(std::size_t index) const { return index < inputs_.size() ? inputs_[index] : ValueId::none; }
+  ValueId optional(std::size_t index) const;
   /// Throws if it is absent.
   ValueId input(std::size_t index) const;
   /// A lowering may give `ValueId::none` for an output that is not wanted.
@@ -51,6 +51,12 @@ class Layer : public Builder {
   void ignore(std::initializer_list<std::string_view> names);
   /// An attribute that nothing asked for may change the operator's meaning, so it is an error.
   void refuse_unread_attributes() const;
+  /// So is an input after the last that was asked for, in an operator that may have gained it since Ferrule was
+  /// written.
+  void refuse_unread_inputs() const;
+
+  /// Lowers another operator, such as `Conv`, on these inputs with this node's attributes.
+  ValueIds lower_as(std::string_view name, ValueIds inputs);
 
   ValueId stored(const StoredTensor& tensor);
   /// The ONNX type of a value, which for a narrow one is not its DType.
@@ -69,6 +75,7 @@ class Layer : public Builder {
   ValueIds inputs_;
   ValueIds captures_;
   Names read_;
+  mutable std::size_t inputs_asked_for_ = 0;
   bool keeps_fp32_ = false;
 };
 

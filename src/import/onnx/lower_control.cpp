@@ -1,10 +1,10 @@
-// If, Loop and Scan.
+// If, Loop, Scan and SequenceMap.
 #include <algorithm>
 
 #include "ferrule/error.hpp"
+#include "import/onnx/nested.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
-#include "import/onnx/scope.hpp"
 #include "import/onnx/subgraph.hpp"
 #include "ops/control.hpp"
 
@@ -20,21 +20,7 @@ ValueIds joined(ValueIds first, const ValueIds& second) {
   return first;
 }
 
-/// Lowers one of the node's subgraphs into `target`'s graph, where `captures` stand for the node's.
-ValueIds run_subgraph(Layer& node, const GraphProto& graph, const Builder& target, const ValueIds& inputs,
-                      const ValueIds& captures) {
-  Scope scope = node.scope().nested(target.model());
-  for (std::size_t i = 0; i < captures.size(); ++i) {
-    scope.define(node.proto().captures[i], captures[i]);
-    if (captures[i] == ValueId::none || !node.type_of(node.captures()[i]).is_narrow()) continue;
-    scope.narrow_types()[captures[i]] = &node.type_of(node.captures()[i]);
-  }
-  // Early versions of the format list the initialisers after the true inputs.
-  require(graph.inputs.size() >= inputs.size() && graph.inputs.size() <= inputs.size() + graph.initialisers.size(),
-          "its subgraph must take as many inputs as the node gives it");
-  for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(graph.inputs[i].name, inputs[i]);
-  return scope.run(graph);
-}
+ValueIds captured_parts(const Layer& node) { return parts_of(node.scope(), node.captures()); }
 
 std::optional<bool> truth_of(const Tensor& tensor) {
   if (tensor.count() != 1) return std::nullopt;
@@ -60,14 +46,20 @@ void presume_ranks(Layer& node, const If& op, const ValueIds& inputs, ValueIds& 
 ValueIds choose(Layer& node) {
   const std::array protos{&node.get_graph("else_branch"), &node.get_graph("then_branch")};
   if (const std::optional<bool> taken = truth_of(node.known(node.input(0)))) {
-    return run_subgraph(node, *protos.at(*taken ? 1 : 0), node, {}, node.captures());
+    Scope scope = enter_subgraph(node, node, captured_parts(node));
+    return run_subgraph(scope, *protos.at(*taken ? 1 : 0), {});
   }
   ValueIds inputs;
+  Flat results;
   const auto build = [&](const GraphProto& proto, bool keeps_lists) {
     SubgraphBuilder branch(node, keeps_lists);
-    const ValueIds captures = branch.capture(node.captures());
+    Scope scope = enter_subgraph(node, branch.builder(), branch.capture(captured_parts(node)));
     inputs = joined({node.input(0)}, branch.passed());
-    return branch.finish(run_subgraph(node, proto, branch.builder(), {}, captures));
+    const Flat own = flatten(scope, branch.builder(), run_subgraph(scope, proto, {}));
+    Subgraph graph = branch.finish(own.tensors);
+    if (results.ranks.empty()) results = own;
+    results.admit(own);
+    return graph;
   };
   const auto branch = [&](const GraphProto& proto) {
     try {
@@ -79,40 +71,60 @@ ValueIds choose(Layer& node) {
     }
   };
   const If op{branch(*protos[1]), branch(*protos[0])};
-  ValueIds results = node.add_all(op, inputs);
-  presume_ranks(node, op, inputs, results);
-  return results;
+  results.tensors = node.add_all(op, inputs);
+  presume_ranks(node, op, inputs, results.tensors);
+  return unflatten(node.scope(), node.origin(), results);
 }
 
-/// The body, for carried values that keep their ranks except where `varies` is set. Sets it for those that do not.
-std::pair<Subgraph, ValueIds> loop_body(Layer& node, const GraphProto& proto, std::vector<bool>& varies) {
+/// What a loop carries from trip to trip.
+struct Carried {
+  Flat initial;
+  /// For each tensor, whether its rank changes.
+  std::vector<bool> varies;
+
+  friend bool operator==(const Carried&, const Carried&) = default;
+};
+
+/// The body for `carried` as it stands, and the values that it captures. Widens `carried` to admit what it gives.
+std::pair<Subgraph, ValueIds> loop_body(Layer& node, const GraphProto& proto, Carried& carried) {
   SubgraphBuilder body(node);
   ValueIds inputs{body.add_input({DType::i64, {}}), body.add_input({DType::boolean, {}})};
   for (std::size_t i = 0; i < 2; ++i) {
     if (proto.inputs[i].shape && proto.inputs[i].shape->size() == 1)
       inputs[i] = body.builder().unsqueeze(inputs[i], {0});
   }
-  for (std::size_t i = 0; i < varies.size(); ++i) {
-    const ValueId initial = node.input(2 + i);
-    inputs.push_back(varies[i] ? body.add_input({node.dtype(initial), Shape::unranked()})
-                               : body.add_input_like(initial));
+  Flat state = carried.initial;
+  for (std::size_t i = 0; i < state.tensors.size(); ++i) {
+    ValueId& tensor = state.tensors[i];
+    tensor = carried.varies[i] ? body.add_input({node.dtype(tensor), Shape::unranked()}) : body.add_input_like(tensor);
   }
-  const Subgraph graph = body.finish(run_subgraph(node, proto, body.builder(), inputs, body.capture(node.captures())));
-  for (std::size_t i = 0; i < varies.size(); ++i) {
-    const Shape& next = graph->shape(graph->outputs()[1 + i].value);
-    if (next.has_rank() && next.rank() != graph->shape(inputs[2 + i]).rank()) varies[i] = true;
+  Scope scope = enter_subgraph(node, body.builder(), body.capture(captured_parts(node)));
+  const ValueIds results = run_subgraph(scope, proto, joined(inputs, unflatten(scope, node.origin(), state)));
+  const std::size_t stacks = 1 + state.ranks.size();
+  const Flat next = flatten(scope, body.builder(), part(results, 1, stacks));
+  const Subgraph graph = body.finish(joined(joined({results[0]}, next.tensors), part(results, stacks, results.size())));
+  carried.initial.admit(next);
+  for (std::size_t i = 0; i < next.tensors.size(); ++i) {
+    const TensorType& type = graph->type(next.tensors[i]);
+    if (type.shape.has_rank() && type.shape.rank() != graph->shape(state.tensors[i]).rank()) carried.varies[i] = true;
+    // An empty sequence takes the type of what is put into it.
+    ValueId& initial = carried.initial.tensors[i];
+    if (node.graph().shape(initial) == Shape{0}) initial = node.cast(initial, type.dtype);
   }
   return {graph, body.passed()};
 }
 
 ValueIds loop(Layer& node) {
   const GraphProto& proto = node.get_graph("body");
-  const ValueIds carried = part(node.inputs(), std::min<std::size_t>(2, node.inputs().size()), node.inputs().size());
-  require(proto.inputs.size() >= 2 && proto.outputs.size() > carried.size(),
+  ValueIds values;
+  for (std::size_t i = 2; i < node.inputs().size(); ++i) values.push_back(node.input(i));
+  require(proto.inputs.size() >= 2 && proto.outputs.size() > values.size(),
           "its body must take the trip's number and the condition, and give the condition and each carried value");
-  std::vector<bool> varies(carried.size());
-  auto [body, passed] = loop_body(node, proto, varies);
-  if (std::ranges::find(varies, true) != varies.end()) body = loop_body(node, proto, varies).first;
+  Carried carried{flatten(node.scope(), node, values)};
+  carried.varies.resize(carried.initial.tensors.size());
+  const Carried assumed = carried;
+  auto [body, passed] = loop_body(node, proto, carried);
+  if (carried != assumed) body = loop_body(node, proto, carried).first;
 
   ValueId condition = node.has(0) || node.has(1) ? node.optional(1) : node.scalar(DType::boolean, 1);
   const ValueId next = body->outputs()[0].value;
@@ -121,7 +133,10 @@ ValueIds loop(Layer& node) {
   // Without a condition, the length of the stacks is known as soon as the trip count is.
   if (node.has(0) && node.has(1) && stays_true && truth_of(node.known(condition)) == true) condition = ValueId::none;
   const ValueId trips = node.has(0) ? node.cast(node.input(0), DType::i64) : ValueId::none;
-  return node.add_all(Loop{body, std::ssize(carried)}, joined(joined({trips, condition}, carried), passed));
+  Flat results = carried.initial;
+  results.tensors = node.add_all(Loop{body, std::ssize(results.tensors)},
+                                 joined(joined({trips, condition}, results.tensors), passed));
+  return unflatten(node.scope(), node.origin(), results);
 }
 
 std::int64_t setting(const Integers& list, std::size_t index) { return index < list.size() ? list[index] : 0; }
@@ -144,7 +159,8 @@ ValueIds scan_once(Layer& node, Builder& outer, const ValueIds& inputs, const Va
   }
   const auto build = [&](Builder& body, ValueId trip, ValueIds arguments, const ValueIds& seen) {
     for (std::size_t i = 0; i < count; ++i) arguments.push_back(body.gather(seen[i], trip));
-    return run_subgraph(node, node.get_graph("body"), body, arguments, part(seen, count, seen.size()));
+    Scope scope = enter_subgraph(node, body, part(seen, count, seen.size()));
+    return run_subgraph(scope, node.get_graph("body"), arguments);
   };
   ValueIds results =
       repeat(outer, outer.extent(sequences[0], 0), part(inputs, 0, states), joined(sequences, captures), build);
@@ -161,20 +177,60 @@ ValueIds scan_once(Layer& node, Builder& outer, const ValueIds& inputs, const Va
 ValueIds scan(Layer& node) {
   ValueIds inputs;
   for (std::size_t i = node.opset() < 9 ? 1 : 0; i < node.inputs().size(); ++i) inputs.push_back(node.input(i));
-  if (node.opset() >= 9) return scan_once(node, node, inputs, node.captures());
+  if (node.opset() >= 9) return scan_once(node, node, inputs, captured_parts(node));
   refuse_input(node, 0, "sequence_lens");
   const auto build = [&](Builder& body, ValueId trip, const ValueIds& /*carried*/, const ValueIds& seen) {
     ValueIds rows;
     for (std::size_t i = 0; i < inputs.size(); ++i) rows.push_back(body.gather(seen[i], trip));
     return scan_once(node, body, rows, part(seen, inputs.size(), seen.size()));
   };
-  return repeat(node, node.extent(node.input(1), 0), {}, joined(inputs, node.captures()), build);
+  return repeat(node, node.extent(node.input(1), 0), {}, joined(inputs, captured_parts(node)), build);
+}
+
+/// A loop over the elements that stacks nothing, since the results' shapes may differ. It is built again if
+/// they turn out not to be float32.
+ValueIds map_sequences(Layer& node) {
+  const GraphProto& proto = node.get_graph("body");
+  const Sequence* first = node.scope().sequence(node.input(0));
+  require(first != nullptr, "its first input must be a sequence");
+  const ValueIds operands = parts_of(node.scope(), node.inputs());
+  std::vector<DType> dtypes(proto.outputs.size(), DType::f32);
+  Flat results{.ranks = {dtypes.size(), Sequence::no_elements}};
+  const auto build = [&](Builder& body, ValueId trip, const ValueIds& carried, const ValueIds& seen) {
+    Scope scope = enter_subgraph(node, body, part(seen, operands.size(), seen.size()));
+    ValueIds arguments = counterparts(node, node.inputs(), scope, seen);
+    for (ValueId& argument : arguments) {
+      if (const Sequence* sequence = scope.sequence(argument)) argument = element_at(body, *sequence, trip);
+    }
+    const ValueIds elements = run_subgraph(scope, proto, arguments);
+    ValueIds next;
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      const Sequence longer =
+          with_element(body, {Sequence::Form::packed, part(carried, 2 * i, 2 * i + 2)}, elements[i]);
+      next = joined(next, {body.cast(longer.parts[0], body.dtype(carried[2 * i])), longer.parts[1]});
+      dtypes[i] = body.dtype(elements[i]);
+      results.ranks[i] = longer.rank;
+    }
+    return next;
+  };
+  for (std::vector<DType> assumed; assumed != dtypes;) {
+    assumed = dtypes;
+    ValueIds initial;
+    for (const DType dtype : assumed) initial = joined(initial, packed(node, {.dtype = dtype}).parts);
+    results.tensors = repeat(node, length_of(node, *first), initial, joined(operands, captured_parts(node)), build);
+  }
+  return unflatten(node.scope(), node.origin(), results);
 }
 
 }  // namespace
 
 OperatorRows control_operators() {
-  static constexpr auto rows = std::to_array<OperatorRow>({{"If", choose}, {"Loop", loop}, {"Scan", scan}});
+  static constexpr auto rows = std::to_array<OperatorRow>({
+      {.name = "If", .lower = choose, .reads_sequences = true},
+      {.name = "Loop", .lower = loop, .reads_sequences = true},
+      {.name = "Scan", .lower = scan, .reads_sequences = true},
+      {.name = "SequenceMap", .lower = map_sequences, .reads_sequences = true},
+  });
   return rows;
 }
 

@@ -165,24 +165,19 @@ ValueIds after_bias(Layer& node) {
   return {node.unary(F, with_bias(node, node.input(0), node.optional(1)))};
 }
 
-/// exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), which cancels nothing near zero.
-ValueIds exp_minus_one(Layer& node) {
-  node.keep_fp32();
-  const ValueId x = widened(node, node.input(0));
-  const ValueId result = product(node, node.unary(Function::tanh, scaled(node, x, 0.5)),
-                                 node.binary(Function::add, node.unary(Function::exp, x), 1));
-  return {node.cast(result, node.dtype(node.input(0)))};
+template <ValueId (*Recipe)(Builder&, ValueId)>
+ValueIds composed(Layer& node) {
+  return {Recipe(node, node.input(0))};
 }
 
-/// Near zero, log(1 + x) = 2 atanh(x / (2 + x)) keeps the digits that the sum would lose.
-ValueIds log_of_one_plus(Layer& node) {
-  node.keep_fp32();
-  const ValueId x = widened(node, node.input(0));
-  const ValueId near =
-      scaled(node, node.unary(Function::atanh, quotient(node, x, node.binary(Function::add, x, 2))), 2);
-  const ValueId far = node.unary(Function::log, node.binary(Function::add, x, 1));
-  const ValueId is_near = node.binary(Function::less, node.unary(Function::abs, x), 0.5);
-  return {node.cast(node.where(is_near, near, far), node.dtype(node.input(0)))};
+ValueIds scaled_tanh(Layer& node) {
+  const ValueId x = scaled(node, node.input(0), node.get_real("alpha"));
+  return {scaled(node, node.unary(Function::tanh, x), node.get_real("beta"))};
+}
+
+ValueIds parametric_softplus(Layer& node) {
+  const ValueId x = scaled(node, node.input(0), node.get_real("beta"));
+  return {scaled(node, node.unary(Function::softplus, x), node.get_real("alpha"))};
 }
 
 }  // namespace
@@ -216,7 +211,7 @@ OperatorRows elementwise_operators() {
       {"Equal", binary<equal>},
       {"Erf", unary<erf>},
       {"Exp", unary<exp>},
-      {"Expm1", exp_minus_one},
+      {"Expm1", composed<exp_minus_one>},
       {"Floor", unary<floor>},
       {"GeGLU", gated<onnx::gelu>},
       {"Gelu", onnx::gelu},
@@ -230,7 +225,7 @@ OperatorRows elementwise_operators() {
       {"Less", binary<less>},
       {"LessOrEqual", binary<less_equal>},
       {"Log", unary<log>},
-      {"Log1p", log_of_one_plus},
+      {"Log1p", composed<log_of_one_plus>},
       {"Max", variadic<max>},
       {"Mean", mean},
       {"Min", variadic<min>},
@@ -241,10 +236,12 @@ OperatorRows elementwise_operators() {
       {"Not", unary<logical_not>},
       {"Or", binary<logical_or>},
       {"PRelu", parametric_relu},
+      {"ParametricSoftplus", parametric_softplus},
       {"Pow", binary<pow>},
       {"Reciprocal", unary<reciprocal>},
       {"Relu", relu},
       {"Round", unary<round>},
+      {"ScaledTanh", scaled_tanh},
       {"Selu", selu},
       {"Shrink", shrink},
       {"Sigmoid", unary<sigmoid>},

@@ -13,8 +13,10 @@ template <bool Centre>
 ValueIds skip_layer_norm(Layer& node) {
   const ValueId total = sum(node, with_bias(node, node.input(0), node.optional(Centre ? 4 : 3)), node.input(1));
   const LayerNorm op{-1, node.get_real("epsilon", 1e-12F), Centre};
-  return {node.add(op, {total, node.input(2), Centre ? node.optional(3) : ValueId::none}), ValueId::none, ValueId::none,
-          total};
+  const ValueId y = node.add(op, {total, node.input(2), Centre ? node.optional(3) : ValueId::none});
+  if (!node.wants(1) && !node.wants(2)) return {y, ValueId::none, ValueId::none, total};
+  const auto [mean, inverse] = norm_statistics(node, op, total);
+  return {y, Centre ? mean : filled(node, DType::f32, 0, node.shape_of(mean)), inverse, total};
 }
 
 ValueIds embed_layer_norm(Layer& node) {
@@ -53,8 +55,9 @@ ValueId real_keys(Layer& node, ValueId given, const Heads& heads) {
                      node.binary(Function::less_equal, node.along_axis(starts, heads.queries, 0), keys));
 }
 
-/// Attention and MultiHeadAttention differ in where the heads come from. `heads` includes the past.
-ValueId attend_with_masks(Layer& node, Heads heads, ValueId padding, ValueId bias) {
+/// Attention and MultiHeadAttention differ in where the heads come from. `heads` includes the past. Under
+/// `unidirectional`, query i sees the keys up to `lead` + i.
+ValueId attend_with_masks(Layer& node, Heads heads, ValueId padding, ValueId bias, ValueId lead) {
   const double penalty = node.get_real("mask_filter_value", -10000);
   heads.scale = node.get_real("scale", 0);
   heads.mask = bias;
@@ -63,8 +66,7 @@ ValueId attend_with_masks(Layer& node, Heads heads, ValueId padding, ValueId bia
         both_masks(node, bias, mask_from(node, real_keys(node, padding, heads), node.dtype(heads.queries), penalty));
   }
   if (node.get_flag("unidirectional")) {
-    const ValueId past = difference(node, node.extent(heads.keys, 2), node.extent(heads.queries, 2));
-    heads.mask = both_masks(node, heads.mask, window_mask(node, heads.queries, heads.keys, past, -1, 0));
+    heads.mask = both_masks(node, heads.mask, window_mask(node, heads.queries, heads.keys, lead, -1, 0));
   }
   return merge_heads(node, attend(node, heads));
 }
@@ -81,7 +83,9 @@ ValueIds projected_attention(Layer& node) {
     parts[i] = split_heads(node, parts[i], count);
     if (i > 0 && node.has(4)) parts[i] = node.concat({node.gather(node.input(4), node.integer(i - 1)), parts[i]}, 2);
   }
-  const ValueId result = attend_with_masks(node, {parts[0], parts[1], parts[2]}, node.optional(3), node.optional(5));
+  const ValueId past = node.has(4) ? node.extent(node.input(4), 3) : node.integer(0);
+  const ValueId result =
+      attend_with_masks(node, {parts[0], parts[1], parts[2]}, node.optional(3), node.optional(5), past);
   if (!node.wants(1)) return {result};
   return {result, node.concat({node.unsqueeze(parts[1], {0}), node.unsqueeze(parts[2], {0})})};
 }
@@ -114,7 +118,13 @@ ValueIds multi_head_attention(Layer& node) {
     const ValueId own = multi_head_operand(node, i, hidden);
     parts.push_back(i > 0 && node.has(5 + i) ? node.concat({node.input(5 + i), own}, 2) : own);
   }
-  return {attend_with_masks(node, {parts[0], parts[1], parts[2]}, node.optional(4), node.optional(5)), parts[1],
+  const ValueId past = node.has(6) ? node.extent(node.input(6), 2) : node.integer(0);
+  // Where there are more new keys than queries, ONNX Runtime lets the last query alone see the extra ones.
+  const ValueId queries = node.extent(parts[0], 2);
+  const ValueId is_last =
+      node.binary(Function::equal, positions(node, queries), node.binary(Function::sub, queries, 1));
+  const ValueId lead = node.unsqueeze(node.where(is_last, node.extent(parts[1], 2), past), {1});
+  return {attend_with_masks(node, {parts[0], parts[1], parts[2]}, node.optional(4), node.optional(5), lead), parts[1],
           parts[2]};
 }
 

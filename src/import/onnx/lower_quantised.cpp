@@ -1,11 +1,11 @@
 // Quantised operators. They give the values that the model defines, by floating-point arithmetic.
-#include <bit>
 #include <functional>
 
 #include "base/arithmetic.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
 #include "ops/convolution.hpp"
+#include "ops/normalise.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -20,11 +20,6 @@ ValueId parameter(Layer& node, std::size_t input, ValueId x, std::int64_t axis, 
     return node.gather(value, quotient(node, positions(node, node.extent(x, axis)), node.integer(block)), axis);
   }
   return node.rank(value) == 1 ? node.along_axis(value, x, axis) : value;
-}
-
-ValueId centred(Layer& node, ValueId x, ValueId zero) {
-  const ValueId real = node.cast(x, DType::f32);
-  return zero == ValueId::none ? real : difference(node, real, node.cast(zero, DType::f32));
 }
 
 /// Rounds `steps`, adds the zero point, and saturates into `type`.
@@ -214,94 +209,58 @@ ValueIds linear_concat(Layer& node) {
   return requantised(node, node.concat(parts, node.get_integer("axis")), 0);
 }
 
-/// The first `count` digits in `base` of each element, lowest first, joined along the last axis.
-ValueId to_digits(Layer& node, ValueId x, const Integers& powers, std::int64_t base) {
-  const ValueId places = node.cast(node.integers(powers), node.dtype(x));
-  const ValueId digits =
-      node.binary(Function::mod, quotient(node, node.unsqueeze(x, {-1}), places), static_cast<double>(base));
-  return merge_axes(node, digits, -2, Shape::max_rank);
+ValueIds linear_average_pool(Layer& node) {
+  const bool channels_last = node.get_flag("channels_last");
+  const ValueId x = dequantised(node, 0);
+  const ValueId y = node.lower_as("AveragePool", {channels_last ? move_axis(node, x, -1, 1) : x})[0];
+  return requantised(node, channels_last ? move_axis(node, y, 1, -1) : y, 3);
 }
 
-/// The reverse, after padding the last axis with zeros to a whole number of elements.
-ValueId from_digits(Layer& node, ValueId digits, const Integers& powers) {
-  const ValueId missing =
-      node.binary(Function::mod, node.unary(Function::neg, node.extent(digits, -1)), node.integer(std::ssize(powers)));
-  const ValueId groups =
-      split_axis(node, pad_axis(node, digits, -1, node.integers({0}), missing), -1, {-1, std::ssize(powers)});
-  return node.reduce(Reduce::Mode::sum, product(node, groups, node.integers(powers)), {-1}, false);
+ValueIds linear_reduce_mean(Layer& node) {
+  return requantised(node, node.lower_as("ReduceMean", {dequantised(node, 0)})[0], 3);
 }
 
-Integers powers_of(std::int64_t base, std::int64_t count) {
-  Integers powers{1};
-  while (std::ssize(powers) < count) powers.push_back(checked_product(powers.back(), base));
-  return powers;
-}
-
-/// Codes in `radix` form groups, each of which is stored in a whole number of bits.
-struct Packing {
-  std::int64_t radix = 2;
-  Integers code_powers;
-  Integers bit_powers;
-};
-
-Packing packing_of(Layer& node) {
-  const bool has_bits = node.find("bits") != nullptr;
-  require(!has_bits || get_positive(node, "bits") <= 8, "bits must be from 1 to 8");
-  const std::int64_t radix = has_bits ? std::int64_t{1} << node.get_integer("bits") : node.get_integer("radix");
-  require(radix >= 2 && radix <= 256, "radix must be from 2 to 256");
-  const Integers powers = powers_of(radix, has_bits ? 1 : get_positive(node, "group_size"));
-  const auto largest = static_cast<std::uint64_t>(checked_product(powers.back(), radix) - 1);
-  return {radix, powers, powers_of(2, static_cast<std::int64_t>(std::bit_width(largest)))};
-}
-
-Integers word_powers(DType word) {
-  require(word == DType::u8 || word == DType::u32, "its words must be uint8 or uint32");
-  return powers_of(2, word == DType::u8 ? 8 : 32);
-}
-
-ValueIds pack(Layer& node) {
-  const Packing packing = packing_of(node);
+/// `opset` is that of the Softmax that it was made from.
+ValueIds linear_softmax(Layer& node) {
+  const ValueId x = dequantised(node, 0);
   const std::int64_t axis = node.get_integer("axis", -1);
-  const DType word = element_type(node.get_integer("output_type", element_type(DType::u8).code)).held_as;
-  const ValueId groups =
-      from_digits(node, node.cast(move_axis(node, node.input(0), axis, -1), DType::i64), packing.code_powers);
-  const ValueId words = from_digits(node, to_digits(node, groups, packing.bit_powers, 2), word_powers(word));
-  return {move_axis(node, node.cast(words, word), -1, axis)};
+  if (node.get_integer("opset") >= 13) return requantised(node, node.add(Softmax{axis}, {x}), 3);
+  const ValueId rows = node.add(Softmax{}, {merge_axes(node, x, axis, Shape::max_rank)});
+  return requantised(node, node.reshape_to(rows, node.shape_of(x)), 3);
 }
 
-ValueIds unpack(Layer& node) {
-  const Packing packing = packing_of(node);
-  const std::int64_t axis = node.get_integer("axis", -1);
-  const ValueId words = node.cast(move_axis(node, node.input(0), axis, -1), DType::i64);
-  const ValueId groups =
-      from_digits(node, to_digits(node, words, word_powers(node.dtype(node.input(0))), 2), packing.bit_powers);
-  const ValueId codes =
-      node.gather(to_digits(node, groups, packing.code_powers, packing.radix), positions(node, node.input(1)), -1);
-  return {move_axis(node, node.cast(codes, DType::u8), -1, axis)};
+ValueIds linear_where(Layer& node) {
+  const ValueId real = node.where(node.input(0), dequantised(node, 1), dequantised(node, 4));
+  return requantised(node, real, 7);
 }
 
-ValueIds block_quantised_matmul(Layer& node) {
-  node.ignore({"accuracy_level"});
-  refuse_setting(node, "weight_prepacked");
-  refuse_input(node, 4, "g_idx");
-  const std::int64_t bits = node.get_integer("bits", 4);
-  require(bits == 2 || bits == 4 || bits == 8, "bits must be 2, 4 or 8");
-  const std::int64_t columns = get_positive(node, "N");
-  const std::int64_t depth = get_positive(node, "K");
-  const std::int64_t blocks = divide_up(depth, get_positive(node, "block_size"));
-  const auto unpacked = [&](ValueId x) {
-    const ValueId rows = node.reshape(x, {columns, -1});
-    return node.dtype(x) != DType::u8 || bits == 8 ? rows
-                                                   : to_digits(node, rows, powers_of(1 << bits, 8 / bits), 1 << bits);
-  };
-  const auto by_block = [&](ValueId x) { return node.reshape(x, {columns, blocks, -1}); };
-  const ValueId zero = node.has(3) ? by_block(node.slice(unpacked(node.input(3)), 1, 0, blocks))
-                                   : node.scalar(DType::f32, 1 << (bits - 1));
-  const ValueId real = product(node, centred(node, by_block(unpacked(node.input(1))), zero),
-                               node.cast(by_block(node.input(2)), DType::f32));
-  const ValueId weights = node.transpose(node.slice(merge_axes(node, real, 1, 3), 1, 0, depth), {1, 0});
-  return {with_bias(node, matrix_product(node, node.input(0), node.cast(weights, node.dtype(node.input(0)))),
-                    node.optional(5))};
+/// Input `index` as real values. Its scale and zero point are one for all, or one for each column.
+ValueId dequantised_by(Layer& node, std::size_t index, std::size_t scale, std::size_t zero) {
+  if (!node.has(index)) return ValueId::none;
+  return product(node, centred(node, node.input(index), node.optional(zero)), node.cast(node.input(scale), DType::f32));
+}
+
+ValueIds quantised_attention(Layer& node) {
+  const auto real = [&](ValueId x) { return node.cast(x, node.dtype(node.input(2))); };
+  const ValueId x = real(dequantised_by(node, 0, 3, 6));
+  const ValueId weights = real(dequantised_by(node, 1, 4, 7));
+  return node.lower_as("com.microsoft.Attention", {x, weights, node.input(2), node.optional(5), node.optional(8)});
+}
+
+/// Inputs 2 to 6 are quantised, with their scales from input 8 on and their zero points from 13 on.
+ValueIds quantised_embed_layer_norm(Layer& node) {
+  ValueIds inputs{node.input(0), node.optional(1)};
+  for (std::size_t i = 2; i <= 6; ++i) inputs.push_back(dequantised_by(node, i, i + 6, i + 11));
+  inputs.push_back(node.optional(7));
+  return node.lower_as("com.microsoft.EmbedLayerNormalization", inputs);
+}
+
+/// Only the data and the result have their channels last.
+ValueIds linear_convolution_in_either_layout(Layer& node) {
+  if (!node.get_flag("channels_last")) return linear_convolution(node);
+  ValueIds inputs = node.inputs();
+  inputs[0] = move_axis(node, node.input(0), -1, 1);
+  return {move_axis(node, node.lower_as("QLinearConv", inputs)[0], 1, -1)};
 }
 
 }  // namespace
@@ -312,22 +271,26 @@ OperatorRows quantised_operators() {
       {"DequantizeLinear", dequantise},
       {"DynamicQuantizeLinear", quantise_dynamically},
       {"MatMulInteger", integer_matmul},
-      {"Pack", pack},
       {"QLinearConv", linear_convolution},
       {"QLinearMatMul", linear_matmul},
       {"QuantizeLinear", quantise},
-      {"Unpack", unpack},
       {"com.microsoft.DequantizeLinear", dequantise},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
       {"com.microsoft.MatMulIntegerToFloat", integer_matmul_to_float},
-      {"com.microsoft.MatMulNBits", block_quantised_matmul},
+      {"com.microsoft.QAttention", quantised_attention},
+      {"com.microsoft.QEmbedLayerNormalization", quantised_embed_layer_norm},
       {"com.microsoft.QGemm", linear_gemm},
       {"com.microsoft.QLinearAdd", linear_binary<Function::add>},
+      {"com.microsoft.QLinearAveragePool", linear_average_pool},
       {"com.microsoft.QLinearConcat", linear_concat},
+      {"com.microsoft.QLinearConv", linear_convolution_in_either_layout},
       {"com.microsoft.QLinearGlobalAveragePool", linear_global_pool},
       {"com.microsoft.QLinearLeakyRelu", linear_leaky_relu},
       {"com.microsoft.QLinearMul", linear_binary<Function::mul>},
+      {"com.microsoft.QLinearReduceMean", linear_reduce_mean},
       {"com.microsoft.QLinearSigmoid", linear_sigmoid},
+      {"com.microsoft.QLinearSoftmax", linear_softmax},
+      {"com.microsoft.QLinearWhere", linear_where},
       {"com.microsoft.QuantizeLinear", quantise},
   });
   return rows;

@@ -145,12 +145,7 @@ ValueIds layer_normalisation(Layer& node) {
   const ValueId bias = node.has(2) ? node.cast(node.input(2), working) : ValueId::none;
   const ValueId y = node.cast(node.add(op, {node.cast(x, working), node.cast(node.input(1), working), bias}), result);
   if (!node.wants(1) && !node.wants(2)) return {y};
-  const Integers axes = count_up(normalise_axis(op.axis, node.rank(x)), node.rank(x));
-  const ValueId wide = node.cast(x, DType::f32);
-  const ValueId mean = node.reduce(Mode::mean, wide, axes, true);
-  const ValueId centred = Centre ? difference(node, wide, mean) : wide;
-  const ValueId variance = node.reduce(Mode::mean, product(node, centred, centred), axes, true);
-  const ValueId inverse = node.unary(Function::rsqrt, node.binary(Function::add, variance, op.epsilon));
+  const auto [mean, inverse] = norm_statistics(node, op, x);
   return Centre ? ValueIds{y, mean, inverse} : ValueIds{y, inverse};
 }
 

@@ -98,9 +98,25 @@ ValueIds split(Layer& node) {
   return node.add_all(Split{node.get_integer("axis", 0), parts}, {node.input(0), extents});
 }
 
+/// Whether the operand is absent, or constant with no element below `least`.
+bool is_at_least(const Layer& node, ValueId operand, std::int64_t least) {
+  if (operand == ValueId::none) return true;
+  const Tensor known = node.known(operand);
+  return known && std::ranges::all_of(read_integers(known), [&](std::int64_t value) { return value >= least; });
+}
+
+/// Going backwards from before the first element, ONNX takes that element where Python and Slice take none.
 ValueIds slice(Layer& node) {
-  return {node.add(Slice{}, {node.input(0), node.list_operand(1, "starts"), node.list_operand(2, "ends"),
-                             node.list_operand(3, "axes"), node.optional(4)})};
+  const ValueId x = node.input(0);
+  const ValueId axes = node.list_operand(3, "axes");
+  ValueId starts = node.list_operand(1, "starts");
+  if (!is_at_least(node, node.optional(4), 1) && !is_at_least(node, starts, -1)) {
+    const ValueId sliced = axes != ValueId::none ? axes : positions(node, node.shape_of(starts));
+    const ValueId first =
+        node.cast(node.unary(Function::neg, node.gather(node.shape_of(x), sliced)), node.dtype(starts));
+    starts = node.binary(Function::max, starts, first);
+  }
+  return {node.add(Slice{}, {x, starts, node.list_operand(2, "ends"), axes, node.optional(4)})};
 }
 
 /// Turns amounts for the ends of `axes` into amounts for every axis of `x`.
@@ -211,7 +227,7 @@ OperatorRows shape_operators() {
       {"EyeLike", eye_like},
       {"Flatten", flatten, true},
       {"Gather", gather, true},
-      {"Identity", identity},
+      {.name = "Identity", .lower = identity, .reads_sequences = true},
       {"Pad", pad, true},
       {"Range", range},
       {"Reshape", reshape, true},

@@ -1,6 +1,8 @@
 // Signal processing, and the other numerical operators.
 #include <numbers>
 
+#include "base/arithmetic.hpp"
+#include "import/onnx/fft.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
 #include "ops/numeric.hpp"
@@ -11,8 +13,35 @@ namespace {
 ValueIds fourier(Layer& node) {
   node.keep_fp32();
   const ValueId axis = node.has(2) ? node.input(2) : node.integer(node.get_integer("axis", node.opset() < 20 ? 1 : -2));
-  return {
-      node.add(Fourier{node.get_flag("inverse"), node.get_flag("onesided")}, {node.input(0), axis, node.optional(1)})};
+  const Fourier op{node.get_flag("inverse"), node.get_flag("onesided")};
+  return {fourier_transform(node, op, node.input(0), axis, node.optional(1))};
+}
+
+/// [B, count, length, parts] from the signal [B, samples, parts].
+ValueId frames_of(Layer& node, ValueId signal, ValueId length, ValueId step) {
+  const ValueId count = node.binary(
+      Function::add, node.binary(Function::floor_div, difference(node, node.extent(signal, 1), length), step), 1);
+  const auto stated = [&](ValueId value) {
+    return node.known(value).count() == 1 ? node.known_integers(value, "")[0] : 0;
+  };
+  const std::int64_t samples = stated(length);
+  const std::int64_t hop = stated(step);
+  constexpr std::int64_t most_hops = 32;
+  if (samples < 1 || hop < 1 || samples / hop >= most_hops) {
+    const ValueId starts = node.unsqueeze(product(node, positions(node, count), step), {1});
+    return node.gather(signal, sum(node, starts, positions(node, length)), 1);
+  }
+  // With the signal cut into hops, a frame is a few neighbours, which copies can join.
+  const std::int64_t hops = divide_up(samples, hop);
+  const ValueId needed = product(node, sum(node, count, node.integer(hops - 1)), step);
+  const ValueId whole = pad_axis(node, signal, 1, node.integers({0}), difference(node, needed, node.extent(signal, 1)));
+  const ValueId rows = split_axis(node, whole, 1, {-1, hop});
+  ValueIds parts;
+  for (std::int64_t i = 0; i < hops; ++i) {
+    const ValueId part = node.slice(rows, 1, i, i + 1 < hops ? i + 1 - hops : to_the_end);
+    parts.push_back(node.slice(part, 2, 0, samples - i * hop));
+  }
+  return node.concat(parts, 2);
 }
 
 ValueIds short_time_fourier(Layer& node) {
@@ -20,14 +49,11 @@ ValueIds short_time_fourier(Layer& node) {
   // PyTorch leaves out the axis of the parts.
   const ValueId signal = node.rank(node.input(0)) == 2 ? node.unsqueeze(node.input(0), {2}) : node.input(0);
   ValueId length = node.has(2) ? node.extent(node.input(2), 0) : node.extent(signal, 1);
+  if (const Tensor window = node.has(2) ? node.known(node.input(2)) : Tensor()) length = node.integer(window.count());
   if (node.has(3)) length = node.cast(node.input(3), DType::i64);
-  const ValueId step = node.cast(node.input(1), DType::i64);
-  const ValueId count = node.binary(
-      Function::add, node.binary(Function::floor_div, difference(node, node.extent(signal, 1), length), step), 1);
-  const ValueId starts = node.unsqueeze(product(node, positions(node, count), step), {1});
-  ValueId frames = node.gather(signal, sum(node, starts, positions(node, length)), 1);
+  ValueId frames = frames_of(node, signal, length, node.cast(node.input(1), DType::i64));
   if (node.has(2)) frames = product(node, frames, node.unsqueeze(node.input(2), {1}));
-  return {node.add(Fourier{.one_sided = node.get_flag("onesided", true)}, {frames, node.integer(2)})};
+  return {fourier_transform(node, {.one_sided = node.get_flag("onesided", true)}, frames, node.integer(2), length)};
 }
 
 ValueId real_scalar(Layer& node, std::size_t input) {

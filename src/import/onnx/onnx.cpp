@@ -43,13 +43,20 @@ ValueId add_input(const ValueProto& input, const Shape* given, Graph& graph) {
   return graph.add_input(std::string(input.name), {type.held_as, shape});
 }
 
-/// An input that also has an initialiser is a weight: early versions of the format listed them all.
+/// An input that also has an initialiser is a weight, unless the caller gives its shape. Many files list every weight
+/// so.
 void add_inputs(const GraphProto& graph, const ImportOptions& options, Scope& scope) {
+  std::set<std::string_view> weights;
+  for (const InitialiserProto& initialiser : graph.initialisers) weights.insert(initialiser.name);
   std::set<std::string_view> taken;
-  for (const InitialiserProto& initialiser : graph.initialisers) taken.insert(initialiser.name);
   std::vector<const ValueProto*> inputs;
   for (const ValueProto& input : graph.inputs) {
-    if (taken.insert(input.name).second) inputs.push_back(&input);
+    if (!taken.insert(input.name).second) continue;
+    if (weights.contains(input.name) && given_shape(options, input.name, false) == nullptr) {
+      scope.model().defaulted_inputs.emplace_back(input.name);
+    } else {
+      inputs.push_back(&input);
+    }
   }
   Builder builder(scope.model());
   for (const ValueProto* input : inputs) {
@@ -78,6 +85,29 @@ void add_outputs(const GraphProto& graph, const ValueIds& values, Scope& scope) 
   }
 }
 
+/// Null unless the node calls one of the model's functions.
+const GraphProto* callee_of(const File& file, const NodeProto& node) {
+  const auto function = file.functions.find({node.domain, node.op_type, node.overload});
+  const bool is_call = function != file.functions.end() && find_operator(node.domain, node.op_type) == nullptr;
+  return is_call ? &function->second->body : nullptr;
+}
+
+/// Announces each node, as often as it will be lowered.
+void forecast(File& file, const GraphProto& graph) {  // NOLINT(misc-no-recursion): NodeCounter has bounded it.
+  for (const NodeProto& node : graph.nodes) {
+    bool is_plain = true;
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.graph) forecast(file, *attribute.graph);
+      is_plain = is_plain && !attribute.graph;
+    }
+    if (const GraphProto* callee = callee_of(file, node)) {
+      forecast(file, *callee);
+    } else if (is_plain) {
+      file.forecast.expect(kind_of(node));
+    }
+  }
+}
+
 /// Counts what a graph would expand to without expanding it, so that functions that multiply are refused at once.
 class NodeCounter {
  public:
@@ -91,9 +121,8 @@ class NodeCounter {
       for (const AttributeProto& attribute : node.attributes) {
         if (attribute.graph) check_node_count(total += count(*attribute.graph, depth + 1));
       }
-      const auto function = file_.functions.find({node.domain, node.op_type, node.overload});
-      const bool is_call = function != file_.functions.end() && find_operator(node.domain, node.op_type) == nullptr;
-      check_node_count(total += 1 + (is_call ? count(function->second->body, depth + 1) : 0));
+      const GraphProto* callee = callee_of(file_, node);
+      check_node_count(total += 1 + (callee != nullptr ? count(*callee, depth + 1) : 0));
     }
     return counts_[&graph] = total;
   }
@@ -140,6 +169,7 @@ Model import_onnx(const Source& source, const ImportOptions& options) {
     file.functions[{function.domain, function.name, function.overload}] = &function;
   }
   onnx::NodeCounter(file).count(proto.graph, 0);
+  onnx::forecast(file, proto.graph);
   if (options.log && proto.opsets.contains("") && proto.opsets.at("") > onnx::newest_opset) {
     options.log(Severity::warning, join("the model uses opset ", proto.opsets.at(""),
                                         "; its operators are read as those of opset ", onnx::newest_opset));

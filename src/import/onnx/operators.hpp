@@ -20,8 +20,8 @@ struct OperatorRow {
   ValueIds (*lower)(Layer& node);
   /// Its outputs hold elements of input 0, so they keep a narrow type.
   bool moves_elements = false;
-  /// Input 0 is a sequence.
-  bool reads_sequence = false;
+  /// Its inputs and captures may be sequences.
+  bool reads_sequences = false;
 };
 using OperatorRows = std::span<const OperatorRow>;
 
@@ -48,5 +48,7 @@ OperatorRows einsum_operators();
 OperatorRows sequence_operators();
 OperatorRows plugin_operators();
 OperatorRows random_operators();
+OperatorRows fused_operators();
+OperatorRows block_quantised_operators();
 
 }  // namespace ferrule::onnx

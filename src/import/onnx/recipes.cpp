@@ -3,7 +3,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/normalise.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -50,6 +52,20 @@ std::int64_t get_positive(Layer& node, std::string_view name, std::optional<std:
   const std::int64_t value = node.get_integer(name, fallback);
   if (value > 0 && value <= std::numeric_limits<std::int32_t>::max()) return value;
   fail(ErrorCode::invalid_model, join("attribute ", quote(name), " is ", value), "it must be from 1 to 2^31 - 1");
+}
+
+std::pair<ValueId, ValueId> norm_statistics(Layer& node, const LayerNorm& norm, ValueId x) {
+  const Integers axes = count_up(normalise_axis(norm.axis, node.rank(x)), node.rank(x));
+  const ValueId wide = node.cast(x, DType::f32);
+  const ValueId mean = node.reduce(Reduce::Mode::mean, wide, axes, true);
+  const ValueId deviations = norm.centre ? difference(node, wide, mean) : wide;
+  const ValueId variance = node.reduce(Reduce::Mode::mean, product(node, deviations, deviations), axes, true);
+  return {mean, node.unary(Function::rsqrt, node.binary(Function::add, variance, norm.epsilon))};
+}
+
+ValueId centred(Layer& node, ValueId x, ValueId zero) {
+  const ValueId real = node.cast(x, DType::f32);
+  return zero == ValueId::none ? real : difference(node, real, node.cast(zero, DType::f32));
 }
 
 ValueId converted(Layer& node, ValueId x, const ElementType& type, bool saturate) {

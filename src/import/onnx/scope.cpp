@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/hash.hpp"
 #include "import/format.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/recipes.hpp"
 #include "ops/control.hpp"
 #include "ops/custom.hpp"
+#include "ops/placeholder.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -51,6 +53,7 @@ ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
   const std::size_t first = layer.graph().node_capacity();
   ValueIds results = row.lower(layer);
   layer.refuse_unread_attributes();
+  layer.refuse_unread_inputs();
   expect_outputs(layer.proto(), results);
   if (layer.keeps_fp32()) keep_fp32_from(layer, first);
   if (!row.moves_elements || !layer.has(0)) return results;
@@ -61,6 +64,15 @@ ValueIds run_lowering(const OperatorRow& row, Layer& layer) {
 }
 
 }  // namespace
+
+std::uint64_t kind_of(const NodeProto& node) {
+  std::uint64_t kind = hash_combine(hash_text(node.op_type, node.inputs.size()), node.outputs.size());
+  for (const AttributeProto& attribute : node.attributes) {
+    kind = hash_bytes(attribute.integers.data(), attribute.integers.size() * sizeof(std::int64_t), kind);
+    for (const std::string_view text : attribute.texts) kind = hash_text(text, kind);
+  }
+  return kind;
+}
 
 Scope::Scope(File& file, Model& model)
     : file_(&file), model_(&model), notes_(std::make_shared<Notes>()), opsets_(&file.proto.opsets) {}
@@ -78,9 +90,16 @@ const Sequence* Scope::sequence(ValueId value) const {
   return found != notes_->sequences.end() ? &found->second : nullptr;
 }
 
-void Scope::add_sequence(ValueId value, Sequence sequence) {
-  count_layers(std::ssize(sequence.elements));
+ValueId Scope::add_sequence(const Origin& origin, Sequence sequence) {
+  count_layers(std::ssize(sequence.parts));
+  const Error error{.code = ErrorCode::unsupported,
+                    .message = "a sequence that is an output, or that is used as a tensor, is not supported",
+                    .places = {Node{.op = Placeholder{}, .origin = origin}.place()},
+                    .hint = "join its elements with ConcatFromSequence, or export the model with plain tensors"};
+  const ValueId value =
+      model_->graph.add(Placeholder{.reason = Placeholder::Reason::refused, .error = error}, {}, origin);
   notes_->sequences[value] = std::move(sequence);
+  return value;
 }
 
 const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
@@ -134,7 +153,8 @@ void Scope::add_initialiser(const InitialiserProto& initialiser) {
 ValueIds Scope::run(const GraphProto& graph) {
   for (const InitialiserProto& initialiser : graph.initialisers) {
     count_layers(1);
-    add_initialiser(initialiser);
+    const bool is_fed = depth_ == 0 && values_.contains(initialiser.name);
+    if (!is_fed) add_initialiser(initialiser);
   }
   for (const NodeProto& node : graph.nodes) {
     count_layers(1);
@@ -174,8 +194,12 @@ ValueIds Scope::lower(const NodeProto& node) {
     return layer.lower(origin, inputs, count_outputs(node), [&] { return lower_custom(*custom, layer); });
   }
   // A sequence's value is a Placeholder, which must not block the operators that see through it.
-  if (row->reads_sequence && !inputs.empty() && sequence(inputs[0]) != nullptr) inputs[0] = ValueId::none;
-  return layer.lower(std::move(origin), inputs, count_outputs(node), [&] { return run_lowering(*row, layer); });
+  if (row->reads_sequences) std::erase_if(inputs, [&](ValueId input) { return sequence(input) != nullptr; });
+  const std::size_t first = model_->graph.value_capacity();
+  ValueIds results =
+      layer.lower(std::move(origin), inputs, count_outputs(node), [&] { return run_lowering(*row, layer); });
+  file_->forecast.record(kind_of(node), model_->graph.value_capacity() - first);
+  return results;
 }
 
 ValueIds Scope::call(const FunctionProto& function, const NodeProto& node, const ValueIds& inputs,

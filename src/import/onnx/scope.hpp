@@ -5,7 +5,9 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "import/expansion.hpp"
 #include "import/onnx/layer.hpp"
+#include "import/onnx/sequence.hpp"
 
 namespace ferrule::onnx {
 
@@ -17,21 +19,14 @@ struct File {
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
   /// Nodes, initialisers and elements of sequences so far, those of every call of a function included.
   std::int64_t lowered = 0;
+  ExpansionForecast forecast;
 };
+
+/// For `File::forecast`.
+std::uint64_t kind_of(const NodeProto& node);
 
 /// Values that are held in a wider type than their own.
 using NarrowTypes = std::map<ValueId, const ElementType*>;
-
-/// A list of tensors that exists only while the model is imported.
-struct Sequence {
-  ValueIds elements;
-  /// If present, the elements are instead its slices along `axis`, between the bounds in two int64 vectors.
-  ValueId whole = ValueId::none;
-  std::int64_t axis = 0;
-  ValueId starts = ValueId::none;
-  ValueId ends = ValueId::none;
-  bool drops_axis = false;
-};
 
 /// The names of the main graph, of a subgraph, or of one call of a function.
 class Scope {
@@ -43,7 +38,8 @@ class Scope {
   NarrowTypes& narrow_types() const { return notes_->narrow_types; }
   /// Null unless `value` stands for a sequence.
   const Sequence* sequence(ValueId value) const;
-  void add_sequence(ValueId value, Sequence sequence);
+  /// Gives the value that stands for it: a Placeholder, so that whatever knows nothing of sequences refuses it.
+  ValueId add_sequence(const Origin& origin, Sequence sequence);
   std::int64_t opset(std::string_view domain) const;
   /// Throws once the work of the whole import passes its limit.
   void count_layers(std::int64_t count);

@@ -170,6 +170,7 @@ ValueId resize_images(Builder& b, const NodeDef& def, ValueId images, ValueId si
       op.exclude_outside = true;
     }
   }
+  op.rounds_as_tensorflow = op.mode != Resize::Mode::linear;
   const Geometry geometry;
   return geometry.leave(b, b.add(op, {geometry.enter(b, images), b.cast(size, DType::i64)}));
 }

@@ -9,7 +9,15 @@
 namespace ferrule::tensorflow {
 namespace {
 
-ValueIds range(Layer& node) { return {node.b.add(Range{}, {node[0], node[1], node[2]})}; }
+/// The length is worked out in the bounds' own type, so in float32 three steps of 0.1 reach 0.3.
+ValueIds range(Layer& node) {
+  Builder& b = node.b;
+  const DType dtype = b.dtype(node[0]);
+  if (!is_float(dtype)) return {b.add(Range{}, {node[0], node[1], node[2]})};
+  const ValueId count = b.unary(Function::ceil, quotient(b, difference(b, node[1], node[0]), node[2]));
+  return {sum(b, product(b, b.cast(positions(b, count), dtype), node[2]), node[0])};
+}
+
 ValueIds gather_nd(Layer& node) { return {node.b.add(GatherND{}, {node[0], node.int64s(1)})}; }
 ValueIds where(Layer& node) { return {node.b.transpose(node.b.add(NonZero{}, {node[0]}), {1, 0})}; }
 

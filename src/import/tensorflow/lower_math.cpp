@@ -37,11 +37,33 @@ ValueId squared(Builder& b, ValueId x) { return product(b, x, x); }
 
 ValueIds square(Layer& node) { return {squared(node.b, node[0])}; }
 ValueIds squared_difference(Layer& node) { return {squared(node.b, difference(node.b, node[0], node[1]))}; }
-ValueIds log1p(Layer& node) { return {node.b.unary(F::log, node.b.binary(F::add, node[0], 1))}; }
-ValueIds expm1(Layer& node) { return {node.b.binary(F::sub, node.b.unary(F::exp, node[0]), 1)}; }
+ValueIds log1p(Layer& node) { return {log_of_one_plus(node.b, node[0])}; }
+ValueIds expm1(Layer& node) { return {exp_minus_one(node.b, node[0])}; }
+
+/// In the tail, where 1 - erf(x) has few digits left, Laplace's continued fraction takes over.
 ValueIds erfc(Layer& node) {
-  return {difference(node.b, node.b.scalar_like(node[0], 1), node.b.unary(F::erf, node[0]))};
+  Builder& b = node.b;
+  const std::size_t first_node = b.graph().node_capacity();
+  const ValueId x = widened(b, node[0]);
+  const bool is_double = b.dtype(x) == DType::f64;
+  ValueId fraction = x;
+  for (int term = is_double ? 48 : 8; term > 0; --term) {
+    fraction = sum(b, x, quotient(b, b.scalar_like(x, 0.5 * term), fraction));
+  }
+  const ValueId density = scaled(b, b.unary(F::exp, b.unary(F::neg, squared(b, x))), std::numbers::inv_sqrtpi);
+  const ValueId body = difference(b, b.scalar_like(x, 1), b.unary(F::erf, x));
+  const ValueId result = b.where(b.binary(F::less, x, 2), body, quotient(b, density, fraction));
+  keep_fp32_from(b, first_node);
+  return {b.cast(result, b.dtype(node[0]))};
 }
+
+/// The quotient of floats is rounded before its floor is taken, so 1 / 0.1 gives 10.
+ValueIds floor_div(Layer& node) {
+  Builder& b = node.b;
+  if (!is_float(b.dtype(node[0]))) return binary<F::floor_div>(node);
+  return {b.unary(F::floor, quotient(b, node[0], node[1]))};
+}
+
 ValueIds not_equal(Layer& node) { return {node.b.unary(F::logical_not, node.b.binary(F::equal, node[0], node[1]))}; }
 ValueIds is_finite(Layer& node) { return {node.b.binary(F::less, node.b.unary(F::abs, node[0]), infinity)}; }
 ValueIds relu(Layer& node) { return {node.b.relu(node[0])}; }
@@ -81,7 +103,8 @@ ValueIds fake_quantise(Layer& node, ValueId low, ValueId high) {
   const ValueId zero = rounded(b.unary(F::clamp, b.unary(F::neg, quotient(b, low, step)), 0, steps));
   const ValueId least = b.unary(F::neg, product(b, zero, step));
   const ValueId level = product(b, difference(b, node[0], least), b.unary(F::reciprocal, step));
-  return {sum(b, product(b, rounded(b.unary(F::clamp, level, 0, steps)), step), least)};
+  const ValueId result = sum(b, product(b, rounded(b.unary(F::clamp, level, 0, steps)), step), least);
+  return {b.where(b.binary(F::equal, step, 0), b.scalar_like(result, 0), result)};
 }
 
 ValueIds fake_quantise_by_inputs(Layer& node) { return fake_quantise(node, node[1], node[2]); }
@@ -110,9 +133,13 @@ ValueIds dequantise(Layer& node) {
 
 ValueIds atan2(Layer& node) {
   Builder& b = node.b;
-  const auto is_negative = [&](ValueId x) { return b.binary(F::less, x, 0); };
+  // Minus zero counts, and only its reciprocal shows it.
+  const auto is_negative = [&](ValueId x) { return b.binary(F::less, sum(b, x, b.unary(F::reciprocal, x)), 0); };
   const auto number = [&](double value) { return b.scalar_like(node[0], value); };
-  const ValueId slope = b.where(b.binary(F::equal, node[0], 0), number(0), quotient(b, node[0], node[1]));
+  // Two zeros, or two infinities, have no quotient.
+  const ValueId are_alike = b.binary(F::equal, b.unary(F::abs, node[0]), b.unary(F::abs, node[1]));
+  const ValueId diagonal = product(b, b.unary(F::sign, node[0]), b.unary(F::sign, node[1]));
+  const ValueId slope = b.where(are_alike, diagonal, quotient(b, node[0], node[1]));
   const ValueId turn = b.where(is_negative(node[0]), number(-std::numbers::pi), number(std::numbers::pi));
   return {sum(b, b.unary(F::atan, slope), b.where(is_negative(node[1]), turn, number(0)))};
 }
@@ -190,7 +217,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"FakeQuantWithMinMaxVars", fake_quantise_by_inputs, each},
     {"FakeQuantWithMinMaxVarsPerChannel", fake_quantise_by_inputs, each},
     {"Floor", unary<F::floor>, each},
-    {"FloorDiv", binary<F::floor_div>, each},
+    {"FloorDiv", floor_div, each},
     {"FloorMod", binary<F::mod>, each},
     {"Greater", swapped<F::less>, each},
     {"GreaterEqual", swapped<F::less_equal>, each},

@@ -54,7 +54,32 @@ ValueIds convolution(Layer& node) {
 }
 
 ValueIds transposed_convolution(Layer& node) {
-  return {convolve_transposed(node.b, node[2], node[1], node[0], read_geometry(node.def))};
+  Builder& b = node.b;
+  const Geometry geometry = read_geometry(node.def);
+  ValueId shape = node.int64s(0);
+  if (b.graph().shape(shape) == Shape{geometry.spatial}) {
+    const ValueId batch = b.extent(node[2], 0);
+    const ValueId channels = b.extent(node[1], -2);
+    shape = b.concat(geometry.channels_last ? ValueIds{batch, shape, channels} : ValueIds{batch, channels, shape});
+  }
+  return {convolve_transposed(b, node[2], node[1], shape, geometry)};
+}
+
+/// `x` and the result have their channels first, and `extents` are the result's spatial ones.
+ValueId convolve_transposed_to(Builder& b, ConvTranspose op, ValueId x, ValueId filters, ValueId extents) {
+  if (op.window.pads_begin.empty()) {
+    op.window.padding = Window::Padding::same_upper;
+    return b.add(op, {x, filters, ValueId::none, extents});
+  }
+  op.window.pads_end.assign(op.window.pads_begin.size(), 0);
+  // The largest result that the strides allow, cut to the extents that are wanted.
+  op.output_padding = op.window.strides;
+  for (std::int64_t& extra : op.output_padding) extra = std::max<std::int64_t>(extra, 1) - 1;
+  ValueId y = b.add(op, {x, filters});
+  for (int i = 0; i < std::ssize(op.window.pads_begin); ++i) {
+    y = slice_between(b, y, i + 2, b.integers({0}), b.cast(b.slice(extents, 0, i, i + 1), DType::i64));
+  }
+  return y;
 }
 
 template <Pool::Mode mode>
@@ -222,19 +247,16 @@ ValueId convolve_transposed(Builder& b, ValueId x, ValueId weights, ValueId shap
   const std::int64_t first = geometry.channels_last ? 1 : 2;
   const ValueId extents = b.slice(shape, 0, first, first + geometry.spatial);
   const ValueId filters = filters_first(b, weights, geometry.spatial);
-  ConvTranspose op{.window = geometry.window};
-  if (op.window.pads_begin.empty()) {
-    op.window.padding = Window::Padding::same_upper;
-    return geometry.leave(b, b.add(op, {geometry.enter(b, x), filters, ValueId::none, extents}));
-  }
-  op.window.pads_end.assign(op.window.pads_begin.size(), 0);
-  // The largest result that the strides allow, cut to the extents that are wanted.
-  op.output_padding = op.window.strides;
-  for (std::int64_t& extra : op.output_padding) extra = std::max<std::int64_t>(extra, 1) - 1;
-  ValueId y = b.add(op, {geometry.enter(b, x), filters});
-  for (int i = 0; i < geometry.spatial; ++i) {
-    y = slice_between(b, y, i + 2, b.integers({0}), b.cast(b.slice(extents, 0, i, i + 1), DType::i64));
-  }
+  // Only the result's number of channels says that there are groups.
+  const std::int64_t at = geometry.channels_last ? geometry.spatial + 1 : 1;
+  const ValueId channels = b.cast(b.slice(shape, 0, at, at + 1), DType::i64);
+  const Tensor stated = b.presumed(channels);
+  const std::int64_t depth = b.graph().shape(filters)[1];
+  const bool is_stated = stated.count() == 1 && depth > 0;
+  const std::int64_t groups = is_stated ? std::max<std::int64_t>(read_integers(stated)[0] / depth, 1) : 1;
+  ValueId y = convolve_transposed_to(b, {geometry.window, groups}, geometry.enter(b, x), filters, extents);
+  // This fails if the run finds that there were groups after all.
+  if (!is_stated) y = replace_axis(b, y, 1, channels);
   return geometry.leave(b, y);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/hash.hpp"
 #include "import/custom.hpp"
 #include "import/tensorflow/layer.hpp"
 #include "ops/placeholder.hpp"
@@ -24,6 +25,17 @@ std::optional<Custom> find_custom(const NodeDef& def) {
     if (attr.texts.empty()) custom->settings[name] = custom_setting(attr.integers, attr.reals);
   }
   return custom;
+}
+
+/// For `Session::forecast`. Long texts are tensors.
+std::uint64_t kind_of(const NodeDef& def) {
+  constexpr std::size_t longest_setting = 64;
+  std::uint64_t kind = hash_text(def.op, def.inputs.size());
+  for (const Attr& attr : def.attrs) {
+    kind = hash_bytes(attr.integers.data(), attr.integers.size() * sizeof(std::int64_t), kind);
+    for (const std::string_view text : attr.texts) kind = hash_text(text.substr(0, longest_setting), kind);
+  }
+  return kind;
 }
 
 ValueId refused(Builder& b, const NodeDef& def, const std::string& problem, const std::string& hint) {
@@ -130,6 +142,7 @@ void Scope::lower_model() {
   session_.input_count = static_cast<std::size_t>(std::ranges::count_if(nodes, [&](std::size_t node) {
     return structure().op({node}) == "Placeholder" || structure().op({node}) == "PlaceholderV2";
   }));
+  for (const std::size_t node : structure().order()) session_.forecast.expect(kind_of(*structure()[node].def));
   lower(nodes);
   sheet_.finish();
   for (const std::size_t node : nodes) {
@@ -180,11 +193,13 @@ void Scope::lower_site(std::size_t node) {
     }
     return bind(node, b.unknown(site.def->origin(), layer.inputs, 1, std::string(advice(site.def->op))));
   }
+  const std::size_t first = b.graph().value_capacity();
   bind(node, b.lower(site.def->origin(), layer.inputs, 1, [&] {
     const bool has_list = std::ranges::any_of(layer.inputs, [&](ValueId input) { return sheet_.list(input); });
     if (has_list && row->use != Use::list) refuse_feature("a list of tensors as this operator's input");
     return row->lower(layer);
   }));
+  session_.forecast.record(kind_of(*site.def), b.graph().value_capacity() - first);
 }
 
 }  // namespace ferrule::tensorflow

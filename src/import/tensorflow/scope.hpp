@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "import/builder.hpp"
+#include "import/expansion.hpp"
 #include "import/tensorflow/operators.hpp"
 #include "import/tensorflow/structure.hpp"
 
@@ -20,6 +21,7 @@ struct Session {
   /// The file lists no values for its weights.
   bool is_stripped = false;
   std::size_t work = 0;
+  ExpansionForecast forecast;
 
   /// Counts one visit to a site. Branches and conditions are lowered more than once, and nesting multiplies that.
   void spend();
