@@ -40,7 +40,7 @@ std::optional<Range> parse_range(std::string_view text) {
   return Range{*least, *most, *step};
 }
 
-void parse_shape(const std::string& text, Shapes& shapes, Ranges& ranges) {
+void parse_shape(const std::string& text, Arguments& to) {
   const std::size_t equals = text.rfind('=');
   const std::string name = equals == std::string::npos ? "" : text.substr(0, equals);
   Shape shape;
@@ -52,12 +52,14 @@ void parse_shape(const std::string& text, Shapes& shapes, Ranges& ranges) {
                   " whole numbers, as in 1x3x224x224 or image=1x3x224x224; bench also takes ranges, as in 1x8..256"));
     }
     shape.push_back(extent->middle());
-    if (text.find("..", equals + 1) != std::string::npos) ranges[name].push_back(*extent);
+    if (text.find("..", equals + 1) != std::string::npos) to.ranges[name].push_back(*extent);
   }
-  if (!shapes.emplace(name, shape).second) {
-    refuse(join("--shape is given twice for ", name.empty() ? "the same input" : quote(name)),
-           "give it once for each input, as NAME=1x3x224x224");
+  // An input's second shape goes with the others' second, and so on.
+  if (to.shapes.emplace(name, shape).second) return;
+  for (Shapes& more : to.more_shapes) {
+    if (more.emplace(name, shape).second) return;
   }
+  to.more_shapes.push_back({{name, shape}});
 }
 
 std::string parse_device(const std::string& text) {
@@ -117,7 +119,7 @@ class Command {
         ->type_name("NAME")
         ->allow_extra_args(false);
     const auto store_shapes = [&to](const std::vector<std::string>& words) {
-      for (const std::string& word : words) parse_shape(word, to.shapes, to.ranges);
+      for (const std::string& word : words) parse_shape(word, to);
     };
     app_->add_option_function<std::vector<std::string>>("--shape", store_shapes, "An input's shape; repeatable")
         ->type_name("[NAME=]1x3x224x224")
@@ -354,6 +356,11 @@ Arguments parse_arguments(int count, const char* const* words) {
     refuse_line(program, error, count > 1 ? words[1] : nullptr);
   }
   vision::parse_settings(arguments.preprocessing);
+  if (!arguments.more_shapes.empty() && arguments.command != build_command) {
+    const std::string& name = arguments.more_shapes[0].begin()->first;
+    refuse(join("--shape is given twice for ", name.empty() ? "the same input" : quote(name)),
+           "give it once for each input, as NAME=1x3x224x224; only build takes several sizes");
+  }
   if (!arguments.ranges.empty() && arguments.command != bench_command)
     refuse("only bench takes a range in --shape", "give one usual size; the engine runs at the others too");
   if (!arguments.ranges.empty() && !arguments.batches.empty())

@@ -30,6 +30,7 @@ struct Arguments {
   std::vector<std::string> outputs;
   /// The empty name means the only input.
   Shapes shapes;
+  std::vector<Shapes> more_shapes;
 
   std::optional<std::string> device;
   std::optional<Precision> precision;

@@ -96,7 +96,8 @@ Engine Model::build(const Shapes& shapes, const Metadata& metadata) const {
                              .metadata = metadata,
                              .log = log_line,
                              .progress = show_progress,
-                             .seed = arguments_.seed};
+                             .seed = arguments_.seed,
+                             .more_shapes = arguments_.more_shapes};
   Engine result = engine_ ? ferrule::build(*engine_, options) : ferrule::build(network_, options);
   clear_status();
   return result;

@@ -44,6 +44,8 @@ struct BuildOptions {
   ProgressCallback progress;
   /// As in LoadOptions. It is not saved with the engine.
   std::optional<std::uint64_t> seed;
+  /// Further shapes to tune for. Neither they nor `shapes` limit what the engine takes.
+  std::vector<Shapes> more_shapes;
 };
 
 struct StepInfo {

@@ -42,6 +42,8 @@ BuildOptions build_options(const nb::kwargs& given) {
                        .log = log_line,
                        .progress = check_signals,
                        .seed = device.seed};
+  for (const nb::handle more : nb::object(given["more_shapes"]))
+    options.more_shapes.push_back(shapes_of(nb::cast<nb::dict>(more)));
   for (const auto [key, value] : nb::cast<nb::dict>(given["metadata"])) options.metadata[text_of(key)] = text_of(value);
   for (const nb::handle sample : nb::object(given["check_inputs"])) {
     Tensors& tensors = options.check_inputs.emplace_back();

@@ -25,17 +25,24 @@ void name_foreign_file(std::string_view head) {
 const Blueprint& blueprint_of(const Engine& engine) { return Access::runtime(engine)->blueprint(); }
 
 /// Lists what follows the first plan. Its kernels are chosen once the data has decided its shapes.
-void describe_continuation(const Graph& graph, const Continuation& next, PlanInfo& info) {
+void describe_continuation(const Stage& stage, PlanInfo& info) {
+  const Graph& graph = stage.open->graph;
+  const Continuation& next = *stage.next();
+  const auto type_of = [&](const Graph& owner, ValueId value) {
+    return without_symbols(
+        {owner.dtype(value), owner.sizes() ? value_of(owner.extents(value), stage.sizes) : owner.shape(value)});
+  };
   const auto add = [&](const Graph& owner, NodeId id, bool is_on_host) {
     StepInfo step = describe_host_node(owner[id], {});
     if (!is_on_host) step.kernel = "chosen at run time";
-    step.is_reference = is_on_host;
-    for (const ValueId output : owner[id].outputs) step.outputs.push_back(without_symbols(owner.type(output)));
+    step.is_reference = is_on_host && !next.bodies.contains(id);
+    if (is_on_host && !step.is_reference) step.kernel = "planned body";
+    for (const ValueId output : owner[id].outputs) step.outputs.push_back(type_of(owner, output));
     info.steps.push_back(std::move(step));
   };
   for (const NodeId id : next.host_nodes) add(graph, id, true);
   for (const NodeId id : next.rest.order()) add(next.rest, id, false);
-  info.outputs = describe_ports(graph, graph.outputs());
+  for (const auto& [name, value] : graph.outputs()) info.outputs.push_back({name, type_of(graph, value)});
 }
 
 std::vector<std::string> kept_layers(const Graph& graph) {
@@ -129,8 +136,13 @@ std::vector<TensorInfo> Engine::inputs(const Shapes& shapes) const {
 std::vector<TensorInfo> Engine::outputs(const Shapes& shapes) const {
   return guarded([&] {
     const Blueprint& blueprint = blueprint_of(*this);
-    const Graph graph =
-        infer_types(blueprint.graph, blueprint.rules.resolve(shapes, blueprint.built_for), blueprint.new_batch());
+    const Types types = blueprint.rules.resolve(shapes, blueprint.built_for);
+    if (const std::optional<Types> known = Access::runtime(*this)->known_outputs(types)) {
+      std::vector<TensorInfo> ports;
+      for (const Port& port : blueprint.graph.outputs()) ports.push_back({port.name, (*known)[ports.size()]});
+      return ports;
+    }
+    const Graph graph = infer_types(blueprint.graph, types, blueprint.new_batch());
     return describe_ports(graph, graph.outputs());
   });
 }
@@ -169,8 +181,8 @@ PlanInfo Engine::plan(const Shapes& shapes) const {
       info.arena_bytes = stage->plan->arena_bytes;
       map_plan(*stage->plan, info);
     }
-    if (stage->next) {
-      describe_continuation(stage->graph, *stage->next, info);
+    if (stage->next() != nullptr) {
+      describe_continuation(*stage, info);
       return info;
     }
     const std::vector<Port>& ports = blueprint_of(*this).graph.outputs();

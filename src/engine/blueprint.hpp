@@ -18,6 +18,8 @@ struct Blueprint {
   InputRules rules;
   /// Concrete shapes, for those inputs that have one.
   Shapes built_for;
+  /// Further sizes that matter. An input that one leaves out is as in `built_for`.
+  std::vector<Shapes> also_built_for;
   Precision precision = Precision::fp32;
   /// By `Backend::Traits::target`.
   std::map<std::string, Tuning> tunings;

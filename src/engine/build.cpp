@@ -83,6 +83,8 @@ void settle_for(Runtime& runtime, const Types& types, const Types& wanted, const
   if (options.effort == 0) runtime.expect_untuned();
   for (const TensorInfo& input : runtime.blueprint().rules.named(types)) {
     if (input.type.shape.is_concrete()) continue;
+    const std::optional<Types> guess = options.effort > 0 ? runtime.guess_types() : std::nullopt;
+    if (guess) return runtime.settle(*guess, options.effort, options.progress);
     return note_no_shapes(options, join("input ", quote(input.name), " has the shape ", input.type.shape));
   }
   try {
@@ -134,17 +136,33 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
     if (input.type.shape.is_concrete()) blueprint.built_for[input.name] = input.type.shape;
   }
 
+  if (!options.shapes.empty() || !options.more_shapes.empty()) blueprint.also_built_for.clear();
+  for (const Shapes& shapes : options.more_shapes) {
+    blueprint.rules.widen(shapes, options.log);
+    Shapes& named = blueprint.also_built_for.emplace_back();
+    for (const TensorInfo& input : blueprint.rules.named(blueprint.rules.resolve(shapes, blueprint.built_for))) {
+      if (input.type.shape.is_concrete()) named[input.name] = input.type.shape;
+    }
+  }
+
   report(options, "planning");
   const LoadOptions device{.device = options.device,
                            .threads = options.threads,
                            .memory_limit = options.memory_limit,
                            .log = options.log,
                            .seed = options.seed};
-  return on_device(blueprint, device, [&](Runtime& runtime) { settle_for(runtime, types, wanted, options); });
+  return on_device(blueprint, device, [&](Runtime& runtime) {
+    settle_for(runtime, types, wanted, options);
+    const bool names_more = !options.more_shapes.empty();
+    if (options.effort > 0 && (runtime.backend().traits().compiles || names_more))
+      runtime.ready_for_other_sizes(options.effort, options.progress, options.shapes.empty() && !names_more);
+  });
 }
 
 std::shared_ptr<const Runtime> load_runtime(const Blueprint& blueprint, const LoadOptions& options) {
   return on_device(blueprint, options, [&](Runtime& runtime) {
+    // An engine that was worth tuning is worth compiling for before its first request.
+    if (runtime.backend().traits().compiles && !blueprint.tunings.empty()) runtime.ready_for_other_sizes(0, {});
     // Planning waits for the first run, unless the choice of device depends on it.
     if (options.device != "auto" || runtime.backend().traits().memory == Memory::host) return;
     const Types types = blueprint.rules.resolve({}, blueprint.built_for);

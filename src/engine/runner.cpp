@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "graph/open_graph.hpp"
 
 namespace ferrule {
 namespace {
@@ -151,7 +152,12 @@ void Runner::synchronise() {
 
 std::int64_t Runner::memory_bytes() const {
   std::int64_t bytes = 0;
-  for (const Level& level : levels_) bytes += level.executor->memory_bytes();
+  for (const Runner* runner = this; runner != nullptr; runner = runner->inner_.get()) {
+    for (const Level& level : runner->levels_) {
+      bytes += level.executor->memory_bytes();
+      for (const Tensor& memory : level.results) bytes += memory.count();
+    }
+  }
   return bytes;
 }
 
@@ -170,15 +176,19 @@ Runner::Level& Runner::reach_last_stage(const RunOptions& options) {
   inputs_.resize(rules.inputs.size());
   if (rules.has_random_state() && !inputs_.back()) inputs_.back() = runtime_->random().advance(random_state_);
   for (std::size_t i = 0; i < inputs_.size(); ++i) check_memory("input", rules.inputs[i].name, inputs_[i]);
-  Level* level = &enter(0, nullptr, options.stream);
-  for (std::size_t depth = 1; level->stage->next; ++depth) {
+  return reach_last_stage(nullptr, options);
+}
+
+Runner::Level& Runner::reach_last_stage(const OpenStage* start, const RunOptions& options) {
+  Level* level = &enter(0, start, options.stream);
+  for (std::size_t depth = 1; level->stage->next() != nullptr; ++depth) {
     run_inner_stage(*level, options);
-    level = &enter(depth, level->stage.get(), options.stream);
+    level = &enter(depth, level->stage->open.get(), options.stream);
   }
   return *level;
 }
 
-Runner::Level& Runner::enter(std::size_t depth, const Stage* previous, std::optional<Stream> stream) {
+Runner::Level& Runner::enter(std::size_t depth, const OpenStage* previous, std::optional<Stream> stream) {
   if (depth == levels_.size()) levels_.push_back({.executor = runtime_->backend().make_executor()});
   const bool is_first = previous == nullptr || !previous->next;
   const StageRequest request{previous, inputs_, is_first ? &runtime_->deciding() : &previous->next->deciding};
@@ -197,17 +207,23 @@ Runner::Level& Runner::enter(std::size_t depth, const Stage* previous, std::opti
 }
 
 void Runner::run_inner_stage(Level& level, const RunOptions& options) {
-  const Graph& graph = level.stage->graph;
-  const Continuation& next = *level.stage->next;  // NOLINT(bugprone-unchecked-optional-access)
+  const Graph& graph = level.stage->open->graph;
+  const Continuation& next = *level.stage->next();
   std::map<ValueId, Tensor> values;
   for (std::size_t i = 0; i < inputs_.size(); ++i) values[graph.inputs()[i].value] = inputs_[i];
+  for (const ValueId value : next.size_values)
+    values[value] = value_of(graph.type(value), graph.producer_as<SizeValue>(value)->elements, level.stage->sizes);
   if (level.stage->plan) {
     std::vector<Tensor> reads;
     std::vector<Tensor> writes;
+    // The last run may still be reading what this stage left it.
+    if (running_ != nullptr) running_->synchronise();
     for (const ValueId value : next.plan_inputs) reads.push_back(values.at(value));
     for (std::size_t i = 0; i < next.plan_outputs.size(); ++i) {
-      const Memory memory = next.is_for_host[i] ? Memory::host : runtime_->backend().traits().memory;
-      writes.push_back(values[next.plan_outputs[i]] = allocate(level.stage->plan->outputs[i], memory));
+      const TensorType& type = level.stage->plan->outputs[i];
+      const bool is_on_host = next.is_for_host[i] || !is_asynchronous();
+      writes.push_back(values[next.plan_outputs[i]] =
+                           is_on_host ? uninitialised_tensor(type) : result_memory(level, i, type));
     }
     execute(level, {reads, writes}, options);
     level.executor->synchronise();
@@ -215,19 +231,28 @@ void Runner::run_inner_stage(Level& level, const RunOptions& options) {
   for (const NodeId id : next.host_nodes) {
     const Node& node = graph[id];
     const Clock::time_point start = Clock::now();
-    std::vector<Tensor> arguments(node.inputs.size());
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (node.inputs[i] == ValueId::none) continue;
-      const Constant& constant = graph.constant(node.inputs[i]);
-      arguments[i] = constant ? constant.tensor() : on_host(values.at(node.inputs[i]), options.stream);
-    }
-    const auto results = at_place([&] { return node.place(); }, [&] { return node.op.evaluate(arguments); });
+    const auto found = next.bodies.find(id);
+    const std::span<const Body> bodies = found != next.bodies.end() ? found->second : std::span<const Body>();
+    const auto results =
+        at_place([&] { return node.place(); }, [&] { return run_host_node(graph, node, bodies, values, options); });
     FERRULE_ASSERT(results.size() == node.outputs.size());
     for (std::size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
     if (options.watcher != nullptr) options.watcher->host_node(node, results, milliseconds_since(start));
   }
   inputs_.clear();
   for (const ValueId value : next.rest_inputs) inputs_.push_back(values.at(value));
+}
+
+Tensor Runner::result_memory(Level& level, std::size_t index, const TensorType& type) const {
+  level.results.resize(std::max(level.results.size(), index + 1));
+  Tensor& memory = level.results[index];
+  const std::int64_t bytes = checked_product(type.shape.count(), static_cast<std::int64_t>(size_of(type.dtype)));
+  if (!memory || memory.count() < bytes) {
+    // Twice as much once it has had to grow; and counts that depend on data are small, and sure to vary.
+    constexpr std::int64_t least_bytes = 64 << 10;
+    memory = runtime_->backend().allocate({DType::u8, {std::max(memory ? 2 * bytes : bytes, least_bytes)}});
+  }
+  return Tensor::wrap(memory.data(), type, {.memory = memory.memory(), .owner = std::make_shared<Tensor>(memory)});
 }
 
 void Runner::execute(Level& level, const Bindings& bindings, const RunOptions& options) {

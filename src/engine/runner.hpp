@@ -44,14 +44,23 @@ class Runner {
     std::unique_ptr<Executor> executor;
     StageHandle stage;
     std::string key;
+    /// The device memory that its stage leaves for the next. It is kept, since allocating stalls a GPU.
+    std::vector<Tensor> results;
   };
 
   /// Runs every stage but the last. It leaves that one's inputs in `inputs_`, and gives its level.
   Level& reach_last_stage(const Tensors& inputs, const RunOptions& options);
   /// The same for what is in `inputs_`.
   Level& reach_last_stage(const RunOptions& options);
-  Level& enter(std::size_t depth, const Stage* previous, std::optional<Stream> stream);
+  /// The same for the stages that follow `start`, which is null for the network's own.
+  Level& reach_last_stage(const OpenStage* start, const RunOptions& options);
+  Level& enter(std::size_t depth, const OpenStage* previous, std::optional<Stream> stream);
   void run_inner_stage(Level& level, const RunOptions& options);
+  Tensor result_memory(Level& level, std::size_t index, const TensorType& type) const;
+  // These two are in subgraphs.cpp.
+  std::vector<Tensor> run_host_node(const Graph& graph, const Node& node, std::span<const Body> bodies,
+                                    const std::map<ValueId, Tensor>& values, const RunOptions& options);
+  std::vector<Tensor> run_body(const OpenStage& body, std::span<const Tensor> inputs, const RunOptions& options);
   void execute(Level& level, const Bindings& bindings, const RunOptions& options);
   /// Fills `outputs_`. True if some of them stand in for tensors that kernels cannot write.
   bool bind_outputs(const Tensors& outputs, const Plan& plan);
@@ -70,6 +79,8 @@ class Runner {
   std::vector<Tensor> outputs_;
   Tensor random_state_;
   std::deque<Level> levels_;
+  /// Runs the bodies of loops and branches.
+  std::unique_ptr<Runner> inner_;
   Level* prepared_ = nullptr;
   Executor* running_ = nullptr;
   PlanHandle fence_;

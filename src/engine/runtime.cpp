@@ -30,6 +30,17 @@ std::string first_key(const Types& types) {
   return key;
 }
 
+/// Where planning compiles nothing, extents of 1 get a stage of their own, in which fewer steps vary.
+void append_pattern(std::string& pattern, const TensorType& type, bool is_folded, bool compiles) {
+  pattern += static_cast<char>(type.dtype);
+  pattern += static_cast<char>(type.shape.rank() * 2 + (is_folded ? 1 : 0));
+  for (const std::int64_t extent : type.shape) pattern += extent == 1 && !compiles ? '1' : '?';
+}
+
+StageHandle example_of(const OpenStageHandle& open) {
+  return std::make_shared<const Stage>(Stage{open, open->sizes ? open->sizes->examples() : Integers(), open->example});
+}
+
 std::vector<Fact> facts_of(const StageRequest& request) {
   std::vector<Fact> facts;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
@@ -72,85 +83,173 @@ Runtime::Runtime(Blueprint blueprint, std::shared_ptr<Backend> backend, const Lo
     weight_bytes += constant.type().shape.count() * static_cast<std::int64_t>(size);
   }
   check_memory(weight_bytes, 0);
+  usual_key_ = first_key(blueprint_.rules.resolve({}, blueprint_.built_for));
 }
 
 Precision Runtime::precision() const {
   return backend_->traits().memory == Memory::host ? Precision::fp32 : blueprint_.precision;
 }
 
+const Tuning& Runtime::tuning() const {
+  static const Tuning untuned;
+  const auto found = blueprint_.tunings.find(backend_->traits().target);
+  return found != blueprint_.tunings.end() ? found->second : untuned;
+}
+
 void Runtime::settle(const Types& types, int effort, const ProgressCallback& progress) {
-  Stage stage;
-  Graph planned = cut_stage(specialise_types(blueprint_.graph, types, blueprint_.new_batch()), stage);
+  const Graph specialised = specialise_types(blueprint_.graph, types, blueprint_.new_batch());
   PlanHandle packed;
-  if (effort > 0 && !planned.outputs().empty()) {
+  OpenStage cut;
+  if (const Graph planned = effort > 0 ? cut_stage(specialised, cut) : Graph(); !planned.outputs().empty()) {
     // Timing takes the arena's memory, so the limit is checked on an untuned plan first.
-    if (options_.memory_limit > 0) finish({}, planned);
+    if (options_.memory_limit > 0) plan_stage(specialised);
     packed = tune(planned, *backend_, precision(), effort, blueprint_.tunings[backend_->traits().target], progress);
   }
-  settled_ = finish(std::move(stage), std::move(planned));
-  settled_key_ = first_key(types);
+  settled_ = example_of(plan_stage(specialised));
+  usual_key_ = first_key(types);
   if (effort == 0) note_untuned(*settled_);
 }
 
 StageHandle Runtime::stage(const StageRequest& request, const std::string& key) const {
-  if (StageHandle found = find(key)) return found;
-  const std::vector<Fact> facts = facts_of(request);
+  if (settled_ && key == usual_key_) return settled_;
+  if (StageHandle found = cache_.find(key)) return found;
+  std::string pattern;
+  start_key(pattern, request.previous != nullptr ? request.previous->serial : 0);
+  Integers numbers;
+  Types types;
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    const TensorType& type = types.emplace_back(request.inputs[i].type());
+    append_pattern(pattern, type, request.folds(i), backend_->traits().compiles);
+    numbers.insert(numbers.end(), type.shape.begin(), type.shape.end());
+    if (request.folds(i)) append_sizes(request.inputs[i], numbers);
+  }
   if (request.previous != nullptr && request.previous->next) {
     const Graph& rest = request.previous->next->rest;
-    return find_or_plan(key, [&] { return specialise(rest, facts); });
+    return find_or_plan(key, pattern, numbers, [&] { return specialise_open(rest, facts_of(request)); });
   }
-  Types types;
-  for (const Fact& fact : facts) types.push_back(fact.type);
   blueprint_.rules.check(types);
-  StageHandle stage = find_or_plan(key, [&] { return specialise(blueprint_.graph, facts, blueprint_.new_batch()); });
+  const auto specialised = [&] {
+    return (key == usual_key_ ? specialise : specialise_open)(blueprint_.graph, facts_of(request),
+                                                              blueprint_.new_batch());
+  };
+  StageHandle stage = find_or_plan(key, pattern, numbers, specialised);
   note_untuned(*stage);
   return stage;
+}
+
+std::string Runtime::pattern_of(const Types& types) const {
+  std::string pattern;
+  start_key(pattern, 0);
+  for (const TensorType& type : types) append_pattern(pattern, type, false, backend_->traits().compiles);
+  return pattern;
 }
 
 StageHandle Runtime::first_stage(const Types& types) const {
-  StageHandle stage =
-      find_or_plan(first_key(types), [&] { return specialise_types(blueprint_.graph, types, blueprint_.new_batch()); });
-  note_untuned(*stage);
+  // Only the types of tensors that are not folded are read.
+  std::vector<Tensor> inputs;
+  for (const TensorType& type : types) inputs.push_back(Tensor::wrap(&inputs, type));
+  const std::vector<bool> none(types.size());
+  return stage({nullptr, inputs, &none}, first_key(types));
+}
+
+std::optional<Types> Runtime::known_outputs(const Types& types) const {
+  if (!are_concrete(types)) return std::nullopt;
+  Integers numbers;
+  for (const TensorType& type : types) numbers.insert(numbers.end(), type.shape.begin(), type.shape.end());
+  Integers values;
+  for (const OpenStageHandle& open : open_stages(pattern_of(types))) {
+    if (!open->next && open->plans && open->sizes->evaluate(numbers, values)) return open->plans->outputs(values);
+  }
+  return std::nullopt;
+}
+
+std::vector<OpenStageHandle> Runtime::open_stages(const std::string& pattern) const {
+  std::vector<OpenStageHandle> stages = cache_.find_open(pattern);
+  if (ready_ && pattern == ready_pattern_) stages.insert(stages.begin(), ready_);
+  return stages;
+}
+
+StageHandle Runtime::bind(const OpenStageHandle& open, const Integers& numbers) const {
+  Stage stage{open};
+  if (!open->sizes->evaluate(numbers, stage.sizes)) return nullptr;
+  if (open->plans) {
+    const std::shared_ptr<Plan> plan = open->plans->bind(stage.sizes, *backend_);
+    if (!plan) return nullptr;
+    check_memory(plan->weight_bytes, plan->arena_bytes);
+    const std::int64_t limit = options_.memory_limit;
+    plan->spare_bytes = limit > 0 ? (limit - plan->weight_bytes - plan->arena_bytes) / 4 : std::int64_t{1} << 30;
+    prepare(*plan, *backend_);
+    stage.plan = plan;
+  }
+  return std::make_shared<const Stage>(std::move(stage));
+}
+
+StageHandle Runtime::bind_any(const std::string& pattern, const Integers& numbers, std::uint64_t after) const {
+  for (const OpenStageHandle& open : open_stages(pattern)) {
+    StageHandle stage = open->serial > after ? bind(open, numbers) : nullptr;
+    if (!stage) continue;
+    cache_.touch(*open);
+    return stage;
+  }
+  return nullptr;
+}
+
+StageHandle Runtime::find_or_plan(const std::string& key, const std::string& pattern, const Integers& numbers,
+                                  const Specialise& specialised) const {
+  const bool is_usual = key == usual_key_;
+  const std::uint64_t tried = serial_;
+  StageHandle stage = is_usual ? nullptr : bind_any(pattern, numbers, 0);
+  if (stage) return keep(key, stage), stage;
+
+  const std::scoped_lock planning(planning_);
+  if (StageHandle found = cache_.find(key)) return found;
+  // The last that had a serial number may not have been in the cache yet.
+  if (!is_usual && tried > 0) stage = bind_any(pattern, numbers, tried - 1);
+  if (stage) return keep(key, stage), stage;
+  const std::shared_ptr<OpenStage> open = plan_stage(specialised());
+  const bool is_first = key.starts_with(first_key({}));
+  if (open->plans && is_first && !tuning().empty()) {
+    for (const Types& types : named_types()) {
+      if (pattern_of(types) == pattern) add_size_class(*open, types, {});
+    }
+    backend_->prepare(open->plans->kernels());
+  }
+  // Its kernels are chosen as they would be if this request were not the first.
+  if (open->sizes) stage = bind(open, numbers);
+  if (stage) cache_.add_open(pattern, open);
+  if (!stage) stage = example_of(open);
+  keep(key, stage);
   return stage;
 }
 
-StageHandle Runtime::find(const std::string& key) const {
-  if (key == settled_key_) return settled_;
-  const std::scoped_lock lock(mutex_);
-  const auto found = stages_.find(key);
-  if (found == stages_.end()) return nullptr;
-  found->second.last_use = ++clock_;
-  return found->second.stage;
+std::shared_ptr<OpenStage> Runtime::plan_stage(Graph specialised) const {
+  auto stage = std::make_shared<OpenStage>(OpenStage{.sizes = specialised.sizes(), .serial = ++serial_});
+  Graph planned = cut_stage(std::move(specialised), *stage);
+  if (stage->next) {
+    for (auto& [node, bodies] : stage->next->bodies) {
+      for (Body& body : bodies) body.start->serial = ++serial_;
+    }
+  }
+  if (planned.outputs().empty()) return stage;
+  if (stage->sizes && !stage->sizes->examples().empty()) {
+    stage->plans = make_open_plan(std::move(planned), *backend_, precision(), tuning());
+    stage->example = stage->plans->example();
+  } else {
+    stage->sizes = nullptr;
+    stage->example = make_plan(std::move(planned), *backend_, precision(), tuning());
+  }
+  // What other stages hold is no reason to refuse this one.
+  const Plan& plan = *stage->example;
+  if (options_.memory_limit > 0 && plan.weight_bytes > options_.memory_limit - plan.arena_bytes) cache_.shrink_to(0);
+  check_memory(options_.memory_limit > 0 ? backend_->weights().bytes() : 0, plan.arena_bytes);
+  return stage;
 }
 
-StageHandle Runtime::find_or_plan(const std::string& key, const std::function<Graph()>& specialised) const {
-  const std::scoped_lock planning(planning_);
-  if (StageHandle found = find(key)) return found;
-  Stage stage;
-  Graph planned = cut_stage(specialised(), stage);
-  StageHandle made = finish(std::move(stage), std::move(planned));
-
-  StageHandle evicted;  // freeing device memory may wait, so it is released after the lock
-  const std::scoped_lock lock(mutex_);
-  if (stages_.size() >= most_stages) {
-    const auto oldest = std::ranges::min_element(stages_, {}, [](const auto& entry) { return entry.second.last_use; });
-    evicted = std::move(oldest->second.stage);
-    stages_.erase(oldest);
-  }
-  stages_.emplace(key, Slot{made, ++clock_});
-  return made;
-}
-
-StageHandle Runtime::finish(Stage stage, Graph planned) const {
-  static const Tuning untuned;
-  stage.serial = ++serial_;
-  if (!planned.outputs().empty()) {
-    const auto tuning = blueprint_.tunings.find(backend_->traits().target);
-    stage.plan = make_plan(std::move(planned), *backend_, precision(),
-                           tuning != blueprint_.tunings.end() ? tuning->second : untuned);
-    check_memory(stage.plan->weight_bytes, stage.plan->arena_bytes);
-  }
-  return std::make_shared<const Stage>(std::move(stage));
+void Runtime::keep(const std::string& key, const StageHandle& stage) const {
+  constexpr std::int64_t most_bytes = std::int64_t{64} << 20;
+  cache_.add(key, stage);
+  const std::int64_t used = stage->plan ? stage->plan->weight_bytes + stage->plan->arena_bytes : 0;
+  cache_.shrink_to(options_.memory_limit > 0 ? std::min(most_bytes, options_.memory_limit - used) : most_bytes);
 }
 
 void Runtime::check_memory(std::int64_t weight_bytes, std::int64_t arena_bytes) const {
@@ -163,7 +262,8 @@ void Runtime::check_memory(std::int64_t weight_bytes, std::int64_t arena_bytes) 
 }
 
 void Runtime::note_untuned(const Stage& stage) const {
-  if (!stage.plan || stage.plan->untuned_steps == 0 || !options_.log || has_noted_untuned_.exchange(true)) return;
+  const PlanHandle& plan = stage.open == ready_ ? stage.plan : stage.open->example;
+  if (!plan || plan->untuned_steps == 0 || !options_.log || has_noted_untuned_.exchange(true)) return;
   options_.log(Severity::note,
                join("the engine is not tuned for these input shapes on ", backend_->traits().target,
                     "; `ferrule build ENGINE --shape SHAPE -o ENGINE` would retune it, and may make it faster"));

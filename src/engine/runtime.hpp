@@ -1,22 +1,21 @@
 #pragma once
 
 #include <atomic>
-#include <unordered_map>
 
 #include "base/fork.hpp"
 #include "engine/blueprint.hpp"
 #include "engine/random_source.hpp"
-#include "engine/stage.hpp"
+#include "engine/stage_cache.hpp"
 #include "ferrule/engine.hpp"
 
 namespace ferrule {
 
-using StageHandle = std::shared_ptr<const Stage>;
+class SizeLadder;
 
 /// What a stage is made for: the stage before it, the shapes of its inputs, and the values of those it folds.
 struct StageRequest {
   /// Null for the first stage.
-  const Stage* previous = nullptr;
+  const OpenStage* previous = nullptr;
   /// Those that are folded are dense and on the host.
   std::span<const Tensor> inputs;
   const std::vector<bool>* deciding = nullptr;
@@ -29,13 +28,15 @@ struct StageRequest {
 /// A blueprint on one device, with the stages made so far. Any thread may call its const functions.
 class Runtime {
  public:
-  /// The stages it keeps; the one that was used longest ago goes first.
-  static constexpr std::size_t most_stages = 128;
-
   Runtime(Blueprint blueprint, std::shared_ptr<Backend> backend, const LoadOptions& options);
 
-  /// Tunes and plans the first stage for `types`. It is kept for good, and with it the packed weights.
+  /// Tunes and plans the first stage for just these types. It is kept for good, and with it the packed weights.
   void settle(const Types& types, int effort, const ProgressCallback& progress);
+  /// Plans a first stage for the open axes, and compiles its kernels for every class of sizes. With `effort` it tunes
+  /// those that the blueprint names and, with `tunes_ladder`, some of the others.
+  void ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder = false);
+  /// For an engine that was given no size for some axis: one that the model takes.
+  std::optional<Types> guess_types() const;
   /// Leaves out the note about shapes that have no tuning results.
   void expect_untuned() { has_noted_untuned_ = true; }
 
@@ -49,16 +50,37 @@ class Runtime {
   StageHandle stage(const StageRequest& request, const std::string& key) const;
   /// The first stage, where no input's values are known.
   StageHandle first_stage(const Types& types) const;
+  /// The outputs' types, if a stage that has been planned can tell them.
+  std::optional<Types> known_outputs(const Types& types) const;
+  std::uint64_t stages_planned() const { return serial_; }
 
  private:
-  struct Slot {
-    StageHandle stage;
-    std::uint64_t last_use = 0;
+  struct Timing {
+    /// Null to time nothing.
+    Tuning* results = nullptr;
+    int effort = 0;
+    int shortlist = 0;
+    ProgressCallback progress;
   };
+  using Specialise = std::function<Graph()>;
 
-  StageHandle find(const std::string& key) const;
-  StageHandle find_or_plan(const std::string& key, const std::function<Graph()>& specialised) const;
-  StageHandle finish(Stage stage, Graph planned) const;
+  const Tuning& tuning() const;
+  /// `pattern` and `numbers` are a request's: what must be the same for a stage to serve it, and the inputs of Sizes.
+  StageHandle find_or_plan(const std::string& key, const std::string& pattern, const Integers& numbers,
+                           const Specialise& specialised) const;
+  std::vector<OpenStageHandle> open_stages(const std::string& pattern) const;
+  /// Null if a guard fails.
+  StageHandle bind(const OpenStageHandle& open, const Integers& numbers) const;
+  StageHandle bind_any(const std::string& pattern, const Integers& numbers, std::uint64_t after) const;
+  std::shared_ptr<OpenStage> plan_stage(Graph specialised) const;
+  std::string pattern_of(const Types& types) const;
+  void keep(const std::string& key, const StageHandle& stage) const;
+
+  // These are in ready_sizes.cpp.
+  std::vector<Types> named_types() const;
+  std::optional<Graph> specialise_example(const SizeLadder& ladder, const Types& usual) const;
+  void add_size_class(OpenStage& stage, const Types& types, const Timing& timing) const;
+
   void check_memory(std::int64_t weight_bytes, std::int64_t arena_bytes) const;
   void note_untuned(const Stage& stage) const;
 
@@ -67,17 +89,17 @@ class Runtime {
   LoadOptions options_;
   RandomSource random_{options_.seed};
   std::vector<bool> deciding_;
-  std::string settled_key_;
+  /// The types that the engine was built for have a plan of their own, in which all shape arithmetic is folded.
+  std::string usual_key_;
   StageHandle settled_;
+  OpenStageHandle ready_;
+  std::string ready_pattern_;
   mutable std::atomic<bool> has_noted_untuned_ = false;
 
-  /// Held while planning, so that threads which meet a new shape together plan it once. It guards `serial_`.
+  /// Held while planning, so that threads which meet a new shape together plan it once.
   mutable WorkMutex planning_;
-  mutable std::uint64_t serial_ = 0;
-  /// Guards what follows, and is never held for long.
-  mutable Mutex mutex_;
-  mutable std::unordered_map<std::string, Slot> stages_;
-  mutable std::uint64_t clock_ = 0;
+  mutable std::atomic<std::uint64_t> serial_ = 0;
+  mutable StageCache cache_;
 };
 
 /// A dense copy of a host tensor, which later writes to either cannot reach.

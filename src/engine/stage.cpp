@@ -4,6 +4,8 @@
 
 #include "base/fail.hpp"
 #include "engine/input_rules.hpp"
+#include "graph/open_graph.hpp"
+#include "ops/control.hpp"
 #include "ops/random.hpp"
 #include "ops/reshape.hpp"
 #include "passes/passes.hpp"
@@ -14,10 +16,12 @@ namespace {
 /// Copies part of a graph into a new one, running the shape rules again.
 class Extract {
  public:
-  explicit Extract(const Graph& source) : source_(source), copies_(source.value_capacity(), ValueId::none) {}
+  /// With `sizes`, which are the source's, it serves the same sizes. Without, whatever varies in the source is unknown.
+  explicit Extract(const Graph& source, std::shared_ptr<Sizes> sizes = nullptr)
+      : graph(std::move(sizes)), source_(source), copies_(source.value_capacity(), ValueId::none) {}
 
-  void input(ValueId value, const TensorType& type) {
-    copies_[index_of(value)] = graph.add_input(source_[value].name, type);
+  void input(ValueId value, const TensorType& type, const std::optional<Shape>& extents = {}) {
+    copies_[index_of(value)] = graph.add_input(source_[value].name, type, extents);
     inputs.push_back(value);
   }
 
@@ -34,6 +38,7 @@ class Extract {
     }
   }
 
+  void constant(ValueId value, const Constant& constant) { copies_[index_of(value)] = graph.add_constant(constant); }
   void output(const std::string& name, ValueId value) { graph.add_output(name, copy_of(value)); }
 
   Graph graph;
@@ -47,7 +52,14 @@ class Extract {
     if (copy == ValueId::none && source_.constant(value)) {
       copy = graph.add_constant(source_.constant(value), source_[value].name);
     }
-    if (copy == ValueId::none) input(value, source_.type(value));
+    if (copy != ValueId::none) return copy;
+    if (!graph.sizes()) {
+      input(value, without_symbols({source_.dtype(value), source_.extents(value)}));
+    } else if (source_.producer_as<SizeValue>(value) != nullptr) {
+      node(source_[value].producer);
+    } else {
+      input(value, source_.type(value), source_.extents(value));
+    }
     return copy;
   }
 
@@ -63,8 +75,51 @@ Graph retyped(const Graph& graph, const Types& inputs) {
   return std::move(copy.graph);
 }
 
-/// Each node goes into the stage's plan, runs on the host after it, or waits for a later stage.
-enum class Turn : std::uint8_t { plan, host, later };
+Body body_of(const Graph& graph, const Node& owner, const Graph& subgraph) {
+  constexpr std::int64_t least_weights = 1024;
+  Body body{.subgraph = &subgraph};
+  Extract copy(subgraph);
+  // A branch does not take the condition, which is its owner's first input.
+  const std::size_t skipped = owner.op.is<If>() ? 1 : 0;
+  for (std::size_t i = 0; i < subgraph.inputs().size(); ++i) {
+    const ValueId value = subgraph.inputs()[i].value;
+    const bool is_captured = i + skipped >= first_capture(owner.op);
+    if (const Constant& constant = graph.constant(is_captured ? owner.input(i + skipped) : ValueId::none)) {
+      copy.constant(value, constant);
+      continue;
+    }
+    const auto& [dtype, shape] = subgraph.type(value);
+    copy.input(value, {dtype, shape.has_rank() ? Shape::filled(shape.rank(), unknown_extent) : shape});
+    body.inputs.push_back(i);
+  }
+  for (const NodeId id : subgraph.order()) copy.node(id);
+  for (const Port& output : subgraph.outputs()) copy.output(output.name, output.value);
+  for (std::size_t i = 0; i < copy.graph.value_capacity(); ++i) {
+    const Constant& constant = copy.graph.constant(static_cast<ValueId>(i));
+    body.has_weights = body.has_weights || (constant && constant.type().shape.count() > least_weights);
+  }
+  body.start = std::make_shared<OpenStage>();
+  Continuation& next = body.start->next.emplace();
+  next.deciding = deciding_inputs(copy.graph);
+  next.rest = std::move(copy.graph);
+  return body;
+}
+
+/// None if a subgraph cannot be typed without its extents, which leaves the node to its reference.
+std::vector<Body> bodies_of(const Graph& graph, const Node& node) {
+  try {
+    if (const auto* loop = node.op.as<Loop>()) return {body_of(graph, node, *loop->body)};
+    if (const auto* choice = node.op.as<If>())
+      return {body_of(graph, node, choice->branch(true)), body_of(graph, node, choice->branch(false))};
+  } catch (const Exception& exception) {
+    if (exception.error().code == ErrorCode::out_of_memory) throw;
+  }
+  return {};
+}
+
+/// Each node goes into the stage's plan, runs on the host after it, or waits for a later stage. A SizeValue is there
+/// for them all.
+enum class Turn : std::uint8_t { plan, host, later, any };
 
 bool owns_subgraph(const Node& node) {
   return std::ranges::any_of(node.op.attributes(),
@@ -72,15 +127,16 @@ bool owns_subgraph(const Node& node) {
 }
 
 Turn turn_of(const Graph& graph, const Node& node, const std::vector<Turn>& turns) {
+  if (node.op.is<SizeValue>()) return Turn::any;
   bool has_open_shape = false;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId input = node.inputs[i];
-    if (input == ValueId::none || graph.constant(input)) continue;
+    if (input == ValueId::none || example_of(graph, input)) continue;
     const NodeId producer = graph[input].producer;
     if (producer != NodeId::none && turns[index_of(producer)] != Turn::plan) return Turn::later;
     if (!node.op.is_shape_input(i)) continue;
     // The next stage has this value as a constant, so the node may well stay on the device.
-    if (is_foldable(graph.shape(input))) return Turn::later;
+    if (is_foldable(graph.extents(input))) return Turn::later;
     has_open_shape = true;
   }
   const bool is_concrete =
@@ -116,31 +172,42 @@ std::vector<bool> deciding_inputs(const Graph& graph) {
   return deciding;
 }
 
-Graph cut_stage(Graph specialised, Stage& stage) {
+Graph cut_stage(Graph specialised, OpenStage& stage) {
   const std::vector<NodeId> order = specialised.order();
   std::vector<Turn> turns(specialised.node_capacity(), Turn::plan);
   for (const NodeId id : order) turns[index_of(id)] = turn_of(specialised, specialised[id], turns);
-  if (std::ranges::count(turns, Turn::plan) == std::ssize(turns)) return specialised;
+  if (std::ranges::count(turns, Turn::host) + std::ranges::count(turns, Turn::later) == 0) return specialised;
 
   stage.graph = std::move(specialised);
   const Graph& graph = stage.graph;
   Continuation& next = stage.next.emplace();
-  Extract planned(graph);
+  Extract planned(graph, graph.sizes());
   Extract rest(graph);
   for (const NodeId id : order) {
     const Turn turn = turns[index_of(id)];
-    if (turn == Turn::host) next.host_nodes.push_back(id);
+    if (turn == Turn::host) {
+      next.host_nodes.push_back(id);
+      if (std::vector<Body> bodies = bodies_of(graph, graph[id]); !bodies.empty()) next.bodies[id] = std::move(bodies);
+    }
     if (turn == Turn::later) rest.node(id);
-    if (turn != Turn::plan) continue;
-    planned.node(id);
+    if (turn == Turn::host || turn == Turn::later) continue;
+    if (turn == Turn::plan) planned.node(id);
     for (const ValueId value : graph[id].outputs) {
       const auto is_read_in = [&](Turn when) {
         return std::ranges::any_of(graph[value].readers, [&](NodeId by) { return turns[index_of(by)] == when; });
       };
       if (!is_read_in(Turn::host) && !is_read_in(Turn::later) && !graph.is_output(value)) continue;
+      if (turn == Turn::any) {
+        next.size_values.push_back(value);
+        continue;
+      }
       planned.output(graph[value].name, value);
       next.plan_outputs.push_back(value);
-      next.is_for_host.push_back(is_read_in(Turn::host) || is_foldable(graph.shape(value)));
+      const auto reads_on_host = [&](NodeId by) {
+        return turns[index_of(by)] == Turn::host && !owns_subgraph(graph[by]);
+      };
+      next.is_for_host.push_back(std::ranges::any_of(graph[value].readers, reads_on_host) ||
+                                 is_foldable(graph.extents(value)));
     }
   }
   for (const Port& output : graph.outputs()) rest.output(output.name, output.value);
@@ -148,7 +215,18 @@ Graph cut_stage(Graph specialised, Stage& stage) {
   next.rest_inputs = std::move(rest.inputs);
   next.rest = std::move(rest.graph);
   next.deciding = deciding_inputs(next.rest);
+  for (std::size_t i = 0; i < next.deciding.size(); ++i) {
+    // A list whose length varies would have a stage for each length.
+    const ValueId input = next.rest_inputs[i];
+    next.deciding[i] = (next.deciding[i] && !is_open(graph, input)) || graph.producer_as<SizeValue>(input) != nullptr;
+  }
   return std::move(planned.graph);
+}
+
+Types types_of_inputs(const Graph& graph) {
+  Types types;
+  for (const Port& input : graph.inputs()) types.push_back(graph.type(input.value));
+  return types;
 }
 
 Graph specialise_types(const Graph& graph, const Types& inputs, NewBatch batch) {
@@ -161,10 +239,6 @@ Graph infer_types(const Graph& graph, const Types& inputs, NewBatch batch) {
   return are_concrete(inputs) ? specialise_types(graph, inputs, batch) : retyped(graph, inputs);
 }
 
-void check_types(const Graph& graph) {
-  Types declared;
-  for (const Port& input : graph.inputs()) declared.push_back(graph.type(input.value));
-  retyped(graph, declared);
-}
+void check_types(const Graph& graph) { retyped(graph, types_of_inputs(graph)); }
 
 }  // namespace ferrule

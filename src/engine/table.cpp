@@ -36,8 +36,12 @@ class Encoder {
     const auto unused = texts(blueprint.rules.unused);
     const auto declared = texts(blueprint.rules.declared);
     const auto defaulted = texts(blueprint.rules.defaulted);
-    Offsets<stored::Input> built_for;
-    for (const auto& [name, shape] : blueprint.built_for) built_for.push_back(input(name, {DType::f32, shape}));
+    const Offsets<stored::Input> built_for = shapes(blueprint.built_for);
+    Offsets<stored::Sizes> also_built_for;
+    for (const Shapes& more : blueprint.also_built_for) {
+      const Offsets<stored::Input> inputs = shapes(more);
+      also_built_for.push_back(stored::CreateSizesDirect(out_, &inputs));
+    }
     Offsets<stored::Tuning> tunings;
     for (const auto& [target, choices] : blueprint.tunings) tunings.push_back(tuning(target, choices));
     Offsets<stored::Pair> metadata;
@@ -48,13 +52,19 @@ class Encoder {
     out_.Finish(stored::CreateEngineDirect(out_, &graphs_, &weights, &accepted, &symbols, &unused, &built_for,
                                            static_cast<std::uint8_t>(blueprint.precision), &tunings, &metadata,
                                            blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights,
-                                           &declared, &defaulted));
+                                           &declared, &defaulted, &also_built_for));
     result_.bytes.assign(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     return std::move(result_);
   }
 
  private:
   using Numbers = std::vector<std::int32_t>;
+
+  Offsets<stored::Input> shapes(const Shapes& named) {
+    Offsets<stored::Input> inputs;
+    for (const auto& [name, shape] : named) inputs.push_back(input(name, {DType::f32, shape}));
+    return inputs;
+  }
 
   Offset<flatbuffers::String> text(std::string_view value) {
     constexpr std::size_t largest_table = std::size_t{1} << 30;
@@ -280,11 +290,22 @@ class Decoder {
     rules.unused = texts(*engine.unused_inputs());
     if (engine.declared_inputs() != nullptr) rules.declared = texts(*engine.declared_inputs());
     if (engine.defaulted_inputs() != nullptr) rules.defaulted = texts(*engine.defaulted_inputs());
-    for (const stored::Input* input : *engine.built_for()) {
+    blueprint.built_for = shapes(*engine.built_for());
+    if (engine.also_built_for() == nullptr) return;
+    constexpr std::size_t most_shapes = 1024;
+    expect(engine.also_built_for()->size() <= most_shapes, "it was built for too many shapes");
+    for (const stored::Sizes* more : *engine.also_built_for())
+      blueprint.also_built_for.push_back(shapes(*more->inputs()));
+  }
+
+  Shapes shapes(const flatbuffers::Vector<Offset<stored::Input>>& inputs) {
+    Shapes named;
+    for (const stored::Input* input : inputs) {
       const Shape shape = type(*input->type()).shape;
       expect(shape.is_concrete(), "a shape that it was built for is incomplete");
-      blueprint.built_for[text(input->name())] = shape;
+      named[text(input->name())] = shape;
     }
+    return named;
   }
 
   Subgraph take_subgraph(const Integers& index) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
+#include "graph/open_graph.hpp"
 
 namespace ferrule {
 
@@ -37,11 +38,12 @@ ValueId Graph::add_value(ValueInfo info) {
   return static_cast<ValueId>(values_.size() - 1);
 }
 
-ValueId Graph::add_input(const std::string& name, const TensorType& type) {
+ValueId Graph::add_input(const std::string& name, const TensorType& type, const std::optional<Shape>& extents) {
   at_place([&] { return join("at input ", quote(name)); }, [&] { check_tensor_size(type); });
   ValueInfo info;
   info.type = type;
   info.name = name;
+  info.open_extents = extents;
   inputs_.push_back({name, add_value(std::move(info))});
   return inputs_.back().value;
 }
@@ -69,6 +71,11 @@ NodeId Graph::add_node(Op op, ValueIds inputs, Origin origin) {
   std::vector<const Fact*> facts;
   facts.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) facts.push_back(input == ValueId::none ? nullptr : &(*this)[input]);
+  std::vector<Fact> examples(sizes_ ? facts.size() : 0);
+  for (std::size_t i = 0; i < examples.size(); ++i) {
+    if (const auto* size_value = producer_as<SizeValue>(node.inputs[i]))
+      facts[i] = &(examples[i] = {.type = facts[i]->type, .constant = size_value->example});
+  }
   Types types;
   std::optional<Partial> partial;
   try {
@@ -86,9 +93,13 @@ NodeId Graph::add_node(Op op, ValueIds inputs, Origin origin) {
     }
     throw;
   }
+  const std::vector<Shape> open = sizes_ ? follow_extents(*this, node, types) : std::vector<Shape>();
+  // What it has from the example would not hold for other sizes.
+  if (!open.empty()) partial.reset();
   for (const TensorType& type : types) {
     ValueInfo info;
     info.type = type;
+    if (!open.empty()) info.open_extents = open[node.outputs.size()];
     info.producer = id;
     node.outputs.push_back(add_value(std::move(info)));
   }
@@ -158,6 +169,15 @@ const ValueInfo& Graph::operator[](ValueId value) const {
   return values_[index_of(value)];
 }
 
+Shape Graph::extents(ValueId value) const {
+  const ValueInfo& info = (*this)[value];
+  Shape extents = info.open_extents.value_or(info.type.shape);
+  for (int axis = 0; info.open_extents && axis < extents.rank(); ++axis) {
+    if (extents[axis] < unknown_extent) extents[axis] = sizes_->current({false, extents[axis]}).value;
+  }
+  return extents;
+}
+
 const Constant& Graph::constant(ValueId value) const {
   static const Constant absent;
   return value == ValueId::none ? absent : (*this)[value].constant;
@@ -206,6 +226,7 @@ std::vector<NodeId> Graph::order() const {
 
 void Graph::replace_uses(ValueId old_value, ValueId replacement, NodeId first_exempt) {
   if (old_value == replacement) return;
+  if (sizes_) keep_alike(*this, old_value, replacement);
   ValueInfo& from = edit(old_value);
   ValueInfo& to = edit(replacement);
   if (to.name.empty()) to.name = from.name;

@@ -10,6 +10,8 @@
 
 namespace ferrule {
 
+class Sizes;
+
 /// Ids stay valid for the life of their graph, and of copies of it.
 enum class ValueId : std::int32_t { none = -1 };
 enum class NodeId : std::int32_t { none = -1 };
@@ -53,6 +55,8 @@ struct ValueInfo : Fact {
   /// The model's name for it; empty for one that lowering made.
   std::string name;
   NodeId producer = NodeId::none;
+  /// In a graph with Sizes: its shape with symbols, if it has any. Read it through `Graph::extents`.
+  std::optional<Shape> open_extents;
   /// One entry for each input that reads it.
   std::vector<NodeId> readers;
   /// For each reader, which of its inputs this is.
@@ -71,7 +75,12 @@ struct Port {
 /// stay valid as the graph grows.
 class Graph {
  public:
-  ValueId add_input(const std::string& name, const TensorType& type);
+  Graph() = default;
+  /// A graph that serves many sizes. Its types are those of the example, and `sizes` learns how they vary.
+  explicit Graph(std::shared_ptr<Sizes> sizes) : sizes_(std::move(sizes)) {}
+
+  /// `extents` are its shape with the symbols of the graph's Sizes.
+  ValueId add_input(const std::string& name, const TensorType& type, const std::optional<Shape>& extents = {});
   ValueId add_constant(Constant constant, std::string name = {});
   ValueId add_constant(const Tensor& tensor, std::string name = {});
   /// Runs the shape rule. If that refuses, the error names the node and its inputs, and the graph is unchanged.
@@ -96,6 +105,10 @@ class Graph {
   const ValueInfo& operator[](ValueId value) const;
   const TensorType& type(ValueId value) const { return (*this)[value].type; }
   const Shape& shape(ValueId value) const { return type(value).shape; }
+  /// The shape, with a symbol of `sizes()` for each extent that varies.
+  Shape extents(ValueId value) const;
+  /// Null unless the graph serves many sizes.
+  const std::shared_ptr<Sizes>& sizes() const { return sizes_; }
   DType dtype(ValueId value) const { return type(value).dtype; }
   /// It tests false if the value is absent or computed.
   const Constant& constant(ValueId value) const;
@@ -146,6 +159,7 @@ class Graph {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<std::string> symbols_;
+  std::shared_ptr<Sizes> sizes_;
 };
 
 constexpr std::size_t index_of(ValueId value) { return static_cast<std::size_t>(value); }

@@ -19,6 +19,7 @@ class Patch {
   void absorb(const Node& earlier);
   NodeId add_node(Op op, ValueIds inputs);
   ValueId add(Op op, ValueIds inputs);
+  Graph& graph() const { return graph_; }
   ValueId constant(const Tensor& tensor) { return graph_.add_constant(tensor); }
   ValueId constant(const Constant& constant) { return graph_.add_constant(constant); }
   /// Puts `replacements` in the place of the target's outputs and removes what that leaves unused.

@@ -227,7 +227,11 @@ Types If::infer(const Facts& in) const {
 }
 
 void If::evaluate(const Arguments& in, Results out) const {
-  std::ranges::move(evaluate_graph(branch(truth_of(in[0])), in.all().subspan(1)), out.begin());
+  run(in, out, [](const Graph& graph, std::span<const Tensor> inputs) { return evaluate_graph(graph, inputs); });
+}
+
+void If::run(const Arguments& in, Results out, const SubgraphRunner& run_subgraph) const {
+  std::ranges::move(run_subgraph(branch(truth_of(in[0])), in.all().subspan(1)), out.begin());
 }
 
 FERRULE_DEFINE_OP(If)
@@ -265,18 +269,23 @@ Types Loop::infer(const Facts& in) const {
 }
 
 void Loop::evaluate(const Arguments& in, Results out) const {
+  const std::vector<NodeId> order = body->order();
+  run(in, out,
+      [&](const Graph& graph, std::span<const Tensor> inputs) { return evaluate_graph(graph, inputs, order); });
+}
+
+void Loop::run(const Arguments& in, Results out, const SubgraphRunner& run_subgraph) const {
   const TripCounter counter;
   const std::int64_t trips = in[0] ? read_integers(in[0])[0] : std::numeric_limits<std::int64_t>::max();
   std::vector<Tensor> inputs{scalar_tensor(DType::i64, 0), scalar_tensor(DType::boolean, 1)};
   for (std::size_t i = 2; i < in.size(); ++i) inputs.push_back(in[i]);
   const Results stacks = out.subspan(static_cast<std::size_t>(carried));
   std::vector<std::vector<Tensor>> rows(stacks.size());
-  const std::vector<NodeId> order = body->order();
   std::int64_t trip = 0;
   for (bool goes_on = !in[1] || truth_of(in[1]); goes_on && trip < trips; ++trip) {
     TripCounter::count(in[1] ? 1 : trips - trip);
     inputs[0] = scalar_tensor(DType::i64, static_cast<double>(trip));
-    const std::vector<Tensor> results = evaluate_graph(*body, inputs, order);
+    const std::vector<Tensor> results = run_subgraph(*body, inputs);
     goes_on = !in[1] || truth_of(results[0]);
     std::copy_n(results.begin() + 1, carried, inputs.begin() + 2);
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(results[1 + carried + i]);
@@ -287,6 +296,11 @@ void Loop::evaluate(const Arguments& in, Results out) const {
 }
 
 FERRULE_DEFINE_OP(Loop)
+
+std::size_t first_capture(const Op& op) {
+  const auto* loop = op.as<Loop>();
+  return loop != nullptr ? 2 + static_cast<std::size_t>(loop->carried) : 1;
+}
 
 void ExpectRank::fields(Fields& field) { field("rank", rank); }
 

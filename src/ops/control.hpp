@@ -6,6 +6,9 @@
 
 namespace ferrule {
 
+/// Gives a subgraph's outputs, on the host.
+using SubgraphRunner = std::function<std::vector<Tensor>(const Graph&, std::span<const Tensor>)>;
+
 /// Inputs: a boolean of one element, then the captures, which are the inputs of both branches. The branch that is
 /// not taken need not accept their shapes.
 struct If {
@@ -20,6 +23,8 @@ struct If {
   void fields(Fields& field);
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
+  /// `evaluate` by other means than the references. Only they read the captures.
+  void run(const Arguments& in, Results out, const SubgraphRunner& run_subgraph) const;
 };
 
 /// Inputs: optionally the most trips; optionally a boolean, without which the body's condition is ignored;
@@ -41,7 +46,12 @@ struct Loop {
   void fields(Fields& field);
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
+  /// `evaluate` by other means than the references. Only they read the captures.
+  void run(const Arguments& in, Results out, const SubgraphRunner& run_subgraph) const;
 };
+
+/// The index of the first input that an If or a Loop captures.
+std::size_t first_capture(const Op& op);
 
 /// Its input, which must have this many axes. It gives a rank to a value whose rank depends on extents or on data.
 struct ExpectRank {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalise.hpp"
 #include "ops/reshape.hpp"
@@ -112,17 +113,17 @@ class Rebuilder {
 
   bool run() {
     const Node& first = *match_.nodes.back();
-    const Shape& scores = graph_.shape(first.output());
+    const Shape scores = graph_.extents(first.output());
     heads_ = choose_heads(first);
     for (auto node = match_.nodes.rbegin(); node != match_.nodes.rend(); ++node) patch_.absorb(**node);
     double scale = match_.scale;
     const ValueId queries = regroup(unscaled(first.input(0), scale), scores);
     const ValueId keys = patch_.add(Transpose{{0, 1, 3, 2}}, {regroup(unscaled(first.input(1), scale), scores)});
-    const ValueId values = regroup(site_.node.input(1), site_.shape());
+    const ValueId values = regroup(site_.node.input(1), site_.extents());
     for (auto mask = match_.masks.rbegin(); mask != match_.masks.rend(); ++mask) apply(*mask);
     const NodeId attention =
         patch_.add_node(Attention{scale, match_.undefined}, {queries, keys, values, added_, visible_});
-    const ValueId result = add_reshape(patch_, graph_[attention].output(), site_.shape());
+    const ValueId result = add_reshape(patch_, graph_[attention].output(), site_.extents());
     // Scores never leave the operator, so a mask that pinned the nodes between the products pins nothing now.
     graph_.set_keep_fp32(attention, first.keep_fp32 || site_.node.keep_fp32);
     return patch_.commit({result});
@@ -139,24 +140,28 @@ class Rebuilder {
     if (merge != nullptr && only_regroups(graph_, *merge, match_.dtype)) candidates.push_back(merge->input(0));
     for (const ValueId candidate : candidates) {
       const Shape& shape = graph_.shape(candidate);
-      if (shape.rank() == 4 && shape[0] * shape[1] == count) return {shape[0], shape[1]};
+      if (shape.rank() == 4 && shape[0] * shape[1] == count)
+        return {graph_.extents(candidate)[0], graph_.extents(candidate)[1]};
     }
-    return scores.rank() > 3 ? Shape{count / scores[-3], scores[-3]} : Shape{1, count};
+    return extents_of(derive(graph_, {first.output()}, [](std::span<const Shape> shapes) {
+      const Shape& stack = shapes[0];
+      return Integers{extent_product(stack, 0, stack.rank() - 3), stack.rank() > 2 ? stack[-3] : 1};
+    }));
   }
 
   /// `value`, which broadcasts over the matrices of `stack`, as [B, H, rows, columns].
   ValueId regroup(ValueId value, const Shape& stack) {
-    const Shape own = with_rank(graph_.shape(value), stack.rank());
+    const Shape own = with_rank(graph_.extents(value), stack.rank());
     Shape full = stack;
     full[-1] = own[-1];
     full[-2] = own[-2];
-    if (full.count() != own.count()) value = patch_.add(Expand{}, {value, patch_.constant(shape_tensor(full))});
+    if (full != own) value = patch_.add(Expand{}, {value, add_sizes(graph_, sizes_of(full))});
     return reshaped(value, {heads_[0], heads_[1], own[-2], own[-1]});
   }
 
   ValueId reshaped(ValueId value, const Shape& shape) {
-    if (graph_.shape(value) == shape) return value;
-    const Constant& constant = graph_.constant(value);
+    if (graph_.extents(value) == shape) return value;
+    const Constant constant = has_symbols(shape) ? Constant() : graph_.constant(value);
     return constant ? patch_.constant(site_.folder.reshape(constant, shape)) : add_reshape(patch_, value, shape);
   }
 
@@ -199,10 +204,10 @@ class Rebuilder {
     ValueId term = mask.node->input(input);
     while (graph_.producer_as<Expand>(term) != nullptr) term = graph_.producer(term)->input(0);
     if (mask.factor != 1 && is_float(graph_.dtype(term))) term = compute(Function::mul, {term, number(mask.factor)});
-    const Shape& stack = graph_.shape(mask.node->output());
-    const Shape own = with_rank(graph_.shape(term), stack.rank());
+    const Shape stack = graph_.extents(mask.node->output());
+    const Shape own = with_rank(graph_.extents(term), stack.rank());
     if (stack.rank() == 4 && stack[0] == heads_[0]) return reshaped(term, own);
-    if (own.count() == own[-2] * own[-1]) return reshaped(term, {1, 1, own[-2], own[-1]});
+    if (extent_product(own, 0, own.rank() - 2) == 1) return reshaped(term, {1, 1, own[-2], own[-1]});
     return regroup(term, stack);
   }
 

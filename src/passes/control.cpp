@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/sequence.hpp"
@@ -65,6 +66,9 @@ ValueIds Copier::stack(const Node& node, ValueIds rows) {
 /// If the condition turns out to depend on data, the trips copied so far are left as dead code.
 ValueIds Copier::unroll(const Node& node, const Loop& loop, const ValueIds& inputs) {
   if (inputs.size() < 2) return {};
+  // Its trips are likely to follow the sizes, and each count would need a plan of its own.
+  const auto is_size = [&](ValueId input) { return result_.producer_as<SizeValue>(input) != nullptr; };
+  if (inputs[1] != ValueId::none && std::ranges::any_of(inputs, is_size)) return {};
   const std::optional<double> trips =
       inputs[0] == ValueId::none ? std::numeric_limits<double>::infinity() : scalar_of(result_, inputs[0]);
   const bool has_condition = inputs[1] != ValueId::none;
@@ -79,7 +83,7 @@ ValueIds Copier::unroll(const Node& node, const Loop& loop, const ValueIds& inpu
     if (!goes_on || inlined_ > most_inlined_values) return {};
     state[0] = constant(scalar_tensor(DType::i64, static_cast<double>(trip)));
     const ValueIds results = inline_graph(node, *loop.body, state);
-    if (has_condition) goes_on = scalar_of(result_, results[0]);
+    if (has_condition) goes_on = scalar_of(result_, fix_value(result_, results[0]));
     std::copy_n(results.begin() + 1, loop.carried, state.begin() + 2);
     for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(results[1 + loop.carried + i]);
   }

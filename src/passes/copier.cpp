@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
@@ -22,8 +23,13 @@ bool wants_constant(const Op& op, std::size_t input) {
 
 }  // namespace
 
-Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder) : top_(source), folder_(folder) {
+Copier::Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder, std::shared_ptr<Sizes> sizes)
+    : top_(source), folder_(folder), result_(std::move(sizes)) {
   FERRULE_ASSERT(inputs.size() == source.inputs().size());
+  if (result_.sizes()) {
+    add_open_inputs(inputs);
+    return;
+  }
   if (!std::ranges::all_of(inputs, [](const Fact& input) { return input.type.shape.is_concrete(); })) {
     for (const std::string& symbol : source.symbols()) result_.symbol(symbol);
   }
@@ -73,7 +79,10 @@ bool Copier::stays_a_view(const Op& op, const ValueIds& inputs, const Constant& 
 
 ValueId Copier::constant_if_decided(ValueId value) {
   const ValueInfo& info = result_[value];
-  if (info.type.shape.count() == 0) return result_.add_constant(Tensor(info.type));
+  if (info.type.shape.count() == 0) {
+    fix_extents(result_, value);
+    return result_.add_constant(Tensor(info.type));
+  }
   if (!info.partial || !std::ranges::all_of(*info.partial, &PartialElement::known)) return value;
   Integers elements;
   elements.reserve(info.partial->size());
@@ -102,13 +111,15 @@ ValueIds Copier::add(const Node& node, const Op& op, ValueIds inputs) {
   ValueIds narrow = inputs;
   for (ValueId& input : narrow) input = without_repeats(input);
   if (narrow == inputs) return add_as_written(node, op, std::move(inputs));
-  Shape shape;
-  for (const ValueId input : inputs) {
-    shape = at_place([&] { return node.place(); }, [&] { return broadcast_shapes(shape, result_.shape(input)); });
-  }
+  const auto broadcast = [](std::span<const Shape> shapes) {
+    Shape shape;
+    for (const Shape& other : shapes) shape = broadcast_shapes(shape, other);
+    return Integers(shape.begin(), shape.end());
+  };
+  const Partial extents = at_place([&] { return node.place(); }, [&] { return derive(result_, inputs, broadcast); });
   const ValueId result = add_as_written(node, op, narrow)[0];
-  if (result_.shape(result) == shape) return {result};
-  return add_as_written(node, Expand{}, {result, constant(shape_tensor(shape))});
+  if (result_.extents(result) == extents_of(extents)) return {result};
+  return add_as_written(node, Expand{}, {result, add_sizes(result_, extents)});
 }
 
 ValueIds Copier::add_as_written(const Node& node, const Op& op, ValueIds inputs) {
@@ -121,11 +132,14 @@ ValueIds Copier::add_as_written(const Node& node, const Op& op, ValueIds inputs)
   for (std::size_t i = 0; i < inputs.size() && !views_.empty(); ++i) {
     if (wants_constant(op, i) && views_.contains(inputs[i])) inputs[i] = result_.add_constant(known(inputs[i]));
   }
+  if (result_.sizes()) at_place([&] { return node.place(); }, [&] { settle_sizes(op, inputs); });
   outputs = resolve(node, op, inputs);
   if (!outputs.empty()) return outputs;
   const NodeId id = result_.add_node(op, std::move(inputs), node.origin);
   result_.set_keep_fp32(id, node.keep_fp32 || within_pinned_);
   outputs = result_[id].outputs;
+  if (result_.sizes() && folded.empty())
+    outputs = at_place([&] { return node.place(); }, [&] { return follow_sizes(id); });
   if (!folded.empty()) views_[outputs[0]] = folded[0];
   for (ValueId& output : outputs) output = constant_if_decided(output);
   return outputs;

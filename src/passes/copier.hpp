@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "ops/control.hpp"
 #include "passes/folder.hpp"
 
@@ -8,7 +10,9 @@ namespace ferrule {
 /// Builds a graph anew for given inputs, one node at a time, folding whatever their shapes and constants decide.
 class Copier {
  public:
-  Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder);
+  /// With `sizes`, the inputs are an example: the extents that `source` leaves open, and the values of inputs that are
+  /// constants, become its symbols.
+  Copier(const Graph& source, std::span<const Fact> inputs, Folder& folder, std::shared_ptr<Sizes> sizes = nullptr);
 
   const Graph& result() const { return result_; }
   /// The counterpart of a value of the source, whose producer has been copied.
@@ -40,6 +44,13 @@ class Copier {
   bool stays_a_view(const Op& op, const ValueIds& inputs, const Constant& result) const;
   ValueId constant_if_decided(ValueId value);
 
+  // In open_copier.cpp, for a result that has Sizes.
+  void add_open_inputs(std::span<const Fact> inputs);
+  /// Has the host work out the inputs that decide shapes, and fixes those that `op` wants as constants.
+  void settle_sizes(const Op& op, ValueIds& inputs);
+  /// The new node's outputs, or the SizeValue that takes their place.
+  ValueIds follow_sizes(NodeId id);
+
   // In control.cpp. These give no values for a node that has to stay as it is.
   ValueIds resolve(const Node& node, const Op& op, const ValueIds& inputs);
   ValueIds unroll(const Node& node, const Loop& loop, const ValueIds& inputs);
@@ -51,6 +62,8 @@ class Copier {
   Graph result_;
   /// Views of constants. They stay nodes, so that plans share the constant, yet what reads only them still folds.
   std::unordered_map<ValueId, Constant> views_;
+  /// What nodes compute from constants and SizeValues alone.
+  std::unordered_set<ValueId> free_of_data_;
   /// The values of all the subgraphs copied so far.
   std::size_t inlined_ = 0;
   /// Whether a node that owns the subgraph being copied is pinned.

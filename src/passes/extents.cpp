@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/arithmetic.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/convolution.hpp"
 #include "ops/indexing.hpp"
 #include "ops/movement.hpp"
@@ -101,7 +102,7 @@ bool merge_reshapes(const Site& site) {
   if (earlier->op.is<Transpose>()) return merge_matrix_transpose(site, *earlier);
   if (!only_reshapes(earlier->op)) return false;
   Patch patch(site.graph, site.id);
-  return patch.commit({add_reshape(patch, earlier->input(0), site.shape())});
+  return patch.commit({add_reshape(patch, earlier->input(0), site.extents())});
 }
 
 /// Constant positions along several axes are positions along one, where they often turn out to be evenly spaced.
@@ -109,7 +110,7 @@ bool flatten_gather(const Site& site) {
   const auto* gather = site.node.op.as<GatherND>();
   if (gather == nullptr || gather->batch_axes != 0 || site.input_shape(1).count() == 0) return false;
   const std::optional<Integers> positions = integers_of(site.graph, site.node.input(1));
-  if (!positions) return false;
+  if (!positions || is_open(site.graph, site.node.input(0))) return false;
   const Shape& data = site.input_shape();
   const auto depth = static_cast<int>(site.input_shape(1)[-1]);
   Integers rows(positions->size() / depth);
@@ -131,30 +132,38 @@ bool gather_to_slice(const Site& site) {
   std::optional<Integers> indices = gather != nullptr ? integers_of(site.graph, site.node.input(1)) : std::nullopt;
   if (!indices || indices->empty()) return false;
   const std::int64_t extent = site.input_shape()[static_cast<int>(gather->axis)];
+  // Along an open axis, an index that counts from the end goes on doing so.
+  const bool from_end = !is_known(site.graph.extents(site.node.input(0))[static_cast<int>(gather->axis)]) &&
+                        std::ranges::min(*indices) < 0;
+  if (from_end && indices->size() > 1) return false;
   for (std::int64_t& index : *indices) {
     if (index < -extent || index >= extent) return false;
-    if (index < 0) index += extent;
+    if (index < 0 && !from_end) index += extent;
   }
   const std::int64_t step = indices->size() > 1 ? (*indices)[1] - (*indices)[0] : 1;
   const auto breaks_step = [&](std::int64_t a, std::int64_t b) { return b - a != step; };
   if (step == 0 || std::ranges::adjacent_find(*indices, breaks_step) != indices->end()) return false;
-  const std::int64_t end = indices->back() + step;
+  const std::int64_t past = indices->back() + step;
+  const std::int64_t end = from_end ? (past == 0 ? INT64_MAX : past) : (past < 0 ? -INT64_MAX : past);
   Patch patch(site.graph, site.id);
   ValueIds inputs{site.node.input(0)};
-  for (const std::int64_t bound : {indices->front(), end < 0 ? -extent - 1 : end, gather->axis, step}) {
+  for (const std::int64_t bound : {indices->front(), end, gather->axis, step}) {
     inputs.push_back(patch.constant(integer_tensor({bound})));
   }
-  return patch.commit({add_reshape(patch, patch.add(Slice{}, inputs), site.shape())});
+  return patch.commit({add_reshape(patch, patch.add(Slice{}, inputs), site.extents())});
 }
 
 bool pool_to_reduce(const Site& site) {
   const auto* pool = site.node.op.as<Pool>();
   if (pool == nullptr) return false;
   Reduce reduce{.mode = pool->mode == Pool::Mode::max ? Reduce::Mode::max : Reduce::Mode::mean};
-  for (const WindowAxis& axis : pool->axes(site.input_shape())) {
-    if (axis.output != 1 || axis.kernel != axis.input || axis.dilation != 1 || axis.pad_begin != 0) return false;
-    reduce.axes.push_back(std::ssize(reduce.axes) + 2);
-  }
+  const auto covers_image = [op = *pool](const Shape& shape) {
+    return std::ranges::all_of(op.axes(shape), [](const WindowAxis& axis) {
+      return axis.output == 1 && axis.kernel == axis.input && axis.dilation == 1 && axis.pad_begin == 0;
+    });
+  };
+  if (!guard(site.graph, site.node.input(0), covers_image)) return false;
+  for (int axis = 2; axis < site.shape().rank(); ++axis) reduce.axes.push_back(axis);
   return site.replace(reduce, site.node.inputs);
 }
 
@@ -164,13 +173,13 @@ bool add_spatial_axis(const Site& site) {
   Patch patch(site.graph, site.id);
   ValueIds inputs = site.node.inputs;
   for (std::size_t i = 0; i < std::min<std::size_t>(inputs.size(), 2); ++i) {
-    const Shape& old = site.input_shape(i);
+    const Shape old = site.graph.extents(inputs[i]);
     const Shape shape{old[0], old[1], 1, old[2]};
     const Constant& constant = site.graph.constant(inputs[i]);
     inputs[i] = constant ? patch.constant(site.folder.reshape(constant, shape)) : add_reshape(patch, inputs[i], shape);
   }
-  if (inputs.size() > 3) inputs[3] = patch.constant(integer_tensor({1, site.shape()[2]}));
-  return patch.commit({add_reshape(patch, patch.add(op, inputs), site.shape())});
+  if (inputs.size() > 3) inputs[3] = add_sizes(site.graph, sizes_of({1, site.extents()[2]}));
+  return patch.commit({add_reshape(patch, patch.add(op, inputs), site.extents())});
 }
 
 /// PyTorch exports a group norm over [N, groups, all the rest], which is no view of a channels-last image.
@@ -178,10 +187,11 @@ bool keep_axes_of_groups(const Site& site) {
   const auto* norm = site.node.op.as<LayerNorm>();
   const Node* merge = norm != nullptr ? site.graph.producer(site.node.input(0)) : nullptr;
   if (merge == nullptr || !only_reshapes(merge->op) || site.node.inputs.size() != 1) return false;
-  const Shape image = site.graph.shape(merge->input(0));
-  const Shape merged = site.shape();
-  if (merged.rank() != 3 || normalise_axis(norm->axis, 3) != 2 || merged.count() == 0) return false;
-  if (image.rank() < 3 || image.rank() > 5 || image[0] != merged[0] || image[1] % merged[1] != 0) return false;
+  const Shape image = site.graph.extents(merge->input(0));
+  const Shape merged = site.extents();
+  if (merged.rank() != 3 || normalise_axis(norm->axis, 3) != 2 || site.shape().count() == 0) return false;
+  if (image.rank() < 3 || image.rank() > 5 || image[0] != merged[0]) return false;
+  if (!is_known(image[1]) || !is_known(merged[1]) || image[1] % merged[1] != 0) return false;
   Shape groups{image[0], merged[1], image[1] / merged[1]};
   for (int axis = 2; axis < image.rank(); ++axis) groups.push_back(image[axis]);
   Patch patch(site.graph, site.id);

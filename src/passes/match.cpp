@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/open_graph.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
 
@@ -115,8 +116,10 @@ void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node
   for (const Node* node : nodes) patch.absorb(*node);
 }
 
-ValueId add_reshape(Patch& patch, ValueId value, const Shape& shape) {
-  return patch.add(Reshape{.allow_zero = true}, {value, patch.constant(shape_tensor(shape))});
+ValueId add_reshape(Patch& patch, ValueId value, const Shape& extents) {
+  Graph& graph = patch.graph();
+  if (extents.is_concrete()) fix_extents(graph, value);
+  return patch.add(Reshape{.allow_zero = true}, {value, add_sizes(graph, sizes_of(extents))});
 }
 
 Shape with_rank(const Shape& shape, int rank) {

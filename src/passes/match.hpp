@@ -17,6 +17,7 @@ struct Site {
 
   const Shape& input_shape(std::size_t input = 0) const { return graph.shape(node.input(input)); }
   const Shape& shape() const { return graph.shape(node.output()); }
+  Shape extents() const { return graph.extents(node.output()); }
   DType dtype() const { return graph.dtype(node.output()); }
   /// Puts an existing value in the place of the node's one output. Always true.
   bool bypass(ValueId value) const { return Patch(graph, id).commit({value}); }
@@ -68,8 +69,9 @@ bool is_power_of_two(double number);
 
 /// Makes the patch absorb the nodes between `source` and the patch's target, which is `last`.
 void absorb_between(Patch& patch, const Graph& graph, ValueId source, const Node& last);
-/// `value` under a concrete shape.
-ValueId add_reshape(Patch& patch, ValueId value, const Shape& shape);
+/// `value` under other extents: symbols as `Graph::extents` gives them, and perhaps one -1. With neither, the value's
+/// own extents are guarded to stay as they are.
+ValueId add_reshape(Patch& patch, ValueId value, const Shape& extents);
 /// `shape` with axes of extent 1 put in front, up to `rank`.
 Shape with_rank(const Shape& shape, int rank);
 Integers inverse_order(const Integers& order);

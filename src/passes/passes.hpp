@@ -32,6 +32,10 @@ enum class NewBatch : std::uint8_t {
 /// - a matrix product's constant right-hand side is one constant, not a Transpose of one.
 Graph specialise(const Graph& graph, std::span<const Fact> inputs, NewBatch batch = NewBatch::as_written);
 
+/// The same, with the inputs as an example of those that the result serves. Its Sizes take each input's extents, and
+/// then the elements if it is a constant. It has none if an extent that `graph` declares is overridden.
+Graph specialise_open(const Graph& graph, std::span<const Fact> inputs, NewBatch batch = NewBatch::as_written);
+
 struct Pinned {
   std::string_view reason;
   std::vector<std::string> layers;

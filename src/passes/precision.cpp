@@ -158,7 +158,7 @@ class Pinner {
     const auto* reduce = node.op.as<Reduce>();
     if (reduce == nullptr) return node.op.is<Cumulative>() ? Hazard::total : Hazard::none;
     if (reduce->mode == Reduce::Mode::max || reduce->mode == Reduce::Mode::min) return Hazard::none;
-    const bool stays_small = reduce->mode == Reduce::Mode::mean || is_short_sum(*reduce, graph_.shape(node.input(0)));
+    const bool stays_small = reduce->mode == Reduce::Mode::mean || is_short_sum(*reduce, graph_.extents(node.input(0)));
     return pin_terms(node.input(0)) || !stays_small ? Hazard::total : Hazard::none;
   }
 

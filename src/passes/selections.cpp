@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/arithmetic.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/indexing.hpp"
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
@@ -82,8 +84,14 @@ bool pad_suppression(const Site& site) {
   PaddedNms padded{.iou_threshold = setting(3, 0), .score_threshold = setting(4, -HUGE_VAL)};
   if (!(most >= 1) || std::isnan(padded.iou_threshold) || std::isnan(padded.score_threshold)) return false;
   if (scores.count() == 0 || scores[2] > INT32_MAX) return false;
-  const std::int64_t used = std::clamp<std::int64_t>(rows_used(site.graph, site.node.output()), 1, scores[2]);
-  padded.rows = static_cast<std::int64_t>(std::min(most, static_cast<double>(used)));
+  // The table has room for every box that may be kept. Where their number varies, it has some to spare.
+  const double used =
+      std::min(most, static_cast<double>(std::max<std::int64_t>(rows_used(site.graph, site.node.output()), 1)));
+  const bool varies = !is_known(site.graph.extents(site.node.input(1))[2]);
+  const std::int64_t room = varies ? std::min<std::int64_t>(3 * scores[2] + 1, INT32_MAX) : scores[2];
+  padded.rows = static_cast<std::int64_t>(std::min(used, static_cast<double>(room)));
+  if (static_cast<double>(room) < used)
+    guard(site.graph, site.node.input(1), [room](const Shape& shape) { return shape[2] <= room; });
 
   Patch patch(site.graph, site.id);
   const ValueId boxes = nms->centred ? corners_of(patch, site.node.input(0)) : site.node.input(0);

@@ -1,6 +1,7 @@
 #include "plan/arena.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "base/arithmetic.hpp"
@@ -78,7 +79,7 @@ std::vector<Life> find_lives(const Plan& plan) {
 
 /// Lets a residual sum replace its addend, which saves memory and keeps the cache's contents useful.
 /// Gives, for each buffer, the one whose place it takes.
-std::vector<int> overwrite_extras(Plan& plan, std::vector<Life>& lives) {
+std::vector<int> overwrite_extras(Plan& plan, std::vector<Life>& lives, std::vector<std::pair<int, int>>& overwrites) {
   std::vector<int> hosts(lives.size());
   for (int i = 0; i < std::ssize(hosts); ++i) hosts[i] = i;
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
@@ -100,6 +101,7 @@ std::vector<int> overwrite_extras(Plan& plan, std::vector<Life>& lives) {
       old.users.insert(old.users.end(), result.users.begin() + 1, result.users.end());
       result = {};
       hosts[output.buffer] = host;
+      overwrites.emplace_back(index, &extra - step.extras.data());
       break;
     }
   }
@@ -166,16 +168,57 @@ void order_reuse(const std::vector<Life>& lives, const Ancestry& ancestry, std::
   }
 }
 
+/// Whether two buffers may not share memory, given the order of the steps.
+bool conflict(const Life& a, const Life& b, const Ancestry* ancestry) {
+  const auto [earlier, later] = a.first() < b.first() ? std::pair(&a, &b) : std::pair(&b, &a);
+  return earlier->last() >= later->first() || (ancestry != nullptr && !is_ordered(*earlier, *later, *ancestry));
+}
+
+bool address_alike(const Layout& a, const Layout& b) {
+  bool alike = a.shape == b.shape && a.offset == b.offset;
+  for (int axis = 0; alike && axis < a.shape.rank(); ++axis)
+    alike = a.shape[axis] == 1 || a.strides[axis] == b.strides[axis];
+  return alike;
+}
+
 }  // namespace
 
-void place_buffers(Plan& plan, const Backend::Traits& traits) {
+bool ArenaOrder::place(Plan& plan, const Backend::Traits& traits) const {
+  plan.arena_bytes = 0;
+  if (slots_.empty()) {
+    place_buffers(plan, traits);
+    return true;
+  }
+  for (const auto& [step, extra] : overwrites_) {
+    if (!address_alike(plan.steps[step].extras[extra].layout, plan.steps[step].outputs[0].layout)) return false;
+  }
+  Integers ends;
+  ends.reserve(slots_.size());
+  for (const Slot& slot : slots_) {
+    std::int64_t offset = 0;
+    std::int64_t bytes = 0;
+    for (const int buffer : slot.buffers) bytes = std::max(bytes, plan.buffers[buffer].bytes);
+    // With up to a quarter to spare, sizes that creep seldom move a buffer, and so a launch that uses it.
+    if (traits.compiles)
+      bytes = round_up(bytes, static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(bytes / 4 + 1)));
+    for (std::size_t i = 0; i < slot.below.size() && bytes > 0; ++i) offset = std::max(offset, ends[slot.below[i]]);
+    for (const int buffer : slot.buffers) plan.buffers[buffer].place = offset;
+    plan.arena_bytes = std::max(plan.arena_bytes, ends.emplace_back(checked_sum(offset, round_up(bytes, alignment))));
+  }
+  return true;
+}
+
+void place_buffers(Plan& plan, const Backend::Traits& traits, ArenaOrder* order) {
   std::vector<Life> lives = find_lives(plan);
-  const std::vector<int> hosts = traits.overwrites_extras ? overwrite_extras(plan, lives) : std::vector<int>();
+  std::vector<std::pair<int, int>> overwrites;
+  const std::vector<int> hosts =
+      traits.overwrites_extras ? overwrite_extras(plan, lives, overwrites) : std::vector<int>();
   std::erase_if(lives, [](const Life& life) { return life.users.empty(); });
 
   const bool is_small = plan.steps.size() <= most_for_quadratic;
+  std::optional<Ancestry> branches;
   if (is_small && traits.runs_branches_together) {
-    Ancestry ancestry(plan.steps);
+    Ancestry& ancestry = branches.emplace(plan.steps);
     ancestry.reduce(plan.steps);
     place_by_size(lives, &ancestry);
     order_reuse(lives, ancestry, plan.steps);
@@ -190,6 +233,20 @@ void place_buffers(Plan& plan, const Backend::Traits& traits) {
     plan.arena_bytes = std::max(plan.arena_bytes, checked_sum(life.offset, life.bytes));
   }
   for (std::size_t i = 0; i < hosts.size(); ++i) plan.buffers[i].place = plan.buffers[hosts[i]].place;
+  if (order == nullptr || !is_small) return;
+
+  // Scratch memory that only other sizes need goes on top, where it moves nothing else.
+  std::ranges::stable_sort(lives, {}, [](const Life& life) { return std::pair(life.bytes == 0, life.offset); });
+  order->overwrites_ = std::move(overwrites);
+  for (const Life& life : lives) {
+    ArenaOrder::Slot& slot = order->slots_.emplace_back(ArenaOrder::Slot{{life.buffer}});
+    for (int buffer = 0; buffer < std::ssize(hosts); ++buffer) {
+      if (hosts[buffer] == life.buffer && buffer != life.buffer) slot.buffers.push_back(buffer);
+    }
+    for (int lower = 0; &lives[lower] != &life; ++lower) {
+      if (conflict(lives[lower], life, branches ? &*branches : nullptr)) slot.below.push_back(lower);
+    }
+  }
 }
 
 }  // namespace ferrule

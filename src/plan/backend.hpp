@@ -21,6 +21,20 @@ class Kernel {
   virtual std::int64_t scratch_bytes() const { return 0; }
   /// Whether it runs the plain reference on the host.
   virtual bool is_reference() const { return false; }
+  /// Whether `Backend::prepare` has nothing left to do for it.
+  virtual bool is_ready() const { return true; }
+  /// Equal for kernels that run the same compiled code.
+  virtual std::uint64_t code() const { return 0; }
+
+  // These are short cuts past `Backend::candidates` for a plan that is bound to new sizes. Each may give null.
+
+  /// The same code and weights for a step that differs from its own in extents and strides alone.
+  virtual std::shared_ptr<const Kernel> resized(const Step& /*step*/) const { return nullptr; }
+  /// This kernel for another step, which is like its own but for the weights. `own` and `other` are kernels that the
+  /// two steps had at some other size.
+  virtual std::shared_ptr<const Kernel> with_weights(const Kernel& /*own*/, const Kernel& /*other*/) const {
+    return nullptr;
+  }
 };
 
 struct Candidate {
@@ -42,6 +56,9 @@ struct Needs {
   std::vector<Need> extras;
   std::vector<Need> outputs;
 };
+
+/// Whether the operands of a step, which have their buffers, are as `needs` asks.
+bool meets(const Step& step, const Needs& needs);
 
 using PlanHandle = std::shared_ptr<const Plan>;
 
@@ -100,6 +117,8 @@ class Backend {
     bool runs_branches_together = false;
     /// Whether output 0 may be the very memory of an extra that nothing reads afterwards.
     bool overwrites_extras = false;
+    /// Whether a kernel may have to wait for a compiler.
+    bool compiles = false;
     /// How many of the cheapest candidates are timed at effort 1. Each further level doubles it.
     int shortlist = 3;
   };

@@ -5,18 +5,19 @@
 namespace ferrule {
 namespace {
 
-std::optional<Layout> follow(Layout layout, const ViewStep& step) {
+std::optional<Layout> follow(Layout layout, const ViewStep& step, std::span<const std::int64_t> values) {
   switch (step.kind) {
     case ViewStep::Kind::transpose:
       return transposed(layout, {step.argument.begin(), step.argument.end()});
     case ViewStep::Kind::reshape:
-      return reshaped(layout, step.argument);
+      return reshaped(layout, value_of(step.argument, values));
     case ViewStep::Kind::expand:
-      return broadcast(layout, step.argument);
+      return broadcast(layout, value_of(step.argument, values));
     default:
-      layout.shape = step.argument;
+      layout.shape = value_of(step.argument, values);
+      const Shape starts = value_of(step.starts, values);
       for (int axis = 0; axis < layout.shape.rank() && layout.shape.count() > 0; ++axis) {
-        layout.offset += step.starts[axis] * layout.strides[axis];
+        layout.offset += starts[axis] * layout.strides[axis];
         if (layout.shape[axis] > 1) layout.strides[axis] *= step.steps[axis];
       }
       return layout;
@@ -26,7 +27,7 @@ std::optional<Layout> follow(Layout layout, const ViewStep& step) {
 /// The path that leads back from `view` to its storage's root, if the view shows every element exactly once.
 std::optional<std::vector<ViewStep>> way_back(const Draft& draft, const View& view) {
   std::vector<ViewStep> path;
-  Shape shape = draft.storages[view.storage].root.shape;
+  Shape shape = draft.storages[view.storage].extents;
   for (const ViewStep& step : view.path) {
     ViewStep inverse{step.kind, shape};
     if (step.kind == ViewStep::Kind::transpose) {
@@ -99,7 +100,7 @@ class Elider {
     for (Move& move : moves) {
       DraftStep& user = draft_.steps[move.use.step];
       user.operands[move.use.operand].view = std::move(move.view);
-      user.operand(move.use.operand).layout = move.layout;
+      user.step.operand(move.use.operand).layout = move.layout;
       uses_[home.storage].push_back(move.use);
     }
   }
@@ -117,7 +118,7 @@ class Elider {
 
   bool suits(const Use& use, const Layout& layout) const {
     DraftStep& user = draft_.steps[use.step];
-    const Layout& before = user.operand(use.operand).layout;
+    const Layout& before = user.step.operand(use.operand).layout;
     if (!satisfies(layout, user.operands[use.operand].need)) return false;
     if (layout.dtype != before.dtype && !user.is_copy && !is_storable(layout.dtype, traits_)) return false;
     if (user.writes(use.operand)) return !user.operands[use.operand].need.preferred || !breaks_groups(before, layout);
@@ -133,20 +134,15 @@ class Elider {
 
 }  // namespace
 
-Operand& DraftStep::operand(std::size_t index) {
-  if (index < step.inputs.size()) return step.inputs[index];
-  index -= step.inputs.size();
-  return index < step.extras.size() ? step.extras[index] : step.outputs[index - step.extras.size()];
-}
-
-std::optional<Layout> Draft::resolve(const View& view) const {
-  std::optional<Layout> layout = storages[view.storage].root;
-  for (std::size_t i = 0; i < view.path.size() && layout; ++i) {
+std::optional<Layout> follow_path(const Layout& root, std::span<const ViewStep> path,
+                                  std::span<const std::int64_t> values) {
+  std::optional<Layout> layout = root;
+  for (std::size_t i = 0; i < path.size() && layout; ++i) {
     // Of reshapes in a row only the last matters, and it may be possible where the others are not.
     const auto is_reshape = [&](std::size_t at) {
-      return at < view.path.size() && view.path[at].kind == ViewStep::Kind::reshape;
+      return at < path.size() && path[at].kind == ViewStep::Kind::reshape;
     };
-    if (!is_reshape(i) || !is_reshape(i + 1)) layout = follow(*layout, view.path[i]);
+    if (!is_reshape(i) || !is_reshape(i + 1)) layout = follow(*layout, path[i], values);
   }
   return layout;
 }

@@ -2,11 +2,13 @@
 // storage can be given a new home and all its views worked out again.
 #pragma once
 
+#include "graph/sizes.hpp"
 #include "ops/views.hpp"
 #include "plan/backend.hpp"
 
 namespace ferrule {
 
+/// Its extents and starts may be symbols.
 struct ViewStep {
   enum class Kind : std::uint8_t { transpose, reshape, expand, slice };
   Kind kind = Kind::reshape;
@@ -22,9 +24,16 @@ struct View {
   std::vector<ViewStep> path;
 };
 
+/// Nothing if some reshape on the way cannot be expressed in strides. `values` are by symbol.
+std::optional<Layout> follow_path(const Layout& root, std::span<const ViewStep> path,
+                                  std::span<const std::int64_t> values);
+
 struct Storage {
   Buffer::Kind kind = Buffer::Kind::arena;
   Layout root;
+  /// The root's shape with symbols, and what its pitch is a multiple of.
+  Shape extents;
+  std::int64_t alignment = 1;
   /// The index of the graph's input or output.
   std::int64_t port = 0;
   Constant constant;
@@ -34,6 +43,8 @@ struct Storage {
 struct DraftOperand {
   View view;
   Need need;
+  /// For a constant that is a SizeValue's example.
+  Partial elements;
 };
 
 struct DraftStep {
@@ -45,16 +56,18 @@ struct DraftStep {
   /// A copy that was made needless. It stays to pass on its dependencies.
   bool elided = false;
 
-  Operand& operand(std::size_t index);
   bool writes(std::size_t index) const { return index >= step.inputs.size() + step.extras.size(); }
 };
 
 struct Draft {
   std::vector<Storage> storages;
   std::vector<DraftStep> steps;
+  std::shared_ptr<Sizes> sizes;
 
-  /// Nothing if some reshape on the way cannot be expressed in strides.
-  std::optional<Layout> resolve(const View& view) const;
+  /// For the example's sizes.
+  std::optional<Layout> resolve(const View& view) const {
+    return follow_path(storages[view.storage].root, view.path, sizes->examples());
+  }
 };
 
 /// Whether kernels other than copies may be given this storage type.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
@@ -203,6 +204,14 @@ std::optional<Shape> shape_beside(const Shape& operand, const Shape& whole, Shap
   return target;
 }
 
+/// The same for values, at every size.
+Shape extents_beside(const Graph& graph, ValueId operand, ValueId whole, ValueId target) {
+  return extents_of(derive(graph, {operand, whole, target}, [](std::span<const Shape> shapes) {
+    const std::optional<Shape> shape = shape_beside(shapes[0], shapes[1], shapes[2]);
+    return shape ? Integers(shape->begin(), shape->end()) : Integers();
+  }));
+}
+
 /// Puts the program `id` before the reshapes between a kernel and its operand `input`, if its other operands can
 /// follow.
 bool hoist_through_reshapes(Graph& graph, NodeId id, ValueId input) {
@@ -214,15 +223,16 @@ bool hoist_through_reshapes(Graph& graph, NodeId id, ValueId input) {
   Folder folder(Folder::Purpose::plan);
   Patch patch(graph, id);
   ValueIds operands = node.inputs;
+  const auto follows = [&](ValueId operand) { return shape_beside(graph.shape(operand), whole, graph.shape(source)); };
+  if (!std::ranges::all_of(operands, [&](ValueId operand) { return follows(operand).has_value(); })) return false;
   for (ValueId& operand : operands) {
-    const std::optional<Shape> shape = shape_beside(graph.shape(operand), whole, graph.shape(source));
-    if (!shape) return false;
-    const Constant constant = graph.constant(operand);
+    const Shape shape = operand == input ? Shape{} : extents_beside(graph, operand, input, source);
+    const Constant constant = has_symbols(shape) ? Constant() : graph.constant(operand);
     operand = operand == input ? source
-              : constant       ? patch.constant(folder.reshape(constant, *shape))
-                               : add_reshape(patch, operand, *shape);
+              : constant       ? patch.constant(folder.reshape(constant, shape))
+                               : add_reshape(patch, operand, shape);
   }
-  return patch.commit({add_reshape(patch, patch.add(node.op, operands), whole)});
+  return patch.commit({add_reshape(patch, patch.add(node.op, operands), graph.extents(input))});
 }
 
 /// Moves a function of one tensor up through transposes, reshapes and concatenations, to where it is free. With

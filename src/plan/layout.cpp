@@ -88,6 +88,19 @@ Layout layout_like(const TensorType& type, const Layout& model) {
   return layout_in_order(type, memory_order(model), 1);
 }
 
+Layout resized(const Layout& layout, const Shape& shape, std::int64_t alignment) {
+  if (shape == layout.shape) return layout;
+  // An axis of extent 1 has the stride of the one outside it.
+  const auto key = [&](std::int64_t axis) {
+    return std::pair(layout.strides[static_cast<int>(axis)], layout.shape[static_cast<int>(axis)] > 1);
+  };
+  Order order = order_of(Form::dense, shape.rank());
+  for (int i = 1; i < order.rank(); ++i) {
+    for (int j = i; j > 0 && key(order[j - 1]) < key(order[j]); --j) std::swap(order[j - 1], order[j]);
+  }
+  return layout_in_order({layout.dtype, shape}, order, alignment);
+}
+
 Layout layout_for_reshape(const Layout& source, const Shape& shape) {
   const TensorType type{source.dtype, shape};
   // A channel shuffle of an image leaves it an image, which is best kept channels-last.

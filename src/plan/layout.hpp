@@ -47,6 +47,9 @@ Layout dense_layout(const TensorType& type);
 Layout fresh_layout(const TensorType& type, Form form, std::int64_t alignment = 1);
 /// A layout with no gaps whose axes lie in the same order as those of `model`, which has the same rank.
 Layout layout_like(const TensorType& type, const Layout& model);
+/// For a layout of a whole buffer: that of `shape`, with the axes in the same order and the pitch rounded up to
+/// `alignment`.
+Layout resized(const Layout& layout, const Shape& shape, std::int64_t alignment);
 /// The source's shape, with its innermost axis cut in two if a reshape to `shape` cuts it there.
 Shape shape_for_copy(const Layout& source, const Shape& shape);
 /// Where to copy `source` so that it has `shape`, when strides cannot give it that.

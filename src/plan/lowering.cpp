@@ -2,12 +2,15 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/movement.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
 #include "passes/match.hpp"
 #include "plan/draft.hpp"
 #include "plan/fusion.hpp"
+#include "plan/literal.hpp"
+#include "plan/view_steps.hpp"
 
 namespace ferrule {
 namespace {
@@ -17,33 +20,19 @@ View extended(View view, const ViewStep& step) {
   return view;
 }
 
-/// The part of a tensor that has `shape` and starts at `start` along `axis`.
-ViewStep part(const Shape& shape, int axis, std::int64_t start) {
-  ViewStep step{ViewStep::Kind::slice, shape, Shape::filled(shape.rank(), 0), Shape::filled(shape.rank(), 1)};
-  step.starts[axis] = start;
-  return step;
-}
-
-ViewStep slice_step(const Shape& shape, const std::vector<Slice::Range>& ranges) {
-  ViewStep step{ViewStep::Kind::slice, shape};
-  for (const Slice::Range& range : ranges) {
-    step.starts.push_back(range.start);
-    step.steps.push_back(range.step);
-  }
-  return step;
-}
-
 Need need_at(const std::vector<Need>& needs, std::size_t index) { return index < needs.size() ? needs[index] : Need{}; }
 
 class Lowering {
  public:
   Lowering(const Graph& graph, const Backend& backend, Precision precision)
-      : graph_(graph), backend_(backend), precision_(precision), views_(graph.value_capacity()) {}
+      : graph_(graph), backend_(backend), precision_(precision), views_(graph.value_capacity()) {
+    draft_.sizes = graph.sizes() ? graph.sizes() : std::make_shared<Sizes>();
+  }
 
   Draft run() {
     for (std::size_t i = 0; i < graph_.inputs().size(); ++i) {
       const ValueId value = graph_.inputs()[i].value;
-      define(value, add_storage({Buffer::Kind::input, dense_layout(graph_.type(value)), static_cast<std::int64_t>(i)}));
+      define(value, port(Buffer::Kind::input, i, value));
     }
     for (const NodeId id : graph_.order()) {
       const Node& node = graph_[id];
@@ -51,8 +40,7 @@ class Lowering {
     }
     for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
       const auto& [name, value] = graph_.outputs()[i];
-      const View target =
-          add_storage({Buffer::Kind::output, dense_layout(graph_.type(value)), static_cast<std::int64_t>(i)});
+      const View target = port(Buffer::Kind::output, i, value);
       add_copy(view_of(value, true), target, graph_.dtype(value), {.names = {name}, .kind = "output"});
     }
     return std::move(draft_);
@@ -63,7 +51,21 @@ class Lowering {
     draft_.storages.push_back(std::move(storage));
     return {.storage = static_cast<int>(draft_.storages.size()) - 1};
   }
-  View fresh(const Layout& layout) { return add_storage({.root = layout}); }
+  View port(Buffer::Kind kind, std::size_t index, ValueId value) {
+    return add_storage({.kind = kind,
+                        .root = dense_layout(graph_.type(value)),
+                        .extents = graph_.extents(value),
+                        .port = static_cast<std::int64_t>(index)});
+  }
+  /// Memory for a tensor that has the shape of `value`.
+  View fresh(ValueId value, const Layout& layout) {
+    return add_storage({.root = layout, .extents = graph_.extents(value)});
+  }
+  View fresh(ValueId value, DType dtype, Form form, std::int64_t alignment) {
+    return add_storage({.root = fresh_layout({dtype, graph_.shape(value)}, form, alignment),
+                        .extents = graph_.extents(value),
+                        .alignment = form == Form::dense ? 1 : alignment});
+  }
   void define(ValueId value, View view) { views_[index_of(value)] = {std::move(view)}; }
 
   Layout layout_of(const View& view) const {
@@ -85,12 +87,30 @@ class Lowering {
   }
 
   View constant_view(const Constant& constant, const Layout& layout) {
-    return add_storage({.kind = Buffer::Kind::constant, .root = layout, .constant = constant});
+    return add_storage({.kind = Buffer::Kind::constant, .root = layout, .extents = layout.shape, .constant = constant});
+  }
+
+  /// The views of a value that is no constant. A SizeValue is written to memory when it is first read from there.
+  std::vector<View>& views_of(ValueId value) {
+    std::vector<View>& views = views_[index_of(value)];
+    const auto* size_value = graph_.producer_as<SizeValue>(value);
+    if (size_value == nullptr || !views.empty()) return views;
+    const TensorType& type = graph_.type(value);
+    const Layout layout = dense_layout({storage_of(type.dtype, true), type.shape});
+    views.push_back(fresh(value, layout));
+    DraftStep literal{.step = Step{.op = Literal{}, .origin = Origin{.kind = "sizes"}},
+                      .operands = {DraftOperand{View{}, Need{Form::packed}, size_value->elements},
+                                   DraftOperand{views.front(), Need{Form::dense}}}};
+    literal.step.inputs.push_back(
+        {.layout = layout, .model_dtype = type.dtype, .constant = size_value->example, .present = true});
+    literal.step.outputs.push_back({.model_dtype = type.dtype, .present = true});
+    add_step(std::move(literal));
+    return views;
   }
 
   View view_of(ValueId value, bool keep_fp32) {
     const Constant& constant = graph_.constant(value);
-    if (!constant) return views_[index_of(value)].front();
+    if (!constant) return views_of(value).front();
     return constant_view(constant, dense_layout({storage_of(constant, keep_fp32), constant.type().shape}));
   }
 
@@ -99,7 +119,7 @@ class Lowering {
     for (std::size_t i = 0; i < step.operands.size(); ++i) {
       const View& view = step.operands[i].view;
       if (view.storage < 0) continue;
-      step.operand(i).layout = layout_of(view);
+      step.step.operand(i).layout = layout_of(view);
       std::vector<int>& writers = draft_.storages[view.storage].writers;
       if (step.writes(i)) {
         writers.push_back(index);
@@ -135,8 +155,11 @@ class Lowering {
       const Form form = need.form == Form::strided ? Form::dense : need.form;
       return constant_view(constant, fresh_layout({dtype, type.shape}, form, need.alignment));
     }
-    FERRULE_ASSERT(need.form != Form::packed);
-    std::vector<View>& views = views_[index_of(value)];
+    if (need.form == Form::packed) {
+      FERRULE_ASSERT(graph_.producer_as<SizeValue>(value) != nullptr);
+      return {};
+    }
+    std::vector<View>& views = views_of(value);
     const Layout original = layout_of(views.front());
     for (const View& view : views) {
       const Layout layout = layout_of(view);
@@ -145,8 +168,8 @@ class Lowering {
     }
     const bool storable = is_storable(original.dtype, backend_.traits());
     const TensorType stored{need.dtype.value_or(storable ? original.dtype : DType::f32), type.shape};
-    const View copy = fresh(need.form == Form::strided ? layout_like(stored, original)
-                                                       : fresh_layout(stored, need.form, need.alignment));
+    const View copy = need.form == Form::strided ? fresh(value, layout_like(stored, original))
+                                                 : fresh(value, stored.dtype, need.form, need.alignment);
     add_copy(views.front(), copy, type.dtype, {.names = reader.origin.names, .kind = "layout"});
     views.push_back(copy);
     return copy;
@@ -162,7 +185,8 @@ class Lowering {
       operand.layout = layout_of(views.front());
       if (!is_storable(operand.layout.dtype, backend_.traits())) operand.layout.dtype = DType::f32;
     } else {
-      operand.layout = dense_layout({storage_of(info.type.dtype, node.keep_fp32), info.type.shape});
+      const bool is_size = graph_.producer_as<SizeValue>(value) != nullptr;
+      operand.layout = dense_layout({storage_of(info.type.dtype, node.keep_fp32 || is_size), info.type.shape});
     }
     return operand;
   }
@@ -214,6 +238,13 @@ class Lowering {
                                  .origin = node.origin}};
     Step& step = draft.step;
     for (const ValueId value : parts.inputs) step.inputs.push_back(propose(value, node));
+    // Kernels read what decides a shape when they are made.
+    std::vector<Partial> elements(node.inputs.size());
+    for (std::size_t i = 0; i < parts.inputs.size(); ++i) {
+      const auto* size_value = step.op.is_shape_input(i) ? graph_.producer_as<SizeValue>(parts.inputs[i]) : nullptr;
+      if (size_value != nullptr)
+        std::tie(elements[i], step.inputs[i].constant) = std::tie(size_value->elements, size_value->example);
+    }
     for (const ValueId value : parts.extras) step.extras.push_back(propose(value, node));
     for (const ValueId value : node.outputs) step.outputs.push_back(propose(value, node));
 
@@ -227,8 +258,8 @@ class Lowering {
       const bool is_extra = i >= parts.inputs.size();
       const Need need = is_extra ? need_at(needs.extras, i - parts.inputs.size()) : need_at(needs.inputs, i);
       const View view = node.inputs[i] == ValueId::none ? View{} : view_for(node.inputs[i], need, node);
-      if (view.storage >= 0) draft.operand(i).layout = layout_of(view);
-      draft.operands.push_back({view, need});
+      if (view.storage >= 0) step.operand(i).layout = layout_of(view);
+      draft.operands.push_back({view, need, std::move(elements[i])});
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const Need need = need_at(needs.outputs, i);
@@ -237,10 +268,9 @@ class Lowering {
       // Whole 16-byte groups let a kernel that takes any layout use its quickest way of storing.
       const auto group =
           static_cast<std::int64_t>(backend_.traits().memory == Memory::host ? 1 : 16 / size_of(type.dtype));
-      const View view =
-          fresh(form == Form::strided
-                    ? free_layout(type, step)
-                    : fresh_layout(type, form, need.preferred ? std::max(need.alignment, group) : need.alignment));
+      const std::int64_t alignment = need.preferred ? std::max(need.alignment, group) : need.alignment;
+      const View view = form == Form::strided ? fresh(node.outputs[i], free_layout(type, step))
+                                              : fresh(node.outputs[i], type.dtype, form, alignment);
       define(node.outputs[i], view);
       draft.operands.push_back({view, need});
     }
@@ -250,10 +280,10 @@ class Lowering {
   void lower_reshape(const Node& node) {
     const Shape& shape = graph_.shape(node.output());
     const View source = view_of(node.input(0), node.keep_fp32);
-    const View direct = extended(source, {ViewStep::Kind::reshape, shape});
+    const View direct = extended(source, {ViewStep::Kind::reshape, graph_.extents(node.output())});
     if (draft_.resolve(direct)) return define(node.output(), direct);
-    const ViewStep cut{ViewStep::Kind::reshape, shape_for_copy(layout_of(source), shape)};
-    const View copy = fresh(layout_for_reshape(layout_of(extended(source, cut)), shape));
+    const ViewStep cut = cut_step(graph_, node.input(0), shape_for_copy(layout_of(source), shape));
+    const View copy = fresh(node.output(), layout_for_reshape(layout_of(extended(source, cut)), shape));
     add_copy(extended(source, cut), extended(copy, cut), graph_.dtype(node.output()), node.origin);
     define(node.output(), copy);
   }
@@ -267,13 +297,10 @@ class Lowering {
       parts.push_back(propose(input, node));
       keep_fp32 = keep_fp32 || (graph_.producer(input) != nullptr && graph_.producer(input)->keep_fp32);
     }
-    const View whole = fresh(layout_among({storage_of(type.dtype, keep_fp32), type.shape}, parts));
-    std::int64_t start = 0;
-    for (const ValueId input : node.inputs) {
-      add_copy(view_of(input, keep_fp32), extended(whole, part(graph_.shape(input), axis, start)), type.dtype,
-               node.origin);
-      start += graph_.shape(input)[axis];
-    }
+    const View whole = fresh(node.output(), layout_among({storage_of(type.dtype, keep_fp32), type.shape}, parts));
+    const std::vector<ViewStep> places = part_steps(graph_, node.inputs, axis);
+    for (std::size_t i = 0; i < places.size(); ++i)
+      add_copy(view_of(node.inputs[i], keep_fp32), extended(whole, places[i]), type.dtype, node.origin);
     define(node.output(), whole);
   }
 
@@ -284,19 +311,20 @@ class Lowering {
   /// A path is walked at every use, so a very long one is cut by a copy.
   void shorten_path(const Node& node) {
     constexpr std::size_t longest = 24;
-    if (node.input(0) == ValueId::none || graph_.constant(node.input(0))) return;
+    if (node.input(0) == ValueId::none || views_[index_of(node.input(0))].empty()) return;
     const View source = views_[index_of(node.input(0))].front();
     if (source.path.size() < longest) return;
-    const View copy = fresh(dense_layout({layout_of(source).dtype, graph_.shape(node.input(0))}));
+    const View copy = fresh(node.input(0), dense_layout({layout_of(source).dtype, graph_.shape(node.input(0))}));
     add_copy(source, copy, graph_.dtype(node.input(0)), node.origin);
     define(node.input(0), copy);
   }
 
   void lower_node(const Node& node) {
     for (const ValueId output : node.outputs) FERRULE_ASSERT(graph_.shape(output).is_concrete());
+    if (node.op.is<SizeValue>()) return;
     shorten_path(node);
     if (std::ranges::all_of(node.outputs, [&](ValueId output) { return graph_.shape(output).count() == 0; })) {
-      for (const ValueId output : node.outputs) define(output, fresh(propose(output, node).layout));
+      for (const ValueId output : node.outputs) define(output, fresh(output, propose(output, node).layout));
     } else if (only_reshapes(node.op)) {
       lower_reshape(node);
     } else if (const auto* concat = node.op.as<Concat>()) {
@@ -307,15 +335,13 @@ class Lowering {
         order.push_back(normalise_axis(axis, static_cast<int>(transpose->order.size())));
       derive(node, 0, {ViewStep::Kind::transpose, order});
     } else if (node.op.is<Expand>()) {
-      derive(node, 0, {ViewStep::Kind::expand, graph_.shape(node.output())});
-    } else if (const auto ranges = node.op.is<Slice>() ? ranges_of(graph_, node) : std::nullopt) {
-      derive(node, 0, slice_step(graph_.shape(node.output()), *ranges));
+      derive(node, 0, {ViewStep::Kind::expand, graph_.extents(node.output())});
+    } else if (const std::optional<ViewStep> slice = slice_step(graph_, node)) {
+      derive(node, 0, *slice);
     } else if (const auto* split = node.op.as<Split>()) {
       const int axis = normalise_axis(split->axis, graph_.shape(node.output()).rank());
-      std::int64_t start = 0;
-      for (std::size_t i = 0; i < node.outputs.size(); start += graph_.shape(node.outputs[i++])[axis]) {
-        derive(node, i, part(graph_.shape(node.outputs[i]), axis, start));
-      }
+      const std::vector<ViewStep> places = part_steps(graph_, node.outputs, axis);
+      for (std::size_t i = 0; i < places.size(); ++i) derive(node, i, places[i]);
     } else {
       lower_kernel(node);
     }

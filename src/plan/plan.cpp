@@ -1,6 +1,7 @@
 #include "plan/plan.hpp"
 
 #include "base/fail.hpp"
+#include "plan/backend.hpp"
 
 namespace ferrule {
 namespace {
@@ -19,7 +20,26 @@ void describe_operands(std::string& text, const std::vector<Operand>& operands) 
   }
 }
 
+bool meets(const std::vector<Operand>& operands, const std::vector<Need>& needs) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const Need need = i < needs.size() ? needs[i] : Need{};
+    if (!operands[i].present || need.form == Form::packed) continue;
+    if (operands[i].buffer == Operand::no_buffer || !satisfies(operands[i].layout, need)) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool meets(const Step& step, const Needs& needs) {
+  return meets(step.inputs, needs.inputs) && meets(step.extras, needs.extras) && meets(step.outputs, needs.outputs);
+}
+
+Operand& Step::operand(std::size_t index) {
+  if (index < inputs.size()) return inputs[index];
+  index -= inputs.size();
+  return index < extras.size() ? extras[index] : outputs[index - extras.size()];
+}
 
 std::string Step::signature() const {
   std::string text = join(op.describe(), " ", epilogue.describe(), " ", static_cast<int>(precision));

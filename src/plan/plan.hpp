@@ -53,6 +53,9 @@ struct Step {
   std::vector<int> after;
 
   bool has_input(std::size_t index) const { return index < inputs.size() && inputs[index].present; }
+  /// Counting through the inputs, the extras and the outputs.
+  Operand& operand(std::size_t index);
+  const Operand& operand(std::size_t index) const { return const_cast<Step*>(this)->operand(index); }
   /// Everything that a choice of kernel may depend on. It keys the tuning results.
   std::string signature() const;
 };
@@ -74,6 +77,10 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::int64_t arena_bytes = 0;
+  /// How much more an executor may take, so that larger sizes find room.
+  std::int64_t spare_bytes = 0;
+  /// The same for plans that are bound from one open plan, and so have the same steps and buffers.
+  std::uint64_t lineage = 0;
   /// Packed weights and other constants, each counted once.
   std::int64_t weight_bytes = 0;
   /// Steps that have a choice of kernels and no tuning result.

@@ -1,6 +1,7 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 
 #include "base/arithmetic.hpp"
@@ -9,6 +10,7 @@
 #include "plan/arena.hpp"
 #include "plan/draft.hpp"
 #include "plan/fusion.hpp"
+#include "plan/open_plan.hpp"
 
 namespace ferrule {
 namespace {
@@ -41,28 +43,6 @@ Buffer make_buffer(const Storage& storage, Backend& backend) {
   return buffer;
 }
 
-struct Choice {
-  std::shared_ptr<const Kernel> kernel;
-  std::string name;
-  bool is_untuned = false;
-};
-
-Choice choose_kernel(const Step& step, Backend& backend, const Tuning& tuning) {
-  const std::vector<Candidate> candidates = backend.candidates(step);
-  FERRULE_ASSERT(!candidates.empty());
-  auto chosen = candidates.end();
-  if (candidates.size() > 1) {
-    const auto tuned = tuning.empty() ? tuning.end() : tuning.find(hash_text(step.signature()));
-    if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
-  }
-  const bool is_untuned = candidates.size() > 1 && chosen == candidates.end();
-  if (chosen == candidates.end()) {
-    chosen = std::ranges::min_element(candidates, {},
-                                      [](const Candidate& one) { return std::pair(one.needs_timing, one.cost); });
-  }
-  return {chosen->make(), chosen->name, is_untuned};
-}
-
 /// Steps that are alike and read no constant, such as the attention of each layer, share one kernel.
 class Chooser {
  public:
@@ -71,14 +51,14 @@ class Chooser {
   Choice choose(const Step& step) {
     const auto is_constant = [](const Operand& operand) { return static_cast<bool>(operand.constant); };
     if (std::ranges::any_of(step.inputs, is_constant) || std::ranges::any_of(step.extras, is_constant)) {
-      return choose_kernel(step, backend_, tuning_);
+      return choose_kernel(step, backend_.candidates(step), tuning_);
     }
     for (const auto& [earlier, choice] : recent_) {
       if (are_alike(earlier, step)) return choice;
     }
     constexpr std::size_t most_recent = 16;
     if (recent_.size() == most_recent) recent_.pop_back();
-    return recent_.emplace_front(step, choose_kernel(step, backend_, tuning_)).second;
+    return recent_.emplace_front(step, choose_kernel(step, backend_.candidates(step), tuning_)).second;
   }
 
  private:
@@ -96,8 +76,9 @@ class Chooser {
   std::deque<std::pair<Step, Choice>> recent_;
 };
 
-/// Moves the steps that remain into the plan, with buffers for the storages that they use.
-void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& plan) {
+/// Moves the steps that remain into the plan, with buffers for the storages that they use. In an open plan
+/// each step gets a scratch buffer, which it may need at another size.
+void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, bool is_open, Plan& plan) {
   Chooser chooser(backend, tuning);
   std::vector<int> buffers(draft.storages.size(), Operand::no_buffer);
   // What waiting for a step of the draft means in the plan: that step, or for an elided one all that it waited for.
@@ -123,7 +104,7 @@ void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& pl
                    buffers[storage] = static_cast<int>(plan.buffers.size());
                    plan.buffers.push_back(make_buffer(draft.storages[storage], backend));
                  }
-                 drafted.operand(i).buffer = buffers[storage];
+                 step.operand(i).buffer = buffers[storage];
                }
                if (drafted.is_reference) {
                  step.kernel = backend.reference_kernel(step);
@@ -135,7 +116,7 @@ void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& pl
                  plan.untuned_steps += choice.is_untuned ? 1 : 0;
                }
              });
-    if (const std::int64_t bytes = step.kernel->scratch_bytes(); bytes > 0) {
+    if (const std::int64_t bytes = step.kernel->scratch_bytes(); bytes > 0 || is_open) {
       step.scratch = static_cast<int>(plan.buffers.size());
       plan.buffers.push_back({.bytes = bytes});
     }
@@ -143,24 +124,60 @@ void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, Plan& pl
   }
 }
 
-}  // namespace
-
-PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
-  const auto plan = std::make_shared<Plan>();
-  for (const Port& input : graph.inputs()) plan->inputs.push_back(graph.type(input.value));
-  for (const Port& output : graph.outputs()) plan->outputs.push_back(graph.type(output.value));
-
+Draft draft_of(Graph& graph, const Backend& backend, Precision precision) {
   fuse(graph, backend, precision);
   Draft draft = lower(graph, backend, precision);
   elide_copies(draft, backend.traits());
-  finish_steps(draft, backend, tuning, *plan);
-  place_buffers(*plan, backend.traits());
+  return draft;
+}
 
-  std::vector<std::shared_ptr<const Kernel>> kernels;
-  for (const Step& step : plan->steps) kernels.push_back(step.kernel);
-  backend.prepare(kernels);
+PlanHandle finish(const Graph& graph, Draft& draft, Backend& backend, const Tuning& tuning, ArenaOrder* order) {
+  static std::atomic<std::uint64_t> lineages = 0;
+  const auto plan = std::make_shared<Plan>(Plan{.lineage = ++lineages});
+  for (const Port& input : graph.inputs()) plan->inputs.push_back(graph.type(input.value));
+  for (const Port& output : graph.outputs()) plan->outputs.push_back(graph.type(output.value));
+  finish_steps(draft, backend, tuning, order != nullptr, *plan);
+  place_buffers(*plan, backend.traits(), order);
+  prepare(*plan, backend);
   plan->weight_bytes = backend.weights().bytes();
   return plan;
+}
+
+}  // namespace
+
+Choice choose_kernel(const Step& step, const std::vector<Candidate>& candidates, const Tuning& tuning) {
+  FERRULE_ASSERT(!candidates.empty());
+  auto chosen = candidates.end();
+  if (candidates.size() > 1) {
+    const auto tuned = tuning.empty() ? tuning.end() : tuning.find(hash_text(step.signature()));
+    if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
+  }
+  const bool is_untuned = candidates.size() > 1 && chosen == candidates.end();
+  if (chosen == candidates.end()) {
+    chosen = std::ranges::min_element(candidates, {},
+                                      [](const Candidate& one) { return std::pair(one.needs_timing, one.cost); });
+  }
+  return {chosen->make(), chosen->name, is_untuned};
+}
+
+void prepare(const Plan& plan, Backend& backend) {
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  for (const Step& step : plan.steps) {
+    if (!step.kernel->is_ready()) kernels.push_back(step.kernel);
+  }
+  if (!kernels.empty()) backend.prepare(kernels);
+}
+
+PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
+  Draft draft = draft_of(graph, backend, precision);
+  return finish(graph, draft, backend, tuning, nullptr);
+}
+
+std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
+  Draft draft = draft_of(graph, backend, precision);
+  ArenaOrder order;
+  PlanHandle example = finish(graph, draft, backend, tuning, &order);
+  return std::make_shared<OpenPlan>(graph, draft, std::move(example), std::move(order), backend);
 }
 
 }  // namespace ferrule

@@ -10,12 +10,32 @@ namespace ferrule {
 /// hints; a name that is not on offer is ignored.
 using Tuning = std::map<std::uint64_t, std::string>;
 
+class OpenPlan;
+
+struct Choice {
+  std::shared_ptr<const Kernel> kernel;
+  std::string name;
+  bool is_untuned = false;
+};
+
+/// Of a step's candidates, the one that `tuning` names, or else the one that is expected to be quickest.
+Choice choose_kernel(const Step& step, const std::vector<Candidate>& candidates, const Tuning& tuning);
+/// Readies the plan's kernels.
+void prepare(const Plan& plan, Backend& backend);
+
 /// Fuses a specialised graph, all of whose extents are known, then chooses kernels and places tensors.
 /// It times nothing, so the same arguments always give the same plan.
 PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning);
 
-/// Times the likeliest candidates of each step that `tuning` has no result for, and adds the winners.
-/// If nothing needed timing it gives the plan, which keeps its packed weights alive for the next `make_plan`.
+/// The same for a graph with Sizes, which gain the plan's guards.
+std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning);
+
+/// Times the `shortlist` likeliest candidates of each step that `tuning` has no result for, and adds the winners.
+/// `plan_with` gives the plan, prepared, for some results. If nothing needed timing, `tune` gives that plan, which
+/// keeps its packed weights alive for the next.
+PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
+                Tuning& tuning, const ProgressCallback& progress);
+/// For a specialised graph, with the back end's own shortlist.
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress);
 

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/hash.hpp"
+#include "graph/open_graph.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
@@ -29,6 +30,8 @@ bool moves_rows(const Graph& graph, const Node& node) {
   const auto has_same_rows = [&](ValueId input) {
     return graph.shape(input).rank() > 0 && graph.shape(input)[-1] == shape[-1];
   };
+  // The rows' numbers are a constant.
+  if (is_open(graph, node.output()) || is_open(graph, node.input(0))) return false;
   if (shape.rank() == 0 || shape.count() == 0 || !std::ranges::all_of(data_of(node), has_same_rows)) return false;
   if (transpose != nullptr) return normalise_axis(transpose->order.back(), shape.rank()) == shape.rank() - 1;
   if (!node.op.is<Slice>()) return true;

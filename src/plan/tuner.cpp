@@ -20,9 +20,8 @@ struct Contest {
 
 /// One contest for each distinct step that has a choice and no result yet. The results that `plan` was made with,
 /// among `known`, go into `tuning`.
-std::vector<Contest> find_contests(const Plan& plan, Backend& backend, int effort, const Tuning& known,
+std::vector<Contest> find_contests(const Plan& plan, Backend& backend, std::size_t shortlist, const Tuning& known,
                                    Tuning& tuning) {
-  const std::size_t shortlist = static_cast<std::size_t>(backend.traits().shortlist) << (effort - 1);
   std::vector<Contest> contests;
   std::set<std::uint64_t> seen;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
@@ -84,12 +83,20 @@ void report(const ProgressCallback& progress, std::string_view activity, std::si
 
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress) {
+  const auto plan_with = [&](const Tuning& known) { return make_plan(graph, backend, precision, known); };
+  return tune(plan_with, backend, effort, backend.traits().shortlist, tuning, progress);
+}
+
+PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
+                Tuning& tuning, const ProgressCallback& progress) {
   if (effort <= 0) return nullptr;
   report(progress, "planning", 0, 1);
   Tuning known = tuning;
   known.merge(recall_tuning(backend.traits(), effort));
-  PlanHandle plan = make_plan(graph, backend, precision, known);
-  std::vector<Contest> contests = find_contests(*plan, backend, effort, known, tuning);
+  PlanHandle plan = plan_with(known);
+  if (!plan) return nullptr;
+  std::vector<Contest> contests =
+      find_contests(*plan, backend, static_cast<std::size_t>(shortlist) << (effort - 1), known, tuning);
   if (contests.empty()) return plan;
   Tuning timed;
   const std::unique_ptr<Executor> executor = backend.make_executor();

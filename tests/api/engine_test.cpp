@@ -51,7 +51,7 @@ TEST(Engine, LetsTheExtentsThatABuildOverridesVary) {
 
 TEST(Engine, SaysWhenShapesAreTooOpenToTune) {
   Network network;
-  network.output("y", network.relu(network.input("x", {DType::f32, {-1, -1}})));
+  network.output("y", network.relu(network.input("x", {DType::f32, Shape::unranked()})));
   std::string notes;
   const Engine engine = build(network, {.device = "cpu", .log = [&](Severity, auto line) { notes += line; }});
   EXPECT_NE(notes.find("nothing is tuned"), std::string::npos);

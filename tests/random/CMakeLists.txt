@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(random_graphs ${sources})
+target_include_directories(random_graphs PRIVATE ..)
 target_link_libraries(random_graphs PRIVATE ferrule_api)
 add_dependencies(tests random_graphs)
 

@@ -172,7 +172,7 @@ int run(const Options& options) {
   }
   std::cout << join(tally.seed - options.first, " graphs from seed ", options.first, " on ", options.setting.device,
                     ": ", failures, " failed, ", tally.ill_conditioned, " ill-conditioned, ", tally.resized,
-                    " also run at a second size, ", tally.layers, " layers\n");
+                    " also run at other sizes, ", tally.layers, " layers\n");
   return failures == 0 ? 0 : 1;
 }
 

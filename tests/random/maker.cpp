@@ -152,8 +152,9 @@ Recipe Maker::make() {
        ++tries) {
     const Id x = one_in(4) ? shared_[below(std::ssize(shared_))] : shared_.back();
     const Motif motif =
-        shape(x).rank() == 4 && one_in(3)
-            ? among({window, image_block})
+        shape(x).rank() == 4 && one_in(3) ? among({window, image_block})
+        : open_batch_ > 0 && one_in(5)
+            ? with_sizes
             : among({activation, arithmetic, arithmetic, along_axes, product, movement, movement, indexing, window});
     const auto [tensors, layers, shared] = std::array{recipe_.tensors.size(), recipe_.layers.size(), shared_.size()};
     try {

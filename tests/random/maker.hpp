@@ -88,6 +88,7 @@ Id movement(Maker& m, Id x);
 Id indexing(Maker& m, Id x);
 Id window(Maker& m, Id x);
 Id image_block(Maker& m, Id x);
+Id with_sizes(Maker& m, Id x);
 /// For `add_strict_output`.
 Id extreme(Maker& m);
 

@@ -83,15 +83,16 @@ Network Recipe::network() const {
   return network;
 }
 
-Tensors Recipe::inputs(std::int64_t growth) const {
+Tensors Recipe::inputs(const Resize& resize) const {
   Tensors inputs;
   for (Id id = 0; id < std::ssize(tensors); ++id) {
     const Item& item = tensors[id];
     if (item.role != Role::input || !is_read(id)) continue;
     inputs[name_of(id)] = item.value;
-    if (growth == 0 || item.open_axes.empty() || item.value.count() == 0) continue;
+    if (!resize || item.open_axes.empty() || item.value.count() == 0) continue;
     TensorType type = item.value.type();
-    for (const std::int64_t axis : item.open_axes) type.shape[static_cast<int>(axis)] += growth;
+    for (const std::int64_t axis : item.open_axes)
+      type.shape[static_cast<int>(axis)] = resize(axis, type.shape[static_cast<int>(axis)]);
     const Reals old = read_reals(item.value);
     Reals values(type.shape.count());
     Random random(id);

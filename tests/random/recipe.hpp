@@ -40,8 +40,9 @@ struct Recipe {
   bool is_read(Id id) const;
   const Item& output(const std::string& name) const;
   Network network() const;
-  /// Open axes are longer by `growth`, and repeat their values at random.
-  Tensors inputs(std::int64_t growth = 0) const;
+  /// What `resize` makes of an open axis and its extent. Inputs that change repeat their values at random.
+  using Resize = std::function<std::int64_t(std::int64_t axis, std::int64_t extent)>;
+  Tensors inputs(const Resize& resize = {}) const;
   /// The reference, a layer at a time. Every tensor passes through `disturb`.
   Tensors evaluate(const Tensors& given, const std::function<Tensor(const Item&, const Tensor&)>& disturb) const;
   std::string describe() const;

@@ -4,9 +4,11 @@
 #include <cmath>
 
 #include "api/access.hpp"
+#include "backends/cpu/backend.hpp"
 #include "base/hash.hpp"
 #include "engine/build.hpp"
 #include "ferrule/compare.hpp"
+#include "support/posing_backend.hpp"
 
 namespace ferrule::testing {
 namespace {
@@ -193,6 +195,41 @@ void judge_spiked(const Recipe& recipe, const Setting& setting, const Engine& en
   judge(recipe, setting, engine, inputs, expected, verdict);
 }
 
+/// With its open plan made beforehand, as a build that tunes makes it on a GPU.
+Engine one_in_two_readied(const Engine& engine, const LoadOptions& options, Random& random) {
+  if (options.device != "cpu" || random.one_in(2)) return engine;
+  const auto runtime =
+      std::make_shared<Runtime>(Access::runtime(engine)->blueprint(),
+                                std::make_shared<PosingBackend>(cpu::make_backend(options.threads)), options);
+  if (random.one_in(4)) runtime->ready_for_other_sizes(0, {});
+  return Access::make_engine(runtime);
+}
+
+/// The first sizes are larger, so that one open plan is likely to serve the others: odd and even ones, ones that are
+/// equal by chance, 1 and 0.
+void judge_resized(const Recipe& recipe, const Setting& setting, const Engine& engine, Random& random,
+                   Verdict& verdict) {
+  constexpr int sizes = 6;
+  for (int round = 0; round < sizes && verdict.fault.empty(); ++round) {
+    std::array<std::int64_t, Shape::max_rank> extents{};
+    std::array<bool, Shape::max_rank> are_added{};
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      are_added[axis] = round == 0 || !random.one_in(axis == 0 ? 2 : 4);
+      extents[axis] =
+          are_added[axis] ? random.between(round == 0 ? 1 : -2, 3) : random.among({0, 1, 1, 1, 1, 2, 2, 3, 4, 8});
+    }
+    const Tensors inputs = recipe.inputs([&](std::int64_t axis, std::int64_t extent) {
+      return are_added[axis] ? std::max<std::int64_t>(extent + extents[axis], 1) : extents[axis];
+    });
+    const std::optional<Tensors> expected = reference_if_valid(recipe, inputs);
+    if (!expected) continue;
+    verdict.was_resized = true;
+    verdict.variation =
+        join(", at size ", round, ", where ", inputs.begin()->first, " is ", inputs.begin()->second.shape());
+    judge(recipe, setting, engine, inputs, {*expected}, verdict);
+  }
+}
+
 }  // namespace
 
 Verdict try_recipe(const Recipe& recipe, const Setting& setting, std::uint64_t seed) {
@@ -216,13 +253,8 @@ Verdict try_recipe(const Recipe& recipe, const Setting& setting, std::uint64_t s
     judge(recipe, setting, engine, inputs, {calm}, verdict);
     if (verdict.fault.empty()) judge_spiked(recipe, setting, engine, calm, random, verdict);
 
-    if (!verdict.fault.empty() || std::ranges::all_of(recipe.tensors, &Integers::empty, &Item::open_axes))
-      return verdict;
-    const Tensors longer = recipe.inputs(random.between(1, 3));
-    const std::optional<Tensors> expected = reference_if_valid(recipe, longer);
-    verdict.was_resized = expected.has_value();
-    verdict.variation = ", with longer open axes";
-    if (expected) judge(recipe, setting, engine, longer, {*expected}, verdict);
+    if (!std::ranges::all_of(recipe.tensors, &Integers::empty, &Item::open_axes))
+      judge_resized(recipe, setting, one_in_two_readied(engine, options, random), random, verdict);
   } catch (const Exception& exception) {
     verdict.fault = join(exception.what(), verdict.variation);
   }

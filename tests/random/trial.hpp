@@ -17,7 +17,7 @@ struct Verdict {
   std::string fault;
   /// It was out of tolerance, and so is the reference when rounding errors are added to it.
   bool is_ill_conditioned = false;
-  /// Whether it also ran with its open axes longer.
+  /// Whether it also ran at other sizes.
   bool was_resized = false;
   /// How the inputs of the last run differed from the recipe's.
   std::string variation;

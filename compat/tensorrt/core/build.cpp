@@ -114,6 +114,13 @@ std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
                        .keep_fp32 = settings.keep_fp32,
                        .log = log_,
                        .progress = settings.progress};
+  for (const Profile& profile : settings.profiles) {
+    for (const auto which : {least, usual, greatest}) {
+      const Shapes shapes = inner_shapes(&profile, which, settings.max_batch);
+      if (shapes != options.shapes && std::ranges::count(options.more_shapes, shapes) == 0)
+        options.more_shapes.push_back(shapes);
+    }
+  }
   for (const int index : inputs_) {
     interface.bindings.push_back(tensor(index).binding);
     interface.bindings.back().name = tensor(index).name;

@@ -20,7 +20,8 @@ const Family* family_of(const Op& op) {
                                &gather_family,         &local_response_family, &separable_family,
                                &multiclass_nms_family, &padded_nms_family,     &gather_elements_family,
                                &gather_nd_family,      &count_family,          &non_zero_family,
-                               &top_k_family,          &recurrence_family,     &random_family}) {
+                               &top_k_family,          &recurrence_family,     &random_family,
+                               &literal_family,        &range_family}) {
     if (family->op == op.name()) return family;
   }
   return nullptr;

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/separable.hpp"
+#include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
 #include "ops/pool.hpp"
 #include "plan/fusion.hpp"
@@ -49,9 +50,10 @@ bool join_separable(Graph& graph, NodeId id, const Device& device) {
   }
   const Index cached_floats = device.caches.second / 4;
   const Shape& wide = graph.shape(depthwise->input(0));
-  const Shape& output = graph.shape(graph[id].output());
   const Index weights = graph.shape(project->input(1)).count();
-  if (wide.count() < cached_floats || weights > cached_floats / 3 || output[3] < 2 * Index{tile_rows}) return false;
+  const auto is_wide = [](const Shape& shape) { return shape[3] >= 2 * Index{tile_rows}; };
+  if (wide.count() < cached_floats || weights > cached_floats / 3 || !guard(graph, graph[id].output(), is_wide))
+    return false;
 
   std::optional<Parts> expand = inner_conv_parts(graph, depthwise->input(0));
   // Threads each expand the rows at the edges of their bands, so a band must be much taller than the filter.
@@ -87,6 +89,14 @@ bool split_pool(Graph& graph, NodeId id) {
   const double narrowing = static_cast<double>(axes[1].input) / static_cast<double>(axes[1].output);
   if (!(taps(0) * narrowing + taps(1) + cost_of_a_pass < taps(0) * taps(1))) return false;
 
+  // The pads of `same` follow the extents, and here they become given.
+  if (pool->window.padding != Window::Padding::given) {
+    const auto pads = [op = *pool](std::span<const Shape> shapes) {
+      const std::vector<WindowAxis> both = op.axes(shapes[0]);
+      return Integers{both[0].pad_begin, both[0].pad_end, both[1].pad_begin, both[1].pad_end};
+    };
+    derive(graph, {node.input(0)}, pads, Sizes::Kind::fixed);
+  }
   Patch patch(graph, id);
   ValueId value = node.input(0);
   for (int axis = 0; axis < 2; ++axis) {

@@ -18,15 +18,6 @@ std::vector<Family>& families() {
   return all;
 }
 
-bool meets(const std::vector<Operand>& operands, const std::vector<Need>& needs) {
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    const Need need = i < needs.size() ? needs[i] : Need{};
-    if (!operands[i].present || need.form == Form::packed) continue;
-    if (operands[i].buffer == Operand::no_buffer || !satisfies(operands[i].layout, need)) return false;
-  }
-  return true;
-}
-
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(std::optional<int> ordinal) : toolkit_{std::make_shared<Device>(ordinal), &weights()} {
@@ -46,6 +37,7 @@ class GpuBackend final : public Backend {
                .stores_f16 = true,
                .runs_branches_together = true,
                .overwrites_extras = true,
+               .compiles = true,
                .shortlist = 8};
   }
 
@@ -76,9 +68,7 @@ class GpuBackend final : public Backend {
     int leading = 0;
     for (const Family& family : families()) {
       const std::optional<Needs> stated = needs_of(family, step);
-      if (!stated || !meets(step.inputs, stated->inputs) || !meets(step.extras, stated->extras) ||
-          !meets(step.outputs, stated->outputs))
-        continue;
+      if (!stated || !meets(step, *stated)) continue;
       if (all.empty()) leading = family.priority;
       for (Candidate& candidate : family.candidates(step, toolkit_)) {
         // Estimates are good within a family, but only timing can show that a general kernel beats a special one.
@@ -89,7 +79,7 @@ class GpuBackend final : public Backend {
     return all;
   }
 
-  std::shared_ptr<const Kernel> reference_kernel(const Step& /*step*/) override { return make_kernel({}, nullptr); }
+  std::shared_ptr<const Kernel> reference_kernel(const Step& /*step*/) override { return make_kernel({}); }
 
   void prepare(std::span<const std::shared_ptr<const Kernel>> kernels) override {
     std::vector<ModuleHandle> modules;

@@ -87,7 +87,8 @@ void GpuExecutor::add_to_capture(const PlanHandle& plan, const Bindings& callers
     kept_for_graphs_.push_back(run);
   }
   auto* const arena = static_cast<char*>(run->memory.get());
-  const Bound bound = make_bound(plan, std::move(given), arena, arena + arena_bytes);
+  Bound bound = make_bound(plan, std::move(given), arena, arena + arena_bytes);
+  add_tasks(bound);
   copy_in(bound, bindings, stream);
   for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, stream);
   copy_out(bound, bindings, stream);

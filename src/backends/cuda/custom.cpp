@@ -32,7 +32,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& /*toolkit*/) 
         {.on_stream = [custom, in = tensors_at(inputs, at.inputs),
                        out = tensors_at(outputs, at.outputs)](Handle stream) { custom.launch(in, out, stream); }}};
   };
-  return {{.name = "custom", .make = [bind] { return make_kernel({}, bind); }}};
+  return {{.name = "custom", .make = [bind] { return make_kernel({.bind = bind}); }}};
 }
 
 [[maybe_unused]] const bool registered = register_family({.needs = needs, .candidates = candidates, .name = "custom"});

@@ -4,31 +4,12 @@
 #include <utility>
 
 #include "backends/cuda/host_view.hpp"
-#include "backends/cuda/runtime/pointer_check.hpp"
-#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-constexpr std::size_t most_bound = 16;
 constexpr std::size_t status_words = 3;
-
-/// The room that a port takes in the staging memory.
-std::int64_t staged_bytes(const Plan& plan, std::size_t port) {
-  const TensorType& type = port < plan.inputs.size() ? plan.inputs[port] : plan.outputs[port - plan.inputs.size()];
-  return round_up(type.shape.count() * static_cast<std::int64_t>(size_of(type.dtype)) + 1, 256);
-}
-
-const Tensor& port(const Bindings& bindings, std::size_t index) {
-  return index < bindings.inputs.size() ? bindings.inputs[index] : bindings.outputs[index - bindings.inputs.size()];
-}
-
-/// Kernels move 16 bytes at a time, so any other tensor goes through a copy.
-void* usable_address(const Tensor& tensor) {
-  const bool aligned = reinterpret_cast<std::uintptr_t>(tensor.data()) % 16 == 0;
-  return tensor.memory() == Memory::cuda && aligned ? tensor.data() : nullptr;
-}
 
 }  // namespace
 
@@ -51,82 +32,6 @@ GpuExecutor::~GpuExecutor() {
   } catch (...) {  // NOLINT(bugprone-empty-catch): nothing runs on a device that has failed
   }
   release_for_dead_graphs();
-}
-
-void GpuExecutor::reserve(Block& block, std::int64_t bytes) {
-  if (bytes <= block.bytes) return;
-  wait();
-  bound_.clear();
-  holds_sample_ = false;
-  block = {};
-  block = {device_->allocate(static_cast<std::size_t>(bytes)), bytes};
-}
-
-Bases GpuExecutor::bases_of(const Bound& bound) {
-  const std::span<void* const> ports = bound.ports;
-  return {bound.arena, ports.first(bound.plan->inputs.size()), ports.subspan(bound.plan->inputs.size())};
-}
-
-GpuExecutor::Bound& GpuExecutor::bind(const PlanHandle& plan, const Bindings& bindings) {
-  const std::size_t count = bindings.inputs.size() + bindings.outputs.size();
-  const auto found = std::ranges::find_if(bound_, [&](const Bound& bound) {
-    bool same = bound.plan == plan;
-    for (std::size_t i = 0; same && i < count; ++i) same = bound.given[i] == usable_address(port(bindings, i));
-    return same;
-  });
-  if (found != bound_.end()) {
-    bound_.splice(bound_.begin(), bound_, found);
-    return *found;
-  }
-  return bind_anew(plan, checked_addresses(bindings));
-}
-
-std::vector<void*> GpuExecutor::checked_addresses(const Bindings& bindings) const {
-  PointerCheck check_pointer(*device_);
-  const std::size_t inputs = bindings.inputs.size();
-  std::vector<void*> given(inputs + bindings.outputs.size());
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    check_pointer(port(bindings, i), i < inputs ? "input" : "output", i < inputs ? i : i - inputs);
-    given[i] = usable_address(port(bindings, i));
-  }
-  return given;
-}
-
-std::int64_t GpuExecutor::staging_bytes(const Plan& plan, std::span<void* const> given) {
-  std::int64_t bytes = 0;
-  for (std::size_t i = 0; i < given.size(); ++i) bytes += given[i] == nullptr ? staged_bytes(plan, i) : 0;
-  return bytes;
-}
-
-GpuExecutor::Bound GpuExecutor::make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena,
-                                           void* staging) const {
-  Bound bound{.plan = plan, .given = given, .ports = std::move(given), .arena = arena};
-  for (std::size_t i = 0; i < bound.ports.size(); ++i) {
-    if (bound.ports[i] == nullptr)
-      bound.ports[i] = std::exchange(staging, static_cast<char*>(staging) + staged_bytes(*plan, i));
-  }
-  for (std::size_t i = 0; i < plan->steps.size(); ++i) {
-    const Step& step = plan->steps[i];
-    bound.tasks.push_back(
-        {gpu_kernel(*step.kernel).bind(addresses_of(*plan, i, bases_of(bound), status())), step.after});
-    const bool is_foreign =
-        std::ranges::any_of(bound.tasks.back().launches, [](const Launch& what) { return !what.module; });
-    bound.visits_host = bound.visits_host || step.kernel->is_reference() || is_foreign;
-  }
-  chain_prefetches(bound.tasks);
-  return bound;
-}
-
-GpuExecutor::Bound& GpuExecutor::bind_anew(const PlanHandle& plan, std::vector<void*> given) {
-  reserve(arena_, plan->arena_bytes);
-  reserve(staging_, staging_bytes(*plan, given));
-  Bound bound = make_bound(plan, std::move(given), arena_.memory.get(), staging_.memory.get());
-  if (bound_.size() == most_bound) {
-    // The last reference to a plan frees its weights, which a run may still be reading.
-    if (bound_.back().plan.use_count() == 1) wait();
-    bound_.pop_back();
-  }
-  return bound_.emplace_front(std::move(bound));
 }
 
 void GpuExecutor::copy_in(const Bound& bound, const Bindings& bindings, Handle stream) {
@@ -168,13 +73,18 @@ void GpuExecutor::run_step(const Bound& bound, std::size_t step, Handle stream) 
   for (std::size_t i = 0; i < results.size(); ++i) host.write(results[i], what.outputs[i]);
 }
 
-/// A graph costs as much to make as many runs save, so it is made when the same addresses come a second time.
+/// A graph costs as much to make as many runs save, so it is made when much the same launches come a second time.
 void GpuExecutor::run(Bound& bound, Handle stream) {
-  if (bound.has_run && !bound.graph && !bound.visits_host && bound.tasks.size() > 1)
+  if (bound.has_run && !bound.graph.executable && !bound.visits_host && bound.tasks.size() > 1)
     bound.graph = recorder_.record(bound.tasks);
+  if (bound.graph.executable)
+    return check(driver().launch_graph(bound.graph.executable.get(), stream), "launch a graph");
+  // The GPU starts on the first steps while the later ones are bound.
+  for (std::size_t step = 0; step < bound.plan->steps.size(); ++step) {
+    add_tasks(bound, step);
+    run_step(bound, step, stream);
+  }
   bound.has_run = true;
-  if (bound.graph) return check(driver().launch_graph(bound.graph.get(), stream), "launch a graph");
-  for (std::size_t step = 0; step < bound.tasks.size(); ++step) run_step(bound, step, stream);
 }
 
 /// Runs share the arena. Equal handles prove nothing: cudaStreamPerThread is another stream on each thread, and a new
@@ -194,7 +104,7 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
     return add_to_capture(plan, bindings, *capture, *stream);
   release_for_dead_graphs();
   Handle target = stream.value_or(stream_.get());
-  Bound& bound = bind(plan, bindings);
+  Bound& bound = find_or_start(plan, bindings);
   holds_sample_ = false;
   follow_last_run(stream);
   last_plan_ = plan;

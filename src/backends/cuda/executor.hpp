@@ -8,6 +8,11 @@
 
 namespace ferrule::cuda {
 
+/// Counting through the inputs and then the outputs.
+inline const Tensor& port(const Bindings& bindings, std::size_t index) {
+  return index < bindings.inputs.size() ? bindings.inputs[index] : bindings.outputs[index - bindings.inputs.size()];
+}
+
 class GpuExecutor final : public Executor {
  public:
   explicit GpuExecutor(std::shared_ptr<Device> device);
@@ -38,10 +43,14 @@ class GpuExecutor final : public Executor {
     /// What the kernels use.
     std::vector<void*> ports;
     void* arena = nullptr;
+    /// They are added as the first run reaches them. So many can be launched.
     std::vector<Task> tasks;
+    std::size_t finished_tasks = 0;
     bool visits_host = false;
     bool has_run = false;
-    std::shared_ptr<void> graph;
+    /// How often it has been taken over for other sizes.
+    int resizes = 0;
+    Recording graph;
   };
 
   /// The working memory of the last run that was captured, which its graph owns.
@@ -52,14 +61,25 @@ class GpuExecutor final : public Executor {
     std::int64_t bytes = 0;
   };
 
-  void reserve(Block& block, std::int64_t bytes);
+  // These are in binding.cpp.
+  /// A block that grows takes up to `spare` bytes more.
+  void reserve(Block& block, std::int64_t bytes, std::int64_t spare = 0);
   /// As in `Bound::given`. Throws for a pointer that kernels could not use.
   std::vector<void*> checked_addresses(const Bindings& bindings) const;
   static std::int64_t staging_bytes(const Plan& plan, std::span<void* const> given);
-  Bound make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena, void* staging) const;
+  /// With no tasks yet.
+  static Bound make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena, void* staging);
+  Task task_of(const Bound& bound, std::size_t index) const;
+  /// Finishes the tasks up to that of step `through`.
+  void add_tasks(Bound& bound, std::size_t through = SIZE_MAX) const;
+  /// Makes `old`, which runs the same code, serve as `fresh`, if that is quicker than starting again.
+  bool take_over(Bound& old, Bound& fresh);
+  Bound& start(const PlanHandle& plan, std::vector<void*> given);
+  Bound& find_or_start(const PlanHandle& plan, const Bindings& bindings);
+  /// The same with all its tasks.
   Bound& bind(const PlanHandle& plan, const Bindings& bindings);
-  Bound& bind_anew(const PlanHandle& plan, std::vector<void*> given);
   static Bases bases_of(const Bound& bound);
+
   void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
   /// Says whether any output is on the host.
   bool copy_out(const Bound& bound, const Bindings& bindings, Handle stream);

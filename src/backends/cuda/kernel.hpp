@@ -12,6 +12,9 @@ struct Status {
   std::int64_t step = 0;
 };
 
+/// The weights that a kernel has packed, in GPU memory.
+using Packings = std::vector<std::shared_ptr<const void>>;
+
 /// The addresses of a step's operands' first elements; null for those that are absent or packed.
 struct Addresses {
   std::vector<void*> inputs;
@@ -19,6 +22,8 @@ struct Addresses {
   std::vector<void*> outputs;
   void* scratch = nullptr;
   Status status;
+  /// The kernel's own.
+  std::span<const std::shared_ptr<const void>> packings;
 };
 
 /// A run of GPU memory. Mirrors `Span` in kernels/hopper.cuh.
@@ -54,9 +59,17 @@ struct Launch {
 /// Gives a step's launches, which run in order. Whatever it captures lives as long as the kernel.
 using Binder = std::function<std::vector<Launch>(const Addresses&)>;
 
-/// `modules` are all that the launches use.
-std::shared_ptr<const Kernel> make_kernel(std::vector<ModuleHandle> modules, Binder bind,
-                                          std::int64_t scratch_bytes = 0);
+/// All of a kernel but its weights.
+struct KernelCode {
+  /// All that the launches use.
+  std::vector<ModuleHandle> modules;
+  Binder bind;
+  std::int64_t scratch_bytes = 0;
+  /// If it is given: the Binder for `Kernel::resized`, which tests false where the modules do not suit the step.
+  std::function<Binder(const Step&)> resize;
+};
+
+std::shared_ptr<const Kernel> make_kernel(KernelCode code, Packings packings = {});
 
 /// What making a kernel needs. It outlives every Candidate.
 struct Toolkit {

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/fail.hpp"
+#include "base/hash.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -23,14 +24,32 @@ void allow_shared_memory(Module& module, unsigned bytes) {
   module.shared_bytes = bytes;
 }
 
+std::array<void*, 32> arguments_of(const Launch& what) {
+  std::array<void*, 32> arguments{};
+  FERRULE_ASSERT(what.arguments.size() <= arguments.size());
+  for (std::size_t i = 0; i < what.arguments.size(); ++i) arguments[i] = const_cast<char*>(what.arguments[i].data());
+  return arguments;
+}
+
+/// The node of the last launch on a stream that is capturing. Null if the driver cannot tell, or could not update it.
+Handle last_node(Handle stream) {
+  const Driver& calls = driver();
+  if (calls.cuda_version < 11030 || calls.capture_info == nullptr || calls.update_kernel_node == nullptr)
+    return nullptr;
+  int status = 0;
+  std::uint64_t id = 0;
+  Handle graph = nullptr;
+  const Handle* nodes = nullptr;
+  std::size_t count = 0;
+  return calls.capture_info(stream, &status, &id, &graph, &nodes, &count) == 0 && count == 1 ? nodes[0] : nullptr;
+}
+
 void launch_one(const Properties& properties, const Launch& what, Handle stream) {
   if (what.on_stream) return what.on_stream(stream);
   const Driver& calls = driver();
   FERRULE_ASSERT(what.module->function != nullptr);
   allow_shared_memory(*what.module, what.shared_bytes);
-  std::array<void*, 32> arguments{};
-  FERRULE_ASSERT(what.arguments.size() <= arguments.size());
-  for (std::size_t i = 0; i < what.arguments.size(); ++i) arguments[i] = const_cast<char*>(what.arguments[i].data());
+  std::array arguments = arguments_of(what);
   const auto& [grid, block] = std::pair(what.grid, what.block);
   Result result = 0;
   // Graphs keep the overlap of dependent launches from CUDA 12.3 on.
@@ -48,8 +67,33 @@ void launch_one(const Properties& properties, const Launch& what, Handle stream)
 
 }  // namespace
 
-std::shared_ptr<const Kernel> make_kernel(std::vector<ModuleHandle> modules, Binder bind, std::int64_t scratch_bytes) {
-  return std::make_shared<GpuKernel>(std::move(modules), std::move(bind), scratch_bytes);
+std::shared_ptr<const Kernel> make_kernel(KernelCode code, Packings packings) {
+  const auto shared = std::make_shared<const KernelCode>(std::move(code));
+  return std::make_shared<GpuKernel>(shared, std::shared_ptr<const Binder>(shared, &shared->bind), std::move(packings));
+}
+
+bool GpuKernel::is_ready() const {
+  return std::ranges::all_of(modules(), [](const ModuleHandle& module) { return module->function != nullptr; });
+}
+
+std::uint64_t GpuKernel::code() const {
+  std::uint64_t hash = 0;
+  for (const ModuleHandle& module : modules())
+    hash = hash_combine(hash, reinterpret_cast<std::uintptr_t>(module.get()));
+  return hash;
+}
+
+std::shared_ptr<const Kernel> GpuKernel::resized(const Step& step) const {
+  Binder bind = code_->resize ? code_->resize(step) : nullptr;
+  if (!bind) return nullptr;
+  return std::make_shared<GpuKernel>(code_, std::make_shared<const Binder>(std::move(bind)), packings_);
+}
+
+std::shared_ptr<const Kernel> GpuKernel::with_weights(const Kernel& own, const Kernel& other) const {
+  const GpuKernel& before = gpu_kernel(own);
+  const GpuKernel& twin = gpu_kernel(other);
+  if (before.packings_ != packings_ || before.modules() != twin.modules()) return nullptr;
+  return std::make_shared<GpuKernel>(code_, bind_, twin.packings_);
 }
 
 Addresses addresses_of(const Plan& plan, std::size_t step, const Bases& bases, std::int64_t* status) {
@@ -77,12 +121,33 @@ void chain_prefetches(std::span<Task> tasks) {
   }
 }
 
+bool can_replace(const Task& task, const Task& old) {
+  return std::ranges::equal(task.launches, old.launches, {}, &Launch::module, &Launch::module);
+}
+
+void replace(Task& old, Task task) {
+  for (std::size_t i = 0; i < task.launches.size(); ++i) {
+    if (task.launches[i].prefetches) task.launches[i].arguments.back() = std::move(old.launches[i].arguments.back());
+  }
+  old.launches = std::move(task.launches);
+}
+
+void Recording::update(std::size_t index, const Task& task) const {
+  for (std::size_t i = 0; i < task.launches.size(); ++i) {
+    const Launch& what = task.launches[i];
+    allow_shared_memory(*what.module, what.shared_bytes);
+    std::array arguments = arguments_of(what);
+    const KernelNode node{what.module->function, what.grid, what.block, what.shared_bytes, arguments.data()};
+    check(driver().update_kernel_node(executable.get(), nodes[index][i], &node), "update a graph");
+  }
+}
+
 void launch(const Properties& properties, const Task& task, Handle stream) {
   for (const Launch& what : task.launches) launch_one(properties, what, stream);
 }
 
 /// A task continues the lane of one that it follows, where it can, since launches overlap best along a lane.
-void Recorder::enqueue(std::span<const Task> tasks) {
+std::vector<std::vector<Handle>> Recorder::enqueue(std::span<const Task> tasks) {
   const Driver& calls = driver();
   const auto wait = [&](std::size_t lane, std::size_t event) {
     check(calls.stream_waits(lanes_[lane].get(), events_[event].get(), 0), "order a graph");
@@ -92,6 +157,8 @@ void Recorder::enqueue(std::span<const Task> tasks) {
   };
   const std::size_t start = tasks.size();
   mark(0, start);
+  std::vector<std::vector<Handle>> nodes(tasks.size());
+  bool knows_nodes = true;
   std::vector<int> tails(lane_count, -1);
   for (std::size_t index = 0; index < tasks.size(); ++index) {
     const std::vector<int>& after = tasks[index].after;
@@ -102,40 +169,47 @@ void Recorder::enqueue(std::span<const Task> tasks) {
     for (const int earlier : after) {
       if (earlier != *tail) wait(lane, static_cast<std::size_t>(earlier));
     }
-    launch(device_->properties(), tasks[index], lanes_[lane].get());
+    for (const Launch& what : tasks[index].launches) {
+      launch_one(device_->properties(), what, lanes_[lane].get());
+      knows_nodes = knows_nodes && nodes[index].emplace_back(last_node(lanes_[lane].get())) != nullptr;
+    }
     mark(lane, index);
     *tail = static_cast<int>(index);
   }
   for (std::size_t lane = 1; lane < lane_count; ++lane) {
     if (tails[lane] >= 0) wait(0, static_cast<std::size_t>(tails[lane]));
   }
+  if (!knows_nodes) nodes.clear();
+  return nodes;
 }
 
-std::shared_ptr<void> Recorder::record(std::span<const Task> tasks) {
+Recording Recorder::record(std::span<const Task> tasks) {
   const Driver& calls = driver();
   while (lanes_.size() < lane_count) lanes_.push_back(device_->make_stream(false));
   while (events_.size() <= tasks.size()) events_.push_back(device_->make_event(false));
   check(calls.begin_capture(lanes_[0].get(), cu::stream_capture_mode_relaxed), "start a graph");
   Handle graph = nullptr;
+  Recording recording;
   try {
-    enqueue(tasks);
+    recording.nodes = enqueue(tasks);
   } catch (...) {
     if (calls.end_capture(lanes_[0].get(), &graph) == 0) calls.destroy_graph(graph);
     throw;
   }
   check(calls.end_capture(lanes_[0].get(), &graph), "finish a graph");
+  recording.graph = device_->own(graph, calls.destroy_graph);
   Handle executable = nullptr;
   const Result result = calls.instantiate_graph != nullptr
                             ? calls.instantiate_graph(&executable, graph, 0)
                             : calls.instantiate_old_graph(&executable, graph, nullptr, nullptr, 0);
-  calls.destroy_graph(graph);
   check(result, "instantiate a graph");
-  return device_->own(executable, calls.destroy_executable);
+  recording.executable = device_->own(executable, calls.destroy_executable);
+  return recording;
 }
 
 std::shared_ptr<void> Recorder::record_in_turn(std::vector<Task> tasks) {
   for (int index = 0; index < std::ssize(tasks); ++index) tasks[index].after.assign(index > 0 ? 1 : 0, index - 1);
-  return record(tasks);
+  return record(tasks).executable;
 }
 
 }  // namespace ferrule::cuda

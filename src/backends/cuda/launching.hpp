@@ -8,20 +8,27 @@ namespace ferrule::cuda {
 /// Every Kernel of this back end is one of these.
 class GpuKernel final : public Kernel {
  public:
-  GpuKernel(std::vector<ModuleHandle> modules, Binder bind, std::int64_t scratch_bytes)
-      : modules_(std::move(modules)), bind_(std::move(bind)), scratch_bytes_(scratch_bytes) {}
+  GpuKernel(std::shared_ptr<const KernelCode> code, std::shared_ptr<const Binder> bind, Packings packings)
+      : code_(std::move(code)), bind_(std::move(bind)), packings_(std::move(packings)) {}
 
-  std::int64_t scratch_bytes() const override { return scratch_bytes_; }
-  bool is_reference() const override { return !bind_; }
-  const std::vector<ModuleHandle>& modules() const { return modules_; }
-  std::vector<Launch> bind(const Addresses& addresses) const {
-    return bind_ ? bind_(addresses) : std::vector<Launch>();
+  std::int64_t scratch_bytes() const override { return code_->scratch_bytes; }
+  bool is_reference() const override { return !*bind_; }
+  bool is_ready() const override;
+  std::uint64_t code() const override;
+  std::shared_ptr<const Kernel> resized(const Step& step) const override;
+  std::shared_ptr<const Kernel> with_weights(const Kernel& own, const Kernel& other) const override;
+
+  const std::vector<ModuleHandle>& modules() const { return code_->modules; }
+  std::vector<Launch> bind(Addresses addresses) const {
+    addresses.packings = packings_;
+    return *bind_ ? (*bind_)(addresses) : std::vector<Launch>();
   }
 
  private:
-  std::vector<ModuleHandle> modules_;
-  Binder bind_;
-  std::int64_t scratch_bytes_;
+  std::shared_ptr<const KernelCode> code_;
+  /// The code's own, unless it has been resized.
+  std::shared_ptr<const Binder> bind_;
+  Packings packings_;
 };
 
 inline const GpuKernel& gpu_kernel(const Kernel& kernel) { return static_cast<const GpuKernel&>(kernel); }
@@ -38,8 +45,24 @@ struct Task {
 /// longer than its weights take to come from memory, and its own blocks may not yet have room to ask for them.
 void chain_prefetches(std::span<Task> tasks);
 
+/// Whether a graph's nodes for `old` can be given the launches of `task`.
+bool can_replace(const Task& task, const Task& old);
+/// The prefetches stay as they were.
+void replace(Task& old, Task task);
+
 /// Needs the device's Scope, as does all that follows.
 void launch(const Properties& properties, const Task& task, Handle stream);
+
+/// A CUDA graph of tasks.
+struct Recording {
+  std::shared_ptr<void> executable;
+  /// What it was made from, and for each task the nodes of its launches. There are none if the driver cannot tell.
+  std::shared_ptr<void> graph;
+  std::vector<std::vector<Handle>> nodes;
+
+  /// From the next launch of the graph on. `can_replace` must hold.
+  void update(std::size_t index, const Task& task) const;
+};
 
 /// Records tasks as CUDA graphs, with a stream for each branch.
 class Recorder {
@@ -47,12 +70,12 @@ class Recorder {
   explicit Recorder(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   /// An executable graph in which each task waits only for its `after`.
-  std::shared_ptr<void> record(std::span<const Task> tasks);
+  Recording record(std::span<const Task> tasks);
   /// The same, with the tasks one after another.
   std::shared_ptr<void> record_in_turn(std::vector<Task> tasks);
 
  private:
-  void enqueue(std::span<const Task> tasks);
+  std::vector<std::vector<Handle>> enqueue(std::span<const Task> tasks);
 
   std::shared_ptr<Device> device_;
   std::vector<std::shared_ptr<void>> lanes_;

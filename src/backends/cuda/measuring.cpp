@@ -56,10 +56,10 @@ std::vector<double> GpuExecutor::race(std::span<const std::shared_ptr<void>> gra
   std::vector<double> least(graphs.size(), std::numeric_limits<double>::infinity());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < graphs.size(); ++i) {
-      const auto start = [&] { check(driver().launch_graph(graphs[i].get(), stream_.get()), "launch a graph"); };
+      const auto replay = [&] { check(driver().launch_graph(graphs[i].get(), stream_.get()), "launch a graph"); };
       // With the device still busy, the host's delay in launching stays out of the time.
-      start();
-      least[i] = std::min(least[i], 1000 * milliseconds(start));
+      replay();
+      least[i] = std::min(least[i], 1000 * milliseconds(replay));
     }
   }
   return least;
@@ -128,11 +128,12 @@ void GpuExecutor::trace(const PlanHandle& plan, const Bindings& bindings, const 
 
 const GpuExecutor::Bound& GpuExecutor::bind_for_tuning(const PlanHandle& plan) {
   const auto is_staged = [](void* address) { return address == nullptr; };
-  const bool is_bound =
-      !bound_.empty() && bound_.front().plan == plan && std::ranges::all_of(bound_.front().given, is_staged);
+  const bool is_bound = !bound_.empty() && bound_.front().plan == plan && !bound_.front().given.empty() &&
+                        std::ranges::all_of(bound_.front().given, is_staged);
   Bound& bound =
-      is_bound ? bound_.front() : bind_anew(plan, std::vector<void*>(plan->inputs.size() + plan->outputs.size()));
-  if (holds_sample_) return bound;
+      is_bound ? bound_.front() : start(plan, std::vector<void*>(plan->inputs.size() + plan->outputs.size()));
+  add_tasks(bound);
+  if (holds_sample_ && is_bound) return bound;
   for (std::size_t i = 0; i < plan->inputs.size(); ++i) fill_with_sample(*device_, bound.ports[i], plan->inputs[i]);
   for (const Task& task : bound.tasks) launch(device_->properties(), task, stream_.get());
   holds_sample_ = true;

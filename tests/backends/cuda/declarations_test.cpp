@@ -41,6 +41,8 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {sizeof(TensorMap), sizeof(CUtensorMap)},
       {sizeof(LaunchAttribute), sizeof(CUlaunchAttribute)},
       {offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value)},
+      {sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v1)},
+      {offsetof(KernelNode, arguments), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams)},
       {sizeof(LaunchConfig), sizeof(CUlaunchConfig)},
       {offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream)},
       {offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs)},

@@ -102,6 +102,7 @@ int fake_cuda_unordered(Handle stream) {
 }
 
 int cuGraphLaunch(Handle /*graph*/, Handle stream) { return add_work("cuGraphLaunch", stream); }
+int cuGraphExecKernelNodeSetParams() { return outcome("cuGraphExecKernelNodeSetParams"); }
 int cuLaunchHostFunc(Handle stream, void (*function)(void*), void* data) {
   function(data);
   state().host_data = data;
@@ -151,7 +152,11 @@ int cuStreamIsCapturing(Handle stream, int* status) {
   *status = state().capturing == identity(stream) ? 1 : 0;
   return 0;
 }
-int cuStreamGetCaptureInfo_v2(Handle stream, int* status, std::uint64_t* id, Handle* graph) {
+int cuStreamGetCaptureInfo_v2(Handle stream, int* status, std::uint64_t* id, Handle* graph, const Handle** nodes,
+                              std::size_t* count) {
+  static const Handle any_node = &state();
+  if (nodes != nullptr) *nodes = &any_node;
+  if (count != nullptr) *count = 1;
   *id = state().captures;
   *graph = state().graph;
   return cuStreamIsCapturing(stream, status);

@@ -126,6 +126,7 @@ bool pad_heads(Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (!node.op.is<Attention>() || node.keep_fp32 || graph.dtype(node.output()) > DType::f16) return false;
   const Shape result = graph.shape(node.output());
+  if (!is_known(graph.extents(node.output())[3]) || !is_known(graph.extents(node.input(1))[3])) return false;
   const Shape keys = graph.shape(node.input(1));
   if ((keys[3] % 8 == 0 && result[3] % 8 == 0) || std::max(keys[3], result[3]) > widest_head) return false;
   if (result[2] < 32 || keys[2] < 32 || keys.count() == 0 || result.count() == 0) return false;

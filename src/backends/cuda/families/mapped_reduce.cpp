@@ -47,7 +47,7 @@ bool absorb_at(Graph& graph, NodeId id) {
   parts.head = MappedReduce{reduce, led_by(program, static_cast<int>(first))};
   parts.inputs = before->inputs;
   std::swap(parts.inputs[0], parts.inputs[first]);
-  const Shape shape = graph.shape(graph[id].output());
+  const Shape shape = graph.extents(graph[id].output());
   Patch patch(graph, id);
   patch.absorb(*before);
   return patch.commit({add_reshape(patch, patch.add(parts.op(), parts.operands()), shape)});

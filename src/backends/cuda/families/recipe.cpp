@@ -48,6 +48,8 @@ const void* address_at(const Place& place, const Addresses& addresses) {
       return addresses.outputs[index];
     case Place::Kind::scratch:
       return static_cast<const char*>(addresses.scratch) + index;
+    case Place::Kind::packed:
+      return addresses.packings[index].get();
     default:
       return nullptr;
   }
@@ -162,26 +164,27 @@ Recipe& Recipe::shared_bytes(std::int64_t bytes) {
   return *this;
 }
 
-void Recipe::make(const Toolkit& toolkit) {
+void Recipe::make(const Toolkit& toolkit, Packings& packings) {
   define("OFFSET", has_large_tensor_ ? "i64" : "i32");
   launch_.module = toolkit.device->module(std::exchange(source_, {}));
   for (Parameter& parameter : parameters_) {
     for (auto& [offset, place] : parameter.pointers) {
+      if (!place.pack) continue;
+      place.index = std::ssize(packings);
       // Dropping the function lets go of the constants that it packs.
-      held_.push_back(place.pack ? std::exchange(place.pack, nullptr)(toolkit) : nullptr);
+      packings.push_back(std::exchange(place.pack, nullptr)(toolkit));
     }
   }
 }
 
 Launch Recipe::bind(const Addresses& addresses) const {
   Launch launch = launch_;
-  auto held = held_.begin();
+  launch.arguments.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
     std::string& bytes =
         launch.arguments.emplace_back(parameter.derive ? parameter.derive(addresses) : parameter.bytes);
     for (const auto& [offset, place] : parameter.pointers) {
-      const void* packed = (held++)->get();
-      const void* address = packed != nullptr ? packed : address_at(place, addresses);
+      const void* address = address_at(place, addresses);
       std::memcpy(&bytes[offset], static_cast<const void*>(&address), sizeof address);
     }
   }
@@ -193,16 +196,17 @@ Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vect
   auto make = [&toolkit, recipes = std::move(launches), scratch_bytes] {
     std::vector<Recipe> made = recipes;
     std::vector<ModuleHandle> modules;
+    Packings packings;
     for (Recipe& recipe : made) {
-      recipe.make(toolkit);
+      recipe.make(toolkit, packings);
       modules.push_back(recipe.launch_.module);
     }
-    const auto bind = [made](const Addresses& addresses) {
+    auto bind = [made = std::move(made)](const Addresses& addresses) {
       std::vector<Launch> bound;
       for (const Recipe& recipe : made) bound.push_back(recipe.bind(addresses));
       return bound;
     };
-    return make_kernel(std::move(modules), bind, scratch_bytes);
+    return make_kernel({std::move(modules), std::move(bind), scratch_bytes}, std::move(packings));
   };
   return {.name = std::move(name), .cost = cost, .make = std::move(make)};
 }

@@ -9,7 +9,7 @@ namespace ferrule::cuda {
 struct Place {
   enum class Kind : std::uint8_t { nowhere, input, extra, output, scratch, packed };
   Kind kind = Kind::nowhere;
-  /// The operand's index, or bytes into the scratch memory.
+  /// The index of the operand or, once it is made, of the packing; or bytes into the scratch memory.
   std::int64_t index = 0;
   /// Called when the kernel is made.
   std::function<std::shared_ptr<const void>(const Toolkit&)> pack;
@@ -94,16 +94,14 @@ class Recipe {
 
   /// Gives the view's type.
   std::string append_view(Parameter& parameter, const Bound& tensor, Lanes lanes);
-  /// Packs the constants and finds the module.
-  void make(const Toolkit& toolkit);
+  /// Packs the constants, which it appends to `packings`, and finds the module.
+  void make(const Toolkit& toolkit, Packings& packings);
   Launch bind(const Addresses& addresses) const;
 
   Source source_;
   std::vector<Parameter> parameters_;
   Launch launch_;
   bool has_large_tensor_ = false;
-  /// For each pointer in turn, what was packed for it.
-  std::vector<std::shared_ptr<const void>> held_;
 };
 
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,

@@ -176,9 +176,8 @@ Candidate candidate_of(const Step& step, const Team& team, const Toolkit& toolki
   auto make = [=, &toolkit, source = source_of(step, team)] {
     Launch made = launch;
     made.module = toolkit.device->module(source);
-    return make_kernel(
-        {made.module}, [=](const Addresses& at) { return launches_of(made, params, team.persistent, at); },
-        scratch_bytes);
+    const auto bind = [=](const Addresses& at) { return launches_of(made, params, team.persistent, at); };
+    return make_kernel({{made.module}, bind, scratch_bytes});
   };
   return {.name = team.persistent ? join("persistent-", team.blocks) : "stepwise",
           .cost = params.last_round * microseconds_of(team, toolkit.properties()),

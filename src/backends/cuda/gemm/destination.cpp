@@ -27,6 +27,14 @@ bool is_flat(const Problem& problem, bool by_rows) {
          std::ranges::all_of(problem.extras, has_one_stride);
 }
 
+/// All that the source takes from the extents and strides.
+std::vector<bool> form_of(const Problem& problem, bool by_rows) {
+  std::vector<bool> form{std::ranges::all_of(problem.outputs, is_vector), is_flat(problem, by_rows),
+                         problem.main.is_matrix()};
+  for (const Layout& extra : problem.extras) form.push_back(is_vector(extra));
+  return form;
+}
+
 template <class... T>
 void append(std::string& bytes, const T&... values) {
   (bytes.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
@@ -83,6 +91,20 @@ TermInput term_input(const Problem& problem, const Term& term, const Addresses& 
   const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
   return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input),
           narrow(problem.pitch(term)),  narrow(term.y.pad_begin), narrow(term.x.pad_begin)};
+}
+
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, bool by_rows, ModuleHandle module,
+                                               Packings packings,
+                                               std::function<Binder(const ProblemHandle&)> binder_for) {
+  KernelCode code{{std::move(module)}, binder_for(problem)};
+  code.resize = [by_rows, form = form_of(*problem, by_rows), bands = problem->bands,
+                 bind = std::move(binder_for)](const Step& step) -> Binder {
+    std::optional<Problem> other = problem_of(step);
+    if (!other || form_of(*other, by_rows) != form) return nullptr;
+    other->bands = bands;
+    return bind(std::make_shared<const Problem>(std::move(*other)));
+  };
+  return make_kernel(std::move(code), std::move(packings));
 }
 
 std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows) {

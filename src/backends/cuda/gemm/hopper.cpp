@@ -82,15 +82,14 @@ Source source_of(const Problem& problem, const Chunking& chunking, const HopperT
   return source;
 }
 
-std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTile& tile, const Toolkit& toolkit) {
+Binder binder_of(const ProblemHandle& problem, const HopperTile& tile, const ModuleHandle& module) {
   const Chunking chunking(*problem, widest_row);
-  const Launch shape{.module = toolkit.device->module(source_of(*problem, chunking, tile)),
+  const Launch shape{.module = module,
                      .grid = {static_cast<unsigned>(tile.clusters * tile.split * tile.pair), 1, 1},
                      .block = {static_cast<unsigned>(tile.threads()), 1, 1},
                      .shared_bytes = static_cast<unsigned>(tile.shared_bytes)};
-  return make_kernel({shape.module}, [=, weights = packed_rows(*problem, chunking, toolkit),
-                                      constants = packed_constants(*problem, chunking, toolkit),
-                                      bias = packed_bias(*problem, toolkit)](const Addresses& at) {
+  return [=](const Addresses& at) {
+    const void* weights = at.packings[0].get();
     const Term& term = problem->main;
     Schedule schedule{static_cast<std::uint32_t>(tile.row_tiles), runs_backwards(at),
                       static_cast<std::int32_t>(term.y.pad_begin), static_cast<std::int32_t>(term.x.pad_begin)};
@@ -99,15 +98,31 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
       schedule.down = Divisor(divide_up(term.y.output, tile.patch_height()));
     }
     const TensorMap input = map_of(*problem, term, chunking, tile, at);
-    Launch launch = shape;
-    launch.add(input, problem->shortcut ? map_of(*problem, *problem->shortcut, chunking, tile, at) : input,
-               weights.get(), bias.get(), constants.get(), schedule);
+    std::vector launches{shape};
+    Launch& launch = launches[0];
+    launch.arguments.reserve(most_gemm_arguments);
+    launch.add(input, problem->shortcut ? map_of(*problem, *problem->shortcut, chunking, tile, at) : input, weights,
+               at.packings[1].get(), at.packings[2].get(), schedule);
     launch.arguments.push_back(destination_of(*problem, at, tile.patch_x == 0));
     launch.add(term_input(*problem, term, at), Span{});
-    launch.weights = {weights.get(), chunking.steps * problem->columns * chunking.row_bytes};
+    launch.weights = {weights, chunking.steps * problem->columns * chunking.row_bytes};
     launch.prefetches = true;
-    return std::vector{launch};
-  });
+    return launches;
+  };
+}
+
+std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTile& tile, const Toolkit& toolkit) {
+  const Chunking chunking(*problem, widest_row);
+  const ModuleHandle module = toolkit.device->module(source_of(*problem, chunking, tile));
+  const auto binder_for = [=, device = toolkit.device](const ProblemHandle& sized) -> Binder {
+    const bool suits = suits_hopper(*sized, device->properties()) &&
+                       (tile.patch_x == 0 || suits_patches(sized->main.y, sized->main.x));
+    return suits ? binder_of(sized, scheduled(tile, *sized, device->properties()), module) : nullptr;
+  };
+  return make_gemm_kernel(problem, tile.patch_x == 0, module,
+                          {packed_rows(*problem, chunking, toolkit), packed_bias(*problem, toolkit),
+                           packed_constants(*problem, chunking, toolkit)},
+                          binder_for);
 }
 
 }  // namespace

@@ -14,6 +14,12 @@ namespace {
 double real(std::int64_t number) { return static_cast<double>(number); }
 double cube(double number) { return number * number * number; }
 
+std::int64_t row_tiles_of(const HopperTile& tile, const Problem& problem) {
+  if (tile.patch_x == 0) return divide_up(problem.rows(), tile.rows());
+  return problem.images() * divide_up(problem.main.y.output, tile.patch_height()) *
+         divide_up(problem.main.x.output, tile.patch_width());
+}
+
 class Chooser {
  public:
   Chooser(const Problem& problem, const Chunking& chunking, const Properties& device)
@@ -55,11 +61,7 @@ class Chooser {
     return pieces <= 2 || columns == 32 || columns % 64 == 0 || problem_.columns % columns == 0;
   }
 
-  std::int64_t row_tiles(const HopperTile& tile) const {
-    if (tile.patch_x == 0) return divide_up(problem_.rows(), tile.rows());
-    return problem_.images() * divide_up(problem_.main.y.output, tile.patch_height()) *
-           divide_up(problem_.main.x.output, tile.patch_width());
-  }
+  std::int64_t row_tiles(const HopperTile& tile) const { return row_tiles_of(tile, problem_); }
   std::int64_t column_tiles(const HopperTile& tile) const { return divide_up(problem_.columns, tile.columns); }
   std::int64_t pixel_bytes(const HopperTile& tile) const {
     return (tile.patch_x != 0 ? tile.box_width(problem_.main) * tile.box_height(problem_.main) : tile.rows()) *
@@ -184,14 +186,11 @@ class Chooser {
 
   bool offer(HopperTile tile) {
     if (!fit_registers(tile)) return false;
-    tile.row_tiles = divide_up(row_tiles(tile), tile.pair);
-    const std::int64_t count = tile.row_tiles * column_tiles(tile);
-    const std::int64_t room = device_.multiprocessors * tile.sharing / (tile.split * tile.pair);
-    if (tile.split > 1 && count > room) return false;
-    // Resident weights tie a block to its columns.
-    tile.clusters = count <= room ? count : tile.resident ? room / column_tiles(tile) * column_tiles(tile) : room;
+    tile = scheduled(tile, problem_, device_);
     if (tile.clusters == 0) return false;
-    const std::int64_t turns = divide_up(count, tile.clusters);
+    const std::int64_t turns = divide_up(tile.row_tiles * column_tiles(tile), tile.clusters);
+    if (tile.split > 1 && turns > 1) return false;
+    tile.takes_one_turn = turns == 1;
     if (!fit_memory(tile, turns)) return false;
     if (turns == 1 && tile.sharing > 1 && !tiles_.empty() && same_kernel(tiles_.back(), tile)) {
       tiles_.back().needs_timing = tiles_.back().needs_timing && !is_common(tile);
@@ -253,6 +252,17 @@ struct Remembered {
 };
 
 }  // namespace
+
+HopperTile scheduled(HopperTile tile, const Problem& problem, const Properties& device) {
+  tile.row_tiles = divide_up(row_tiles_of(tile, problem), tile.pair);
+  const std::int64_t column_tiles = divide_up(problem.columns, tile.columns);
+  const std::int64_t count = tile.row_tiles * column_tiles;
+  const std::int64_t room = device.multiprocessors * tile.sharing / (tile.split * tile.pair);
+  // Resident weights tie a block to its columns.
+  const std::int64_t persistent = tile.resident ? room / column_tiles * column_tiles : room;
+  tile.clusters = count <= room || tile.takes_one_turn ? count : persistent;
+  return tile;
+}
 
 std::string HopperTile::name() const {
   // A plan names thousands of tiles, so this allocates once.

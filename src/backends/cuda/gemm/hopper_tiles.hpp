@@ -29,6 +29,8 @@ struct HopperTile {
   /// Counted in pairs, with `pair`.
   std::int64_t row_tiles = 0;
   std::int64_t clusters = 0;
+  /// Whether its stages are so few that a block takes just one tile.
+  bool takes_one_turn = false;
   double cost = 0;
   bool needs_timing = true;
 
@@ -41,6 +43,9 @@ struct HopperTile {
   std::int64_t box_height(const Term& term) const { return patch_height() + (term.y.kernel - 1) * term.y.dilation; }
   std::string name() const;
 };
+
+/// `tile` with the `row_tiles` and `clusters` for a problem.
+HopperTile scheduled(HopperTile tile, const Problem& problem, const Properties& device);
 
 /// The likeliest first.
 std::vector<HopperTile> hopper_tiles(const Problem& problem, const Chunking& chunking, const Properties& device);

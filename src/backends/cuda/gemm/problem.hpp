@@ -123,6 +123,14 @@ TermInput term_input(const Problem& problem, const Term& term, const Addresses& 
 /// The bytes of the kernel's `Destination` parameter.
 std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows);
 
+inline constexpr std::size_t most_gemm_arguments = 10;
+
+/// A kernel that also serves the problem's other sizes. `binder_for` gives the launches of `module` for one, or
+/// nothing if its tile does not suit that.
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, bool by_rows, ModuleHandle module,
+                                               Packings packings,
+                                               std::function<Binder(const ProblemHandle&)> binder_for);
+
 /// Keeps the `most` cheapest of `choices`, which have `cost` and `needs_timing`, and the best that needs no timing.
 template <class Choice>
 void keep_cheapest(std::vector<Choice>& choices, std::size_t most) {

@@ -5,11 +5,13 @@
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/operators.hpp"
 #include "base/hash.hpp"
+#include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "passes/match.hpp"
 #include "plan/fusion.hpp"
 
 namespace ferrule::cuda {
@@ -51,10 +53,6 @@ std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_h
   if (!is_modest(data.shape) || !is_modest(graph.shape(node->output())) || weights.count() / weights[0] > 1 << 24)
     return std::nullopt;
   return ConvNode{node, std::move(parts), *conv, weights, conv->axes(data.shape, weights)};
-}
-
-ValueId reshape(Patch& patch, ValueId value, const Integers& shape) {
-  return patch.add(Reshape{}, {value, patch.constant(integer_tensor(shape))});
 }
 
 /// A constant that is worked out only when it is packed.
@@ -139,13 +137,14 @@ bool cut_into_patches(Graph& graph, NodeId id) {
   if (!found || found->weights[1] > 4 || !std::ranges::all_of(found->axes, tiles)) return false;
   const WindowAxis& y = found->axes[0];
   const WindowAxis& x = found->axes[1];
-  const std::int64_t images = graph.shape(found->data())[0];
+  const Shape output = graph.extents(graph[id].output());
   const std::int64_t length = found->weights.count() / found->weights[0];
   Patch patch(graph, id);
-  ValueId data = reshape(patch, found->data(), {images, found->weights[1], y.output, y.kernel, x.output, x.kernel});
-  data = reshape(patch, patch.add(Transpose{{0, 2, 4, 1, 3, 5}}, {data}), {images * y.output * x.output, length});
+  ValueId data =
+      add_reshape(patch, found->data(), {output[0], found->weights[1], output[2], y.kernel, output[3], x.kernel});
+  data = add_reshape(patch, patch.add(Transpose{{0, 2, 4, 1, 3, 5}}, {data}), {-1, length});
   found->parts.inputs[0] =
-      patch.add(Transpose{{0, 3, 1, 2}}, {reshape(patch, data, {images, y.output, x.output, length})});
+      patch.add(Transpose{{0, 3, 1, 2}}, {add_reshape(patch, data, {output[0], output[2], output[3], length})});
   const Constant weights = graph.constant(found->parts.inputs[1]);
   const TensorType flat{weights.type().dtype, {found->weights[0], length, 1, 1}};
   found->parts.inputs[1] =
@@ -228,9 +227,12 @@ bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precisi
   };
   const bool by_stem =
       suits_stem(found->weights, found->axes, precision, device) && !keeps_whole && std::ranges::all_of(axes, is_small);
+  const auto halves = [is_halving, op = *pool](const Shape& shape) {
+    return std::ranges::all_of(op.axes(shape), is_halving);
+  };
   const bool by_patches = device.tier == Tier::hopper && found->weights[1] > 4 &&
-                          suits_patches(found->axes[0], found->axes[1]) && std::ranges::all_of(axes, is_halving) &&
-                          (found->weights[1] <= 128 || axes[0].input >= 64);
+                          suits_patches(found->axes[0], found->axes[1]) &&
+                          (found->weights[1] <= 128 || axes[0].input >= 64) && guard(graph, node.input(0), halves);
   if (!by_stem && !by_patches) return false;
   return replace_together(graph, {found->node, &node},
                           PooledConv{found->conv, found->parts.epilogue, *pool, keeps_whole}, found->parts.inputs);

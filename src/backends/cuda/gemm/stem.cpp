@@ -83,6 +83,31 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
   return true;
 }
 
+Binder binder_of(const ProblemHandle& problem, const Choice& choice, const ModuleHandle& module, int multiprocessors) {
+  const std::array<WindowAxis, 2> pool = pool_of(*problem);
+  const std::int64_t tiles = tile_count(*problem, choice);
+  const Launch shape{.module = module,
+                     .grid = {static_cast<unsigned>(std::min(tiles, choice.resident * multiprocessors)), 1, 1},
+                     .block = {static_cast<unsigned>(choice.warps * 32), 1, 1},
+                     .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
+  return [=](const Addresses& at) {
+    const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
+    const Term& term = problem->main;
+    const Strides& strides = term.layout.strides;
+    std::vector launches{shape};
+    Launch& launch = launches[0];
+    launch.arguments.reserve(most_gemm_arguments);
+    launch.add(Image{at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
+                     narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
+               at.packings[0].get(), at.packings[1].get());
+    launch.add(Schedule{static_cast<std::uint32_t>(tiles), Divisor(divide_up(pool[1].output, choice.width)),
+                        Divisor(divide_up(pool[0].output, choice.height)), narrow(pool[0].pad_begin),
+                        narrow(pool[1].pad_begin), narrow(pool[0].output), narrow(pool[1].output)});
+    launch.arguments.push_back(destination_of(*problem, at, false));
+    return launches;
+  };
+}
+
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const std::array<WindowAxis, 2> pool = pool_of(*problem);
   Source source = gemm_source("gemm_stem.cuh", *problem, false);
@@ -96,27 +121,12 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
       .define("POOL_STRIDE", pool[1].stride);
   source.define("WARPGROUPS", toolkit.properties().tier == Tier::hopper);
   if (toolkit.properties().tier == Tier::hopper) define_wgmma(source, DType::f16, choice.pass_columns, true);
-  const std::int64_t tiles = tile_count(*problem, choice);
-  const Launch shape{
-      .module = toolkit.device->module(std::move(source)),
-      .grid = {static_cast<unsigned>(std::min(tiles, choice.resident * toolkit.properties().multiprocessors)), 1, 1},
-      .block = {static_cast<unsigned>(choice.warps * 32), 1, 1},
-      .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
-  return make_kernel({shape.module}, [=, weights = packed_stem(*problem, toolkit),
-                                      bias = packed_bias(*problem, toolkit)](const Addresses& at) {
-    const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
-    const Term& term = problem->main;
-    const Strides& strides = term.layout.strides;
-    Launch launch = shape;
-    launch.add(Image{at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
-                     narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
-               weights.get(), bias.get());
-    launch.add(Schedule{static_cast<std::uint32_t>(tiles), Divisor(divide_up(pool[1].output, choice.width)),
-                        Divisor(divide_up(pool[0].output, choice.height)), narrow(pool[0].pad_begin),
-                        narrow(pool[1].pad_begin), narrow(pool[0].output), narrow(pool[1].output)});
-    launch.arguments.push_back(destination_of(*problem, at, false));
-    return std::vector{launch};
-  });
+  const ModuleHandle module = toolkit.device->module(std::move(source));
+  const auto binder_for = [=, multiprocessors = toolkit.properties().multiprocessors](const ProblemHandle& sized) {
+    return binder_of(sized, choice, module, multiprocessors);
+  };
+  return make_gemm_kernel(problem, false, module, {packed_stem(*problem, toolkit), packed_bias(*problem, toolkit)},
+                          binder_for);
 }
 
 }  // namespace

@@ -113,21 +113,26 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
   source.define("WARPS_M", tile.warps_m).define("WARPS_N", tile.warps_n).define("WARPS_K", tile.warps_k);
   source.define("BLOCKS", tile.blocks).define("WARP_COLUMNS", tile.warp_columns);
   source.define("STAGES", choice.stages).define("RESIDENT_BLOCKS", choice.resident);
-  const Launch shape{.module = toolkit.device->module(std::move(source)),
-                     .grid = {static_cast<unsigned>(divide_up(problem->rows(), tile.rows()) *
-                                                    divide_up(problem->columns, tile.columns())),
-                              1, 1},
-                     .block = {static_cast<unsigned>(tile.threads()), 1, 1},
-                     .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
-  return make_kernel({shape.module}, [=, weights = packed_rows(*problem, chunking, toolkit),
-                                      bias = packed_bias(*problem, toolkit)](const Addresses& at) {
-    Launch launch = shape;
-    launch.add(term_input(*problem, problem->main, at),
-               problem->shortcut ? term_input(*problem, *problem->shortcut, at) : TermInput{});
-    launch.add(weights.get(), bias.get(), runs_backwards(at));
-    launch.arguments.push_back(destination_of(*problem, at, true));
-    return std::vector{launch};
-  });
+  const ModuleHandle module = toolkit.device->module(std::move(source));
+  const auto binder_for = [=](const ProblemHandle& sized) -> Binder {
+    const std::int64_t blocks = divide_up(sized->rows(), tile.rows()) * divide_up(sized->columns, tile.columns());
+    const Launch shape{.module = module,
+                       .grid = {static_cast<unsigned>(blocks), 1, 1},
+                       .block = {static_cast<unsigned>(tile.threads()), 1, 1},
+                       .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
+    return [=](const Addresses& at) {
+      std::vector launches{shape};
+      Launch& launch = launches[0];
+      launch.arguments.reserve(most_gemm_arguments);
+      launch.add(term_input(*sized, sized->main, at),
+                 sized->shortcut ? term_input(*sized, *sized->shortcut, at) : TermInput{});
+      launch.add(at.packings[0].get(), at.packings[1].get(), runs_backwards(at));
+      launch.arguments.push_back(destination_of(*sized, at, true));
+      return launches;
+    };
+  };
+  return make_gemm_kernel(problem, true, module,
+                          {packed_rows(*problem, chunking, toolkit), packed_bias(*problem, toolkit)}, binder_for);
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ struct Source {
 /// A compiled kernel, usable once `Device::load` has seen it.
 struct Module {
   Source source;
-  Handle function = nullptr;
+  std::atomic<Handle> function = nullptr;
   std::shared_ptr<void> loaded;
   /// The dynamic shared memory that it has been allowed.
   std::atomic<unsigned> shared_bytes = 0;

@@ -30,6 +30,16 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+/// The first version, which every driver takes.
+struct KernelNode {
+  Handle function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra;
+};
+
 /// Values of the driver's enumerations, under its own names less the prefix.
 namespace cu {
 inline constexpr Result error_invalid_value = 1;
@@ -120,6 +130,7 @@ inline Handle per_thread_stream() { return reinterpret_cast<Handle>(2); }  // NO
 #define FERRULE_NEWER_DRIVER_CALLS(CALL)                                                                             \
   CALL(instantiate_graph, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                          \
   CALL(capture_info, cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*) \
+  CALL(update_kernel_node, cuGraphExecKernelNodeSetParams, Handle, Handle, const KernelNode*)                        \
   CALL(create_user_object, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                  \
   CALL(release_user_object, cuUserObjectRelease, Handle, unsigned)                                                   \
   CALL(retain_user_object, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                              \

@@ -1,0 +1,128 @@
+// Readies a runtime for the sizes that it has not been asked for yet.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "engine/runtime.hpp"
+#include "engine/size_ladder.hpp"
+
+namespace ferrule {
+namespace {
+
+/// Ignores the faults that only say that these sizes will not do.
+template <class Body>
+bool attempt(const Body& body) {
+  try {
+    body();
+    return true;
+  } catch (const Exception& exception) {
+    const ErrorCode code = exception.error().code;
+    if (code == ErrorCode::internal || code == ErrorCode::cancelled || code == ErrorCode::no_device ||
+        code == ErrorCode::device_failure)
+      throw;
+    return false;
+  }
+}
+
+std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
+  Integers extents;
+  for (const TensorType& type : types) extents.insert(extents.end(), type.shape.begin(), type.shape.end());
+  Integers values;
+  return stage.sizes->evaluate(extents, values) ? std::optional(values) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Types> Runtime::guess_types() const {
+  const SizeLadder ladder(blueprint_);
+  if (!ladder.lacks_lengths()) return std::nullopt;
+  for (const Types& types : ladder.guesses()) {
+    if (attempt([&] { specialise_types(blueprint_.graph, types, blueprint_.new_batch()); })) return types;
+  }
+  return std::nullopt;
+}
+
+std::vector<Types> Runtime::named_types() const {
+  std::vector<Types> all;
+  const Types usual = blueprint_.rules.resolve({}, blueprint_.built_for);
+  if (are_concrete(usual)) {
+    all.push_back(usual);
+  } else if (const std::optional<Types> guess = guess_types()) {
+    all.push_back(*guess);
+  }
+  for (const Shapes& shapes : blueprint_.also_built_for)
+    all.push_back(blueprint_.rules.resolve(shapes, blueprint_.built_for));
+  return all;
+}
+
+void Runtime::add_size_class(OpenStage& stage, const Types& types, const Timing& timing) const {
+  const std::optional<Integers> values = stage.plans ? values_for(stage, types) : std::nullopt;
+  const auto plan_with = [&](const Tuning& known) -> PlanHandle {
+    const PlanHandle plan = stage.plans->bind_tuned(*values, *backend_, known);
+    if (!plan) return nullptr;
+    check_memory(plan->weight_bytes, plan->arena_bytes);
+    if (timing.results != nullptr) prepare(*plan, *backend_);
+    return plan;
+  };
+  if (!values) return;
+  attempt([&] {
+    PlanHandle packed;
+    if (timing.results != nullptr)
+      packed = tune(plan_with, *backend_, timing.effort, timing.shortlist, *timing.results, timing.progress);
+    if (const PlanHandle plan = plan_with(tuning())) stage.plans->add_size_class(*plan);
+  });
+}
+
+std::optional<Graph> Runtime::specialise_example(const SizeLadder& ladder, const Types& usual) const {
+  std::optional<Graph> best;
+  for (const Types& types : ladder.examples()) {
+    std::vector<Fact> facts;
+    for (const TensorType& type : types) facts.push_back({.type = type});
+    Graph graph;
+    if (!attempt([&] { graph = specialise_open(blueprint_.graph, facts, blueprint_.new_batch()); })) continue;
+    if (!graph.sizes()) return std::nullopt;
+    if (graph.sizes()->fixed_count() == 0 && values_for({.sizes = graph.sizes()}, usual)) return graph;
+    if (!best || graph.sizes()->fixed_count() < best->sizes()->fixed_count()) best = std::move(graph);
+  }
+  return best;
+}
+
+void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder) {
+  SizeLadder ladder(blueprint_);
+  const std::vector<Types> named = ladder.has_open_axes() ? named_types() : std::vector<Types>();
+  if (named.empty()) return;
+  ladder.centre_on(named[0]);
+  // No size tells what a stage that folds an input's values will be.
+  for (std::size_t i = 0; i < deciding_.size(); ++i) {
+    if (deciding_[i] && is_foldable(named[0][i].shape)) return;
+  }
+  std::optional<Graph> example = specialise_example(ladder, named[0]);
+  std::shared_ptr<OpenStage> stage;
+  if (!example) return;
+  const Types example_types = types_of_inputs(*example);
+  if (!attempt([&] { stage = plan_stage(std::move(*example)); }) || !stage->plans) return;
+
+  Timing timing{.effort = effort, .shortlist = backend_->traits().shortlist, .progress = progress};
+  if (effort > 0) timing.results = &blueprint_.tunings[backend_->traits().target];
+  for (const Types& types : named) add_size_class(*stage, types, timing);
+  // Sizes that nobody named get less of the build's time, and none if they would take much memory.
+  constexpr std::int64_t modest_arena = std::int64_t{1} << 30;
+  timing.shortlist /= 2;
+  std::size_t rung = 0;
+  for (const Types& types : ladder.rungs(example_types)) {
+    const std::optional<Integers> values = values_for(*stage, types);
+    const PlanHandle plan = values ? stage->plans->bind(*values, *backend_, Compiling::allowed) : nullptr;
+    if (!plan || std::ranges::count(named, types) > 0) continue;
+    const bool is_timed = tunes_ladder && rung++ % 2 == 0 && plan->arena_bytes <= modest_arena;
+    add_size_class(*stage, types, is_timed ? timing : Timing{});
+  }
+
+  for (const Types& types : ladder.probes()) {
+    const std::optional<Integers> values = values_for(*stage, types);
+    if (values) attempt([&] { stage->plans->bind(*values, *backend_, Compiling::allowed); });
+  }
+  backend_->prepare(stage->plans->kernels());
+  ready_ = std::move(stage);
+  ready_pattern_ = pattern_of(example_types);
+}
+
+}  // namespace ferrule

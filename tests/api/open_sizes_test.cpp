@@ -1,0 +1,141 @@
+// One plan for many input sizes.
+#include <set>
+
+#include "api/access.hpp"
+#include "backends/cpu/backend.hpp"
+#include "engine/runtime.hpp"
+#include "support/networks.hpp"
+#include "support/posing_backend.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+/// ONNX's operators with one output.
+class Writer {
+ public:
+  Value operator()(const std::string& op, const std::vector<Value>& inputs, const LayerAttributes& attributes = {}) {
+    return network.add(op, inputs, {.attributes = attributes})[0];
+  }
+  Value list(const Integers& values) { return network.constant(integer_tensor(values)); }
+  Value integer(double value) { return network.constant(scalar_tensor(DType::i64, value)); }
+  Value extent(const Value& x, int axis) { return (*this)("Gather", {(*this)("Shape", {x}), integer(axis)}); }
+
+  Network network;
+};
+
+/// Causal attention with two heads and a table of positions, as an exporter writes it: [batch, length, 16].
+Network decoder_layer() {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, -1, 16}});
+  const Value positions = w("Range", {w.integer(0), w.extent(x, 1), w.integer(1)});
+  const Value placed = w("Add", {x, w("Gather", {w.network.constant(wavy({300, 16})), positions})});
+  const Value leading = w("Slice", {w("Shape", {x}), w.list({0}), w.list({2})});
+  const auto heads = [&](std::uint64_t seed, const Integers& order) {
+    const Value projected = w("MatMul", {placed, w.network.constant(random_tensor({16, 16}, seed))});
+    const Value parted = w("Reshape", {projected, w("Concat", {leading, w.list({2, -1})}, {{"axis", 0}})});
+    return w("Transpose", {parted}, {{"perm", order}});
+  };
+  const Value queries = heads(1, {0, 2, 1, 3});
+  const Value root = w("Sqrt", {w("Cast", {w.extent(queries, 3)}, {{"to", 1}})});
+  const Value scores = w("Div", {w("MatMul", {queries, heads(2, {0, 2, 3, 1})}), root});
+  const Value is_past = w("LessOrEqual", {positions, w("Unsqueeze", {positions, w.list({1})})});
+  const Value weights = w("Softmax", {w("Where", {is_past, scores, w.network.constant(floats({}, {-1e9}))})});
+  const Value mixed =
+      w("Transpose", {w("MatMul", {weights, heads(3, {0, 2, 1, 3})})}, {{"perm", Integers{0, 2, 1, 3}}});
+  const Value y = w("Reshape", {mixed, w("Shape", {x})});
+  w.network.output("last", w("Gather", {y, w.integer(-1)}, {{"axis", 1}}));
+  w.network.output("mean", w("Div", {w("ReduceSum", {y, w.list({1})}), w("Cast", {w.extent(x, 1)}, {{"to", 1}})}));
+  w.network.output("shape", w("Shape", {y}));
+  return w.network;
+}
+
+/// Checks each run against the reference, and gives how many times the network was planned.
+std::size_t plans_for(const Network& network, const Engine& engine, const std::vector<Shape>& shapes) {
+  std::set<std::uint64_t> serials;
+  for (const Shape& shape : shapes) {
+    const Tensors inputs = {{"x", random_tensor(shape, 1)}};
+    EXPECT_TRUE(are_close(engine.run(inputs), run_reference(network, inputs), 1e-4)) << to_string(shape);
+    serials.insert(Access::runtime(engine)->first_stage({{DType::f32, shape}})->open->serial);
+  }
+  return serials.size();
+}
+
+/// The engine as a GPU would hold it.
+Engine readied(const Engine& engine) {
+  const auto runtime = std::make_shared<Runtime>(Access::runtime(engine)->blueprint(),
+                                                 std::make_shared<PosingBackend>(cpu::make_backend(1)), LoadOptions{});
+  runtime->ready_for_other_sizes(0, {});
+  return Access::make_engine(runtime);
+}
+
+TEST(OpenSizes, OnePlanServesEveryBatchAndLength) {
+  const Network network = decoder_layer();
+  const Engine engine = build_for_cpu(network);
+  std::vector<Shape> shapes;
+  for (const std::int64_t length : {37, 2, 3, 8, 16, 64, 65, 299})
+    shapes.insert(shapes.end(), {{5, length, 16}, {2, length, 16}});
+  EXPECT_EQ(plans_for(network, engine, shapes), 1);
+  EXPECT_EQ(std::ranges::count(engine.plan({{"x", {3, 9, 16}}}).steps, "Attention", &StepInfo::operation), 1);
+}
+
+TEST(OpenSizes, AReadiedPlanServesExtentsOfOneToo) {
+  const Network network = decoder_layer();
+  const Engine engine = readied(build_for_cpu(network, {.shapes = {{"x", {1, 40, 16}}}}));
+  EXPECT_EQ(plans_for(network, engine, {{1, 1, 16}, {1, 16, 16}, {7, 1, 16}, {2, 2, 16}, {8, 200, 16}}), 1);
+}
+
+TEST(OpenSizes, ExtentsThatAreEqualByChanceAreNotTakenForOne) {
+  const Network network = decoder_layer();
+  // The length is first that of the batch, then the number of heads, a head's size and the width.
+  plans_for(network, build_for_cpu(network), {{4, 4, 16}, {4, 5, 16}, {5, 4, 16}});
+  for (const std::int64_t first : {2, 8, 16}) plans_for(network, build_for_cpu(network), {{3, first, 16}, {3, 7, 16}});
+}
+
+TEST(OpenSizes, ASizeThatTheModelRefusesIsNamedAfterOthersHaveRun) {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, -1}});
+  w.network.output("y", w.network.add("Reshape", {w("Relu", {x}), w.list({0, -1, 4})}, {.name = "quarters"})[0]);
+  const Engine engine = build_for_cpu(w.network);
+  EXPECT_EQ(plans_for(w.network, engine, {{3, 20}, {5, 8}, {2, 400}}), 1);
+  EXPECT_TRUE(
+      fails_with(ErrorCode::invalid_shape, {"quarters"}, [&] { engine.run({{"x", random_tensor({3, 10}, 1)}}); }));
+  plans_for(w.network, engine, {{0, 8}, {1, 4}, {3, 20}});
+}
+
+TEST(OpenSizes, BothSidesOfABranchOnASize) {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, 3, -1, -1}});
+  const Value pooled = w("AveragePool", {x}, {{"kernel_shape", Integers{6, 9}}, {"strides", Integers{6, 9}}});
+  w.network.output("pooled", pooled);
+  w.network.output("clipped", w("Slice", {x, w.list({-7}), w.list({10}), w.list({3})}));
+  // At first the window covers the image, and later it gives one result without doing so.
+  plans_for(w.network, build_for_cpu(w.network),
+            {{2, 3, 6, 9}, {2, 3, 7, 11}, {2, 3, 13, 19}, {2, 3, 6, 9}, {2, 3, 8, 10}});
+}
+
+TEST(OpenSizes, ACountThatDependsOnDataNeedsNoNewPlan) {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1}});
+  const Value picked = w("Gather", {x, w("NonZero", {w("Greater", {x, w.network.constant(floats({}, {0}))})})});
+  w.network.output("y", w("Div", {w("Exp", {picked}), w("Cast", {w.extent(x, 0)}, {{"to", 1}})}));
+  const Engine engine = build_for_cpu(w.network);
+  const auto plans_so_far = [&](std::int64_t length) {
+    // Serial numbers count the stages that were planned, and an empty input needs one of its own.
+    plans_for(w.network, engine, {{length}});
+    return Access::runtime(engine)->stages_planned();
+  };
+  const std::uint64_t first = plans_so_far(150);
+  for (std::int64_t length = 100; length < 400; length += 7) EXPECT_EQ(plans_so_far(length), first);
+}
+
+TEST(OpenSizes, FurtherShapesAreSavedAndAreNoLimit) {
+  const Network network = decoder_layer();
+  const Engine built =
+      build(network, {.device = "cpu", .shapes = {{"x", {1, 9, 16}}}, .more_shapes = {{{"", {4, 50, 16}}}}});
+  const Engine engine = Engine::load_bytes(built.save_bytes(), {.device = "cpu"});
+  EXPECT_EQ(Access::runtime(engine)->blueprint().also_built_for, (std::vector<Shapes>{{{"x", {4, 50, 16}}}}));
+  plans_for(network, engine, {{4, 50, 16}, {9, 120, 16}, {1, 9, 16}});
+}
+
+}  // namespace
+}  // namespace ferrule::testing
