@@ -36,6 +36,14 @@ void add_padded_weights(Cases& cases) {
                      }});
   }
   cases.push_back({"spike_in_stem", [](Sample& s) { return s.conv(spiked(s, {1, 3, 41, 38}), 32, 7, 2); }});
+  for (const bool expands : {false, true}) {
+    cases.push_back({expands ? "spike_in_inverted_residual" : "spike_in_separable", [expands](Sample& s) {
+                       const Elementwise relu6{Function::clamp, 0, 6};
+                       ValueId x = spiked(s, {1, 32, 14, 14});
+                       if (expands) x = s.relu(s.conv(x, 32, 1));
+                       return s.conv(s.add(relu6, {s.conv(x, 32, 3, 1, 32)}), 16, 1);
+                     }});
+  }
   cases.push_back({"spike_in_max_pool", [](Sample& s) {
                      const ValueId y = s.relu(s.conv(spiked(s, {1, 16, 18, 18}), 32, 1));
                      return s.add(Pool{.kernel = {2, 2}, .window = {.strides = {2, 2}}}, {y});

@@ -178,6 +178,29 @@ struct Share {
         }
       }
     }
+    // The zeros off the diagonal turn one channel's infinity into a NaN in every column of its row.
+    float probe = 0;
+#pragma unroll
+    for (int i = 0; i < 4 * OUTPUT_TILES; ++i) probe += values[i / 4][i / 2 % 2][i % 2 * 2];
+    if (__any_sync(~0u, !(fabsf(probe) < 3e38f))) filter_singly(record, planes, values);
+  }
+
+  /// The same, with each channel's own taps alone.
+  DEVICE void filter_singly(const Record& record, u32 planes, float (&values)[OUTPUT_TILES][2][4]) const {
+#pragma unroll
+    for (int i = 0; i < 8 * OUTPUT_TILES; ++i) {
+      const int tile = i / 8, plane = i / 4 % 2, column = lane % 4 * 2 + i % 2;
+      const u32 window = planes + plane * plane_bytes + __shfl_sync(~0u, windows[tile], lane / 4 + i / 2 % 2 * 8);
+      float sum = record.depthwise_bias[plane][lane % 4].at[i % 4];
+#pragma unroll 1
+      for (int tap = 0; tap < TAPS; ++tap) {
+        const u32 weights = record.taps[column][tap / 4].at[(tap & 2) + plane];
+        u32 pair;
+        asm volatile("ld.shared.u32 %0, [%1];" : "=r"(pair) : "r"(window + tap_bytes(tap) + lane % 4 * 4));
+        sum += (i % 2 ? high_half(pair) : low_half(pair)) * (tap % 2 ? high_half(weights) : low_half(weights));
+      }
+      values[tile][plane][i % 4] = sum;
+    }
   }
 
 #if PROJECTS
