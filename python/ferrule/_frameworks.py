@@ -36,7 +36,9 @@ class _PyTorch:
     def empty(self, shape: Shape, dtype: str, count: int, gpu: int | None) -> tuple[int, tuple[Any, ...]]:
         """`count` new arrays that lie one after another, and the address of the first."""
         torch = self._torch
-        whole = torch.empty(shape if count == 1 else (count, *shape), dtype=getattr(torch, dtype), device=self._device(gpu))
+        whole = torch.empty(
+            shape if count == 1 else (count, *shape), dtype=getattr(torch, dtype), device=self._device(gpu)
+        )
         return whole.data_ptr(), (whole,) if count == 1 else whole.unbind()
 
 

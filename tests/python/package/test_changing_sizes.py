@@ -90,7 +90,9 @@ def test_a_loop_that_ends_on_a_condition_runs_a_planned_body(model, check):
         most=np.array(50),
         yes=np.array(True),
     )
-    requests = [{"start": normal(n, 48), "limit": np.array(k, np.float32)} for n, k in [(2, 3), (5, 0), (1, 99), (7, 9)]]
+    requests = [
+        {"start": normal(n, 48), "limit": np.array(k, np.float32)} for n, k in [(2, 3), (5, 0), (1, 99), (7, 9)]
+    ]
     check(network, requests)
 
 

@@ -180,7 +180,7 @@ def test_a_signal_stops_a_build(model):
     chain = "\n".join(f"x{i + 1} = Softmax(x{i})" for i in range(5000))
     slow = model(f"(float[1, 4] x0) => (float[1, 4] x5000) {{ {chain} }}")
     network = ferrule._native.import_model(slow.SerializeToString(), "", False, {})
-    options = dict(device="cpu", threads=1, memory_limit=0, precision=None, shapes={}, effort=0)
+    options = dict(device="cpu", threads=1, memory_limit=0, precision=None, shapes={}, more_shapes=[], effort=0)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     built = []
     with pytest.raises(KeyboardInterrupt):
