@@ -33,7 +33,8 @@ nb::tuple compare_engine(BoundEngine& bound, const nb::dict& given, nb::handle m
   }
   const Comparison result = unlocked([&] { return compare(bound.engine(), inputs, options); });
   nb::list steps;
-  for (const StepError& step : result.steps) steps.append(nb::make_tuple(to_tuple(step.step), step.own, step.accumulated));
+  for (const StepError& step : result.steps)
+    steps.append(nb::make_tuple(to_tuple(step.step), step.own, step.accumulated));
   nb::dict outputs;
   for (const OutputError& output : result.outputs) outputs[to_python(output.name)] = output.error;
   return nb::make_tuple(result.matches, result.tolerance, outputs, steps, result.first_fault, to_python(result.advice));

@@ -61,9 +61,9 @@ nb::object to_device_array(const Tensor& tensor, int gpu, const std::optional<Ev
 }
 
 void bind_streams(nb::module_& module) {
-  nb::class_<Event>(module, "Event").def("precede", [](const Event& event, nb::handle stream) {
-    event.precede(pointer_of(stream));
-  }).def("wait", [](const Event& event) { unlocked([&] { event.wait(); }); });
+  nb::class_<Event>(module, "Event")
+      .def("precede", [](const Event& event, nb::handle stream) { event.precede(pointer_of(stream)); })
+      .def("wait", [](const Event& event) { unlocked([&] { event.wait(); }); });
 }
 
 }  // namespace ferrule::python

@@ -165,7 +165,7 @@ TEST_P(Streams, RunsOnPerThreadStreamsFollowOneAnother) {
   const Tensors outputs = rows(engine, 2);
   watch_order(true);
   for (const std::optional<Stream> on : {std::optional(per_thread), {per_thread}, {nullptr}, {}, {per_thread}}) {
-    std::jthread([&] { context.enqueue(inputs, outputs, on); });
+    std::thread([&] { context.enqueue(inputs, outputs, on); }).join();
     EXPECT_EQ(sighting.unordered, 0);
   }
 }
@@ -191,10 +191,10 @@ TEST_P(Streams, ABadIndexReachesEveryThreadWithARunUnderWay) {
   // The stand-in runs no kernel, so this does what one would: it writes its step's number, plus one.
   *stand_in<std::int64_t*()>("fake_cuda_last_pinned")() = 1;
   const auto fails = [&] { return fails_with(ErrorCode::bad_index, {"index"}, [&] { context.synchronise(); }); };
-  std::jthread([&] {
+  std::thread([&] {
     context.enqueue(inputs, outputs);
     EXPECT_TRUE(fails());
-  });
+  }).join();
   EXPECT_TRUE(fails());
   EXPECT_NO_THROW(context.synchronise());
 }
