@@ -180,7 +180,7 @@ Bits integer_division(Function function, bool has_sign, std::int64_t x, std::int
 }
 
 template <class T>
-Bits integer_clamp(const Elementwise& op, DType dtype, T x) {
+void integer_clamp(const Elementwise& op, DType dtype, std::span<std::int64_t> values) {
   const auto bound = [&](double value) {
     Bits narrow = 0;
     T wide = 0;
@@ -188,7 +188,9 @@ Bits integer_clamp(const Elementwise& op, DType dtype, T x) {
     convert_elements(&narrow, dtype, &wide, dtype_of<T>(), 1);
     return wide;
   };
-  return clamp(x, bound(op.alpha), bound(op.beta));
+  const T low = bound(op.alpha);
+  const T high = bound(op.beta);
+  for (std::int64_t& x : values) x = static_cast<std::int64_t>(clamp(static_cast<T>(x), low, high));
 }
 
 std::optional<Bits> integer_unary(const Elementwise& op, DType dtype, std::int64_t x) {
@@ -206,7 +208,8 @@ std::optional<Bits> integer_unary(const Elementwise& op, DType dtype, std::int64
     case Function::sign:
       return is_negative ? -1 : static_cast<int>(x != 0);
     case Function::clamp:
-      return is_unsigned(dtype) ? integer_clamp<Bits>(op, dtype, x) : integer_clamp(op, dtype, x);
+      (is_unsigned(dtype) ? integer_clamp<Bits> : integer_clamp<std::int64_t>)(op, dtype, std::span(&x, 1));
+      return x;
     case Function::logical_not:
       return x == 0;
     case Function::bitwise_not:
@@ -282,6 +285,13 @@ void apply_to_reals(const Elementwise& op, std::span<double> x, std::span<const 
 std::optional<std::int64_t> apply_to_integers(const Elementwise& op, DType dtype, std::int64_t x, std::int64_t y) {
   if (arity(op.function) == 1) return integer_unary(op, dtype, x);
   return integer_binary(op.function, !is_unsigned(dtype), x, y);
+}
+
+void apply_to_integers(const Elementwise& op, DType dtype, std::span<std::int64_t> x, std::span<const std::int64_t> y) {
+  if (op.function == Function::clamp) {
+    return is_unsigned(dtype) ? integer_clamp<Bits>(op, dtype, x) : integer_clamp<std::int64_t>(op, dtype, x);
+  }
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = apply_to_integers(op, dtype, x[i], y[i]).value_or(0);
 }
 
 }  // namespace ferrule

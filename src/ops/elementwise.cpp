@@ -153,9 +153,8 @@ void Elementwise::evaluate(const Arguments& in, Results out) const {
   if (is_float(dtype) || (in[1] && is_float(in[1].dtype())) || !apply_to_integers(*this, dtype, 0, 0)) {
     return in_blocks<double>(in, out[0], [&](auto x, const auto& y, const auto&) { apply_to_reals(*this, x, y); });
   }
-  in_blocks<std::int64_t>(in, out[0], [&](auto x, const auto& y, const auto&) {
-    for (std::size_t i = 0; i < x.size(); ++i) x[i] = apply_to_integers(*this, dtype, x[i], y[i]).value_or(0);
-  });
+  in_blocks<std::int64_t>(in, out[0],
+                          [&](auto x, const auto& y, const auto&) { apply_to_integers(*this, dtype, x, y); });
 }
 
 FERRULE_DEFINE_OP(Elementwise)

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/copy.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "base/elements.hpp"
 
@@ -17,6 +18,10 @@ void copy_line(const char* from, Index from_step, char* to, Index to_step, Index
     std::memcpy(to, from, count * size);
     return;
   }
+  if (from_step == 0 && to_step == 1 && size == 1) {
+    std::memset(to, *from, count);
+    return;
+  }
   const auto copy = size == 1   ? copy_spaced<1>
                     : size == 2 ? copy_spaced<2>
                     : size == 4 ? copy_spaced<4>
@@ -24,14 +29,17 @@ void copy_line(const char* from, Index from_step, char* to, Index to_step, Index
   copy(from, from_step, to, to_step, count);
 }
 
-void convert_line(const TypedGrid& from, const TypedGrid& to, Index count) {
+void convert_line(const Routines& simd, const TypedGrid& from, const TypedGrid& to, Index count) {
+  if (from.grid.column == 1 && to.grid.column == 1) {
+    return convert(simd, from.grid.data, from.dtype, to.grid.data, to.dtype, count);
+  }
   constexpr Index chunk = 256;
   alignas(8) char before[chunk * 8];
   alignas(8) char after[chunk * 8];
   for (Index first = 0; first < count; first += chunk) {
     const Index length = std::min(chunk, count - first);
     copy_line(from.at(0, first).grid.data, from.grid.column, before, 1, length, size_of(from.dtype));
-    convert_elements(before, from.dtype, after, to.dtype, length);
+    convert(simd, before, from.dtype, after, to.dtype, length);
     copy_line(after, 1, to.at(0, first).grid.data, to.grid.column, length, size_of(to.dtype));
   }
 }
@@ -42,11 +50,22 @@ TypedGrid turned(const TypedGrid& matrix) {
 
 }  // namespace
 
+void convert(const Routines& simd, const void* from, DType from_type, void* to, DType to_type, Index count) {
+  const Conversion conversion = simd.conversion_for(from_type, to_type);
+  const Index whole = conversion != nullptr ? count & -simd.lanes : 0;
+  if (whole > 0) conversion(from, to, whole);
+  if (whole == count) return;
+  convert_elements(static_cast<const char*>(from) + whole * size_of(from_type), from_type,
+                   static_cast<char*>(to) + whole * size_of(to_type), to_type, count - whole);
+}
+
 void copy_grid(const Routines& simd, const TypedGrid& from, const TypedGrid& to, Index rows, Index columns) {
   if (from.dtype == to.dtype && (from.dtype == DType::f32 || size_of(from.dtype) == 4)) {
     return simd.copy({from.floats(), from.grid.row, from.grid.column}, {to.floats(), to.grid.row, to.grid.column}, rows,
                      columns);
   }
+  const auto is_dense = [&](const TypedGrid& matrix) { return matrix.grid.column == 1 && matrix.grid.row == columns; };
+  if (is_dense(from) && is_dense(to)) columns *= std::exchange(rows, 1);
   const bool turns = columns < 8 && rows > columns;
   if (turns) std::swap(rows, columns);
   for (Index row = 0; row < rows; ++row) {
@@ -55,7 +74,7 @@ void copy_grid(const Routines& simd, const TypedGrid& from, const TypedGrid& to,
     if (from.dtype == to.dtype) {
       copy_line(source.grid.data, source.grid.column, target.grid.data, target.grid.column, columns, size_of(to.dtype));
     } else {
-      convert_line(source, target, columns);
+      convert_line(simd, source, target, columns);
     }
   }
 }

@@ -21,6 +21,8 @@ struct TypedGrid {
   float* floats() const { return reinterpret_cast<float*>(grid.data); }
 };
 
+/// Of neighbouring elements.
+void convert(const Routines& simd, const void* from, DType from_type, void* to, DType to_type, Index count);
 void copy_grid(const Routines& simd, const TypedGrid& from, const TypedGrid& to, Index rows, Index columns);
 
 class Copy {

@@ -1,141 +1,173 @@
 #include "backends/cpu/kernels/interpreter.hpp"
 
-#include "base/half.hpp"
 #include "ops/element_functions.hpp"
 
 namespace ferrule::cpu {
 namespace {
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != DType::f64; }
-bool fits_float(DType dtype) { return is_narrow_float(dtype) || dtype == DType::boolean; }
+constexpr Index most_elements = 256;
 
-bool gives_truth(Function function) {
+/// The type of the register that holds such a value.
+constexpr DType held(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::boolean ? DType::f32 : dtype;
+}
+
+Tensor repeated(DType dtype, double value, Index count) {
+  return broadcast_view(scalar_tensor(dtype, value).as(held(dtype)), {count}).as(held(dtype));
+}
+
+/// On truth values, the bitwise functions are the logical ones.
+Function for_truth_values(Function function) {
   using enum Function;
-  return function == is_nan || function == is_inf || function == logical_not || function == cast || function == where ||
-         (function >= equal && function <= logical_xor);
-}
-
-template <float (*change)(float)>
-void map_each(const MapCall& call) {
-  for (Index i = 0; i < call.count; ++i) call.result[i] = change(call.operands[0][i]);
-}
-
-float through_f16(float x) { return f16_to_float(float_to_f16(x)); }
-float through_bf16(float x) { return bf16_to_float(float_to_bf16(x)); }
-float truth_of(float x) { return x != 0 ? 1 : 0; }
-float cube(float x) { return x * x * x; }
-
-/// A cast to any other type ends the program, and happens as the result is stored.
-Map cast_to(const Routines& simd, DType dtype) {
-  if (dtype == DType::f16) return map_each<through_f16>;
-  if (dtype == DType::bf16) return map_each<through_bf16>;
-  return dtype == DType::boolean ? map_each<truth_of> : simd.map_for(Function::identity);
+  if (function == bitwise_not) return logical_not;
+  if (function == bitwise_and) return logical_and;
+  if (function == bitwise_or) return logical_or;
+  return function == bitwise_xor ? logical_xor : function;
 }
 
 }  // namespace
 
-bool Interpreter::accepts(const Program& program, std::span<const DType> inputs) {
-  std::vector<DType> types(inputs.begin(), inputs.end());
-  for (const Instruction& instruction : program.instructions) {
-    types.push_back(instruction.dtype);
-    if (instruction.is_literal) continue;
-    const Function function = instruction.operation.function;
-    const bool casts = function == Function::cast;
-    if (!fits_float(instruction.dtype) && !(casts && &instruction == &program.instructions.back())) return false;
-    if (instruction.dtype == DType::boolean && !gives_truth(function)) return false;
-    for (int i = 0; i < arity(function); ++i) {
-      const bool tests_integer = instruction.dtype == DType::boolean && is_integer(types[instruction.operands[i]]);
-      const bool may_round =
-          (casts && (instruction.dtype == DType::f32 || tests_integer)) || (function == Function::pow && i == 1);
-      if (!may_round && !fits_float(types[instruction.operands[i]])) return false;
-    }
-  }
-  return true;
-}
-
-Interpreter::Interpreter(const Routines& simd, const Program& program) : simd_(&simd) {
-  for (const Instruction& instruction : program.instructions) {
-    Operation operation{instruction};
-    const Function function = instruction.operation.function;
-    if (instruction.is_literal) {
-      const Tensor value = scalar_tensor(instruction.dtype, instruction.operation.alpha).as(DType::f32);
-      operation.literal.assign(chunk, value.values<float>()[0]);
-    } else {
-      operation.map = function == Function::cast ? cast_to(simd, instruction.dtype) : simd.map_for(function);
-    }
-    const int exponent = instruction.operands[1] - program.inputs;
-    if (function == Function::pow && exponent >= 0 && !operations_[exponent].literal.empty()) {
-      const float power = operations_[exponent].literal[0];
-      if (power == 3) operation.map = map_each<cube>;
-      if (power == 2) {
-        operation.map = simd.map_for(Function::mul);
-        operation.instruction.operands[1] = instruction.operands[0];
-      }
-    }
-    operations_.push_back(std::move(operation));
-  }
-}
-
-void Interpreter::apply_singly(const Elementwise& operation, const MapCall& call) {
-  double x[chunk];
-  double y[chunk];
+void map_singly(const Elementwise& operation, const MapCall& call) {
+  double x[most_elements];
+  double y[most_elements];
   std::copy_n(call.operands[0], call.count, x);
   std::copy_n(call.operands[1], call.count, y);
   apply_to_reals(operation, std::span(x, call.count), std::span(y, call.count));
   std::transform(x, x + call.count, call.result, [](double value) { return static_cast<float>(value); });
 }
 
+Interpreter::Interpreter(const Routines& simd, const Program& program, std::span<const DType> inputs) : simd_(&simd) {
+  std::vector<DType> types(inputs.begin(), inputs.end());
+  types.resize(program.inputs, DType::f32);
+  for (const Instruction& instruction : program.instructions) types.push_back(instruction.dtype);
+  if (std::ranges::any_of(types, [](DType dtype) { return size_of(dtype) == 8; })) chunk_ = register_bytes / 8;
+  operations_.reserve(program.instructions.size());
+  for (const Instruction& instruction : program.instructions) {
+    Operation& operation = operations_.emplace_back(Operation{instruction});
+    if (instruction.is_literal) {
+      operation.literal = repeated(instruction.dtype, instruction.operation.alpha, chunk_);
+      continue;
+    }
+    std::array<int, 3>& operands = operation.instruction.operands;
+    std::fill(operands.begin() + arity(instruction.operation.function), operands.end(), operands[0]);
+    operation.operand_types = {types[operands[0]], types[operands[1]]};
+    choose_map(operation, program.inputs);
+  }
+}
+
+void Interpreter::choose_map(Operation& operation, int inputs) const {
+  std::array<int, 3>& operands = operation.instruction.operands;
+  const Function function = operation.instruction.operation.function;
+  const DType dtype = operation.operand_types[function == Function::where ? 1 : 0];
+  if (function == Function::pow && held(dtype) == DType::f32 && operands[1] >= inputs) {
+    const Instruction& exponent = operations_[operands[1] - inputs].instruction;
+    const double power = exponent.is_literal ? exponent.operation.alpha : 0;
+    if (power == 2 || power == 3) {
+      operands[1] = operands[0];
+      operation.map = power == 2 ? simd_->map_for(Function::mul, DType::f32) : simd_->cube;
+      return;
+    }
+  }
+  if (function == Function::cast || held(dtype) != held(operation.operand_types[1])) return;
+  operation.map = simd_->map_for(dtype == DType::boolean ? for_truth_values(function) : function, held(dtype));
+}
+
+/// Gives the values in `dtype`'s kind of register, rounded as storing them would.
+void Interpreter::cast(const void* from, DType held_as, DType dtype, void* to, Index count) const {
+  if (dtype == held(dtype)) return convert(*simd_, from, held_as, to, dtype, count);
+  alignas(64) std::byte stored[register_bytes];
+  convert(*simd_, from, held_as, stored, dtype, count);
+  convert(*simd_, stored, dtype, to, held(dtype), count);
+}
+
+/// As the reference does.
+void Interpreter::apply_singly(const Operation& operation, const MapCall& call) const {
+  const Elementwise& function = operation.instruction.operation;
+  const auto [first, second] = operation.operand_types;
+  if (is_float(first) && held(first) == DType::f32 && held(second) == DType::f32) return map_singly(function, call);
+  const auto in_type = [&]<class T>(T* x, T* y, const auto& apply) {
+    convert(*simd_, call.operands[0], held(first), x, dtype_of<T>(), call.count);
+    convert(*simd_, call.operands[1], held(second), y, dtype_of<T>(), call.count);
+    apply();
+    convert(*simd_, x, dtype_of<T>(), call.result, held(operation.instruction.dtype), call.count);
+  };
+  if (is_float(first) || is_float(second) || !apply_to_integers(function, first, 0, 0)) {
+    double x[most_elements];
+    double y[most_elements];
+    return in_type(x, y, [&] { apply_to_reals(function, std::span(x, call.count), std::span(y, call.count)); });
+  }
+  Index x[most_elements];
+  Index y[most_elements];
+  in_type(x, y, [&] {
+    apply_to_integers(function, operation.operand_types[0], std::span(x, call.count), std::span(y, call.count));
+  });
+}
+
 void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column,
                             Index rows, Index columns) const {
   constexpr int most_registers = Program::most_inputs + Program::most_instructions;
-  alignas(64) float memory[most_registers][chunk];
+  alignas(64) float memory[most_registers][register_bytes / 4];
   const float* registers[most_registers];
   const Index count = rows * columns;
   const Index padded = (count + simd_->lanes - 1) & -simd_->lanes;
-  const auto is_usable_in_place = [&](const TypedGrid& matrix) {
-    return matrix.dtype == DType::f32 && count == padded && matrix.grid.column == 1 &&
+  const auto is_usable_in_place = [&](const TypedGrid& matrix, DType dtype) {
+    return matrix.dtype == dtype && count == padded && matrix.grid.column == 1 &&
            (rows == 1 || matrix.grid.row == columns);
+  };
+  const auto in_register = [&](const float* data, DType dtype) {
+    return TypedGrid{TypedGrid::of(data, columns, 1).grid, dtype};
   };
 
   int next = 0;
   for (const TypedGrid& whole : inputs) {
     const TypedGrid input = whole.at(row, column);
-    if (is_usable_in_place(input)) {
+    const DType dtype = held(input.dtype);
+    if (is_usable_in_place(input, dtype)) {
       registers[next++] = input.floats();
       continue;
     }
-    copy_grid(*simd_, input, TypedGrid::of(memory[next], columns, 1), rows, columns);
-    std::fill(memory[next] + count, memory[next] + padded, 1.0F);
+    // Ones are in the range of nearly every function, so they keep the last vector from any slow path.
+    const auto size = static_cast<Index>(size_of(dtype));
+    if (count < padded) std::fill(memory[next] + count * size / 4, memory[next] + padded * size / 4, 1.0F);
+    copy_grid(*simd_, input, in_register(memory[next], dtype), rows, columns);
     registers[next] = memory[next];
     ++next;
   }
   const TypedGrid target = output.at(row, column);
+  const DType result_type = held(operations_.back().instruction.dtype);
   for (const Operation& operation : operations_) {
     const Instruction& instruction = operation.instruction;
     if (instruction.is_literal) {
-      registers[next++] = operation.literal.data();
+      registers[next++] = static_cast<const float*>(operation.literal.data());
       continue;
     }
     const auto [x, y, z] = instruction.operands;
+    const bool writes_target = &operation == &operations_.back() && is_usable_in_place(target, result_type);
     const MapCall call{{registers[x], registers[y], registers[z]},
-                       &operation == &operations_.back() && is_usable_in_place(target) ? target.floats() : memory[next],
+                       writes_target ? target.floats() : memory[next],
                        padded,
                        static_cast<float>(instruction.operation.alpha),
                        static_cast<float>(instruction.operation.beta)};
-    operation.map != nullptr ? operation.map(call) : apply_singly(instruction.operation, call);
+    if (operation.map != nullptr) {
+      operation.map(call);
+    } else if (instruction.operation.function == Function::cast) {
+      cast(registers[x], held(operation.operand_types[0]), instruction.dtype, call.result, padded);
+    } else {
+      apply_singly(operation, call);
+    }
     registers[next++] = call.result;
   }
   const float* result = registers[next - 1];
-  if (result != target.floats()) copy_grid(*simd_, TypedGrid::of(result, columns, 1), target, rows, columns);
+  if (result != target.floats()) copy_grid(*simd_, in_register(result, result_type), target, rows, columns);
 }
 
 void Interpreter::run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const {
   // Short rows are gathered into one chunk. Longer ones of whole vectors can be used where they lie.
   const bool stands_alone = columns >= 8 * simd_->lanes && columns % simd_->lanes == 0 && output.grid.row != columns;
-  const Index chunk_rows = stands_alone ? 1 : std::max<Index>(chunk / columns, 1);
+  const Index chunk_rows = stands_alone ? 1 : std::max<Index>(chunk_ / columns, 1);
   for (Index row = 0; row < rows; row += chunk_rows) {
-    for (Index column = 0; column < columns; column += chunk) {
-      run_chunk(inputs, output, row, column, std::min(chunk_rows, rows - row), std::min(chunk, columns - column));
+    for (Index column = 0; column < columns; column += chunk_) {
+      run_chunk(inputs, output, row, column, std::min(chunk_rows, rows - row), std::min(chunk_, columns - column));
     }
   }
 }

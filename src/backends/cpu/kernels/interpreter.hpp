@@ -5,34 +5,39 @@
 
 namespace ferrule::cpu {
 
-/// Runs a program an instruction at a time, on chunks of floats that stay in the first cache.
+/// Runs a program an instruction at a time, on chunks that stay in the first cache. A register has its value's own
+/// type, except that floats stand for 16-bit floats and, as 0 and 1, for truth values.
 class Interpreter {
  public:
-  /// Whether floats can stand for every register: truth values as 0 and 1, and other types only at the two ends.
-  static bool accepts(const Program& program, std::span<const DType> inputs);
+  /// The program is not empty. Without their types, the inputs are floats.
+  Interpreter(const Routines& simd, const Program& program, std::span<const DType> inputs = {});
 
-  /// The program is not empty.
-  Interpreter(const Routines& simd, const Program& program);
-
-  /// The output may be the very memory of an input.
+  /// The output may be the very memory of an input of its type.
   void run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const;
 
  private:
-  static constexpr Index chunk = 256;
+  static constexpr Index register_bytes = 1024;
 
   struct Operation {
     Instruction instruction;
-    /// Without one, it is a literal or goes element by element.
+    /// Of the values of its first two operands.
+    std::array<DType, 2> operand_types{};
+    /// Without one, it is a literal or a cast, or goes element by element.
     Map map = nullptr;
-    std::vector<float> literal;
+    /// A register's worth of its value.
+    Tensor literal;
   };
 
+  void choose_map(Operation& operation, int inputs) const;
   void run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column, Index rows,
                  Index columns) const;
-  static void apply_singly(const Elementwise& operation, const MapCall& call);
+  void cast(const void* from, DType held_as, DType dtype, void* to, Index count) const;
+  void apply_singly(const Operation& operation, const MapCall& call) const;
 
   const Routines* simd_;
   std::vector<Operation> operations_;
+  /// The elements in a register.
+  Index chunk_ = register_bytes / 4;
 };
 
 }  // namespace ferrule::cpu

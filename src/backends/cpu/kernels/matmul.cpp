@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
 #include "backends/cpu/kernels/packing.hpp"
+#include "backends/cpu/kernels/right_side.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -39,16 +40,13 @@ class MatMulKernel final : public CpuKernel {
     if (stride_along(left, -1) != 1) depth_offsets_ = depth_offsets(depth_, left.strides[-1], {0});
     right_matrices_ = Walk(right, axes_before(rank - 2));
     right_ = {nullptr, stride_along(right, -2), stride_along(right, -1)};
-    if (!packs_once(step)) return;
-    const Index columns = epilogue_.columns();
-    packed_.emplace(step, device,
-                    std::vector<MatrixSource>{
-                        {.columns = columns, .channels = depth_, .column_stride = 1, .channel_stride = columns}});
+    if (packs_once(step)) packed_ = packed_right_side(step, device);
   }
 
-  std::int64_t scratch_bytes() const override { return packed_ ? 0 : threads_ * block_floats() * 4; }
+  std::int64_t scratch_bytes() const override { return is_ready() ? 0 : threads_ * block_floats() * 4; }
   std::span<const std::byte> weights() const override {
-    return packed_ ? packed_->bytes() : std::span<const std::byte>{};
+    return packed_ ? std::span(static_cast<const std::byte*>(packed_->memory.get()), packed_->bytes)
+                   : std::span<const std::byte>{};
   }
 
   void run(const Call& call) const override {
@@ -59,9 +57,18 @@ class MatMulKernel final : public CpuKernel {
  private:
   Index block_floats() const { return thread_share(round_up(blocking_.widest(), simd_->panel) * depth_); }
 
+  /// Whether the right-hand side is panels of floats already. Otherwise each task makes its own.
+  bool is_ready() const { return packed_ && packed_->dtype == DType::f32; }
+  const float* packed_block(const Blocking::Block& block) const { return packed_->at(blocking_.packed_offset(block)); }
+
   const float* right_block(const Call& call, const Blocking::Block& block, int thread) const {
-    if (packed_) return packed_->data() + blocking_.packed_offset(block);
+    if (is_ready()) return packed_block(block);
     float* panels = call.scratch + thread * block_floats();
+    if (packed_) {
+      convert(*simd_, packed_block(block), packed_->dtype, panels, DType::f32,
+              round_up(block.columns, simd_->panel) * depth_);
+      return panels;
+    }
     const float* from = call.input(1) + right_matrices_.offset(block.matrix) + block.column * right_.column;
     pack_panels(*simd_, {from, right_.row, right_.column}, depth_, block.columns, panels, depth_ * simd_->panel);
     return panels;
@@ -76,7 +83,6 @@ class MatMulKernel final : public CpuKernel {
                     .a = call.input(0),
                     .a_pitch = left_rows_.step(),
                     .depth_offsets = depth_offsets_.empty() ? nullptr : depth_offsets_.data(),
-                    .b = right_block(call, block, thread),
                     .c = call.output() + row * epilogue_.pitch() + block.column,
                     .c_pitch = epilogue_.pitch(),
                     .finish = &finish};
@@ -87,7 +93,16 @@ class MatMulKernel final : public CpuKernel {
       left_rows_.list(row, std::span(offsets, block.rows));
       product.row_offsets = offsets;
     }
-    blocking_.multiply(product, packed_ ? right_block(call, blocking_.block(task + 1), thread) : nullptr);
+    if (packed_ && !is_ready() && block.rows <= tile_rows && block.columns % simd_->panel == 0 &&
+        depth_offsets_.empty()) {
+      product.depth = depth_;
+      product.b = packed_block(block);
+      product.panel_stride = depth_ * simd_->panel;
+      simd_->multiply_halves(product, packed_->dtype);
+    } else {
+      product.b = right_block(call, block, thread);
+      blocking_.multiply(product, packed_ ? packed_block(blocking_.block(task + 1)) : nullptr);
+    }
     epilogue_.complete(call, row, block.rows, block.column, block.columns);
   }
 
@@ -103,7 +118,7 @@ class MatMulKernel final : public CpuKernel {
   Integers depth_offsets_;
   Walk right_matrices_;
   Grid<const float> right_;
-  std::optional<PackedWeights> packed_;
+  std::shared_ptr<const RightSide> packed_;
 };
 
 std::optional<Needs> needs(const Step& step) {

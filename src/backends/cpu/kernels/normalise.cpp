@@ -132,7 +132,7 @@ class LocalResponseKernel final : public CpuKernel {
   std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
 
   void run(const Call& call) const override {
-    const Map multiply = simd_->map_for(Function::mul);
+    const Map multiply = simd_->map_for(Function::mul, DType::f32);
     const auto alpha = static_cast<float>(op_.alpha / static_cast<double>(op_.size));
     call.pool->split(inputs_.count(), 4 * channels_, [&](Index first, Index last, int thread) {
       float* values = call.scratch + thread * thread_floats();

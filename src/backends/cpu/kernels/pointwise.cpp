@@ -13,13 +13,13 @@ std::vector<DType> input_types(const Step& step) {
   return types;
 }
 
-/// A copy converts too, which serves for a cast from one integer type to another.
+/// A copy converts too, which serves for a cast to the type that the result is stored in.
 bool only_copies(const Step& step) {
   const Program& program = program_of(step);
-  return program.empty() ||
-         (program.inputs == 1 && program.instructions.size() == 1 && !program.instructions[0].is_literal &&
-          program.instructions[0].operation.function == Function::cast && is_integer(step.inputs[0].layout.dtype) &&
-          is_integer(step.outputs[0].layout.dtype));
+  if (program.empty()) return true;
+  const Instruction& first = program.instructions[0];
+  return program.inputs == 1 && program.instructions.size() == 1 && !first.is_literal &&
+         first.operation.function == Function::cast && first.dtype == step.outputs[0].layout.dtype;
 }
 
 class CopyKernel final : public CpuKernel {
@@ -36,7 +36,7 @@ class CopyKernel final : public CpuKernel {
 class ProgramKernel final : public CpuKernel {
  public:
   ProgramKernel(const Step& step, const Device& device)
-      : interpreter_(*device.simd, program_of(step)),
+      : interpreter_(*device.simd, program_of(step), input_types(step)),
         tiling_(layouts_of(step)),
         inputs_(input_types(step)),
         output_(step.outputs[0].layout.dtype) {}
@@ -68,8 +68,7 @@ class ProgramKernel final : public CpuKernel {
 };
 
 std::optional<Needs> needs(const Step& step) {
-  if (only_copies(step)) return Needs{};
-  if (!Interpreter::accepts(program_of(step), input_types(step))) return std::nullopt;
+  if (program_of(step).empty()) return Needs{};
   const auto as_proposed = [](const Operand& operand) { return Need{.dtype = operand.layout.dtype}; };
   Needs result{.outputs = {as_proposed(step.outputs[0])}};
   for (const Operand& input : step.inputs) result.inputs.push_back(as_proposed(input));

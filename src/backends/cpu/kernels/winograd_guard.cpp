@@ -92,7 +92,7 @@ TileGuard::TileGuard(const Step& step, const Device& device, const WinogradPlan&
       patch_rows_(span_of_tile(axes_[0], plan.down)),
       patch_columns_(span_of_tile(axes_[1], plan.across)),
       patch_pitch_(input_.shape[1] + (input_.shape[1] % 256 == 0 ? line_floats : 0)),
-      blocking_(alone(device), 1, 1, plan.groups.total, input_.shape[1] * axes_[0].kernel * axes_[1].kernel) {
+      blocking_(alone(device), 1, tile_rows, plan.groups.total, input_.shape[1] * axes_[0].kernel * axes_[1].kernel) {
   Integers taps;
   for (Index y = 0; y < axes_[0].kernel; ++y) {
     for (Index x = 0; x < axes_[1].kernel; ++x) taps.push_back((y * patch_columns_ + x) * patch_pitch_);

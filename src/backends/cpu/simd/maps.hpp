@@ -1,7 +1,8 @@
 // Elementwise functions over arrays.
 #pragma once
 
-#include "backends/cpu/simd/functions.hpp"
+#include "backends/cpu/simd/elementary.hpp"
+#include "backends/cpu/simd/typed_maps.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
@@ -39,6 +40,10 @@ HWY_INLINE Vector unary(Vector x, float alpha, float beta) {
   if constexpr (function == erf) return error_function(x);
   if constexpr (function == floor) return hn::Floor(x);
   if constexpr (function == ceil) return hn::Ceil(x);
+  if constexpr (function == round) return hn::Round(x);
+  if constexpr (function == sign) return hn::IfThenElse(hn::Abs(x) > all(0), hn::CopySign(all(1), x), x);
+  if constexpr (function == is_nan) return truth(hn::IsNaN(x));
+  if constexpr (function == is_inf) return truth(hn::Abs(x) == all(infinity));
   if constexpr (function == tanh) return hyperbolic_tangent(x);
   if constexpr (function == logical_not) return truth(x == all(0));
   return activation<function>(x, alpha, beta);
@@ -101,13 +106,22 @@ Map map_among(Function function) {
   return found;
 }
 
-inline Map map_for(Function function) {
+inline Map map_for(Function function, DType dtype) {
   using enum Function;
+  if (dtype != DType::f32) return typed_map_for(function, dtype);
+  if (const Map found = elementary_map_for(function)) return found;
   if (function == gelu) return map_gelu;
-  return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, erf, floor, ceil, tanh, logical_not, clamp,
-                   leaky_relu, elu, sigmoid, silu, softplus, mish, gelu_tanh, hard_sigmoid, hard_swish, add, sub, mul,
-                   div, min, max, prelu, equal, less, less_equal, logical_and, logical_or, logical_xor, where>(
-      function);
+  return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, erf, floor, ceil, round, sign, is_nan, is_inf,
+                   tanh, logical_not, clamp, leaky_relu, elu, sigmoid, silu, softplus, mish, gelu_tanh, hard_sigmoid,
+                   hard_swish, add, sub, mul, div, min, max, prelu, equal, less, less_equal, logical_and, logical_or,
+                   logical_xor, where>(function);
+}
+
+inline void cube(const MapCall& call) {
+  for (Index i = 0; i < call.count; i += lanes) {
+    const Vector x = load(call.operands[0] + i);
+    store(x * x * x, call.result + i);
+  }
 }
 
 inline void damp(const MapCall& call) {

@@ -1,7 +1,7 @@
 // The matrix product's micro-kernel. A tile of A's rows stays in the first cache while B's panels stream past it.
 #pragma once
 
-#include "backends/cpu/simd/vectors.hpp"
+#include "backends/cpu/simd/conversions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
@@ -41,9 +41,9 @@ HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
   }
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, class Weight>
 HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index at,
-                                  const float* b, Index panel_stride) {
+                                  const Weight* b, Index panel_stride) {
   // The shorter side stays in registers while the longer one passes.
   constexpr bool holds_rows = Rows < Vectors;
   Vector values[Rows];
@@ -54,19 +54,19 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
     for (int inner = 0; inner < (holds_rows ? Rows : Vectors); ++inner) {
       const int r = holds_rows ? inner : outer;
       const int v = holds_rows ? outer : inner;
-      if (r == 0) weights[v] = hn::Load(tag, b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
+      if (r == 0) weights[v] = load_as_floats(b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
       if (v == 0) values[r] = all(a[r][at]);
       add_product(sums[r][v], values[r], weights[v]);
     }
   }
 }
 
-template <int Rows, int Vectors, bool Indexed>
+template <int Rows, int Vectors, bool Indexed, class Weight>
 HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product, const Tile& tile, Index number) {
   const float* a[Rows];
   FERRULE_UNROLL
   for (int r = 0; r < Rows; ++r) a[r] = tile.a[r];
-  const float* b = product.b + number * product.panel_stride;
+  const Weight* b = reinterpret_cast<const Weight*>(product.b) + number * product.panel_stride;
   const Index* offsets = product.depth_offsets;
   std::uintptr_t weights = tile.weights.start + number * tile.weights.next_panel;
   std::uintptr_t rows = tile.rows.start + std::min<Index>(number, 2) * tile.rows.next_panel;
@@ -92,7 +92,7 @@ HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product,
 }
 
 /// Panels [first, last) of one tile of rows. `first` lands at column `column` of the tile's rows of C.
-template <int Rows, int Vectors, bool Indexed>
+template <int Rows, int Vectors, bool Indexed, class Weight = float>
 void multiply_tile(const Product& product, const Tile& tile, Index first, Index last, Index column) {
   constexpr Index together = (Vectors + panel_vectors - 1) / panel_vectors;
   for (Index number = first; number < last; number += together, column += together * panel) {
@@ -106,7 +106,7 @@ void multiply_tile(const Product& product, const Tile& tile, Index first, Index 
     }
     if (tile.fetches_addends) fetch_rows<Rows, Vectors, false>(tile.addends, column);
     if (!product.accumulate) fetch_rows<Rows, Vectors, true>(tile.c, column);
-    sum_panel<Rows, Vectors, Indexed>(sums, product, tile, number);
+    sum_panel<Rows, Vectors, Indexed, Weight>(sums, product, tile, number);
     // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
     asm volatile("" : "+r"(column));
     if (tile.finish != nullptr) finish_block(sums, *tile.finish, tile.addends, column);
@@ -189,6 +189,14 @@ HWY_INLINE std::uintptr_t plan_streams(const Product& product, Index tiles, Tile
   return tile.weights.step * turns;
 }
 
+/// Makes the product's row `row` the tile's row `r`.
+HWY_INLINE void point_at_row(const Product& product, Index row, Tile& tile, Index r) {
+  const Index target = product.c_rows != nullptr ? product.c_rows[row] : row;
+  tile.a[r] = product.a + (product.row_offsets != nullptr ? product.row_offsets[row] : row * product.a_pitch);
+  tile.c[r] = product.c + target * product.c_pitch;
+  if (tile.fetches_addends) tile.addends[r] = tile.finish->addend + target * tile.finish->addend_pitch;
+}
+
 inline void multiply(const Product& product) {
   const Index tiles = (product.rows + tile_rows - 1) / tile_rows;
   const Index panels = product.columns / panel;
@@ -203,12 +211,7 @@ inline void multiply(const Product& product) {
     // The last tiles share their rows evenly: one of fewer than four rows waits on the latency of its sums.
     const Index remaining = product.rows - row;
     const Index rows = left > 3 ? tile_rows : left == 3 ? (remaining + 2) / 3 : (remaining + left - 1) >> (left - 1);
-    for (Index r = 0; r < rows; ++r, ++row) {
-      const Index target = product.c_rows != nullptr ? product.c_rows[row] : row;
-      tile.a[r] = product.a + (product.row_offsets != nullptr ? product.row_offsets[row] : row * product.a_pitch);
-      tile.c[r] = product.c + target * product.c_pitch;
-      if (adds) tile.addends[r] = finish->addend + target * finish->addend_pitch;
-    }
+    for (Index r = 0; r < rows; ++r, ++row) point_at_row(product, row, tile, r);
     tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
     multiply_panels(product, tile, rows, panels);
     if (rest % lanes != 0) {
@@ -218,6 +221,31 @@ inline void multiply(const Product& product) {
     }
     tile.weights.start += weights_slice;
   }
+}
+
+template <class Weight, int... N>
+void multiply_one_tile(const Product& product, const Tile& tile, std::integer_sequence<int, N...> /*numbers*/) {
+  static constexpr std::array<TileFunction, tile_rows> singles{multiply_tile<N + 1, panel_vectors, false, Weight>...};
+  const Index panels = product.columns / panel;
+  const Index paired = product.rows <= 2 ? panels / 2 * 2 : 0;
+  constexpr int vectors = 2 * panel_vectors;
+  (product.rows == 1 ? multiply_tile<1, vectors, false, Weight>
+                     : multiply_tile<2, vectors, false, Weight>)(product, tile, 0, paired, 0);
+  singles[product.rows - 1](product, tile, paired, panels, paired * panel);
+}
+
+inline void multiply_halves(const Product& product, DType dtype) {
+  // Each turn fetches as much as it reads, from a little further on.
+  constexpr std::uintptr_t distance = 2048;
+  Tile tile{.finish = product.finish,
+            .fetches_addends = product.finish != nullptr && product.finish->addend != nullptr,
+            .weights = {reinterpret_cast<std::uintptr_t>(product.b) + distance, turn * panel * 2,
+                        static_cast<std::uintptr_t>(product.panel_stride * 2)},
+            .rows = {reinterpret_cast<std::uintptr_t>(product.a)}};
+  for (Index row = 0; row < product.rows; ++row) point_at_row(product, row, tile, row);
+  constexpr auto numbers = std::make_integer_sequence<int, tile_rows>();
+  dtype == DType::f16 ? multiply_one_tile<hwy::float16_t>(product, tile, numbers)
+                      : multiply_one_tile<hwy::bfloat16_t>(product, tile, numbers);
 }
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE

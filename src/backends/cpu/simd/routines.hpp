@@ -252,7 +252,8 @@ struct Normalise {
   Index bias_step = 1;
 };
 
-/// An elementwise function of whole vectors. Truth is 1 and falsehood 0. The result may be one of the operands.
+/// An elementwise function of whole vectors, whose elements may be of another type than float. Truth is the float 1
+/// and falsehood 0. The result may be one of the operands.
 struct MapCall {
   std::array<const float*, 3> operands{};
   float* result = nullptr;
@@ -261,6 +262,11 @@ struct MapCall {
   float beta = 0;
 };
 using Map = void (*)(const MapCall&);
+/// The same for up to 256 floats, by the function's reference.
+void map_singly(const Elementwise& operation, const MapCall& call);
+
+/// Converts whole vectors of elements as `convert_elements` does.
+using Conversion = void (*)(const void* from, void* to, Index count);
 
 /// Whether a box's intersection over union with any rival of its group passes a threshold.
 struct OverlapTest {
@@ -287,6 +293,9 @@ struct Routines {
   Index turn = 0;
 
   void (*multiply)(const Product&) = nullptr;
+  /// The same for a B of 16-bit floats that `conversion_for` can widen. It takes whole panels, up to `tile_rows` rows,
+  /// and no table but `row_offsets`.
+  void (*multiply_halves)(const Product&, DType) = nullptr;
   void (*multiply_series)(const ProductSeries&, Lookahead&) = nullptr;
   /// Copies a matrix through `Finish`.
   void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
@@ -299,8 +308,10 @@ struct Routines {
   /// Of `scale * from + mask`; the mask may be null. `to` may be `from`.
   void (*softmax)(const float* from, float* to, Index count, float scale, const float* mask, bool logarithm) = nullptr;
   void (*normalise)(const float* from, float* to, const Normalise&) = nullptr;
-  /// Null for a function that has no vector form.
-  Map (*map_for)(Function) = nullptr;
+  /// For operands of this type. These give null for what has no vector form.
+  Map (*map_for)(Function, DType) = nullptr;
+  Conversion (*conversion_for)(DType from, DType to) = nullptr;
+  Map cube = nullptr;
   /// x * (alpha * y + z) ^ -beta, for a positive base.
   Map damp = nullptr;
   /// Writes the positions of the values in [low, high], and gives their number. There must be room for `count`.

@@ -81,7 +81,7 @@ void depthwise_row(const DepthwiseRow& given) {
     const Index start = first * row.stride - row.pad;
     const Index low = std::clamp<Index>(-start, 0, span);
     const Index high = std::clamp(row.inputs - start, low, span);
-    if (Taps == 3 && high - low == span) {
+    if ((Taps == 2 || Taps == 3) && high - low == span) {
       depthwise_strip<Taps, Stride, true>(row, first, 0);
     } else {
       depthwise_strip<Taps, Stride, false>(row, first, (1U << high) - (1U << low));
@@ -93,6 +93,7 @@ inline void depthwise(const DepthwiseRow& row) {
   const auto is = [&](Index taps, Index stride) {
     return row.taps == taps && row.stride == stride && row.dilation == 1;
   };
+  if (is(2, 1)) return depthwise_row<2, 1>(row);
   if (is(3, 1)) return depthwise_row<3, 1>(row);
   if (is(3, 2)) return depthwise_row<3, 2>(row);
   if (is(5, 1)) return depthwise_row<5, 1>(row);
