@@ -1,6 +1,7 @@
 #include "ops/sampling.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/define_op.hpp"
@@ -9,14 +10,10 @@
 namespace ferrule {
 namespace {
 
-struct Tap {
-  std::int64_t offset = 0;
-  double weight = 1;
-};
 using Taps = std::vector<Tap>;
 
 /// Every pair of a tap among the earlier axes and one along the next.
-Taps cross(const Taps& earlier, const Taps& next, std::int64_t extent) {
+Taps cross(std::span<const Tap> earlier, std::span<const Tap> next, std::int64_t extent) {
   Taps taps;
   taps.reserve(earlier.size() * next.size());
   for (const Tap& a : earlier) {
@@ -38,78 +35,45 @@ double cubic_weight(double distance) {
   return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
-Taps grid_taps(const GridSample& op, double position, std::int64_t extent) {
-  const auto last = static_cast<double>(extent - 1);
-  const double margin = op.align_corners ? 0 : 0.5;
-  // In float32, as the grid was made, so that a position meant to lie halfway between elements does.
-  const auto unit = static_cast<float>(position) + 1;
-  double x = op.align_corners ? unit / 2 * static_cast<float>(last) : (unit * static_cast<float>(extent) - 1) / 2;
-  if (op.in_elements) x = position;
-  const auto brought_inside = [&](double at) {
-    if (op.outside == GridSample::Outside::reflection) at = reflect(at, -margin, last + margin);
-    return op.outside == GridSample::Outside::zeros ? at : std::clamp(at, 0.0, last);
-  };
-  if (op.mode != GridSample::Mode::cubic) x = brought_inside(x);
-  Taps taps;
-  const auto add = [&](double at, double weight) {
-    at = brought_inside(at);
-    if (at >= 0 && at <= last) taps.push_back({static_cast<std::int64_t>(at), weight});
-  };
-  if (op.mode == GridSample::Mode::nearest) {
-    add(std::nearbyint(x), 1);
-    return taps;
-  }
-  const int reach = op.mode == GridSample::Mode::cubic ? 2 : 1;
-  for (int step = 1 - reach; step <= reach; ++step) {
-    const double at = std::floor(x) + step;
-    add(at, reach == 2 ? cubic_weight(std::abs(at - x)) : 1 - std::abs(at - x));
-  }
-  return taps;
-}
-
-/// For each bin along one side of a region, the two taps of each sample. Their weights add up to 1 for `average`.
-std::vector<Taps> sampled_bins(const RoiAlign& op, double from, double to, std::int64_t bins, std::int64_t extent) {
-  const double start = from * op.scale - (op.half_pixel ? 0.5 : 0);
-  const double length = op.half_pixel ? (to - from) * op.scale : std::max((to - from) * op.scale, 1.0);
-  const double bin = static_cast<float>(length) / static_cast<float>(bins);
+/// The two taps of each sample.
+std::size_t sampled_taps(const RoiAlign& op, const RoiAlign::Side& side, std::int64_t index, std::span<Tap> room) {
+  const double start = side.from * op.scale - (op.half_pixel ? 0.5 : 0);
+  const double stated = (side.to - side.from) * op.scale;
+  const double bin = static_cast<float>(op.half_pixel ? stated : std::max(stated, 1.0)) / static_cast<float>(side.bins);
   const double samples = op.samples > 0 ? static_cast<double>(op.samples) : std::ceil(bin);
-  const auto last = static_cast<double>(extent - 1);
-  std::vector<Taps> result(bins);
-  if (!std::isfinite(start) || !std::isfinite(bin) || samples < 1) return result;
+  const auto last = static_cast<double>(side.extent - 1);
+  if (!std::isfinite(start) || !std::isfinite(bin) || samples < 1) return 0;
   // Samples more than one element outside count as zero, so of a huge region only those near the image are visited.
   const double spacing = bin / samples;
-  for (std::int64_t i = 0; i < bins; ++i) {
-    const double origin = start + static_cast<double>(i) * bin + spacing / 2;
-    const double skipped = op.samples > 0 ? 0 : std::clamp(std::floor((-1 - origin) / spacing), 0.0, samples);
-    const double count = op.samples > 0 ? samples : std::min(samples - skipped, (last + 3) / spacing + 1);
-    for (std::int64_t sample = 0; static_cast<double>(sample) < count; ++sample) {
-      const double x = origin + (skipped + static_cast<double>(sample)) * spacing;
-      const double inside = std::clamp(x, 0.0, last);
-      double share = op.mode == RoiAlign::Mode::average ? 1 / samples : 1;
-      if (x < -1 || x > last + 1) share = 0;
-      const auto low = static_cast<std::int64_t>(inside);
-      result[i].push_back({low, (1 - (inside - std::floor(inside))) * share});
-      result[i].push_back({std::min(low + 1, extent - 1), (inside - std::floor(inside)) * share});
-    }
+  const double origin = start + static_cast<double>(index) * bin + spacing / 2;
+  const double skipped = op.samples > 0 ? 0 : std::clamp(std::floor((-1 - origin) / spacing), 0.0, samples);
+  const double count = op.samples > 0 ? samples : std::min(samples - skipped, (last + 3) / spacing + 1);
+  std::size_t found = 0;
+  for (std::int64_t sample = 0; static_cast<double>(sample) < count; ++sample) {
+    const double x = origin + (skipped + static_cast<double>(sample)) * spacing;
+    const double inside = std::clamp(x, 0.0, last);
+    double share = op.mode == RoiAlign::Mode::average ? 1 / samples : 1;
+    if (x < -1 || x > last + 1) share = 0;
+    const auto low = static_cast<std::int64_t>(inside);
+    const double fraction = inside - static_cast<double>(low);
+    room[found++] = {low, (1 - fraction) * share};
+    room[found++] = {std::min(low + 1, side.extent - 1), fraction * share};
   }
-  return result;
+  return found;
 }
 
-std::vector<Taps> whole_cell_bins(const RoiAlign& op, double from, double to, std::int64_t bins, std::int64_t extent) {
-  const float start = std::round(static_cast<float>(from * op.scale));
+std::size_t whole_cell_taps(const RoiAlign& op, const RoiAlign::Side& side, std::int64_t index, std::span<Tap> room) {
+  const float start = std::round(static_cast<float>(side.from * op.scale));
   const float bin =
-      std::max(std::round(static_cast<float>(to * op.scale)) - start + 1, 1.0F) / static_cast<float>(bins);
-  std::vector<Taps> result(bins);
-  if (!std::isfinite(start) || !std::isfinite(bin)) return result;
+      std::max(std::round(static_cast<float>(side.to * op.scale)) - start + 1, 1.0F) / static_cast<float>(side.bins);
+  if (!std::isfinite(start) || !std::isfinite(bin)) return 0;
   const auto inside = [&](double at) {
-    return static_cast<std::int64_t>(std::clamp(at + start, 0.0, static_cast<double>(extent)));
+    return static_cast<std::int64_t>(std::clamp(at + start, 0.0, static_cast<double>(side.extent)));
   };
-  for (std::int64_t i = 0; i < bins; ++i) {
-    const std::int64_t end = inside(std::ceil(static_cast<float>(i + 1) * bin));
-    for (std::int64_t at = inside(std::floor(static_cast<float>(i) * bin)); at < end; ++at)
-      result[i].push_back({at, 1});
-  }
-  return result;
+  const std::int64_t end = inside(std::ceil(static_cast<float>(index + 1) * bin));
+  std::size_t found = 0;
+  for (std::int64_t at = inside(std::floor(static_cast<float>(index) * bin)); at < end; ++at) room[found++] = {at, 1};
+  return found;
 }
 
 double combine(const Taps& taps, const double* plane, bool takes_largest) {
@@ -123,6 +87,41 @@ double combine(const Taps& taps, const double* plane, bool takes_largest) {
 }
 
 }  // namespace
+
+std::span<Tap> GridSample::taps(double position, std::int64_t extent, std::span<Tap, most_taps> room) const {
+  const auto last = static_cast<double>(extent - 1);
+  const double margin = align_corners ? 0 : 0.5;
+  // In float32, as the grid was made, so that a position meant to lie halfway between elements does.
+  const auto unit = static_cast<float>(position) + 1;
+  double x = align_corners ? unit / 2 * static_cast<float>(last) : (unit * static_cast<float>(extent) - 1) / 2;
+  if (in_elements) x = position;
+  if (mode == Mode::linear && x >= 0 && x < last) {
+    const auto low = static_cast<std::int64_t>(x);
+    room[1] = {low + 1, x - static_cast<double>(low)};
+    room[0] = {low, 1 - room[1].weight};
+    return room.first(2);
+  }
+  const auto brought_inside = [&](double at) {
+    if (outside == Outside::reflection) at = reflect(at, -margin, last + margin);
+    return outside == Outside::zeros ? at : std::clamp(at, 0.0, last);
+  };
+  if (mode != Mode::cubic) x = brought_inside(x);
+  std::size_t count = 0;
+  const auto add = [&](double at, double weight) {
+    at = brought_inside(at);
+    if (at >= 0 && at <= last) room[count++] = {static_cast<std::int64_t>(at), weight};
+  };
+  if (mode == Mode::nearest) {
+    add(std::nearbyint(x), 1);
+    return room.first(count);
+  }
+  const int reach = mode == Mode::cubic ? 2 : 1;
+  for (int step = 1 - reach; step <= reach; ++step) {
+    const double at = std::floor(x) + step;
+    add(at, reach == 2 ? cubic_weight(std::abs(at - x)) : 1 - std::abs(at - x));
+  }
+  return room.first(count);
+}
 
 void GridSample::fields(Fields& field) {
   field("mode", mode, {"linear", "nearest", "cubic"});
@@ -153,19 +152,32 @@ void GridSample::evaluate(const Arguments& in, Results out) const {
   const std::int64_t points = extent_product(out[0].shape(), 2, shape.rank());
   Reals y(out[0].count());
   for (std::int64_t point = 0; point < shape[0] * points; ++point) {
-    Taps taps(1);
+    Taps crossed{{0, 1}};
+    std::array<Tap, most_taps> room{};
     for (int axis = 0; axis < axes; ++axis) {
-      taps = cross(taps, grid_taps(*this, grid[point * axes + axes - 1 - axis], shape[2 + axis]), shape[2 + axis]);
+      crossed = cross(crossed, taps(grid[point * axes + axes - 1 - axis], shape[2 + axis], room), shape[2 + axis]);
     }
     for (std::int64_t channel = 0; channel < shape[1]; ++channel) {
       const std::int64_t row = point / points * shape[1] + channel;
-      y[row * points + point % points] = combine(taps, &x[row * plane], false);
+      y[row * points + point % points] = combine(crossed, &x[row * plane], false);
     }
   }
   write_reals(y, out[0]);
 }
 
 FERRULE_DEFINE_OP(GridSample)
+
+std::span<Tap> RoiAlign::taps(const Side& side, std::int64_t bin, std::span<Tap> room) const {
+  return room.first((mode == Mode::whole_cells ? whole_cell_taps : sampled_taps)(*this, side, bin, room));
+}
+
+void RoiAlign::check_images(std::span<const std::int64_t> images, std::int64_t batch) {
+  for (std::size_t i = 0; i < images.size(); ++i) {
+    if (images[i] >= 0 && images[i] < batch) continue;
+    fail(ErrorCode::bad_index, join("region ", i, " is in image ", images[i], " of a batch of ", batch),
+         "check the values of the network's inputs");
+  }
+}
 
 void RoiAlign::fields(Fields& field) {
   field("mode", mode, {"average", "max", "whole_cells"});
@@ -200,21 +212,19 @@ void RoiAlign::evaluate(const Arguments& in, Results out) const {
   const Reals x = read_reals(in[0]);
   const Reals regions = read_reals(in[1]);
   const Integers images = read_integers(in[2]);
-  const auto bins_of = mode == Mode::whole_cells ? whole_cell_bins : sampled_bins;
+  check_images(images, shape[0]);
+  if (x.empty()) return;
+  Taps rows(most_taps(shape[2]));
+  Taps columns(most_taps(shape[3]));
   Reals y(out[0].count());
   for (std::int64_t i = 0; i < std::ssize(images); ++i) {
-    if (images[i] < 0 || images[i] >= shape[0]) {
-      fail(ErrorCode::bad_index, join("region ", i, " is in image ", images[i], " of a batch of ", shape[0]),
-           "check the values of the network's inputs");
-    }
-    if (x.empty()) continue;
-    const std::vector<Taps> rows = bins_of(*this, regions[4 * i + 1], regions[4 * i + 3], height, shape[2]);
-    const std::vector<Taps> columns = bins_of(*this, regions[4 * i], regions[4 * i + 2], width, shape[3]);
+    const Side down{regions[4 * i + 1], regions[4 * i + 3], height, shape[2]};
+    const Side across{regions[4 * i], regions[4 * i + 2], width, shape[3]};
     for (std::int64_t bin = 0; bin < height * width; ++bin) {
-      const Taps taps = cross(rows[bin / width], columns[bin % width], shape[3]);
+      const Taps crossed = cross(taps(down, bin / width, rows), taps(across, bin % width, columns), shape[3]);
       for (std::int64_t channel = 0; channel < shape[1]; ++channel) {
         const double* plane = &x[(images[i] * shape[1] + channel) * shape[2] * shape[3]];
-        y[(i * shape[1] + channel) * height * width + bin] = combine(taps, plane, mode != Mode::average);
+        y[(i * shape[1] + channel) * height * width + bin] = combine(crossed, plane, mode != Mode::average);
       }
     }
   }

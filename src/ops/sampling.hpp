@@ -1,9 +1,17 @@
 // Operators that read an image at positions that come from data. No position reaches outside the tensor.
 #pragma once
 
+#include <algorithm>
+
 #include "graph/op.hpp"
 
 namespace ferrule {
+
+/// An element along one axis, and its share of a sample.
+struct Tap {
+  std::int64_t offset;
+  double weight;
+};
 
 /// Inputs: data [N, C, spatial...] and a grid [N, outputs..., spatial axes] of positions, last axis first, in which
 /// the data spans -1 to 1. The result is [N, C, outputs...].
@@ -17,6 +25,10 @@ struct GridSample {
   bool align_corners = false;
   /// The positions count elements from the centre of the first, and do not span -1 to 1.
   bool in_elements = false;
+
+  static constexpr std::size_t most_taps = 4;
+  /// Those of one coordinate of the grid. They are the start of `room`.
+  std::span<Tap> taps(double position, std::int64_t extent, std::span<Tap, most_taps> room) const;
 
   void fields(Fields& field);
   Types infer(const Facts& in) const;
@@ -39,6 +51,21 @@ struct RoiAlign {
   double scale = 1;
   /// Shifts regions by half an element. Without it they span at least one.
   bool half_pixel = true;
+
+  /// A region along one axis of the image.
+  struct Side {
+    double from = 0;
+    double to = 0;
+    std::int64_t bins = 1;
+    std::int64_t extent = 1;
+  };
+  std::int64_t most_taps(std::int64_t extent) const {
+    return std::max(2 * samples, samples > 0 && mode != Mode::whole_cells ? 0 : 4 * extent + 16);
+  }
+  /// Those of one bin, whose weights add up to 1 for `average`. They are the start of `room`, which has `most_taps`.
+  std::span<Tap> taps(const Side& side, std::int64_t bin, std::span<Tap> room) const;
+  /// Throws unless each region's image is in the batch.
+  static void check_images(std::span<const std::int64_t> images, std::int64_t batch);
 
   void fields(Fields& field);
   Types infer(const Facts& in) const;

@@ -13,14 +13,21 @@ namespace {
 constexpr int most_threads = 1024;
 
 const Family* family_of(const Op& op) {
-  for (const Family* family : {&pointwise_family,      &conv_family,           &matmul_family,
-                               &pool_family,           &conv_transpose_family, &attention_family,
-                               &layer_norm_family,     &softmax_family,        &reduce_family,
-                               &arg_reduce_family,     &resize_family,         &pad_family,
-                               &gather_family,         &local_response_family, &separable_family,
-                               &multiclass_nms_family, &padded_nms_family,     &gather_elements_family,
-                               &gather_nd_family,      &count_family,          &non_zero_family,
-                               &top_k_family,          &recurrence_family,     &random_family,
+  for (const Family* family : {&pointwise_family,      &conv_family,
+                               &matmul_family,         &pool_family,
+                               &conv_transpose_family, &attention_family,
+                               &layer_norm_family,     &softmax_family,
+                               &reduce_family,         &arg_reduce_family,
+                               &resize_family,         &pad_family,
+                               &gather_family,         &local_response_family,
+                               &separable_family,      &multiclass_nms_family,
+                               &padded_nms_family,     &gather_elements_family,
+                               &gather_nd_family,      &count_family,
+                               &non_zero_family,       &top_k_family,
+                               &recurrence_family,     &grid_sample_family,
+                               &roi_align_family,      &scatter_elements_family,
+                               &scatter_nd_family,     &cumulative_family,
+                               &fourier_family,        &random_family,
                                &literal_family,        &range_family}) {
     if (family->op == op.name()) return family;
   }

@@ -45,7 +45,7 @@ bool join_separable(Graph& graph, NodeId id, const Device& device) {
   const std::optional<Parts> project = conv_parts(graph, &graph[id]);
   if (!project || !mixes_channels_only(graph, *project)) return false;
   const std::optional<Parts> depthwise = inner_conv_parts(graph, project->input(0));
-  if (!depthwise || !is_depthwise(*depthwise->head.as<Conv>(), graph.shape(depthwise->input(1)), *device.simd)) {
+  if (!depthwise || !is_depthwise(depthwise->head.as<Conv>()->groups, graph.shape(depthwise->input(1)), *device.simd)) {
     return false;
   }
   const Index cached_floats = device.caches.second / 4;

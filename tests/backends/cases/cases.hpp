@@ -76,6 +76,8 @@ void add_large_tile_cases(Cases& cases);
 void add_selection_cases(Cases& cases);
 void add_detection_cases(Cases& cases);
 void add_recurrence_cases(Cases& cases);
+void add_integer_cases(Cases& cases);
+void add_signal_cases(Cases& cases);
 void add_random_cases(Cases& cases);
 void add_extreme_cases(Cases& cases);
 

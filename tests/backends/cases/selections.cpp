@@ -185,14 +185,15 @@ void add_selection_cases(Cases& cases) {
   Cases own = {{"top_k_of_integers", top_k_of_integers},
                {"cumulative", cumulative},
                {"gather_from_part", gather_from_part},
-               {"scatters", scatters},
-               {"grid_samples", grid_samples},
-               {"pool_positions", pool_positions},
-               {"regions", regions}};
+               {"pool_positions", pool_positions}};
   add_suppression(own);
-  cases.insert(
-      cases.end(),
-      {{"top_k", top_k_of_floats}, {"gather_by_tuples", gathers}, {"non_zero", non_zero}, {"padded_nms", padded_nms}});
+  cases.insert(cases.end(), {{"top_k", top_k_of_floats},
+                             {"gather_by_tuples", gathers},
+                             {"non_zero", non_zero},
+                             {"padded_nms", padded_nms},
+                             {"scatters", scatters},
+                             {"grid_samples", grid_samples},
+                             {"regions", regions}});
   for (const Case& one : own) cases.push_back({one.name, one.build, true});
 }
 

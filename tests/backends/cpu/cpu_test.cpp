@@ -18,6 +18,8 @@
 #include "base/text.hpp"
 #include "base/thread_pool.hpp"
 #include "ops/convolution.hpp"
+#include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "plan/planner.hpp"
 #include "support/allocator.hpp"
@@ -191,6 +193,31 @@ TEST(CpuBackend, NamesABadIndex) {
   s.output(s.add(Gather{}, {s.constant({5, 3}), s.input(integer_tensor({1, 7}))}));
   const Runner runner(*cpu::make_backend(1), s);
   EXPECT_TRUE(fails_with(ErrorCode::bad_index, {"index 7", "from -5 to 4", "Gather"}, [&] { runner.run(); }));
+}
+
+TEST(CpuBackend, NamesABadIndexOfAScatter) {
+  for (const Op& op : {Op(ScatterElements{}), Op(ScatterND{})}) {
+    Sample s;
+    const Shape updates{2, op.is<ScatterND>() ? 3 : 1};
+    s.output(
+        s.add(op, {s.input({5, 3}), s.input(integer_tensor({DType::i64, {2, 1}}, Integers{1, -6})), s.input(updates)}));
+    const Runner runner(*cpu::make_backend(2), s);
+    EXPECT_TRUE(fails_with(ErrorCode::bad_index, {"index -6", "from -5 to 4", "Scatter"}, [&] { runner.run(); }));
+  }
+}
+
+TEST(CpuBackend, KeepsWeightsInHalfTheRoomOnlyWhereThatIsExact) {
+  const auto bytes_for = [](const Tensor& weights) {
+    const auto backend = cpu::make_backend(1);
+    Sample s;
+    s.output(s.add(MatMul{}, {s.input({1, 1024}), s.constant_of(weights)}));
+    const Runner runner(*backend, s);
+    return backend->weights().bytes();
+  };
+  const Tensor weights = random_tensor({DType::bf16, {1024, 1024}}, 1).as(DType::f32);
+  EXPECT_EQ(bytes_for(weights), 2 * weights.count());
+  weights.values<float>().back() = 0.1F;
+  EXPECT_EQ(bytes_for(weights), 4 * weights.count());
 }
 
 TEST(CpuBackend, RefusesSettingsThatItCannotMeet) {

@@ -79,7 +79,9 @@ std::optional<Needs> transpose_needs(const Step& step) {
 }
 
 std::vector<Candidate> transpose_candidates(const Step& step, const Device& device) {
-  return {direct_candidate(std::make_shared<const Step>(step), device)};
+  const auto handle = std::make_shared<const Step>(step);
+  const bool is_by_channel = is_depthwise(step.op.as<ConvTranspose>()->groups, step.inputs[1].shape(), *device.simd);
+  return {is_by_channel ? depthwise_transpose_candidate(handle, device) : direct_candidate(handle, device)};
 }
 
 }  // namespace

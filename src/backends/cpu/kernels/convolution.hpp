@@ -14,6 +14,23 @@ inline std::vector<WindowAxis> axes_of(const Step& step) {
   return step.op.as<Conv>()->axes(step.inputs[0].shape(), step.inputs[1].shape());
 }
 
+/// One phase along one axis. Its i-th output is `first + i * spacing`, and reads input `i * stride + reads[tap]`.
+struct AxisPhase {
+  Index count = 0;
+  Index first = 0;
+  Index spacing = 1;
+  Index stride = 1;
+  Integers reads;
+  /// The same taps' places in the filter.
+  Integers taps;
+};
+
+/// For each spatial axis, its phases.
+using Phases = std::vector<std::vector<AxisPhase>>;
+
+/// A Conv has one phase. Those of a ConvTranspose are the outputs that lie a whole number of strides apart.
+Phases phases_of(const Step& step);
+
 /// Where the filters of a Conv lie among its weights.
 MatrixSource filters_of(const Step& step);
 
@@ -21,13 +38,15 @@ MatrixSource filters_of(const Step& step);
 Candidate direct_candidate(const StepHandle& step, const Device& device);
 /// For a two-dimensional Conv whose input is pixels.
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
+/// For a two-dimensional ConvTranspose that `is_depthwise`.
+Candidate depthwise_transpose_candidate(const StepHandle& step, const Device& device);
 /// For any two-dimensional Conv. Gives what it learnt of the weights, if anything. While that is held, another size
 /// does not read them again.
 std::shared_ptr<const void> add_winograd_candidates(const StepHandle& step, const Device& device,
                                                     std::vector<Candidate>& candidates);
 
-/// Whether a Conv with these weights gives each channel one filter of its own, and has a vector of channels.
-bool is_depthwise(const Conv& conv, const Shape& weights, const Routines& simd);
+/// Whether a convolution with these weights gives each channel one filter of its own, and has a vector of channels.
+bool is_depthwise(Index groups, const Shape& weights, const Routines& simd);
 /// As [taps, channels].
 PackedWeights depthwise_weights(const Step& step, const Device& device);
 /// What gives output row `y` of a depthwise convolution, but for its target and its finish. `image` holds the input's

@@ -46,8 +46,8 @@ class DepthwiseKernel final : public CpuKernel {
 
 }  // namespace
 
-bool is_depthwise(const Conv& conv, const Shape& weights, const Routines& simd) {
-  return weights.rank() == 4 && weights[1] == 1 && weights[0] == conv.groups && weights[0] >= simd.lanes;
+bool is_depthwise(Index groups, const Shape& weights, const Routines& simd) {
+  return weights.rank() == 4 && weights[1] == 1 && weights[0] == groups && weights[0] >= simd.lanes;
 }
 
 PackedWeights depthwise_weights(const Step& step, const Device& device) {
@@ -83,7 +83,7 @@ DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Ind
 }
 
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
-  if (!is_depthwise(*step->op.as<Conv>(), step->inputs[1].shape(), *device.simd)) return;
+  if (!is_depthwise(step->op.as<Conv>()->groups, step->inputs[1].shape(), *device.simd)) return;
   candidates.push_back(
       {.name = "depthwise", .make = [step, device] { return std::make_shared<DepthwiseKernel>(*step, device); }});
 }

@@ -7,20 +7,6 @@
 namespace ferrule::cpu {
 namespace {
 
-/// One phase along one axis. Its i-th output is `first + i * spacing`, and reads input `i * stride + reads[tap]`.
-struct AxisPhase {
-  Index count = 0;
-  Index first = 0;
-  Index spacing = 1;
-  Index stride = 1;
-  Integers reads;
-  /// The same taps' places in the filter.
-  Integers taps;
-};
-
-/// For each spatial axis, its phases.
-using Phases = std::vector<std::vector<AxisPhase>>;
-
 std::vector<AxisPhase> forward_phases(const WindowAxis& axis) {
   AxisPhase phase{.count = axis.output, .stride = axis.stride};
   for (Index tap = 0; tap < axis.kernel; ++tap) {
@@ -42,19 +28,6 @@ std::vector<AxisPhase> backward_phases(const WindowAxis& axis) {
       phase.taps.push_back(tap);
     }
     phases.push_back(std::move(phase));
-  }
-  return phases;
-}
-
-Phases phases_of(const Step& step) {
-  Phases phases;
-  if (const auto* op = step.op.as<ConvTranspose>()) {
-    const Integers wanted = step.has_input(3) ? read_integers(step.inputs[3].constant.tensor()) : Integers{};
-    for (const WindowAxis& axis : op->axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted)) {
-      phases.push_back(backward_phases(axis));
-    }
-  } else {
-    for (const WindowAxis& axis : axes_of(step)) phases.push_back(forward_phases(axis));
   }
   return phases;
 }
@@ -249,6 +222,19 @@ class DirectKernel final : public CpuKernel {
 };
 
 }  // namespace
+
+Phases phases_of(const Step& step) {
+  Phases phases;
+  if (const auto* op = step.op.as<ConvTranspose>()) {
+    const Integers wanted = step.has_input(3) ? read_integers(step.inputs[3].constant.tensor()) : Integers{};
+    for (const WindowAxis& axis : op->axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted)) {
+      phases.push_back(backward_phases(axis));
+    }
+  } else {
+    for (const WindowAxis& axis : axes_of(step)) phases.push_back(forward_phases(axis));
+  }
+  return phases;
+}
 
 Candidate direct_candidate(const StepHandle& step, const Device& device) {
   const MatrixSource source = matrices_of(*step);

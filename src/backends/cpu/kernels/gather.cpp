@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/indices.hpp"
 #include "base/fail.hpp"
 #include "ops/indexing.hpp"
 #include "ops/movement.hpp"
@@ -56,7 +57,7 @@ class GatherKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     const std::span indices(static_cast<const Index*>(call.reads[1]), index_count_);
-    at_place([&] { return place_; }, [&] { check(indices); });
+    at_place([&] { return place_; }, [&] { check_indices(indices, at_.extents); });
     const auto* data = static_cast<const char*>(call.reads[0]);
     call.pool->split(at_.outer * at_.count, slice_bytes_ / 4 + 4, [&](Index row, Index last, int /*thread*/) {
       const char* block = data + row / at_.count * block_bytes_;
@@ -89,17 +90,6 @@ class GatherKernel final : public CpuKernel {
     }
   }
 
-  void check(std::span<const Index> indices) const {
-    for (std::size_t axis = 0; axis < at_.extents.size(); ++axis) {
-      const Index extent = at_.extents[axis];
-      for (std::size_t i = axis; i < indices.size(); i += at_.extents.size()) {
-        if (indices[i] >= -extent && indices[i] < extent) continue;
-        fail(ErrorCode::bad_index, join("index ", indices[i], " is out of range for an axis of ", extent),
-             join("indices must be from ", -extent, " to ", extent - 1));
-      }
-    }
-  }
-
   std::string place_;
   Addressing at_;
   Index index_count_;
@@ -120,6 +110,17 @@ std::optional<Needs> needs(const Step& step) {
 }
 
 }  // namespace
+
+void check_indices(std::span<const Index> indices, std::span<const Index> extents) {
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const Index extent = extents[axis];
+    for (std::size_t i = axis; i < indices.size(); i += extents.size()) {
+      if (indices[i] >= -extent && indices[i] < extent) continue;
+      fail(ErrorCode::bad_index, join("index ", indices[i], " is out of range for an axis of ", extent),
+           join("indices must be from ", -extent, " to ", extent - 1));
+    }
+  }
+}
 
 const Family gather_family{Gather::name, needs, sole_candidate<GatherKernel>};
 const Family gather_elements_family{GatherElements::name, needs, sole_candidate<GatherKernel>};

@@ -110,8 +110,9 @@ class ReduceKernel final : public CpuKernel {
 
 class ArgReduceKernel final : public CpuKernel {
  public:
-  ArgReduceKernel(const Step& step, const Device& /*device*/)
-      : op_(*step.op.as<ArgReduce>()),
+  ArgReduceKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        op_(*step.op.as<ArgReduce>()),
         axes_(split_axes(step, Reduce{.axes = {op_.axis}}.reduced(step.inputs[0].shape().rank()))) {}
 
   void run(const Call& call) const override {
@@ -125,10 +126,27 @@ class ArgReduceKernel final : public CpuKernel {
   }
 
  private:
+  /// The place of a value that the line holds.
+  Index find(const float* line, Index count, float value) const {
+    constexpr Index chunk = 256;
+    std::int32_t places[chunk];
+    for (Index done = 0; done < count; done += chunk) {
+      const Index length = std::min(chunk, count - done);
+      const Index first = op_.last_wins ? count - done - length : done;
+      const Index found = simd_->find_between(line + first, length, value, value, places);
+      if (found > 0) return first + places[op_.last_wins ? found - 1 : 0];
+    }
+    return 0;
+  }
+
   /// The search starts at the end that wins a tie, and stops at a NaN, which beats every number.
   Index best_of(const float* line) const {
     const Index count = axes_.reduced.count();
     const Index step = axes_.reduced.step();
+    if (step == 1 && count >= 4 * simd_->lanes) {
+      const float best = simd_->fold_line(op_.largest ? Fold::max : Fold::min, line, count);
+      if (!std::isnan(best)) return find(line, count, best);
+    }
     const float sign = op_.largest ? 1 : -1;
     Index best = 0;
     float largest = 0;
@@ -143,6 +161,7 @@ class ArgReduceKernel final : public CpuKernel {
     return best;
   }
 
+  const Routines* simd_;
   ArgReduce op_;
   Split axes_;
 };

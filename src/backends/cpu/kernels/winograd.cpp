@@ -178,6 +178,12 @@ class WinogradKernel final : public CpuKernel {
   void transform_run(const float* input, const Run& run, Index width, float* to, float* half) const {
     const Index step = Index{across_.outputs} * across_.stride;
     const Footprint read = inputs_of(plan_, run);
+    if (down_.taps == 1 && read.down.last > read.down.first && read.length() == read.across.count) {
+      const Index point = plan_.columns.dilation * pitch_;
+      return run.across->transform_input(
+          {input + read.corner * pitch_, point, step * point, to, input_position_, width, run.count, width}, 0,
+          run.across->inputs);
+    }
     const Index line = spread(read.across.count * width);
     run.down->transform_input({input + read.corner * pitch_, read.line * pitch_, plan_.columns.dilation * pitch_,
                                half + read.across.first * width, line, width, read.length(), width},
@@ -281,18 +287,30 @@ class WinogradKernel final : public CpuKernel {
     const Footprint written = outputs_of(plan_, run);
     const Index height = written.down.last;
     if (height == 0) return;
-    run.down->transform_output({sums + run.slot * width, across_.sums * sum_position_, sum_position_, half,
-                                across_.sums * point, point, across_.sums, point},
-                               static_cast<int>(height), {}, 0);
     const Index pitch = epilogue_.pitch();
     const Index dilation = plan_.columns.dilation;
-    for (Index x = 0; x < written.length(); x += across_.outputs, half += width) {
+    // Stores `count` rows of results, `apart` pixels from one another, from column `x` of the run on.
+    const auto store = [&](Grid<const float> from, Index x, Index count, Index apart) {
       const Index pixel = written.corner + x * dilation;
       store_tile(*run.across,
-                 {half, point, across_.sums * point, call.output() + pixel * pitch + column, dilation * pitch,
-                  written.line * pitch, height, filters},
+                 {from.data, from.column, from.row, call.output() + pixel * pitch + column, dilation * pitch,
+                  apart * pitch, count, filters},
                  std::min<Index>(across_.outputs, written.length() - x), finish.at(pixel, column),
-                 written.line * finish.addend_pitch);
+                 apart * finish.addend_pitch);
+    };
+    sums += run.slot * width;
+    if (down_.taps == 1) {
+      // There is nothing to transform downwards, and the whole tiles go together.
+      const Index whole = written.length() / across_.outputs;
+      store({sums, width, sum_position_}, 0, whole, across_.outputs * dilation);
+      if (whole * across_.outputs < written.length())
+        store({sums + whole * width, 0, sum_position_}, whole * across_.outputs, 1, 0);
+    } else {
+      run.down->transform_output(
+          {sums, across_.sums * sum_position_, sum_position_, half, across_.sums * point, point, across_.sums, point},
+          static_cast<int>(height), {}, 0);
+      for (Index x = 0; x < written.length(); x += across_.outputs, half += width)
+        store({half, across_.sums * point, point}, x, height, written.line);
     }
     for (Index y = 0; y < height && dilation == 1; ++y) {
       epilogue_.complete(call, written.corner + y * written.line, written.length(), column, filters);

@@ -1,0 +1,96 @@
+// Elementwise chains of every type, and the edges of casts and of the elementary functions.
+#include <cmath>
+#include <limits>
+
+#include "backends/cases/cases.hpp"
+#include "ops/reduce.hpp"
+#include "ops/sequence.hpp"
+#include "support/checks.hpp"
+
+namespace ferrule::testing {
+namespace {
+
+using enum Function;
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+ValueId integer_functions(Sample& s, DType dtype) {
+  // Products and sums of bytes wrap round.
+  const double low = is_unsigned(dtype) ? 0 : -128;
+  const ValueId x = s.input({3, 91}, low, low + 256, dtype);
+  const ValueId y = s.input({91}, is_unsigned(dtype) ? 0 : -3, 8, dtype);
+  for (const Function function : {add, sub, mul, div, floor_div, mod, fmod, min, max, equal, less, less_equal,
+                                  bitwise_and, bitwise_or, bitwise_xor}) {
+    s.output(s.apply(function, {x, y}));
+  }
+  for (const Function function : {abs, neg, sign, bitwise_not}) s.output(s.apply(function, {x}));
+  s.output(s.apply(clamp, {x}, 3, 100));
+  const ValueId wrapped = s.apply(mul, {x, s.scalar(7, dtype)});
+  return s.apply(where, {s.apply(less, {wrapped, y}), wrapped, s.apply(shift_right, {x, s.scalar(2, dtype)})});
+}
+
+/// Quantising and dequantising, and a mask that goes through integers.
+ValueId mixed_chains(Sample& s) {
+  const ValueId x = s.input({5, 300}, -200, 200);
+  const ValueId codes = s.add(Cast{DType::u8}, {s.apply(clamp, {s.apply(round, {x})}, 0, 255)});
+  s.output(s.apply(sub, {s.add(Cast{DType::f32}, {codes}), s.scalar(128)}));
+  const ValueId ids = s.input({5, 1}, 0, 3, DType::i64);
+  const ValueId kept = s.apply(logical_not, {s.apply(equal, {ids, s.scalar(0, DType::i64)})});
+  const ValueId counted = s.apply(add, {s.add(Cast{DType::i32}, {kept}), s.input({300}, 0, 9, DType::i32)});
+  s.output(s.apply(bitwise_xor, {kept, s.add(Cast{DType::boolean}, {counted})}));
+  const ValueId wide = s.add(Cast{DType::f64}, {counted});
+  return s.apply(sqrt, {s.apply(div, {s.apply(mul, {wide, wide}), s.scalar(3, DType::f64)})});
+}
+
+/// Long enough to fill the widest vector.
+ValueId repeated(Sample& s, const Reals& values) {
+  Reals all;
+  while (all.size() < 40) all.insert(all.end(), values.begin(), values.end());
+  return s.input(floats({std::ssize(all)}, all));
+}
+
+ValueId saturating_casts(Sample& s) {
+  const ValueId x = repeated(s, {std::nan(""), infinity, -infinity, 0, -0.75, 127.5, -129, 255.5, 256, 40000, -40000});
+  using enum DType;
+  for (const DType dtype : {u8, i8, u16, i16, i32, u32, i64}) s.output(s.add(Cast{dtype}, {x}));
+  return s.add(Cast{boolean}, {x});
+}
+
+ValueId elementary_edges(Sample& s) {
+  const ValueId x = repeated(s, {std::nan(""), infinity, -infinity, 0, 1, -1, 0.5, -2.5, 3.5, 50000, -8});
+  for (const Function function : {sin, cos, asin, acos, atan, asinh, acosh, atanh, round, sign, is_nan, is_inf}) {
+    s.output(s.apply(function, {x}));
+  }
+  const ValueId bases = repeated(s, {2, 3, 10, 5, 4, 9, 7, 6, 0, -2, -2, 1, infinity});
+  return s.apply(pow, {bases, repeated(s, {3, 4, 3, 2, 0.5, 1.5, 0, -1, 0, 3, 0.5, infinity, -1})});
+}
+
+ValueId running_totals(Sample& s) {
+  using enum Cumulative::Mode;
+  s.output(s.add(Cumulative{sum, true, true}, {s.input({7, 77}, -9, 9, DType::i64), s.list({1})}));
+  s.output(s.add(Cumulative{sum, true}, {s.input({5, 300}, -9, 9, DType::i32), s.list({0})}));
+  return s.add(Cumulative{product, false, true}, {s.input({2, 7, 5}, 0.8, 1.2), s.list({1})});
+}
+
+/// Each line has its extremes many times.
+ValueId long_arg_reductions(Sample& s) {
+  const ValueId x = s.input(random_tensor({DType::i32, {3, 700}}, 1, 0, 200).as(DType::f32));
+  s.output(s.add(ArgReduce{1}, {x}));
+  return s.add(ArgReduce{.axis = 1, .largest = false, .last_wins = true}, {x});
+}
+
+}  // namespace
+
+void add_integer_cases(Cases& cases) {
+  using enum DType;
+  for (const DType dtype : {u8, i8, i32, i64}) {
+    cases.push_back(
+        {"pointwise_of_" + std::string(to_string(dtype)), [dtype](Sample& s) { return integer_functions(s, dtype); }});
+  }
+  cases.insert(cases.end(), {{"pointwise_mixed_chains", mixed_chains},
+                             {"pointwise_saturating_casts", saturating_casts},
+                             {"pointwise_elementary_edges", elementary_edges},
+                             {"running_totals", running_totals},
+                             {"long_arg_reductions", long_arg_reductions}});
+}
+
+}  // namespace ferrule::testing
