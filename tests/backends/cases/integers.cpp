@@ -71,6 +71,15 @@ ValueId running_totals(Sample& s) {
   return s.add(Cumulative{product, false, true}, {s.input({2, 7, 5}, 0.8, 1.2), s.list({1})});
 }
 
+ValueId integer_reductions(Sample& s) {
+  using enum Reduce::Mode;
+  const ValueId x = s.input({3, 5, 7}, -9, 9, DType::i64);
+  s.output(s.add(Reduce{sum, {0, 2}}, {x}));
+  s.output(s.add(Reduce{min, {1}, false}, {x}));
+  s.output(s.add(Reduce{product, {0}}, {x}));
+  return s.add(Reduce{max, {1}}, {s.input({4, 33}, -99, -1, DType::i32)});
+}
+
 /// Each line has its extremes many times.
 ValueId long_arg_reductions(Sample& s) {
   const ValueId x = s.input(random_tensor({DType::i32, {3, 700}}, 1, 0, 200).as(DType::f32));
@@ -90,6 +99,7 @@ void add_integer_cases(Cases& cases) {
                              {"pointwise_saturating_casts", saturating_casts},
                              {"pointwise_elementary_edges", elementary_edges},
                              {"running_totals", running_totals},
+                             {"reduce_integers", integer_reductions},
                              {"long_arg_reductions", long_arg_reductions}});
 }
 

@@ -1,5 +1,6 @@
 // Fourier transforms, and the layers of speech and language models that other cases miss.
 #include "backends/cases/cases.hpp"
+#include "ops/attention.hpp"
 #include "ops/convolution.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
@@ -46,6 +47,16 @@ ValueId residual_stack(Sample& s) {
   return x;
 }
 
+ValueId decoding_attention(Sample& s) {
+  const auto attend = [&](std::int64_t queries, std::int64_t keys, std::int64_t depth, std::int64_t width) {
+    return s.add(Attention{0.2}, {s.input({2, 3, queries, depth}), s.input({2, 3, keys, depth}),
+                                  s.input({2, 3, keys, width}), s.input({2, 1, 1, keys})});
+  };
+  s.output(attend(3, 1, 5, 3));
+  s.output(attend(2, 19, 21, 43));
+  return attend(1, 300, 64, 64);
+}
+
 ValueId reducing_scatters(Sample& s) {
   using enum ScatterMode;
   const ValueId data = s.input({4, 6, 9});
@@ -62,6 +73,7 @@ void add_signal_cases(Cases& cases) {
   cases.insert(cases.end(), {{"fourier", transforms},
                              {"matmul_exactly_bf16", [](Sample& s) { return exact_halves(s, DType::bf16); }},
                              {"matmul_exactly_f16", [](Sample& s) { return exact_halves(s, DType::f16); }},
+                             {"attention_decoding", decoding_attention},
                              {"conv_1d_residual_stack", residual_stack},
                              {"scatters_that_reduce", reducing_scatters}});
 }

@@ -11,7 +11,7 @@ namespace ferrule::cpu {
 namespace {
 
 /// A task packs one head's keys and values, and then takes its queries a few at a time, so that the scores never
-/// leave the cache.
+/// leave the cache. For as few queries as in decoding, packing would cost more than it saves, and is left out.
 class AttentionKernel final : public CpuKernel {
  public:
   AttentionKernel(const Step& step, const Device& device)
@@ -35,8 +35,14 @@ class AttentionKernel final : public CpuKernel {
     heads_ = shape[0] * shape[1];
     const Index parts = threads_ == 1 ? 1 : divide_up(4 * Index{threads_}, heads_);
     queries_ = Pieces::of(shape[2], std::max<Index>(divide_up(shape[2], parts), 24), tile_rows);
-    values_at_ = round_up(keys_, simd_->panel) * depth_;
-    scores_at_ = round_up(values_at_ + round_up(width_, simd_->panel) * keys_, line_floats);
+    constexpr Index few_queries = 4;
+    if (shape[2] <= few_queries && has_form(key_, Form::lines) && has_form(value_, Form::lines)) {
+      value_offsets_.resize(keys_);
+      Walk(value_, 1U << 2U).list(0, value_offsets_);
+    } else {
+      values_at_ = round_up(keys_, simd_->panel) * depth_;
+      scores_at_ = round_up(values_at_ + round_up(width_, simd_->panel) * keys_, line_floats);
+    }
     mask_at_ = scores_at_ + batch_rows_ * score_pitch_;
   }
 
@@ -46,6 +52,7 @@ class AttentionKernel final : public CpuKernel {
     call.pool->run(heads_ * queries_.count, [&](Index task, int thread) {
       float* own = call.scratch + thread * thread_floats();
       const Index head = task / queries_.count;
+      if (!value_offsets_.empty()) return attend_unpacked(call, head, own);
       pack_panels(*simd_, {call.input(1) + offset(key_, head), key_.strides[3], key_.strides[2]}, depth_, keys_, own,
                   depth_ * simd_->panel);
       pack_panels(*simd_, {call.input(2) + offset(value_, head), value_.strides[2], value_.strides[3]}, keys_, width_,
@@ -93,6 +100,28 @@ class AttentionKernel final : public CpuKernel {
     return mask != nullptr && std::all_of(mask, mask + keys_, hides);
   }
 
+  /// Turns one query's scores into the weights of the values.
+  void weigh(const Call& call, Index head, Index row, float* line, float* own) const {
+    const float* mask = mask_line(call, head, row, own + mask_at_);
+    if (visible_) clear_hidden(call, head, row, line);
+    if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys_, line);
+    simd_->softmax(line, line, keys_, scale_, mask, false);
+    if (std::isnan(line[0]) && gives_zeros(mask)) std::fill_n(line, keys_, 0.0F);
+  }
+
+  void attend_unpacked(const Call& call, Index head, float* own) const {
+    for (Index row = 0; row < queries_.total; ++row) {
+      simd_->dot_rows(call.input(0) + offset(query_, head, row), {call.input(1) + offset(key_, head), key_.strides[2]},
+                      keys_, depth_, own);
+      weigh(call, head, row, own, own);
+      simd_->combine({.from = call.input(2) + offset(value_, head),
+                      .offsets = value_offsets_,
+                      .weights = own,
+                      .to = call.output() + offset(output_, head, row),
+                      .width = width_});
+    }
+  }
+
   void attend(const Call& call, Index head, Index first, Index rows, float* own) const {
     float* scores = own + scores_at_;
     simd_->multiply({.rows = rows,
@@ -104,14 +133,7 @@ class AttentionKernel final : public CpuKernel {
                      .panel_stride = depth_ * simd_->panel,
                      .c = scores,
                      .c_pitch = score_pitch_});
-    for (Index row = 0; row < rows; ++row) {
-      float* line = scores + row * score_pitch_;
-      const float* mask = mask_line(call, head, first + row, own + mask_at_);
-      if (visible_) clear_hidden(call, head, first + row, line);
-      if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys_, line);
-      simd_->softmax(line, line, keys_, scale_, mask, false);
-      if (std::isnan(line[0]) && gives_zeros(mask)) std::fill_n(line, keys_, 0.0F);
-    }
+    for (Index row = 0; row < rows; ++row) weigh(call, head, first + row, scores + row * score_pitch_, own);
     simd_->multiply({.rows = rows,
                      .columns = width_,
                      .depth = keys_,
@@ -141,6 +163,8 @@ class AttentionKernel final : public CpuKernel {
   Index batch_rows_;
   Index heads_ = 0;
   Pieces queries_;
+  /// Where each value starts. Empty if they are packed.
+  Integers value_offsets_;
   // Places in a thread's scratch memory, which starts with the packed keys.
   Index values_at_ = 0;
   Index scores_at_ = 0;

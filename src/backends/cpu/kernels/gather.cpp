@@ -62,11 +62,11 @@ class GatherKernel final : public CpuKernel {
     call.pool->split(at_.outer * at_.count, slice_bytes_ / 4 + 4, [&](Index row, Index last, int /*thread*/) {
       const char* block = data + row / at_.count * block_bytes_;
       char* to = static_cast<char*>(call.writes[0]) + row * slice_bytes_;
-      for (Index i = row % at_.count; row < last; ++row, to += slice_bytes_) {
-        fill_slice(block, indices.data(), at_.by_block ? row : i, to);
-        if (++i < at_.count) continue;
-        i = 0;
-        block += block_bytes_;
+      for (Index i = row % at_.count; row < last; i = 0, block += block_bytes_) {
+        const Index count = std::min(last - row, at_.count - i);
+        fill_slices(block, indices.data(), at_.by_block ? row : i, count, to);
+        row += count;
+        to += count * slice_bytes_;
       }
     });
   }
@@ -79,6 +79,18 @@ class GatherKernel final : public CpuKernel {
       slice = slice * extent + (index < 0 ? index + extent : index);
     }
     return slice * slice_bytes_;
+  }
+
+  void fill_slices(const char* block, const Index* indices, Index row, Index count, char* to) const {
+    if (slice_bytes_ == 4 && at_.extents.size() == 1 && at_.slice == 1) {
+      const Index extent = at_.extents[0];
+      for (const Index index : std::span(indices + row, count)) {
+        std::memcpy(to, block + 4 * (index < 0 ? index + extent : index), 4);
+        to += 4;
+      }
+      return;
+    }
+    for (Index i = 0; i < count; ++i) fill_slice(block, indices, row + i, to + i * slice_bytes_);
   }
 
   void fill_slice(const char* block, const Index* indices, Index row, char* to) const {

@@ -108,6 +108,44 @@ class ReduceKernel final : public CpuKernel {
   Pieces chunks_;
 };
 
+/// Sums and products wrap round, as they do in the reference.
+template <class T>
+class IntegerReduceKernel final : public CpuKernel {
+ public:
+  IntegerReduceKernel(const Step& step, const Device& /*device*/)
+      : fold_(fold_of(step.op.as<Reduce>()->mode)),
+        axes_(split_axes(step, step.op.as<Reduce>()->reduced(step.inputs[0].shape().rank()))) {}
+
+  void run(const Call& call) const override {
+    using Bits = std::make_unsigned_t<T>;
+    if (fold_ == Fold::max) return fold(call, std::numeric_limits<T>::min(), [](T a, T b) { return std::max(a, b); });
+    if (fold_ == Fold::min) return fold(call, std::numeric_limits<T>::max(), [](T a, T b) { return std::min(a, b); });
+    if (fold_ == Fold::sum) return fold(call, 0, [](Bits a, Bits b) { return static_cast<T>(a + b); });
+    fold(call, 1, [](Bits a, Bits b) { return static_cast<T>(a * b); });
+  }
+
+ private:
+  template <class Join>
+  void fold(const Call& call, T neutral, Join join) const {
+    const Walk& reduced = axes_.reduced;
+    const Index run = reduced.run_from(0);
+    const Index step = reduced.step();
+    call.pool->split(axes_.kept_inputs.count(), reduced.count(), [&](Index kept, Index last, int /*thread*/) {
+      for (; kept < last; ++kept) {
+        T total = neutral;
+        for (Index first = 0; first < reduced.count(); first += run) {
+          const T* line = static_cast<const T*>(call.reads[0]) + axes_.kept_inputs.offset(kept) + reduced.offset(first);
+          for (Index i = 0; i < run; ++i) total = join(total, line[i * step]);
+        }
+        static_cast<T*>(call.writes[0])[axes_.kept_outputs.offset(kept)] = total;
+      }
+    });
+  }
+
+  Fold fold_;
+  Split axes_;
+};
+
 class ArgReduceKernel final : public CpuKernel {
  public:
   ArgReduceKernel(const Step& step, const Device& device)
@@ -167,13 +205,23 @@ class ArgReduceKernel final : public CpuKernel {
 };
 
 std::optional<Needs> needs(const Step& step) {
-  if (!computes_floats(step)) return std::nullopt;
-  return Needs{.inputs = {floats_in(Form::strided)}, .outputs = {{.dtype = step.outputs[0].layout.dtype}}};
+  const DType dtype = step.inputs[0].layout.dtype;
+  const auto* reduce = step.op.as<Reduce>();
+  const bool folds_integers =
+      reduce != nullptr && reduce->mode != Reduce::Mode::mean && (dtype == DType::i32 || dtype == DType::i64);
+  if (!computes_floats(step) && !folds_integers) return std::nullopt;
+  return Needs{.inputs = {{.dtype = dtype}}, .outputs = {{.dtype = step.outputs[0].layout.dtype}}};
+}
+
+std::vector<Candidate> reduce_candidates(const Step& step, const Device& device) {
+  if (computes_floats(step)) return sole_candidate<ReduceKernel>(step, device);
+  return step.inputs[0].layout.dtype == DType::i32 ? sole_candidate<IntegerReduceKernel<std::int32_t>>(step, device)
+                                                   : sole_candidate<IntegerReduceKernel<Index>>(step, device);
 }
 
 }  // namespace
 
-const Family reduce_family{Reduce::name, needs, sole_candidate<ReduceKernel>};
+const Family reduce_family{Reduce::name, needs, reduce_candidates};
 const Family arg_reduce_family{ArgReduce::name, needs, sole_candidate<ArgReduceKernel>};
 
 }  // namespace ferrule::cpu

@@ -78,7 +78,7 @@ HWY_INLINE Vector logarithm(Vector x) {
 HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector size = hn::Abs(x);
   const Vector small = x * polynomial(x * x, 1, -1. / 3, 2. / 15, -17. / 315, 62. / 2835);
-  const Vector large = all(1) - all(2) / (exponential(size + size) + all(1));
+  const Vector large = all(2) / logistic_divisor(size + size) - all(1);
   return hn::IfThenElse(size < all(0.3F), small, hn::CopySign(large, x));
 }
 

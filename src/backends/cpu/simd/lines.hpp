@@ -61,6 +61,17 @@ inline float fold_line(Fold fold, const float* from, Index count) {
   return fold_terms<Fold::product>(from, count, itself);
 }
 
+inline void dot_rows(const float* line, Grid<const float> matrix, Index rows, Index depth, float* to) {
+  const Index whole = depth / lanes * lanes;
+  const Vector tail = load_first(line + whole, depth - whole);
+  for (Index r = 0; r < rows; ++r) {
+    const float* row = matrix.data + r * matrix.row;
+    Vector sum = whole < depth ? tail * load_first(row + whole, depth - whole) : all(0);
+    for (Index i = 0; i < whole; i += lanes) sum = hn::MulAdd(load(line + i), load(row + i), sum);
+    to[r] = fold_lanes<Fold::sum>(sum);
+  }
+}
+
 /// Stores `make(read)` along a line, where `read(pointer)` gives the same place of any other line.
 template <class Make>
 HWY_INLINE void fill_line(float* to, Index count, const Make& make) {

@@ -303,6 +303,8 @@ struct Routines {
   void (*depthwise)(const DepthwiseRow&) = nullptr;
   void (*combine)(const Combine&) = nullptr;
   float (*fold_line)(Fold, const float* from, Index count) = nullptr;
+  /// The inner product of `line` with each row of `matrix`, whose rows are lines of `depth` floats.
+  void (*dot_rows)(const float* line, Grid<const float> matrix, Index rows, Index depth, float* to) = nullptr;
   /// Moves bit patterns, so it serves every type of four bytes.
   void (*copy)(Grid<const float> from, Grid<float> to, Index rows, Index columns) = nullptr;
   /// Of `scale * from + mask`; the mask may be null. `to` may be `from`.

@@ -25,6 +25,7 @@ constexpr Routines make_routines(std::string_view name) {
           .depthwise = depthwise,
           .combine = combine,
           .fold_line = fold_line,
+          .dot_rows = dot_rows,
           .copy = copy_matrix,
           .softmax = softmax,
           .normalise = normalise,
