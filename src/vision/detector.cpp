@@ -108,10 +108,12 @@ std::vector<int> class_numbers(const std::vector<std::string>& wanted, const std
   return numbers;
 }
 
-/// A stretch shears a rotated box, so each side keeps its own new length and the first its direction.
+/// A stretch shears a rotated box, so each side keeps its own new length and the first its direction. A letterbox's
+/// scales differ only by its rounding, and there the box is scaled as if it were upright, as in Ultralytics.
 RotatedBox rotated_in_image(const Candidate& box, const Placement& placement) {
-  const double cosine = std::cos(box.angle);
-  const double sine = std::sin(box.angle);
+  const bool is_stretched = std::abs(placement.scale_x / placement.scale_y - 1) > 0.02;
+  const double cosine = is_stretched ? std::cos(box.angle) : 1;
+  const double sine = is_stretched ? std::sin(box.angle) : 0;
   const double turn = std::atan2(sine / placement.scale_y, cosine / placement.scale_x) - std::atan2(sine, cosine);
   const auto length = [&](double x, double y) { return std::hypot(x / placement.scale_x, y / placement.scale_y); };
   return {static_cast<float>(((box.left + box.right) / 2 - placement.offset_x) / placement.scale_x),

@@ -1,6 +1,7 @@
 #include "vision/instances.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -8,20 +9,13 @@
 namespace ferrule::vision {
 namespace {
 
-/// Where a pixel's centre lies between two cells of a plane.
+/// The cells of a plane that a pixel's value is a sum of, in order.
 struct Sample {
-  std::int64_t before = 0;
-  std::int64_t after = 0;
-  float share = 0;
-};
+  std::array<std::int64_t, 3> cells{};
+  std::array<float, 3> weights{};
 
-/// One axis of a mask: a run of the image's pixels, each with its place in the plane.
-struct MaskAxis {
-  std::int64_t first = 0;
-  std::vector<Sample> samples;
-
-  std::int64_t first_cell() const { return samples.empty() ? 0 : samples.front().before; }
-  std::int64_t end_cell() const { return samples.empty() ? 0 : samples.back().after + 1; }
+  /// Of these cells' values.
+  float sum(float a, float b, float c) const { return a * weights[0] + b * weights[1] + c * weights[2]; }
 };
 
 struct Span {
@@ -29,67 +23,113 @@ struct Span {
   double to = 0;
 };
 
-/// The image's `pixels`, under `cells` that cover `covered` of the input. The image lies in it at `scale` and `offset`.
-MaskAxis mask_axis(Span pixels, std::int64_t cells, Span covered, double scale, double offset) {
-  MaskAxis axis{.first = static_cast<std::int64_t>(std::ceil(pixels.from))};
-  const double cells_a_pixel = static_cast<double>(cells) / std::max(covered.to - covered.from, 1e-3);
-  for (auto pixel = static_cast<double>(axis.first); pixel < pixels.to; ++pixel) {
-    const double centre = ((pixel + 0.5) * scale + offset - covered.from) * cells_a_pixel - 0.5;
-    const double cell = std::clamp(centre, 0.0, static_cast<double>(cells - 1));
-    const auto before = static_cast<std::int64_t>(cell);
-    axis.samples.push_back({before, std::min(before + 1, cells - 1), static_cast<float>(cell - std::floor(cell))});
+/// One axis of a plane, and where it lies.
+struct PlaneAxis {
+  std::int64_t cells = 0;
+  /// In the image's pixels.
+  Span covered;
+  /// It is first interpolated to this many times its cells, and cut to those of them that lie `within` these pixels.
+  std::int64_t refinement = 1;
+  Span within = covered;
+
+  Sample sample(double pixel) const {
+    const double fine_a_pixel = static_cast<double>(cells * refinement) / std::max(covered.to - covered.from, 1e-3);
+    const auto fine_at = [&](double place) { return (place - covered.from) * fine_a_pixel; };
+    const double first = std::round(fine_at(within.from));
+    const double last = std::max(first, std::round(fine_at(within.to)) - 1);
+    const double fine = std::clamp(fine_at(pixel + 0.5) - 0.5, first, last);
+    const auto cell_at = [&](double place) {
+      return std::clamp((place + 0.5) / static_cast<double>(refinement) - 0.5, 0.0, static_cast<double>(cells - 1));
+    };
+    const double share = fine - std::floor(fine);
+    const double before = cell_at(std::floor(fine));
+    const double after = cell_at(std::floor(fine) + 1);
+    Sample result;
+    for (int i = 0; i < 3; ++i) {
+      const double cell = std::floor(before) + i;
+      const auto tent = [&](double place) { return std::max(0.0, 1 - std::abs(place - cell)); };
+      result.cells[i] = std::min(static_cast<std::int64_t>(cell), cells - 1);
+      result.weights[i] = static_cast<float>((1 - share) * tent(before) + share * tent(after));
+    }
+    return result;
   }
-  return axis;
+};
+
+/// One axis of a mask: a run of the image's pixels, each with its place in the plane.
+struct MaskAxis {
+  MaskAxis(Span pixels, const PlaneAxis& plane) : first(static_cast<std::int64_t>(std::ceil(pixels.from))) {
+    for (auto pixel = static_cast<double>(first); pixel < pixels.to; ++pixel) samples.push_back(plane.sample(pixel));
+  }
+
+  std::int64_t first_cell() const { return samples.empty() ? 0 : samples.front().cells.front(); }
+  std::int64_t end_cell() const { return samples.empty() ? 0 : samples.back().cells.back() + 1; }
+
+  std::int64_t first;
+  std::vector<Sample> samples;
+};
+
+struct Plane {
+  PlaneAxis across;
+  PlaneAxis down;
+};
+
+/// A plane of `size` that covers `box`, which is in the input's pixels.
+Plane plane_over(const Candidate& box, Size size, const Placement& at) {
+  return {PlaneAxis{size.width, {(box.left - at.offset_x) / at.scale_x, (box.right - at.offset_x) / at.scale_x}},
+          PlaneAxis{size.height, {(box.top - at.offset_y) / at.scale_y, (box.bottom - at.offset_y) / at.scale_y}}};
+}
+
+/// A plane that covers the input. It is refined until the image's edges fall between cells, so that nothing of a
+/// letterbox's margins is blended in. Ultralytics does the same.
+Plane plane_over_input(const Outputs& outputs, Size size) {
+  const Placement& at = outputs.placement;
+  Plane plane = plane_over({.right = static_cast<float>(at.width), .bottom = static_cast<float>(at.height)}, size, at);
+  plane.across.within = {0, static_cast<double>(outputs.image.width)};
+  plane.down.within = {0, static_cast<double>(outputs.image.height)};
+  const std::int64_t stride = std::max<std::int64_t>(1, at.width / size.width);
+  std::int64_t step = stride;
+  for (const double edge :
+       {at.offset_x, at.offset_y, plane.across.within.to * at.scale_x, plane.down.within.to * at.scale_y}) {
+    step = std::gcd(step, std::llround(edge));
+  }
+  plane.across.refinement = plane.down.refinement = stride / step;
+  return plane;
 }
 
 /// Interpolates a plane of values at the image's own pixels, so that a mask's outline is smooth.
-class MaskSampler {
- public:
-  /// `window` is in the image's pixels. The plane covers `covered`, in the input's.
-  MaskSampler(const Outputs& outputs, const Detection& window, Size plane, const Candidate& covered)
-      : across(mask_axis({window.left, window.right}, plane.width, {covered.left, covered.right},
-                         outputs.placement.scale_x, outputs.placement.offset_x)),
-        down(mask_axis({window.top, window.bottom}, plane.height, {covered.top, covered.bottom},
-                       outputs.placement.scale_y, outputs.placement.offset_y)),
-        outputs_(outputs),
-        width_(plane.width) {}
+struct MaskSampler {
+  /// `window` is in the image's pixels.
+  MaskSampler(const Detection& window, const Plane& plane)
+      : across({window.left, window.right}, plane.across),
+        down({window.top, window.bottom}, plane.down),
+        width(plane.across.cells) {}
 
   /// It reads only the cells that `across` and `down` reach.
-  Mask above(const float* plane, float threshold) const {
+  Mask above(const float* values, float threshold, const Outputs& outputs) const {
     const std::int64_t columns = std::ssize(across.samples);
     Mask mask{across.first, down.first, uninitialised_tensor({DType::boolean, {std::ssize(down.samples), columns}})};
     std::vector<float> wide((down.end_cell() - down.first_cell()) * columns);
     const auto wide_row = [&](std::int64_t cell) { return wide.data() + (cell - down.first_cell()) * columns; };
     for (std::int64_t y = down.first_cell(); y < down.end_cell(); ++y) {
-      const float* row = plane + y * width_;
+      const float* row = values + y * width;
       const float* end = row + across.end_cell();
-      const float* bad = std::find_if(row + across.first_cell(), end, [](float cell) { return std::isnan(cell); });
-      if (bad != end) outputs_.contradict("a mask's value", *bad);
+      const float* bad = std::find_if(row + across.first_cell(), end, [](float cell) { return !std::isfinite(cell); });
+      if (bad != end) outputs.contradict("a mask's value", *bad);
       std::ranges::transform(across.samples, wide_row(y),
-                             [&](const Sample& x) { return mix(row[x.before], row[x.after], x.share); });
+                             [&](const Sample& x) { return x.sum(row[x.cells[0]], row[x.cells[1]], row[x.cells[2]]); });
     }
     auto* target = static_cast<bool*>(mask.pixels.data());
     for (const Sample y : down.samples) {
-      const float* upper = wide_row(y.before);
-      const float* lower = wide_row(y.after);
-      for (std::int64_t x = 0; x < columns; ++x) *target++ = mix(upper[x], lower[x], y.share) > threshold;
+      const std::array rows = {wide_row(y.cells[0]), wide_row(y.cells[1]), wide_row(y.cells[2])};
+      for (std::int64_t x = 0; x < columns; ++x) *target++ = y.sum(rows[0][x], rows[1][x], rows[2][x]) > threshold;
     }
     return mask;
   }
 
   MaskAxis across;
   MaskAxis down;
-
- private:
-  static float mix(float a, float b, float share) { return a + (b - a) * share; }
-
-  const Outputs& outputs_;
-  std::int64_t width_;
+  std::int64_t width;
 };
-
-Candidate whole_input(const Outputs& outputs) {
-  return {.right = static_cast<float>(outputs.placement.width), .bottom = static_cast<float>(outputs.placement.height)};
-}
 
 /// torchvision pastes a mask with a margin of a 28th of its box, and a pixel or two of rounding.
 Detection with_margin(const Outputs& outputs, const Candidate& box) {
@@ -134,7 +174,7 @@ Completion prototype_masks(const Table& table, const TensorInfo& prototypes, boo
     const float* values = values_of(outputs, planes, {}, planes.count());
     std::vector<float> sums(size.height * size.width);
     for (std::size_t i = 0; i < boxes.size(); ++i) {
-      const MaskSampler sampler(outputs, found[i], size, whole_input(outputs));
+      const MaskSampler sampler(found[i], plane_over_input(outputs, size));
       const std::int64_t left = sampler.across.first_cell();
       const std::int64_t right = sampler.across.end_cell();
       for (std::int64_t y = sampler.down.first_cell(); y < sampler.down.end_cell(); ++y) {
@@ -146,7 +186,7 @@ Completion prototype_masks(const Table& table, const TensorInfo& prototypes, boo
           for (std::int64_t x = left; x < right; ++x) sum[x] += weight * row[x];
         }
       }
-      found[i].mask = sampler.above(sums.data(), 0);
+      found[i].mask = sampler.above(sums.data(), 0, outputs);
     }
   };
 }
@@ -163,9 +203,10 @@ Completion plane_masks(const TensorInfo& planes) {
       const float* plane = values_of(outputs, values, boxes[i], size.height * size.width);
       outputs.check_probability(plane[size.height / 2 * size.width + size.width / 2]);
       outputs.check_probability(plane[0]);
-      const MaskSampler sampler(outputs, is_pasted ? with_margin(outputs, boxes[i]) : found[i], size,
-                                is_pasted ? whole_input(outputs) : boxes[i]);
-      found[i].mask = sampler.above(plane, 0.5F);
+      const MaskSampler sampler = is_pasted
+                                      ? MaskSampler(with_margin(outputs, boxes[i]), plane_over_input(outputs, size))
+                                      : MaskSampler(found[i], plane_over(boxes[i], size, outputs.placement));
+      found[i].mask = sampler.above(plane, 0.5F, outputs);
     }
   };
 }

@@ -146,5 +146,7 @@ def test_a_trained_detr_finds_the_cat(photograph, tmp_path):
     found = ferrule.Detector(engine, labels=model.config.id2label)(photograph)
     assert found[0].label == "cat"
     order = expected["scores"].argsort(descending=True)
-    np.testing.assert_allclose(rows_of(found)[:, :4], expected["boxes"][order], atol=0.5)
+    np.testing.assert_allclose(
+        rows_of(found)[:, :4], expected["boxes"][order].numpy().clip(0, photograph.size * 2), atol=0.5
+    )
     np.testing.assert_allclose(rows_of(found)[:, 4], expected["scores"][order], atol=5e-3)
