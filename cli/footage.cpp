@@ -17,6 +17,21 @@ bool is_folder(const std::string& path) {
   return fs::is_directory(path, error);
 }
 
+/// Whether it goes to read_image, which also reports a missing image, and one in a format that it cannot read.
+bool is_still_image(const std::string& path) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) {
+    return vision::has_image_ending(path) && !vision::is_url(path) && !fs::exists(path, error);
+  }
+  // Motion JPEG starts as an image does.
+  if (has_video_ending(path)) return false;
+  // Older FFmpegs would give one tile of such a photograph, or leave it on its side.
+  const std::string start = first_bytes(path);
+  const auto has_brand = [&](const char* brand) { return start.find(brand) == 4; };
+  return is_image_file(path) ||
+         std::ranges::any_of(std::array{"ftypavif", "ftypheic", "ftypheix", "ftypmif1"}, has_brand);
+}
+
 /// Where in `folder` the annotated copy of a video goes.
 std::string video_path(const std::string& folder, const std::string& source, std::size_t index) {
   const bool is_named = source != "-" && !vision::is_url(source);
@@ -25,17 +40,23 @@ std::string video_path(const std::string& folder, const std::string& source, std
 
 }  // namespace
 
+bool has_video_ending(const std::string& path) {
+  constexpr std::array endings = {".mp4", ".m4v", ".mov",  ".mkv",  ".webm", ".avi",   ".ts",
+                                  ".mts", ".mpg", ".mpeg", ".ogv",  ".flv",  ".wmv",   ".3gp",
+                                  ".nut", ".y4m", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg"};
+  return std::ranges::any_of(endings,
+                             [name = vision::lower_case(path)](const char* ending) { return name.ends_with(ending); });
+}
+
 Footage::Footage(const Arguments& arguments) : options_(arguments.video) {
   options_.log = log_line;
   if (arguments.frame_rate) options_.raw_rate = vision::exact_rate(*arguments.frame_rate);
   for (const std::string& word : arguments.inputs) {
     const std::string path = vision::local_path(word);
-    std::error_code error;
-    const bool is_missing_image = vision::has_image_ending(path) && !vision::is_url(path) && !fs::exists(path, error);
     if (is_folder(path)) {
       std::ranges::move(images_in(path), std::back_inserter(images_));
     } else {
-      (!options_.raw_size && (is_missing_image || is_image_file(path)) ? images_ : videos_).push_back(path);
+      (!options_.raw_size && is_still_image(path) ? images_ : videos_).push_back(path);
     }
   }
   if (!images_.empty() && !videos_.empty()) {
@@ -122,9 +143,16 @@ PictureWriter::PictureWriter(const Footage& footage, const std::string& target, 
   const bool has_several = images.size() + videos.size() > 1;
   const bool names_folder = target.ends_with('/') || is_folder(target);
   const bool names_image = !names_folder && vision::has_image_ending(target);
-  if (names_image && (has_several || (!videos.empty() && target.find('%') == std::string::npos))) {
+  if (names_image && has_several) {
     fail(ErrorCode::invalid_argument, join("one image, ", quote(target), ", cannot hold all the frames"),
-         has_several ? "name a folder" : "name a video such as out.mp4, or numbered images such as frame%04d.png");
+         "name a folder");
+  }
+  if (names_image && !videos.empty() && target.find('%') == std::string::npos) {
+    const bool is_gif = vision::lower_case(videos[0]).ends_with(".gif");
+    fail(ErrorCode::invalid_argument,
+         join(quote(footage.shown_name(0)), is_gif ? " is a GIF, which" : "", " is read as a video, so one image, ",
+              quote(target), ", cannot hold all the frames"),
+         "name a video such as out.mp4, or numbered images such as frame%04d.png");
   }
   const bool to_folder = has_several || names_folder || (!names_image && is_folder(arguments.inputs[0]));
   if (!to_folder && (names_image || !images.empty()) && !vision::is_image_name(target)) {

@@ -10,6 +10,8 @@
 
 namespace ferrule::cli {
 
+bool has_video_ending(const std::string& path);
+
 /// What --input names: any number of images, which are one source, or of videos, which are a source each.
 class Footage {
  public:

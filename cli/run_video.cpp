@@ -9,11 +9,8 @@
 namespace ferrule::cli {
 
 bool names_video(const std::vector<std::string>& inputs) {
-  constexpr std::array endings = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts",   ".mts",  ".mpg", ".mpeg",
-                                  ".ogv", ".flv", ".wmv", ".3gp", ".nut",  ".y4m", ".h264", ".h265", ".hevc"};
   return std::ranges::any_of(inputs, [&](const std::string& word) {
-    const auto ends_word = [name = vision::lower_case(word)](const char* ending) { return name.ends_with(ending); };
-    return word == "-" || vision::is_url(word) || vision::is_camera(word) || std::ranges::any_of(endings, ends_word);
+    return word == "-" || vision::is_url(word) || vision::is_camera(word) || has_video_ending(word);
   });
 }
 

@@ -95,6 +95,13 @@ def test_a_live_source_that_drops_out_is_reconnected(ferrule, model, tmp_path):
     assert (np.diff([line["time"] for line in lines]) > 0).all()
 
 
+@needs_ffmpeg
+def test_motion_jpeg_is_a_video_and_a_heif_photograph_is_none(ferrule, model, tmp_path):
+    assert len(lines_of(ferrule("detect", model, "--input", grey_video(tmp_path / "a.mjpeg", 200, 3), "--json"))) == 3
+    (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
+    assert "HEIF" in ferrule.fails("detect", model, "--input", tmp_path / "a.heic", "-o", tmp_path / "out.png")
+
+
 def test_a_bad_image_costs_only_itself(ferrule, model, tmp_path):
     first, bad, last = pictures(tmp_path, "in/a.png", "in/b.png", "in/c.webp")
     bad.write_bytes(bad.read_bytes()[:200])
