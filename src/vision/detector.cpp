@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <mutex>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -142,6 +143,12 @@ Detection in_image(const Candidate& box, const Outputs& outputs, bool is_rotated
   return found;
 }
 
+/// Inputs that calls use in turn, since new ones would have to be faulted in for each frame.
+struct SpareInputs {
+  std::mutex mutex;
+  std::vector<Tensors> inputs;
+};
+
 }  // namespace
 
 std::array<std::array<float, 2>, 4> RotatedBox::corners() const {
@@ -162,6 +169,7 @@ struct Detector::State {
   std::vector<int> classes;
   std::size_t batch = 1;
   std::shared_ptr<const DeviceChain> chain;
+  std::unique_ptr<SpareInputs> spare = std::make_unique<SpareInputs>();
 
   Tensors run(const Tensors& inputs) const {
     return chain && DeviceChain::takes(inputs) ? chain->run(inputs) : engine.run(inputs);
@@ -263,15 +271,16 @@ std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& im
   return found;
 }
 
-std::vector<Detection> Detector::detect(const Tensor& image) const {
-  Tensors inputs;
-  prepare_for_run(image, inputs);
-  return decode(state_->run(inputs), image);
-}
+std::vector<Detection> Detector::detect(const Tensor& image) const { return std::move(detect_all({&image, 1})[0]); }
 
 std::vector<std::vector<Detection>> Detector::detect_all(std::span<const Tensor> images) const {
   std::vector<std::vector<Detection>> found;
-  std::vector<Tensors> inputs;
+  // A caller's frames on the GPU are not held past the call, and no thread waits for another.
+  std::unique_lock lock(state_->spare->mutex, std::defer_lock);
+  const bool are_on_host =
+      std::ranges::all_of(images, [](const Tensor& image) { return image.memory() == Memory::host; });
+  std::vector<Tensors> own;
+  std::vector<Tensors>& inputs = are_on_host && lock.try_lock() ? state_->spare->inputs : own;
   while (found.size() < images.size()) {
     const std::size_t first = found.size();
     inputs.resize(std::min(state_->batch, images.size() - first));

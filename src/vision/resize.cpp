@@ -2,6 +2,7 @@
 // and this arithmetic gives the same ones.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "vision/image.hpp"
@@ -119,6 +120,13 @@ std::vector<Pair> make_pairs(std::int64_t from, std::int64_t to, std::int64_t st
   return pairs;
 }
 
+/// In the two halves of a word, so that one product serves both. It reads one sample past the pixel.
+std::uint64_t red_and_blue(const std::uint16_t* pixel) {
+  std::uint64_t samples = 0;
+  std::memcpy(&samples, pixel, sizeof samples);
+  return samples & 0x0000ffff0000ffff;
+}
+
 /// Detectors take this path for every frame. It goes down first, which reads only the rows that count and is
 /// vectorised, and keeps 16 bits between the two directions.
 template <int Channels>
@@ -126,11 +134,12 @@ Pixels resize_linear(const Pixels& image, std::int64_t height, std::int64_t widt
   constexpr int down_bits = 8;
   constexpr int across_bits = 14;
   constexpr int bits = down_bits + across_bits;
+  constexpr std::uint64_t rounding = 1 << (bits - 1);
   Pixels result(height, width, Channels);
   const std::vector<Pair> down = make_pairs(image.height, height, 1, down_bits);
   const std::vector<Pair> across = make_pairs(image.width, width, Channels, across_bits);
   const std::int64_t count = image.width * Channels;
-  std::vector<std::uint16_t> buffer(count);
+  std::vector<std::uint16_t> buffer(count + 1);
   std::uint16_t* __restrict mixed = buffer.data();
   std::uint8_t* __restrict target = result.row(0);
   for (const Pair rows : down) {
@@ -139,12 +148,19 @@ Pixels resize_linear(const Pixels& image, std::int64_t height, std::int64_t widt
     const auto lower_weight = static_cast<std::uint16_t>(rows.weight);
     const auto upper_weight = static_cast<std::uint16_t>((1 << down_bits) - rows.weight);
     for (std::int64_t i = 0; i < count; ++i) mixed[i] = upper[i] * upper_weight + lower[i] * lower_weight;
-    for (const Pair pair : across) {
-      const std::uint32_t rest = (1 << across_bits) - pair.weight;
-#pragma GCC unroll 3
-      for (int c = 0; c < Channels; ++c) {
-        *target++ = (mixed[pair.first + c] * rest + mixed[pair.second + c] * pair.weight + (1 << (bits - 1))) >> bits;
+    for (const Pair& pair : across) {
+      const std::uint32_t weight = pair.weight;
+      const std::uint32_t rest = (1 << across_bits) - weight;
+      const std::uint16_t* first = mixed + pair.first;
+      const std::uint16_t* second = mixed + pair.second;
+      if constexpr (Channels == 3) {
+        const std::uint64_t both =
+            red_and_blue(first) * rest + red_and_blue(second) * weight + (rounding << 32 | rounding);
+        target[0] = both >> bits;
+        target[2] = both >> (32 + bits);
       }
+      target[Channels / 2] = (first[Channels / 2] * rest + second[Channels / 2] * weight + rounding) >> bits;
+      target += Channels;
     }
   }
   return result;
