@@ -1,3 +1,4 @@
+#include "api/hints.hpp"
 #include "base/fail.hpp"
 #include "bindings.hpp"
 
@@ -93,7 +94,8 @@ std::optional<Stream> stream_of(nb::handle stream) {
 void log_line(Severity severity, std::string_view text) {
   const Locked locked;
   const nb::object logger = call(nb::module_::import_("logging").attr("getLogger"), "ferrule");
-  call(logger.attr(severity == Severity::warning ? "warning" : "info"), "%s", to_python(text));
+  call(logger.attr(severity == Severity::warning ? "warning" : "info"), "%s",
+       to_python(in_terms_of(Audience::python, text)));
 }
 
 }  // namespace ferrule::python

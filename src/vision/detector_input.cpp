@@ -31,7 +31,7 @@ DetectorInput::DetectorInput(const std::vector<TensorInfo>& inputs) {
   }
   if (inputs.size() != others.size() + 1 || image_axes(image).height < 0) {
     fail(ErrorCode::unsupported, join("a detector has one input, an image, but this model has ", describe(inputs)),
-         "run it with `ferrule run` or Engine::run, and read its outputs yourself");
+         "run it as any other model, and read its outputs yourself");
   }
 }
 
