@@ -72,3 +72,8 @@ def test_small_results_keep_their_digits(ferrule, tmp_path, dtype):
 
 def test_the_angles_of_zeros_and_infinities(ferrule, tmp_path):
     check_relative(ferrule, tmp_path, tf.math.atan2, *np.meshgrid(SPECIAL, SPECIAL))
+
+
+def test_shifts_by_too_much_or_too_little(ferrule, tmp_path):
+    operands = np.meshgrid(np.int32([1, -7, 2**30]), np.int32([-3, 0, 5, 31, 40]))
+    check(ferrule, tmp_path, lambda x, y: (raw.LeftShift(x=x, y=y), raw.RightShift(x=x, y=y)), *operands)

@@ -57,6 +57,14 @@ ValueIds erfc(Layer& node) {
   return {b.cast(result, b.dtype(node[0]))};
 }
 
+/// A distance is clamped to the type's bits.
+template <Function function>
+ValueIds shift(Layer& node) {
+  Builder& b = node.b;
+  const auto most = static_cast<double>(8 * size_of(b.dtype(node[0])) - 1);
+  return {b.binary(function, node[0], b.binary(F::min, b.binary(F::max, node[1], 0), most))};
+}
+
 /// The quotient of floats is rounded before its floor is taken, so 1 / 0.1 gives 10.
 ValueIds floor_div(Layer& node) {
   Builder& b = node.b;
@@ -227,7 +235,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"IsInf", unary<F::is_inf>, each},
     {"IsNan", unary<F::is_nan>, each},
     {"LeakyRelu", leaky_relu, each},
-    {"LeftShift", binary<F::shift_left>, each},
+    {"LeftShift", shift<F::shift_left>, each},
     {"Less", binary<F::less>, each},
     {"LessEqual", binary<F::less_equal>, each},
     {"Log", unary<F::log>, each},
@@ -252,7 +260,7 @@ constexpr auto rows = std::to_array<OperatorRow>({
     {"Reciprocal", unary<F::reciprocal>, each},
     {"Relu", relu, each},
     {"Relu6", relu6, each},
-    {"RightShift", binary<F::shift_right>, each},
+    {"RightShift", shift<F::shift_right>, each},
     {"Rint", unary<F::round>, each},
     {"Round", unary<F::round>, each},
     {"Rsqrt", unary<F::rsqrt>, each},
