@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "base/fork.hpp"
 #include "vision/detector_input.hpp"
 #include "vision/fragments.hpp"
 
@@ -45,7 +45,7 @@ class DeviceChain {
   Preprocessor to_canvas_;
   std::optional<ScoredRows> scored_;
   std::optional<Engine> summary_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::vector<Lane> idle_;
 };
 
