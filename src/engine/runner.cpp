@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <memory_resource>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -23,12 +24,34 @@ std::uintptr_t address(const Tensor& tensor) { return reinterpret_cast<std::uint
 /// Whether kernels can use it as it is.
 bool is_plain(const Tensor& tensor) { return tensor.is_dense() && address(tensor) % size_of(tensor.dtype()) == 0; }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (a.memory() != b.memory()) return false;
-  const bool a_is_lower = address(a) <= address(b);
-  const Tensor& lower = a_is_lower ? a : b;
-  const Tensor& upper = a_is_lower ? b : a;
-  return address(upper) - address(lower) < lower.byte_count() && upper.count() > 0;
+/// An output and another tensor that share memory, by their numbers. The outputs come first, and then the inputs.
+std::optional<std::pair<std::size_t, std::size_t>> find_overlap(std::span<const Tensor> outputs,
+                                                                std::span<const Tensor> inputs) {
+  struct Range {
+    Memory memory = Memory::host;
+    std::uintptr_t first = 0;
+    std::uintptr_t end = 0;
+    std::size_t number = 0;
+  };
+  // With up to this many tensors it allocates nothing.
+  alignas(Range) std::array<std::byte, 512 * sizeof(Range)> room;  // NOLINT(*-member-init)
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<Range> ranges(&memory);
+  ranges.reserve(outputs.size() + inputs.size());
+  for (std::size_t i = 0; i < outputs.size() + inputs.size(); ++i) {
+    const Tensor& tensor = i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
+    if (const std::size_t bytes = tensor.byte_count(); bytes > 0)
+      ranges.push_back({tensor.memory(), address(tensor), address(tensor) + bytes, i});
+  }
+  std::ranges::sort(ranges, {}, [](const Range& range) { return std::pair(range.memory, range.first); });
+  for (auto lower = ranges.begin(); lower != ranges.end(); ++lower) {
+    for (auto upper = lower + 1; upper != ranges.end() && upper->memory == lower->memory && upper->first < lower->end;
+         ++upper) {
+      const auto [least, most] = std::minmax(lower->number, upper->number);
+      if (least < outputs.size()) return most < outputs.size() ? std::pair(most, least) : std::pair(least, most);
+    }
+  }
+  return std::nullopt;
 }
 
 /// A strided tensor on the device, and a host copy of all the memory that it spans.
@@ -294,19 +317,16 @@ void Runner::deliver_outputs(const Tensors& outputs) const {
 }
 
 void Runner::check_overlap() const {
+  const auto found = find_overlap(outputs_, inputs_);
+  if (!found) return;
+  const auto [output, other] = *found;
   const std::vector<Port>& ports = runtime_->blueprint().graph.outputs();
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    const auto refuse = [&](const std::string& other) {
-      fail(ErrorCode::invalid_argument, join("output ", quote(ports[i].name), " overlaps ", other, " in memory"),
-           "give each output memory of its own");
-    };
-    for (const Tensor& input : inputs_) {
-      if (overlap(outputs_[i], input)) refuse(join("a ", input.type(), " input"));
-    }
-    for (std::size_t j = 0; j < i; ++j) {
-      if (overlap(outputs_[i], outputs_[j])) refuse(join("output ", quote(ports[j].name)));
-    }
-  }
+  fail(ErrorCode::invalid_argument,
+       join("output ", quote(ports[output].name), " overlaps ",
+            other < ports.size() ? join("output ", quote(ports[other].name))
+                                 : join("a ", inputs_[other - ports.size()].type(), " input"),
+            " in memory"),
+       "give each output memory of its own");
 }
 
 void Runner::check_memory(std::string_view role, const std::string& name, const Tensor& tensor) const {

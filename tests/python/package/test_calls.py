@@ -114,3 +114,21 @@ def test_a_profile_and_a_comparison_name_the_steps(layer, weights):
         assert result and result.first_fault is None and result.steps[0].step == time.step
     wrong = ferrule.compare(engine, x, expected={"y": 2 * y})
     assert not wrong and wrong.outputs["y"] == pytest.approx(0.5) and wrong.advice
+
+
+def test_outputs_may_touch_other_tensors_and_not_overlap_them(model):
+    engine = build(model("(float[4] a, float[4] b) => (float[4] y, float[4] z) { y = Add(a, b)\n z = Sub(a, b) }"))
+    memory = np.ones(20, np.float32)
+
+    def run(*starts):
+        a, b, y, z = (memory[start : start + 4] for start in starts)
+        return engine.run({"a": a, "b": b}, {"y": y, "z": z})
+
+    assert run(4, 5, 0, 9)["y"].tolist() == [2] * 4
+    for starts, words in [
+        ((4, 5, 0, 8), '"z" overlaps a float32'),
+        ((4, 4, 1, 12), '"y" overlaps a float32'),
+        ((0, 0, 11, 8), '"z" overlaps output "y"'),
+    ]:
+        with pytest.raises(ferrule.InputError, match=words):
+            run(*starts)
