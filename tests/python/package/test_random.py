@@ -36,6 +36,12 @@ def test_a_seed_repeats_the_runs_on_any_number_of_threads_and_from_a_file(noisy)
     assert distinct([*first, build(noisy, seed=8)(X), package.load(engine.to_bytes())(X)]) == 4
 
 
+def test_an_element_is_the_same_at_every_size(noisy):
+    engines = [build(noisy, seed=2), build(noisy, seed=2)]
+    for size in (5, 1000, 33, 1, 4097):
+        np.testing.assert_array_equal(engines[0](X[:size]), engines[1](X)[:size])
+
+
 def test_a_seed_in_the_model_repeats_the_runs(model):
     made = model("(float[N] x) => (y) { y = RandomUniformLike<seed=3.0>(x) }")
     runs = [[engine(X[:8]), engine(X[:8])] for engine in (build(made), build(made))]
