@@ -7,6 +7,8 @@ recorded from ONNX Runtime, so that both get the same inputs.
 
 import json
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -112,38 +114,11 @@ def lstm() -> Job:
     return derived("lstm", write_tagger), list(requests)
 
 
-def write_decoder(repository: str, layers: int, heads: int, path: Path) -> None:
-    import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
-
-    class Step(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            folder = downloaded(repository, "config.json", "model.safetensors").parent
-            self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-
-        def forward(self, ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor) -> Any:
-            cache = DynamicCache()
-            for index in range(layers):
-                cache.update(past[2 * index], past[2 * index + 1], index)
-            out = self.model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True)
-            return out.logits, *(part for layer in out.past_key_values.layers for part in (layer.keys, layer.values))
-
-    parts = [f"{index}.{part}" for index in range(layers) for part in ("key", "value")]
-    past, present = [f"past_key_values.{part}" for part in parts], [f"present.{part}" for part in parts]
-    example = {
-        "input_ids": torch.ones(2, 2, dtype=torch.long),
-        "attention_mask": torch.ones(2, 5, dtype=torch.long),
-        "position_ids": torch.tensor([[3, 4]] * 2),
-        **{name: torch.randn(2, heads, 3, 64) for name in past},
-    }
-    axes = {
-        **{name: {0: "batch", 1: "new"} for name in ("input_ids", "position_ids", "logits")},
-        "attention_mask": {0: "batch", 1: "total"},
-        **{name: {0: "batch", 2: "past"} for name in past},
-        **{name: {0: "batch", 2: "total"} for name in present},
-    }
-    write_onnx(Step().eval(), example, ["logits", *present], axes, path)
+def write_decoder(repository: str, path: Path) -> None:
+    script = Path(__file__).resolve().parents[1] / "examples/generate/export.py"
+    folder, unfinished = downloaded(repository, "config.json", "model.safetensors").parent, path.with_suffix(".partial")
+    subprocess.run([sys.executable, script, folder, unfinished], check=True)
+    unfinished.rename(path)
 
 
 def greedy_decoding(path: Path, repository: str) -> Job:
@@ -164,11 +139,11 @@ def greedy_decoding(path: Path, repository: str) -> Job:
 
 def distilgpt2() -> Job:
     repository = "distilbert/distilgpt2"
-    return greedy_decoding(derived("distilgpt2", partial(write_decoder, repository, 6, 12)), repository)
+    return greedy_decoding(derived("distilgpt2", partial(write_decoder, repository)), repository)
 
 
 def smollm2_file() -> Path:
-    return derived("smollm2", partial(write_decoder, SMOLLM2, 30, 3))
+    return derived("smollm2", partial(write_decoder, SMOLLM2))
 
 
 def write_smollm2_q4(path: Path) -> None:

@@ -1,8 +1,11 @@
 #include "engine/runtime.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "base/hash.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
@@ -39,6 +42,25 @@ void append_pattern(std::string& pattern, const TensorType& type, bool is_folded
 
 StageHandle example_of(const OpenStageHandle& open) {
   return std::make_shared<const Stage>(Stage{open, open->sizes ? open->sizes->examples() : Integers(), open->example});
+}
+
+/// Binds a stage to smaller and larger sizes with all sorts of remainders. The kernels that those call for can then be
+/// compiled together, and not one by one while later requests wait.
+void bind_nearby(const OpenStage& stage, const Integers& numbers, Backend& backend) {
+  constexpr std::uint64_t probes = 48;
+  Integers values;
+  for (std::uint64_t probe = 0; probe < probes; ++probe) {
+    Integers near = numbers;
+    for (std::int64_t& number : near) {
+      if (number < 2 || number > INT32_MAX || std::ranges::count(stage.sizes->examples(), number) == 0) continue;
+      // Equal numbers stay equal.
+      const std::uint64_t bits = hash_combine(probe, static_cast<std::uint64_t>(number));
+      const double factor = std::exp2(static_cast<double>(bits % 1024) / 256 - 2);
+      const auto scaled = static_cast<std::int64_t>(std::ceil(factor * static_cast<double>(number)));
+      number = probe == 0 ? 1 : round_up(scaled, std::int64_t{1} << (bits >> 10) % 4);
+    }
+    if (stage.sizes->evaluate(near, values)) stage.plans->bind(values, backend, Compiling::allowed);
+  }
 }
 
 std::vector<Fact> facts_of(const StageRequest& request) {
@@ -212,8 +234,9 @@ StageHandle Runtime::find_or_plan(const std::string& key, const std::string& pat
     for (const Types& types : named_types()) {
       if (pattern_of(types) == pattern) add_size_class(*open, types, {});
     }
-    backend_->prepare(open->plans->kernels());
   }
+  if (open->plans && backend_->traits().compiles && !tuning().empty()) bind_nearby(*open, numbers, *backend_);
+  if (open->plans) backend_->prepare(open->plans->kernels());
   // Its kernels are chosen as they would be if this request were not the first.
   if (open->sizes) stage = bind(open, numbers);
   if (stage) cache_.add_open(pattern, open);

@@ -48,6 +48,8 @@ bool multiply_by_reciprocal(const Site& site);
 // attention.cpp
 bool recognise_attention(const Site& site);
 bool turn_attention(const Site& site);
+// grouped_heads.cpp
+bool share_grouped_heads(const Site& site);
 // selections.cpp, which need the extents of the inputs alone
 bool count_before_listing(const Site& site);
 bool pad_suppression(const Site& site);

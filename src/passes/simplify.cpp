@@ -30,9 +30,9 @@ constexpr std::array general_rules = {drop_identity,
                                       merge_constant_steps,
                                       fold_padding};
 
-constexpr std::array extent_rules = {drop_idle_movement,  drop_idle_step, merge_reshapes,        flatten_gather,
-                                     gather_to_slice,     pool_to_reduce, add_spatial_axis,      keep_axes_of_groups,
-                                     recognise_attention, turn_attention, multiply_by_reciprocal};
+constexpr std::array extent_rules = {drop_idle_movement,  drop_idle_step, merge_reshapes,      flatten_gather,
+                                     gather_to_slice,     pool_to_reduce, add_spatial_axis,    keep_axes_of_groups,
+                                     recognise_attention, turn_attention, share_grouped_heads, multiply_by_reciprocal};
 
 bool fold_constants(const Site& site) {
   const auto is_computed = [&](ValueId input) { return input != ValueId::none && !site.graph.constant(input); };

@@ -73,6 +73,12 @@ Choice KernelGroup::choose_first(const Step& step, Backend& backend, Compiling c
   if (offered().empty()) return {};
   Choice cheapest = choose_kernel(step, offered(), {});
   if (cheapest.kernel->is_ready()) return cheapest;
+  if (compiling == Compiling::avoided) {
+    std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+    for (const Candidate& candidate : candidates) {
+      if (Choice choice{candidate.make(), candidate.name}; will_do(choice)) return choice;
+    }
+  }
   for (; next != nearest.end(); ++next) {
     if (Choice choice = from_class(**next); will_do(choice)) return choice;
   }

@@ -128,6 +128,30 @@ TEST(OpenSizes, ACountThatDependsOnDataNeedsNoNewPlan) {
   for (std::int64_t length = 100; length < 400; length += 7) EXPECT_EQ(plans_so_far(length), first);
 }
 
+TEST(OpenSizes, HeadsThatShareKeysReadThemInPlace) {
+  Writer w;
+  const Value queries = w.network.input("queries", {DType::f32, {-1, 6, -1, 8}});
+  const Value cache = w.network.input("cache", {DType::f32, {-1, 2, -1, 8}});
+  const Value mask = w.network.input("mask", {DType::f32, {-1, 1, -1, -1}});
+  const auto repeated = [&](const Value& x) {
+    return w("Reshape", {w("Expand", {w("Unsqueeze", {x, w.list({2})}), w.list({3, 1, 1})}), w.list({0, 6, -1, 8})});
+  };
+  const Value keys = w("Transpose", {repeated(cache)}, {{"perm", Integers{0, 1, 3, 2}}});
+  const Value weights = w("Softmax", {w("Add", {w("MatMul", {queries, keys}), mask})});
+  w.network.output("y", w("MatMul", {weights, repeated(w("Sin", {cache}))}));
+  const Engine engine = build_for_cpu(w.network);
+  for (const auto& [batch, fresh, seen] :
+       {std::array{1, 1, 9}, {1, 1, 10}, {5, 1, 11}, {1, 7, 11}, {1, 4, 13}, {5, 7, 9}}) {
+    const Shapes shapes = {
+        {"queries", {batch, 6, fresh, 8}}, {"cache", {batch, 2, seen, 8}}, {"mask", {batch, 1, fresh, seen}}};
+    Tensors inputs;
+    for (const auto& [name, shape] : shapes) inputs[name] = random_tensor(shape, inputs.size());
+    EXPECT_TRUE(are_close(engine.run(inputs), run_reference(w.network, inputs)));
+    if (batch > 1 && fresh > 1) continue;
+    EXPECT_EQ(engine.plan(shapes).steps.size(), 2) << batch << " " << fresh;
+  }
+}
+
 TEST(OpenSizes, FurtherShapesAreSavedAndAreNoLimit) {
   const Network network = decoder_layer();
   const Engine built =
