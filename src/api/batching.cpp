@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "api/access.hpp"
-#include "engine/stage.hpp"
 #include "ops/control.hpp"
 #include "ops/custom.hpp"
+#include "passes/batch.hpp"
 
 namespace ferrule {
 namespace {
@@ -54,7 +54,7 @@ void check_rows_independent(const Engine& engine, const Shapes& shapes) {
       type.shape[0] *= 7;
     }
     try {
-      infer_types(redeclared(blueprint.graph, few), many, NewBatch::rows_apart);
+      check_rows_apart(redeclared(blueprint.graph, few), many);
     } catch (const Exception& exception) {
       if (exception.error().code != ErrorCode::invalid_shape) throw;
       throw Exception({ErrorCode::unsupported, "a node may mix the rows of a batch", exception.error().places});

@@ -16,7 +16,7 @@ Network network_of(Model model) {
 struct Pruned {
   Pruned(const Model& model, const Shapes& shapes) : graph(model.graph), rules(InputRules::after_pruning(graph)) {
     rules.defaulted = model.defaulted_inputs;
-    rules.widen(shapes, {});
+    rules.widen(shapes);
     types = rules.resolve(shapes);
   }
 
@@ -73,7 +73,7 @@ std::vector<TensorInfo> Network::outputs(const Shapes& shapes) const {
   const Model& model = Access::model(*this);
   return in_model(model, [&] {
     const Pruned pruned(model, shapes);
-    const Graph graph = infer_types(pruned.graph, pruned.types, new_batch_for(model.format));
+    const Graph graph = infer_types(pruned.graph, pruned.types, NewBatch::rows_apart);
     return describe_ports(graph, graph.outputs());
   });
 }

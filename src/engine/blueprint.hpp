@@ -1,15 +1,11 @@
 #pragma once
 
 #include "engine/input_rules.hpp"
+#include "passes/new_sizes.hpp"
 #include "passes/passes.hpp"
 #include "plan/planner.hpp"
 
 namespace ferrule {
-
-/// Caffe and UFF files declare an arbitrary batch, which none of their layers depends on.
-inline NewBatch new_batch_for(std::string_view format) {
-  return format.starts_with("Caffe") || format.starts_with("UFF") ? NewBatch::as_written : NewBatch::rows_apart;
-}
 
 /// All that an engine file holds. It belongs to no device.
 struct Blueprint {
@@ -28,7 +24,11 @@ struct Blueprint {
   std::int64_t layers = 0;
   bool has_random_weights = false;
 
-  NewBatch new_batch() const { return new_batch_for(source); }
+  std::shared_ptr<const SizeCheck> size_check = std::make_shared<SizeCheck>();
+
+  NewBatch new_batch() const { return NewBatch::rows_apart; }
+  /// Throws unless the rules accept these concrete types, and the graph has not baked in a size that they change.
+  void check_inputs(const Types& types) const;
 };
 
 }  // namespace ferrule

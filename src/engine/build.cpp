@@ -116,7 +116,7 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
   check_range("the precision", static_cast<int>(blueprint.precision), static_cast<int>(Precision::fp16));
   for (const auto& [key, value] : options.metadata) blueprint.metadata[key] = value;
 
-  blueprint.rules.widen(options.shapes, options.log);
+  blueprint.rules.widen(options.shapes);
   pin_by_name(blueprint.graph, options.keep_fp32);
   if (blueprint.precision == Precision::fp16) {
     for (const Pinned& pinned : pin_for_fp16(blueprint.graph)) {
@@ -131,6 +131,7 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
 
   const Types wanted = blueprint.rules.resolve(options.shapes, blueprint.built_for);
   const Types types = blueprint.rules.with_unit_batch(wanted);
+  if (are_concrete(types)) blueprint.check_inputs(types);
   blueprint.built_for.clear();
   for (const TensorInfo& input : blueprint.rules.named(types)) {
     if (input.type.shape.is_concrete()) blueprint.built_for[input.name] = input.type.shape;
@@ -138,9 +139,11 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
 
   if (!options.shapes.empty() || !options.more_shapes.empty()) blueprint.also_built_for.clear();
   for (const Shapes& shapes : options.more_shapes) {
-    blueprint.rules.widen(shapes, options.log);
+    blueprint.rules.widen(shapes);
+    const Types more = blueprint.rules.resolve(shapes, blueprint.built_for);
+    if (are_concrete(more)) blueprint.check_inputs(more);
     Shapes& named = blueprint.also_built_for.emplace_back();
-    for (const TensorInfo& input : blueprint.rules.named(blueprint.rules.resolve(shapes, blueprint.built_for))) {
+    for (const TensorInfo& input : blueprint.rules.named(more)) {
       if (input.type.shape.is_concrete()) named[input.name] = input.type.shape;
     }
   }

@@ -37,35 +37,23 @@ void refuse_if_transposed(const TensorInfo& input, const Shape& given) {
        join("move the channels: x.transpose(", wants_first ? "0, 3, 1, 2" : "0, 2, 3, 1", ")"));
 }
 
-[[noreturn]] void refuse_shape(const TensorInfo& input, const Shape& given) {
+[[noreturn]] void refuse_shape(const TensorInfo& input, const Shape& given, std::string hint = {}) {
   refuse_if_transposed(input, given);
   const Shape& accepted = input.type.shape;
-  std::string hint = "resize the input, or build the engine with --shape for this size, which lets those extents vary";
   if (given.rank() != accepted.rank()) hint = join("give it ", accepted.rank(), " axes");
   if (given.rank() + 1 == accepted.rank()) hint += "; the batch axis may be missing";
   fail(ErrorCode::invalid_shape, join("input ", quote(input.name), " takes the shape ", accepted, ", not ", given),
        hint);
 }
 
-/// Where a symbol got its value.
-struct Binding {
-  std::int64_t extent = 0;
-  std::size_t input = 0;
-  int axis = 0;
-};
-using SymbolValues = std::map<std::int64_t, Binding>;
-
-/// The first value that `types` give to each symbol. `conflict` hears of each later one that differs.
-SymbolValues bind_symbols(const std::vector<TensorInfo>& inputs, std::span<const TensorType> types,
-                          const std::function<void(std::int64_t, const Binding&, const Binding&)>& conflict = {}) {
-  SymbolValues values;
+/// The first extent that `types` give to each symbol.
+std::map<std::int64_t, std::int64_t> bind_symbols(const std::vector<TensorInfo>& inputs, const Types& types) {
+  std::map<std::int64_t, std::int64_t> values;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Shape& accepted = inputs[i].type.shape;
-    for (int axis = 0; axis < std::min(accepted.rank(), types[i].shape.rank()); ++axis) {
-      const Binding here{types[i].shape[axis], i, axis};
-      if (!is_symbol(accepted[axis]) || !is_known(here.extent)) continue;
-      const Binding& first = values.try_emplace(accepted[axis], here).first->second;
-      if (first.extent != here.extent && conflict) conflict(accepted[axis], first, here);
+    const Shape& given = types[i].shape;
+    for (int axis = 0; axis < std::min(accepted.rank(), given.rank()); ++axis) {
+      if (is_symbol(accepted[axis]) && is_known(given[axis])) values.try_emplace(accepted[axis], given[axis]);
     }
   }
   return values;
@@ -73,12 +61,12 @@ SymbolValues bind_symbols(const std::vector<TensorInfo>& inputs, std::span<const
 
 /// Fills the unknown extents of `types` whose symbols are bound elsewhere in it.
 void spread_symbols(const std::vector<TensorInfo>& inputs, Types& types) {
-  const SymbolValues values = bind_symbols(inputs, types);
+  const auto values = bind_symbols(inputs, types);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Shape& shape = types[i].shape;
     for (int axis = 0; axis < std::min(shape.rank(), inputs[i].type.shape.rank()); ++axis) {
       const auto found = values.find(inputs[i].type.shape[axis]);
-      if (found != values.end() && !is_known(shape[axis])) shape[axis] = found->second.extent;
+      if (found != values.end() && !is_known(shape[axis])) shape[axis] = found->second;
     }
   }
 }
@@ -90,15 +78,6 @@ Types types_with(const InputRules& rules, const Shapes& shapes) {
     if (const auto index = rules.find(name)) types[*index] = without_symbols({types[*index].dtype, shape});
   }
   return types;
-}
-
-std::string describe_conflict(const InputRules& rules, std::int64_t symbol, const Binding& a, const Binding& b) {
-  const auto index = static_cast<std::size_t>(-2 - symbol);
-  const auto place = [&](const Binding& at) {
-    return join(at.extent, " on axis ", at.axis, " of input ", quote(rules.inputs[at.input].name));
-  };
-  return join("the extent ", quote(index < rules.symbols.size() ? rules.symbols[index] : "?"), " is ", place(a),
-              " but ", place(b));
 }
 
 }  // namespace
@@ -195,25 +174,29 @@ void InputRules::check_given(std::span<const Tensor> arranged) const {
   }
 }
 
-void InputRules::check(std::span<const TensorType> types) const {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!fits(types[i].shape, inputs[i].type.shape)) refuse_shape(inputs[i], types[i].shape);
-  }
-  bind_symbols(inputs, types, [&](std::int64_t symbol, const Binding& first, const Binding& second) {
-    fail(ErrorCode::invalid_shape, describe_conflict(*this, symbol, first, second),
-         "the model declares them equal; if they need not be, build the engine with --shape for these inputs");
+bool InputRules::accept(std::span<const TensorType> types) const {
+  return std::ranges::equal(types, inputs, [](const TensorType& given, const TensorInfo& input) {
+    return fits(given.shape, input.type.shape);
   });
 }
 
-void InputRules::widen(const Shapes& shapes, const Log& log) {
+void InputRules::check(std::span<const TensorType> types, std::string_view hint) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!fits(types[i].shape, inputs[i].type.shape)) refuse_shape(inputs[i], types[i].shape, std::string(hint));
+  }
+}
+
+void InputRules::check_axes(std::span<const TensorType> types) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& given = types[i].shape;
+    if (fits(given, inputs[i].type.shape)) continue;
+    if (given.rank() != inputs[i].type.shape.rank()) refuse_shape(inputs[i], given);
+    refuse_if_transposed(inputs[i], given);
+  }
+}
+
+void InputRules::widen(const Shapes& shapes) {
   const Types types = types_with(*this, shapes);
-  std::vector<Binding> freed;
-  bind_symbols(inputs, types, [&](std::int64_t symbol, const Binding& first, const Binding& second) {
-    freed.push_back(second);
-    if (!log) return;
-    log(Severity::warning, describe_conflict(*this, symbol, first, second) + ", though the model declares them equal");
-  });
-  for (const Binding& at : freed) inputs[at.input].type.shape[at.axis] = unknown_extent;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Shape& accepted = inputs[i].type.shape;
     const Shape& given = types[i].shape;

@@ -7,7 +7,8 @@ namespace ferrule {
 
 /// The inputs that an engine accepts. Axis 0 may always vary; `specialise` refuses a model that cannot follow.
 struct InputRules {
-  /// In the graph's order. An extent is fixed, free, or a symbol.
+  /// In the graph's order. An extent is fixed, free, or a symbol. Exporters give one name to axes that differ,
+  /// so a symbol only suggests an extent that is not given.
   std::vector<TensorInfo> inputs;
   std::vector<std::string> symbols;
   /// Inputs of the model that the outputs do not need. They may be given, and are ignored.
@@ -29,10 +30,14 @@ struct InputRules {
   void arrange(const Tensors& given, std::vector<Tensor>& arranged) const;
   /// Checks that tensors which are in order are all there, and their element types.
   void check_given(std::span<const Tensor> arranged) const;
-  /// Throws unless these types, one for each input, are accepted. Extents may be unknown.
-  void check(std::span<const TensorType> types) const;
+  /// Whether these types, one for each input, have the fixed extents. Theirs may be unknown.
+  bool accept(std::span<const TensorType> types) const;
+  /// Throws unless they are accepted. `hint` is for an input that only has other extents.
+  void check(std::span<const TensorType> types, std::string_view hint = "resize the input") const;
+  /// Throws only for an input with another number or order of axes.
+  void check_axes(std::span<const TensorType> types) const;
   /// Frees every extent that `shapes` contradicts.
-  void widen(const Shapes& shapes, const Log& log);
+  void widen(const Shapes& shapes);
   /// A type for each input: from `given`, else from the symbols that it binds, else from `usual`.
   Types resolve(const Shapes& given, const Shapes& usual = {}) const;
   /// `types` with each unknown batch as 1.

@@ -149,7 +149,7 @@ StageHandle Runtime::stage(const StageRequest& request, const std::string& key) 
     const Graph& rest = request.previous->next->rest;
     return find_or_plan(key, pattern, numbers, [&] { return specialise_open(rest, facts_of(request)); });
   }
-  blueprint_.rules.check(types);
+  blueprint_.check_inputs(types);
   const auto specialised = [&] {
     return (key == usual_key_ ? specialise : specialise_open)(blueprint_.graph, facts_of(request),
                                                               blueprint_.new_batch());

@@ -1,6 +1,7 @@
 #include "import/builder.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -65,6 +66,11 @@ Tensor expect_known(const Tensor& tensor, std::string_view role) {
   if (tensor) return tensor;
   fail(ErrorCode::unsupported, join("the ", role, " must be constant here, not computed while the network runs"),
        "export the model with that value fixed");
+}
+
+/// False for a tensor that is absent.
+bool is_within(const Tensor& tensor, double limit) {
+  return tensor && std::ranges::all_of(read_reals(tensor), [&](double x) { return std::abs(x) <= limit; });
 }
 
 }  // namespace
@@ -216,6 +222,15 @@ ValueId Builder::batch_norm(ValueId x, const BatchNorm& norm) {
   ValueId factor = unary(Function::rsqrt, binary(Function::add, cast(norm.variance, exact), norm.epsilon));
   if (norm.scale != ValueId::none) factor = binary(Function::mul, factor, cast(norm.scale, exact));
   const ValueId shift = binary(Function::mul, cast(norm.mean, exact), factor);
+  // As one scale and one shift, a mean that is large beside its deviation would cancel most digits of the result.
+  const double limit = size_of(dtype(x)) == 2 ? 16 : 256;
+  if (!is_within(known(shift), limit) || (size_of(dtype(x)) == 2 && !is_within(known(factor), limit * limit))) {
+    const ValueId centred = binary(Function::sub, cast(x, exact), along_axis(cast(norm.mean, exact), x, norm.axis));
+    ValueId result = binary(Function::mul, centred, along_axis(factor, x, norm.axis));
+    if (norm.bias != ValueId::none)
+      result = binary(Function::add, result, along_axis(cast(norm.bias, exact), x, norm.axis));
+    return cast(result, dtype(x));
+  }
   const ValueId offset =
       norm.bias != ValueId::none ? binary(Function::sub, cast(norm.bias, exact), shift) : unary(Function::neg, shift);
   const ValueId scaled = binary(Function::mul, x, along_axis(cast(factor, dtype(x)), x, norm.axis));

@@ -19,6 +19,7 @@
 #include "ops/sequence.hpp"
 #include "ops/views.hpp"
 #include "passes/match.hpp"
+#include "passes/new_sizes.hpp"
 
 namespace ferrule {
 namespace {
@@ -29,31 +30,64 @@ struct Place {
   std::int64_t outer = 1;
 
   explicit operator bool() const { return axis >= 0; }
+  friend bool operator==(const Place&, const Place&) = default;
 };
 
 bool broadcasts(const Op& op) {
   return op.is<Elementwise>() || op.is<MatMul>() || op.is<LayerNorm>() || op.is<Attention>();
 }
 
+/// Thrown where the supposed batch turns out to be the steps of a sequence.
+struct IsTime {};
+
+struct NewRows {
+  std::int64_t declared = 0;
+  std::int64_t batch = 0;
+  /// Of the graph's first input that has the batch.
+  int axis = 0;
+  Folder& folder;
+};
+
+/// An input of a subgraph, at the declared batch and at the new one.
+struct Passed {
+  Fact twin;
+  Fact fact;
+  Place place;
+};
+
+// NOLINTBEGIN(misc-no-recursion): subgraphs nest to a bounded depth.
+
 class Rebatcher {
  public:
-  Rebatcher(const Graph& graph, Copier& twin, Copier& copier, std::int64_t declared, std::int64_t batch)
+  /// Unless it `mends`, a node that would need other constants is refused.
+  Rebatcher(const Graph& graph, Copier& twin, Copier& copier, const NewRows& rows, bool mends)
       : graph_(graph),
         twin_(twin),
         copier_(copier),
-        declared_(declared),
-        batch_(batch),
+        declared_(rows.declared),
+        batch_(rows.batch),
+        axis_(rows.axis),
+        folder_(rows.folder),
+        mends_(mends),
         places_(graph.value_capacity()) {}
 
-  void mark_input(ValueId value) { places_[index_of(value)] = {0}; }
+  void mark_input(ValueId value, Place where) { places_[index_of(value)] = where; }
 
   void copy(const Node& node) {
     twin_.copy(node);
+    follow(node);
+  }
+
+ private:
+  /// Copies a node that the twin has.
+  void follow(const Node& node) {
     if (node.op.is<ShapeOf>() || std::ranges::none_of(node.inputs, [&](ValueId input) { return bool{place(input)}; })) {
       return copier_.copy(node);
     }
     if (only_reshapes(node.op) && place(node.input(0))) return copy_reshape(node);
+    if (node.op.is<Recurrence>() && place(node.input(0)).axis == 0 && declared_ > 1) throw IsTime{};
     if (mixes_rows(node)) refuse(node, "works across the batch axis");
+    at_place([&] { return node.place(); }, [&] { check_subgraphs(node); });
     try {
       copier_.define(node, copier_.add(node, node.op, mended_inputs(node)));
     } catch (const Exception& exception) {
@@ -63,12 +97,18 @@ class Rebatcher {
     for (const ValueId output : node.outputs) places_[index_of(output)] = place_of_result(node, output);
   }
 
- private:
   Place place(ValueId value) const { return value == ValueId::none ? Place{} : places_[index_of(value)]; }
   const Shape& twin_shape(ValueId value) const { return twin_.result().shape(twin_[value]); }
   const Shape& new_shape(ValueId value) const { return copier_.result().shape(copier_[value]); }
 
   [[noreturn]] void refuse(const Node& node, std::string_view how) const {
+    if (axis_ != 0) {
+      throw Exception({ErrorCode::invalid_shape,
+                       join("an input's axis ", axis_, " cannot be ", batch_,
+                            " long, even as a batch: this node fixes it at ", declared_, ", as it ", how),
+                       {node.place()},
+                       "give the declared extent, or export the model with that axis dynamic"});
+    }
     throw Exception(
         {ErrorCode::invalid_shape,
          join("a batch of ", batch_, " cannot run: this node fixes the batch at ", declared_, ", as it ", how),
@@ -143,7 +183,10 @@ class Rebatcher {
     }
     const int axis = place(node.input(0)).axis;
     if (axis < 0) return false;
-    if (op.is<Conv>() || op.is<ConvTranspose>() || op.is<Pool>() || op.is<LocalResponseNorm>()) return axis != 0;
+    if (op.is<Attention>()) return place(node.input(1)).axis > 1;
+    // A convolution itself refuses other channels.
+    if (op.is<Conv>() || op.is<ConvTranspose>()) return axis > 1;
+    if (op.is<Pool>() || op.is<LocalResponseNorm>()) return axis != 0;
     if (op.is<Recurrence>()) return axis != 1;
     if (op.is<LayerNorm>()) return axis >= working_axis(node);
     if (op.is<Slice>()) return reverses(node, axis);
@@ -152,6 +195,71 @@ class Rebatcher {
       return axis >= gather->batch_axes && axis < gather->batch_axes + twin_shape(node.input(1))[-1];
     }
     return axis == working_axis(node) || (op.is<ScatterElements>() && !place(node.input(1)));
+  }
+
+  Passed passed(ValueId value) const {
+    return {twin_.result()[twin_[value]], copier_.result()[copier_[value]], place(value)};
+  }
+
+  /// A subgraph stays as it is written, so it must keep the rows apart by itself. Gives its outputs, or nothing if it
+  /// does not take these inputs even at the declared batch, as a branch that is not taken need not.
+  std::vector<Passed> check_subgraph(const Graph& graph, const std::vector<Passed>& inputs) const {
+    std::vector<Fact> twin_facts;
+    std::vector<Fact> facts;
+    for (const Passed& input : inputs) {
+      twin_facts.push_back(input.twin);
+      facts.push_back(input.fact);
+    }
+    Copier twin(graph, twin_facts, folder_);
+    Copier copier(graph, facts, folder_);
+    Rebatcher inner(graph, twin, copier, {declared_, batch_, axis_, folder_}, false);
+    for (std::size_t i = 0; i < inputs.size(); ++i) inner.mark_input(graph.inputs()[i].value, inputs[i].place);
+    for (const NodeId id : graph.order()) {
+      try {
+        twin.copy(graph[id]);
+      } catch (const Exception& exception) {
+        if (exception.error().code != ErrorCode::invalid_shape && exception.error().code != ErrorCode::bad_index) throw;
+        return {};
+      }
+      inner.follow(graph[id]);
+    }
+    std::vector<Passed> outputs;
+    for (const Port& output : graph.outputs()) outputs.push_back(inner.passed(output.value));
+    return outputs;
+  }
+
+  /// A state that all rows share at first may hold the batch after a trip, and pass it to another after the next.
+  void check_loop(const Node& node, const Loop& loop) const {
+    if (place(node.input(0)) || place(node.input(1))) refuse(node, "makes as many trips for every row");
+    const Fact trip{.type = {DType::i64, {}}};
+    const Fact condition{.type = {DType::boolean, {}}};
+    std::vector<Passed> inputs{{trip, trip, {}}, {condition, condition, {}}};
+    for (std::size_t i = 2; i < node.inputs.size(); ++i) inputs.push_back(passed(node.inputs[i]));
+    const std::span states = std::span(inputs).subspan(2, loop.carried);
+    for (bool has_spread = true; has_spread;) {
+      for (Passed& state : states) state = {{.type = state.twin.type}, {.type = state.fact.type}, state.place};
+      const std::vector<Passed> outputs = check_subgraph(*loop.body, inputs);
+      has_spread = false;
+      for (std::size_t i = 0; i < states.size() && !outputs.empty(); ++i) {
+        const Passed& next = outputs[1 + i];
+        if (states[i].place && next.place && states[i].place != next.place) refuse(node, "would pair the rows wrongly");
+        if (states[i].place || !next.place) continue;
+        states[i] = next;
+        has_spread = true;
+      }
+    }
+  }
+
+  void check_subgraphs(const Node& node) const {
+    if (const auto* loop = node.op.as<Loop>()) return check_loop(node, *loop);
+    const auto* choice = node.op.as<If>();
+    if (choice == nullptr) return;
+    std::vector<Passed> captures;
+    for (std::size_t i = 1; i < node.inputs.size(); ++i) captures.push_back(passed(node.inputs[i]));
+    const std::optional<double> taken = scalar_of(copier_.result(), copier_[node.input(0)]);
+    for (const bool side : {true, false}) {
+      if (!taken || (*taken != 0) == side) check_subgraph(choice->branch(side), captures);
+    }
   }
 
   /// A part that all rows share, such as a class token, is repeated for each.
@@ -180,6 +288,7 @@ class Rebatcher {
 
   ValueIds mended_inputs(const Node& node) {
     ValueIds inputs = copier_.inputs_of(node);
+    if (!mends_) return inputs;
     if (node.op.is<Concat>()) share_parts(node, inputs);
     if (const auto* resize = node.op.as<Resize>()) resize_batch(node, *resize, inputs);
     return inputs;
@@ -222,6 +331,7 @@ class Rebatcher {
     const bool is_accident =
         node.op.is<Reshape>() && graph_.constant(node.input(1)) && target[choices[0].axis] == declared_;
     const Place chosen = natural != choices.end() && !is_accident ? *natural : choices[0];
+    if (!mends_ && (natural == choices.end() || chosen != *natural)) refuse(node, join("reshapes to ", target));
     if (natural == choices.end() && chosen.axis == target.rank() - 1 && target[-1] != declared_) {
       refuse(node, join("reshapes it away, to ", target));
     }
@@ -235,33 +345,46 @@ class Rebatcher {
   Copier& copier_;
   std::int64_t declared_;
   std::int64_t batch_;
+  int axis_;
+  Folder& folder_;
+  bool mends_;
   std::vector<Place> places_;
 };
+
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
 bool copy_for_new_batch(const Graph& graph, std::span<const Fact> inputs, Folder& folder, Copier& copier) {
+  Types types;
+  for (const Fact& input : inputs) types.push_back(input.type);
+  std::vector<ChangedAxis> batches = changed_axes(graph, types);
+  std::erase_if(batches, [](const ChangedAxis& change) { return !change.is_batch; });
+  if (batches.empty()) return false;
   std::vector<Fact> declared(inputs.begin(), inputs.end());
-  std::optional<std::pair<std::int64_t, std::int64_t>> change;
-  ValueIds batched;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const ValueId input = graph.inputs()[i].value;
-    const Shape& own = graph.shape(input);
-    const Shape& given = inputs[i].type.shape;
-    if (own.rank() == 0 || own.rank() != given.rank() || own[0] <= 0 || given.count() <= 0 || own[0] == given[0])
-      continue;
-    if (change.value_or(std::pair(own[0], given[0])) != std::pair(own[0], given[0])) continue;
-    change = {own[0], given[0]};
-    declared[i] = {.type = inputs[i].type};
-    declared[i].type.shape[0] = own[0];
-    batched.push_back(input);
+  for (const ChangedAxis& batch : batches) {
+    declared[batch.input] = {.type = types[batch.input]};
+    declared[batch.input].type.shape[batch.axis] = batch.declared;
   }
-  if (!change) return false;
   Copier twin(graph, declared, folder);
-  Rebatcher rebatcher(graph, twin, copier, change->first, change->second);
-  for (const ValueId input : batched) rebatcher.mark_input(input);
-  for (const NodeId id : graph.order()) rebatcher.copy(graph[id]);
+  Rebatcher rebatcher(graph, twin, copier, {batches[0].declared, batches[0].given, batches[0].axis, folder}, true);
+  for (const ChangedAxis& batch : batches) rebatcher.mark_input(graph.inputs()[batch.input].value, {batch.axis});
+  try {
+    for (const NodeId id : graph.order()) rebatcher.copy(graph[id]);
+  } catch (const IsTime&) {
+    check_without_batch(graph, types);
+    return false;
+  }
   return true;
+}
+
+void check_rows_apart(const Graph& graph, const Types& inputs) {
+  std::vector<Fact> facts;
+  for (const TensorType& type : inputs) facts.push_back({.type = type});
+  Folder folder(Folder::Purpose::plan);
+  Copier copier(graph, facts, folder);
+  if (copy_for_new_batch(graph, facts, folder, copier)) return;
+  fail(ErrorCode::invalid_shape, "axis 0 holds the steps of a sequence", "put the batch first");
 }
 
 }  // namespace ferrule

@@ -172,8 +172,8 @@ AGAINST_NUMPY = {
 @pytest.mark.parametrize("name", AGAINST_NUMPY)
 def test_layer_matches_its_definition(ferrule, tmp_path, name):
     text, blobs, expected = AGAINST_NUMPY[name]
-    # The file declares a batch of 1, so this also shows that no layer depends on it.
-    declared = None if name == "dummy" else {"x": (1, *X.shape[1:])}
+    # The file declares a batch of 1, so this also shows that no layer depends on it. Two are made for their batch.
+    declared = None if name in ("dummy", "segnet_learning_norm") else {"x": (1, *X.shape[1:])}
     ours = run(ferrule, tmp_path, text, {"x": X}, {"it": blobs}, declared)["y"]
     assert ours.shape == expected.shape
     assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)

@@ -394,6 +394,13 @@ MIXERS = {
         node("DynamicQuantizeLinear", ["x"], ["q", "s", "z"]),
         node("DequantizeLinear", ["q", "s", "z"], ["y"]),
     ],
+    "steps": [
+        node("Constant", [], ["rows"], value_ints=[-1, 1, 3]),
+        node("Constant", [], ["square"], value_ints=[1, 3, 3]),
+        node("Reshape", ["x", "rows"], ["steps"]),
+        node("Expand", ["odd", "square"], ["w"]),
+        node("RNN", ["steps", "w", "w"], ["y"], hidden_size=3),
+    ],
     "transposed": [node("Transpose", ["x"], ["y"])],
 }
 

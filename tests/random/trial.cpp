@@ -173,6 +173,8 @@ void judge_spiked(const Recipe& recipe, const Setting& setting, const Engine& en
   const bool has_range = arithmetic_of(recipe, setting).tolerance < 1e-3;
   const double spike =
       random.among<double>({NAN, NAN, INFINITY, -INFINITY, has_range ? 1e6 : 0, has_range ? -1e6 : 0, 0});
+  // A long product underflows in FP32, and zero times infinity is NaN; the reference multiplies in FP64.
+  if (std::isinf(spike) && std::ranges::count(recipe.layers, "ReduceProd", &Layer::operation) > 0) return;
   Reals values = read_reals(first);
   const std::int64_t start = random.below(first.count());
   const std::int64_t end = spike == 0 ? random.between(start + 1, first.count()) : start + 1;

@@ -123,11 +123,14 @@ ValueIds python(Layer& layer) {
   const auto whole = [&](std::size_t index) { return static_cast<std::int64_t>(settings[index]); };
   const std::int64_t columns = whole(0) / whole(2);
   const std::int64_t rows = whole(1) / whole(2);
-  // DIGITS cuts the rows to both sides of the stated grid, and leaves the columns alone.
+  // DIGITS cuts the rows to both sides of the stated grid, and leaves the columns alone. A grid that cuts nothing
+  // from the declared map only repeats its size.
+  const Shape& map = layer.b.graph().shape(layer.bottoms[0]);
+  const bool cuts = map.rank() != 4 || !is_known(map[2]) || map[2] > std::min(rows, columns);
   const ClusterBoxes cluster{.classes = static_cast<std::int64_t>(layer.tops),
                              .cell_width = whole(0) / columns,
                              .cell_height = whole(1) / rows,
-                             .grid_rows = std::min(rows, columns),
+                             .grid_rows = cuts ? std::min(rows, columns) : -1,
                              .coverage_threshold = settings[3],
                              .group_threshold = whole(4),
                              .epsilon = settings[5],

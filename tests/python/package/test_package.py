@@ -118,7 +118,7 @@ def test_errors_are_typed_and_hold_the_diagnosis(engine, layer, model):
         (lambda: engine(), ferrule.InputError, "missing"),
         (lambda: engine.run({"X": X}), ferrule.InputError, 'did you mean "x"'),
         (lambda: narrow([-1]), ferrule.InputError, "do not fit"),
-        (lambda: pair(X[0], X[0, :1]), ferrule.InputError, '"N" is 4 on axis 0 of input "a" but 1'),
+        (lambda: pair(X[0], X[0, :2]), ferrule.InputError, "Add"),
         (lambda: build(layer, precision="int8"), ferrule.InputError, "fp16"),
         (lambda: build(layer, shapes=(1.5, 4)), ferrule.InputError, "not a shape"),
         (lambda: build(7), ferrule.InputError, "neither a path"),
