@@ -5,6 +5,7 @@
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/numeric.hpp"
+#include "ops/views.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule::testing {
@@ -57,6 +58,19 @@ ValueId decoding_attention(Sample& s) {
   return attend(1, 300, 64, 64);
 }
 
+ValueId grouped_heads(Sample& s) {
+  const auto attend = [&](std::int64_t queries, std::int64_t mask_heads) {
+    const auto cache = [&] {
+      return s.reshape(s.add(Expand{}, {s.input({1, 2, 1, 21, 16}), s.list({1, 2, 3, 21, 16})}), {1, 6, 21, 16});
+    };
+    const ValueId asking = s.transpose(s.input({1, queries, 6, 16}), {0, 2, 1, 3});
+    return s.add(Attention{0.25}, {asking, cache(), cache(), s.input({1, mask_heads, queries, 21})});
+  };
+  s.output(attend(9, 1));
+  s.output(attend(2, 6));
+  return attend(1, 1);
+}
+
 ValueId reducing_scatters(Sample& s) {
   using enum ScatterMode;
   const ValueId data = s.input({4, 6, 9});
@@ -74,6 +88,7 @@ void add_signal_cases(Cases& cases) {
                              {"matmul_exactly_bf16", [](Sample& s) { return exact_halves(s, DType::bf16); }},
                              {"matmul_exactly_f16", [](Sample& s) { return exact_halves(s, DType::f16); }},
                              {"attention_decoding", decoding_attention},
+                             {"attention_grouped_heads", grouped_heads},
                              {"conv_1d_residual_stack", residual_stack},
                              {"scatters_that_reduce", reducing_scatters}});
 }
