@@ -57,9 +57,9 @@ def elementwise(shape: tuple[int, ...]) -> Iterator[Case]:
     for dtype in (np.int32, np.int64):
         a, b = whole(999, *shape, dtype=dtype), whole(9, *shape, dtype=dtype) + 1
         yield from (node(name, [a, b]) for name in ("Add", "Mul", "Div", "Mod", "Equal", "Max"))
-    for code, dtype in {2: np.uint8, 6: np.int32, 7: np.int64, 9: np.bool_, 10: np.float16, 11: np.float64}.items():
+    for code, other in {2: np.uint8, 6: np.int32, 7: np.int64, 9: np.bool_, 10: np.float16, 11: np.float64}.items():
         yield node(f"Cast<to={code}>", [x * 100])
-        yield node("Cast<to=1>", [(x * 2).astype(dtype)])
+        yield node("Cast<to=1>", [(x * 2).astype(other)])
 
 
 def along_axes(shape: tuple[int, ...]) -> Iterator[Case]:

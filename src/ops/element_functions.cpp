@@ -291,6 +291,13 @@ void apply_to_integers(const Elementwise& op, DType dtype, std::span<std::int64_
   if (op.function == Function::clamp) {
     return is_unsigned(dtype) ? integer_clamp<Bits>(op, dtype, x) : integer_clamp<std::int64_t>(op, dtype, x);
   }
+  if (op.function >= Function::div && op.function <= Function::fmod) {
+    const auto divide = [function = op.function, has_sign = !is_unsigned(dtype)](std::int64_t a, std::int64_t b) {
+      return static_cast<std::int64_t>(integer_division(function, has_sign, a, b));
+    };
+    std::ranges::transform(x, y, x.begin(), divide);
+    return;
+  }
   for (std::size_t i = 0; i < x.size(); ++i) x[i] = apply_to_integers(op, dtype, x[i], y[i]).value_or(0);
 }
 

@@ -128,8 +128,26 @@ class ResampleKernel final : public CpuKernel {
     along_line(weights + blended_, to);
   }
 
+  /// A line of a single channel, with so many taps for each output.
+  template <int Width>
+  void along_plain_line(const float* from, float* to) const {
+    const Index* offsets = line_offsets_.data();
+    const float* weights = line_.taps.weights.data();
+    for (const float* end = to + line_.outputs; to != end; ++to, offsets += Width, weights += Width) {
+      float sum = weights[0] * from[offsets[0]];
+#pragma GCC unroll 4
+      for (int tap = 1; tap < Width; ++tap) sum += weights[tap] * from[offsets[tap]];
+      *to = sum;
+    }
+  }
+
   void along_line(const float* from, float* to) const {
     const Index width = line_.taps.width;
+    if (channels_ == 1 && line_.output_stride == 1) {
+      if (width == 1) return along_plain_line<1>(from, to);
+      if (width == 2) return along_plain_line<2>(from, to);
+      if (width == 4) return along_plain_line<4>(from, to);
+    }
     for (Index x = 0; x < line_.outputs; ++x, to += line_.output_stride) {
       const std::span offsets(&line_offsets_[x * width], width);
       const float* weights = &line_.taps.weights[x * width];
