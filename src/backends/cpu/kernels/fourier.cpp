@@ -83,6 +83,12 @@ class FourierKernel final : public CpuKernel {
       std::swap(from, to);
       done *= radix;
     }
+    if (op_.inverse) {
+      constexpr std::array<Index, 1> itself{};
+      simd_->combine(
+          {.from = from, .offsets = itself, .divisor = static_cast<float>(length_), .to = to, .width = 2 * plane});
+      from = to;
+    }
     for (Index part = 0; part < output_.shape[-1]; ++part) {
       simd_->copy({from + part * plane, 1, count},
                   {output + part * output_.strides[-1], outputs_.step(), output_.strides[axis_]}, count,
@@ -118,11 +124,10 @@ class FourierKernel final : public CpuKernel {
       offsets[j] = j * width;
       offsets[radix + j] = plane + j * width;
     }
-    const float scale = op_.inverse && rest == 1 ? 1 / static_cast<float>(length_) : 1;
     for (Index k = 0, source = 0; k < done * radix; ++k, source = source + 1 < done ? source + 1 : 0) {
       for (Index j = 0, power = 0; j < radix; ++j) {
-        real[j] = imaginary[radix + j] = scale * roots_[power].real();
-        imaginary[j] = scale * roots_[power].imag();
+        real[j] = imaginary[radix + j] = roots_[power].real();
+        imaginary[j] = roots_[power].imag();
         real[radix + j] = -imaginary[j];
         power += k * rest - (power + k * rest < length_ ? 0 : length_);
       }

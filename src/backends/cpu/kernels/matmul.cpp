@@ -43,7 +43,7 @@ class MatMulKernel final : public CpuKernel {
     if (packs_once(step)) packed_ = packed_right_side(step, device);
   }
 
-  std::int64_t scratch_bytes() const override { return is_ready() ? 0 : threads_ * block_floats() * 4; }
+  std::int64_t scratch_bytes() const override { return has_float_panels() ? 0 : threads_ * block_floats() * 4; }
   std::span<const std::byte> weights() const override {
     return packed_ ? std::span(static_cast<const std::byte*>(packed_->memory.get()), packed_->bytes)
                    : std::span<const std::byte>{};
@@ -58,11 +58,11 @@ class MatMulKernel final : public CpuKernel {
   Index block_floats() const { return thread_share(round_up(blocking_.widest(), simd_->panel) * depth_); }
 
   /// Whether the right-hand side is panels of floats already. Otherwise each task makes its own.
-  bool is_ready() const { return packed_ && packed_->dtype == DType::f32; }
+  bool has_float_panels() const { return packed_ && packed_->dtype == DType::f32; }
   const float* packed_block(const Blocking::Block& block) const { return packed_->at(blocking_.packed_offset(block)); }
 
   const float* right_block(const Call& call, const Blocking::Block& block, int thread) const {
-    if (is_ready()) return packed_block(block);
+    if (has_float_panels()) return packed_block(block);
     float* panels = call.scratch + thread * block_floats();
     if (packed_) {
       convert(*simd_, packed_block(block), packed_->dtype, panels, DType::f32,
@@ -93,7 +93,7 @@ class MatMulKernel final : public CpuKernel {
       left_rows_.list(row, std::span(offsets, block.rows));
       product.row_offsets = offsets;
     }
-    if (packed_ && !is_ready() && block.rows <= tile_rows && block.columns % simd_->panel == 0 &&
+    if (packed_ && !has_float_panels() && block.rows <= tile_rows && block.columns % simd_->panel == 0 &&
         depth_offsets_.empty()) {
       product.depth = depth_;
       product.b = packed_block(block);
