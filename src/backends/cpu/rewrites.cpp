@@ -4,10 +4,7 @@
 #include "backends/cpu/kernels/separable.hpp"
 #include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
-#include "ops/attention.hpp"
 #include "ops/pool.hpp"
-#include "ops/reshape.hpp"
-#include "ops/views.hpp"
 #include "plan/fusion.hpp"
 
 namespace ferrule::cpu {
@@ -114,53 +111,10 @@ bool split_pool(Graph& graph, NodeId id) {
   return patch.commit({value});
 }
 
-/// The tensor [1, groups, repeats, length, width] that `value` merges the heads of, if an Expand made it.
-ValueId repeated_heads(const Graph& graph, ValueId value) {
-  const Node* merge = graph.producer(value);
-  if (merge == nullptr || !only_reshapes(merge->op) || graph.producer_as<Expand>(merge->input(0)) == nullptr)
-    return ValueId::none;
-  const Shape apart = graph.shape(merge->input(0));
-  if (apart.rank() != 5 || apart[2] < 2) return ValueId::none;
-  const auto is_apart = [apart](const Shape& shape) {
-    return shape[0] == 1 && shape[1] == apart[1] && shape[2] == apart[2] && shape[4] == apart[4];
-  };
-  const auto is_merged = [apart](const Shape& shape) {
-    return shape[0] == 1 && shape[1] == apart[1] * apart[2] && shape[3] == apart[4];
-  };
-  return guard(graph, merge->input(0), is_apart) && guard(graph, value, is_merged) ? merge->input(0) : ValueId::none;
-}
-
-/// Heads that share their keys and values get copies of the whole cache. For a single sequence, each group can be a
-/// batch row instead, whose heads read the one original through a stride of zero.
-bool share_heads(Graph& graph, NodeId id) {
-  const Node node = graph[id];
-  if (!node.op.is<Attention>() || graph.shape(node.input(0))[0] != 1) return false;
-  const ValueId keys = repeated_heads(graph, node.input(1));
-  const ValueId values = keys != ValueId::none ? repeated_heads(graph, node.input(2)) : keys;
-  if (values == ValueId::none) return false;
-  const Shape apart = graph.shape(keys);
-  const Index width = graph.shape(values)[4];
-  if (apart[1] != graph.shape(values)[1] || apart[1] * apart[4] * width == 0) return false;
-  const auto serves_all_heads = [](const Shape& shape) { return shape.rank() < 3 || shape[-3] == 1; };
-  for (const ValueId mask : std::span(node.inputs).subspan(3)) {
-    if (mask != ValueId::none && !guard(graph, mask, serves_all_heads)) return false;
-  }
-  Patch patch(graph, id);
-  const auto reshape = [&](ValueId value, const Integers& shape) {
-    return patch.add(Reshape{}, {value, patch.constant(integer_tensor(shape))});
-  };
-  ValueIds inputs = node.inputs;
-  inputs[0] = reshape(inputs[0], {apart[1], apart[2], -1, apart[4]});
-  inputs[1] = patch.add(MergeAxes{0, 2}, {keys});
-  inputs[2] = patch.add(MergeAxes{0, 2}, {values});
-  return patch.commit({reshape(patch.add(node.op, inputs), {1, apart[1] * apart[2], -1, width})});
-}
-
 }  // namespace
 
 void apply_rewrites(Graph& graph, const Device& device) {
-  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); }, split_pool,
-                                   share_heads};
+  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); }, split_pool};
   apply_rules(graph, rules);
 }
 
