@@ -8,6 +8,7 @@
 
 #include "backends/cpu/runtime/kernel.hpp"
 #include "backends/cpu/runtime/memory.hpp"
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 
 namespace ferrule::cpu {
@@ -121,6 +122,7 @@ class CpuExecutor final : public Executor {
   std::int64_t memory_bytes() const override { return arena_bytes_; }
 
  private:
+  static constexpr std::int64_t most_spare_bytes = std::int64_t{64} << 20;
   using Samples = std::map<int, std::shared_ptr<void>>;
 
   static void collect(std::span<const Tensor> tensors, std::vector<void*>& addresses) {
@@ -132,12 +134,15 @@ class CpuExecutor final : public Executor {
   }
 
   Bases bind(const Plan& plan, const Bindings& bindings) {
-    if (plan.arena_bytes > arena_bytes_) {
+    if (plan.arena_bytes > arena_capacity_) {
+      // A new arena faults every page in again, so it has room to grow. Pages that no plan reaches take no memory.
+      const std::int64_t capacity = checked_sum(plan.arena_bytes, std::min(plan.arena_bytes / 4, most_spare_bytes));
       arena_.reset();
-      arena_bytes_ = 0;
-      arena_ = allocate_bytes(plan.arena_bytes);
-      arena_bytes_ = plan.arena_bytes;
+      arena_capacity_ = arena_bytes_ = 0;
+      arena_ = allocate_bytes(capacity);
+      arena_capacity_ = capacity;
     }
+    arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes);
     collect(bindings.inputs, inputs_);
     collect(bindings.outputs, outputs_);
     return {arena_.get(), inputs_, outputs_};
@@ -175,6 +180,8 @@ class CpuExecutor final : public Executor {
   std::shared_ptr<ThreadPool> pool_;
   Caches caches_;
   std::shared_ptr<void> arena_;
+  std::int64_t arena_capacity_ = 0;
+  /// The most that any plan has used of it.
   std::int64_t arena_bytes_ = 0;
   // These keep their capacity, so that only a first run allocates.
   std::vector<void*> inputs_;
