@@ -140,14 +140,14 @@ bool fold_into_norm(const Site& site) {
   if (!step || norm == nullptr || !site.shape().has_rank()) return false;
   const std::size_t slot = step->function == Function::mul ? 1 : 2;
   if ((slot == 2 && step->function != Function::add) || node->inputs.size() > slot) return false;
-  // Only a constant with an element for each place along the normalised axes, as kernels expect.
+  // Only a constant with an element for each place along the normalised axes, as kernels expect. An extent that
+  // is not known yet may turn out to be 1.
   const Shape& input = graph.shape(step->operand);
   const Shape& own = graph.shape(step->constant);
   const int axes = input.rank() - normalise_axis(norm->axis, input.rank());
   if (own.rank() > input.rank() || own.rank() < axes) return false;
   const Shape row(std::span(own.end() - axes, own.end()));
-  if (row.count() != own.count() || row.count() == 1 ||
-      !std::equal(row.begin(), row.end(), input.end() - axes, may_equal)) {
+  if (row.count() != own.count() || row.count() == 1 || !std::equal(row.begin(), row.end(), input.end() - axes)) {
     return false;
   }
   Patch patch(site.graph, site.id);
