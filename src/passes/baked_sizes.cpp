@@ -267,8 +267,8 @@ std::string baked_size(const SizedNode& node) {
   if (op.is<Resize>() || op.is<Expand>() || op.is<ConvTranspose>()) return in_target(node);
   if (op.is<AnchorGrid>() && node.has_fixed(1)) return join("states the image's size as ", list_of(node.inputs[1]));
   if (node.inputs[0] == nullptr || !node.inputs[0]->changes()) return {};
-  if (const auto* cluster = op.as<ClusterBoxes>();
-      cluster != nullptr && cluster->grid_rows >= 0 && node.inputs[0]->changes(2)) {
+  if (const auto* cluster = op.as<ClusterBoxes>(); cluster != nullptr && cluster->grid_rows >= 0 &&
+                                                   node.inputs[0]->other.type.shape[2] > node.inputs[0]->shape()[2]) {
     return join("reads only ", cluster->grid_rows, " rows of cells");
   }
   if (op.is<Reshape>()) return node.result.holds_data ? in_reshape(node) : "";

@@ -63,9 +63,9 @@ bool check_resized(const Graph& graph, const Types& inputs, const std::vector<Ch
       .message = join("input ", quote(port.name), " cannot have the shape ", inputs[resized.input].shape,
                       ": this node fixes axis ", resized.axis, " at ", resized.declared),
       .hint = "resize the input to the declared size, or export the model for this size or with dynamic axes"};
-  const auto passes = [&](const auto& extent) {
+  const auto passes = [&](const auto& extent, bool is_given = false) {
     const auto unless_batch = [&](const ChangedAxis& one) { return one.is_batch ? one.declared : extent(one); };
-    return try_sizes(graph, declared, with_extents(graph, inputs, changes, unless_batch), refusal);
+    return try_sizes(graph, declared, with_extents(graph, inputs, changes, unless_batch), is_given, refusal);
   };
   // The given size could hide a constant: 16x32 and 32x16 have as many pixels, and 299 and 300 as many cells after a
   // stride. Larger ones cannot. A multiple suits patches and windows, and 256 more suits any remainder under strides.
@@ -76,7 +76,7 @@ bool check_resized(const Graph& graph, const Types& inputs, const std::vector<Ch
     return one.declared + checked_product(round_up(one.declared, 256), proportion_of(one, changes));
   };
   if (passes(multiple) || passes(longer)) return true;
-  passes([](const ChangedAxis& one) { return one.given; });
+  passes([](const ChangedAxis& one) { return one.given; }, true);
   return false;
 }
 

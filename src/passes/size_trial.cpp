@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "ops/detection.hpp"
 #include "ops/movement.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
@@ -77,6 +78,7 @@ std::vector<Fact> facts_of(const std::vector<Twins>& inputs, Fact Twins::* size)
 /// What the trials of a graph and of its subgraphs share.
 struct Findings {
   const Error& refusal;
+  bool is_given = false;
   Folder folder{Folder::Purpose::plan};
   std::set<std::int64_t> input_extents;
   std::set<std::int64_t> extents;
@@ -162,6 +164,8 @@ class Trial {
     }
     const std::string how =
         baked_size({node.op, node.origin, inputs, twins(node.output()), findings_.input_extents, findings_.extents});
+    // DetectNet's stated grid cuts off only a taller image.
+    if (!how.empty() && node.op.is<ClusterBoxes>() && !findings_.is_given) return false;
     if (!how.empty()) findings_.refuse(node.place(), how);
     return true;
   }
@@ -214,8 +218,8 @@ bool Twins::changes() const {
   return false;
 }
 
-bool try_sizes(const Graph& graph, const Types& declared, const Types& other, const Error& refusal) {
-  Findings findings{refusal};
+bool try_sizes(const Graph& graph, const Types& declared, const Types& other, bool is_given, const Error& refusal) {
+  Findings findings{refusal, is_given};
   std::vector<Twins> inputs;
   for (std::size_t i = 0; i < declared.size(); ++i) {
     inputs.push_back({{.type = declared[i]}, {.type = other[i]}, declared[i] != other[i], true});

@@ -10,8 +10,9 @@
 namespace ferrule {
 
 /// Throws `refusal`, completed with the node and the reason, if a node holds on to the declared size. False if the
-/// graph does not take these sizes for another reason, such as two branches that no longer meet.
-bool try_sizes(const Graph& graph, const Types& declared, const Types& other, const Error& refusal);
+/// graph does not take these sizes for another reason, such as two branches that no longer meet, or if only the
+/// sizes that the caller gives can tell and `other` is not those.
+bool try_sizes(const Graph& graph, const Types& declared, const Types& other, bool is_given, const Error& refusal);
 
 /// An axis that has merged a changing one with fixed ones runs over [outer, what changes, inner].
 struct Margins {

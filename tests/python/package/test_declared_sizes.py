@@ -195,6 +195,15 @@ def test_a_caffe_detector_is_resized_as_if_it_declared_the_size(corpus, tmp_path
     np.testing.assert_equal(dict(got), dict(want))
 
 
+def test_detectnet_takes_no_image_taller_than_its_stated_grid(corpus):
+    engine = ferrule.build(
+        next((corpus / "caffe/detectnet_digits_deploy").glob("*.prototxt")), random_weights=True, device="cpu", effort=0
+    )
+    assert ferrule.build(engine, device="cpu", shapes=(1, 3, 64, 96), effort=0)(noise(1, 3, 64, 96)).shape[-1] == 5
+    with pytest.raises(ferrule.InputError, match="22 rows"):
+        ferrule.build(engine, device="cpu", shapes=(1, 3, 448, 96), effort=0)
+
+
 def test_one_name_may_stand_for_two_extents(model):
     made = model(
         "(float[batch, length] a, float[batch, length] b) => (y) { s = ReduceSum<keepdims = 0>(b) y = Add(a, s) }"
