@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "backends/cpu/kernels/packing.hpp"
 #include "backends/cpu/kernels/walk.hpp"
@@ -93,11 +92,12 @@ class AttentionKernel final : public CpuKernel {
     for (Index key = 0; key < keys; ++key) scores[key] = mask[key] == -HUGE_VALF ? 0 : scores[key];
   }
 
-  /// For a query whose softmax is NaN.
-  bool gives_zeros(const float* mask) const {
-    if (undefined_ != Attention::Undefined::zeros_if_hidden) return undefined_ == Attention::Undefined::zeros;
-    const auto hides = [](float added) { return added == -std::numeric_limits<float>::infinity(); };
-    return mask != nullptr && std::all_of(mask, mask + keys_, hides);
+  /// Whether every score is minus infinity, by its mask or by itself.
+  bool is_hidden(const float* scores, const float* mask) const {
+    for (Index key = 0; key < keys_; ++key) {
+      if (scores[key] * scale_ + (mask != nullptr ? mask[key] : 0) != -HUGE_VALF) return false;
+    }
+    return true;
   }
 
   /// Turns one query's scores into the weights of the values.
@@ -105,8 +105,10 @@ class AttentionKernel final : public CpuKernel {
     const float* mask = mask_line(call, head, row, own + mask_at_);
     if (visible_) clear_hidden(call, head, row, line);
     if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys_, line);
+    using enum Attention::Undefined;
+    const bool gives_zeros = undefined_ == zeros || (undefined_ == zeros_if_hidden && is_hidden(line, mask));
     simd_->softmax(line, line, keys_, scale_, mask, false);
-    if (std::isnan(line[0]) && gives_zeros(mask)) std::fill_n(line, keys_, 0.0F);
+    if (std::isnan(line[0]) && gives_zeros) std::fill_n(line, keys_, 0.0F);
   }
 
   void attend_unpacked(const Call& call, Index head, float* own) const {

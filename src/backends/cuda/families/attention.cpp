@@ -180,7 +180,7 @@ void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes) {
       .view("VISIBLE", visible, lanes_along(visible.layout, 3, selects ? mask_lanes : 1));
   recipe.define("INFINITY_HIDES", step.op.as<Attention>()->infinity_hides ? 1 : 0);
   const Attention::Undefined undefined = step.op.as<Attention>()->undefined;
-  recipe.define("HIDDEN_GIVES_ZEROS", masked && undefined == Attention::Undefined::zeros_if_hidden ? 1 : 0);
+  recipe.define("HIDDEN_GIVES_ZEROS", undefined == Attention::Undefined::zeros_if_hidden ? 1 : 0);
   recipe.define("UNDEFINED_GIVES_ZEROS", undefined == Attention::Undefined::zeros ? 1 : 0);
 }
 
