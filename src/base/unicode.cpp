@@ -14,12 +14,10 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// By the byte-order mark, or by the zeros of an ASCII character in its place.
+/// By the byte-order mark alone.
 const char* encoding_of(std::string_view bytes) {
-  if (bytes.size() < 4) return "UTF-8";
-  if (bytes[0] == 0 || bytes.starts_with("\xFE\xFF")) return bytes.starts_with("\0\0"sv) ? "UTF-32BE" : "UTF-16BE";
-  if (bytes[1] == 0 || bytes.starts_with("\xFF\xFE")) return bytes.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
-  return "UTF-8";
+  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ? "UTF-16" : "UTF-8";
 }
 
 /// Decodes up to the first fault, and leaves the rest in `bytes`.
@@ -70,9 +68,18 @@ bool is_wide_text(std::string_view bytes) { return encoding_of(bytes) != "UTF-8"
 
 std::string decode_start(std::string_view bytes) { return take_text(bytes); }
 
+void refuse_zero_bytes() {
+  fail(ErrorCode::wrong_format,
+       "the file has zero bytes, so it is not text, or is UTF-16 or UTF-32 with no byte-order mark",
+       "save it as UTF-8, as with: iconv -f UTF-16LE -t UTF-8 FILE");
+}
+
 std::string decode_text(std::string_view bytes) {
   std::string_view rest = bytes;
   std::string text = take_text(rest);
+  // Some editors end a file with zeros.
+  text.erase(text.find_last_not_of('\0') + 1);
+  if (text.find('\0') != std::string::npos) refuse_zero_bytes();
   if (rest.empty()) return text;
   const auto line = 1 + std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r'));
   fail(ErrorCode::wrong_format,

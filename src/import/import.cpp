@@ -56,7 +56,7 @@ bool is_saved_model(const WireOutline& outline) {
   std::ranges::replace_if(start, [](char letter) { return letter < ' ' || letter > '~'; }, '.');
   fail(ErrorCode::wrong_format,
        join("the file is in no format that Ferrule reads: its ", bytes.size(), " bytes start with ", quote(start)),
-       join("Ferrule reads these: ", names));
+       join("Ferrule reads these: ", names, ". Text must be UTF-8, unless it starts with a byte-order mark"));
 }
 
 void check_file_size(std::uint64_t bytes) {

@@ -63,6 +63,7 @@ class Parser {
 
   [[noreturn]] void refuse_token(std::string_view wanted, std::string hint = "write `name: value` or `name { ... }`") {
     const std::string_view rest = text_.substr(at_, 24);
+    if (rest.starts_with('\0')) refuse_zero_bytes();
     if (rest.starts_with("“") || rest.starts_with("”") || rest.starts_with("‘")) hint = "use straight quotes";
     if (rest.starts_with("//") || rest.starts_with("/*")) hint = "start a comment with #";
     if (rest.starts_with('}')) hint = "check that the braces pair up, and that each field has a value";

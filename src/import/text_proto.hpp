@@ -63,7 +63,7 @@ struct TextField {
   [[noreturn]] void refuse(std::string problem, std::string hint = {}) const;
 };
 
-/// Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line ends. Blocks with a name in
+/// Reads UTF-8, or UTF-16 or UTF-32 that has a byte-order mark, with any line ends. Blocks with a name in
 /// `node_names` count towards the limit on nodes.
 TextField parse_text_proto(std::string_view bytes, std::initializer_list<std::string_view> node_names = {});
 

@@ -138,7 +138,6 @@ std::optional<LabelMap> from_any_table(Lines lines) {
 }
 
 LabelMap parse_labels(std::string_view path, std::string_view text) {
-  if (text.find('\0') != std::string_view::npos) refuse_labels("the file is not text");
   const Lines lines = lines_of(text);
   Lines filled;
   for (const std::string& line : lines) {

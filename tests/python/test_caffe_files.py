@@ -36,7 +36,7 @@ def test_every_way_to_store_weights(ferrule, tmp_path, style, flavour):
     assert flavour in ferrule("inspect", *arguments).stdout
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_prototxts_as_people_save_them(ferrule, tmp_path, encoding):
     folder = tmp_path / "模型 é"
     folder.mkdir()

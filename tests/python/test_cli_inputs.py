@@ -87,17 +87,24 @@ def test_a_class_that_a_map_leaves_out_keeps_its_place(labelled):
     assert labelled('item { id: 3 name: "c" } item { id: 1 name: "a" }', classes=4) == ["", "a", "", "c"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-8-sig"])
-def test_labels_in_unicode(labelled, encoding):
-    assert labelled("a\r\n猫\r\n🐈\r\n".encode(encoding)) == ["a", "猫", "🐈"]
-    assert labelled(json.dumps(["a", "猫", "🐈"]).encode(encoding)) == ["a", "猫", "🐈"]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_chooses_the_encoding(labelled, encoding):
+    assert labelled("\ufeffa\r\n猫\r\n🐈\r\n".encode(encoding)) == ["a", "猫", "🐈"]
+    assert labelled(("\ufeff" + json.dumps(["a", "猫", "🐈"])).encode(encoding)) == ["a", "猫", "🐈"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_text_without_a_mark_is_refused(ferrule, labelled, tmp_path, encoding):
+    assert "no byte-order mark" in labelled("a\nb\nc".encode(encoding), status=1)
+    (path := tmp_path / "net.prototxt").write_bytes((declare({"x": (1, 3)}) + layer("ReLU")).encode(encoding))
+    assert "byte-order mark" in ferrule.fails("inspect", path)
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         ("fond\r\nvélo\r\nx".encode("cp1252"), "UTF-8: line 2 has the byte 0xE9"),
-        ("a\nb\nc".encode("utf-16")[:-1], "UTF-16LE: line 3"),
+        ("a\nb\nc".encode("utf-16")[:-1], "UTF-16: line 3"),
         ("a\n\nb", "line 2 is empty"),
         ("a;b;c", "on one line"),
         ("0: a\n1: b\nc", '"c" does not'),
@@ -132,7 +139,7 @@ def test_a_wide_prototxt_that_is_damaged_is_refused_and_a_comment_may_hold_any_b
     (path := tmp_path / "net.prototxt").write_bytes(("# 网络\n" + text).encode("gbk"))
     assert ferrule.json("inspect", path)["outputs"][0]["shape"] == [1, 3]
     path.write_bytes((text + "# \ud800\n").encode("utf-16", "surrogatepass"))
-    assert "cannot be read as UTF-16LE" in ferrule.fails("inspect", path)
+    assert "cannot be read as UTF-16" in ferrule.fails("inspect", path)
 
 
 @pytest.fixture
