@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "import/spelling.hpp"
 #include "import/text_proto.hpp"
 
 namespace ferrule::serve {
@@ -42,6 +43,30 @@ void refuse_extensions(const TextField& config) {
   }
 }
 
+/// Triton has many fields that do not matter here, so only a slip for one that does is an error.
+void refuse_misspelt(const TextField& parent, const std::vector<std::string>& known) {
+  for (const TextField& field : parent.fields) {
+    if (std::ranges::find(known, field.name) != known.end()) continue;
+    if (const auto meant = resembling(field.name, known))
+      field.refuse(join("config.pbtxt has no field ", quote(field.name)), join("write ", *meant));
+  }
+}
+
+void check_spelling(const TextField& config) {
+  refuse_misspelt(config, {"max_batch_size", "dynamic_batching", "version_policy", "default_model_filename", "input",
+                           "output", "ensemble_scheduling", "sequence_batching", "batch_input", "batch_output"});
+  const TextField& policy = config.message("version_policy");
+  for (const TextField& choice : policy.fields) {
+    const std::string_view own = choice.name == "latest" ? "num_versions" : choice.name == "specific" ? "versions" : "";
+    const bool is_right = choice.kind == TextField::Kind::message && (!own.empty() || choice.name == "all") &&
+                          choice.all(own).size() == choice.fields.size();
+    if (!is_right || policy.fields.size() > 1) {
+      choice.refuse("the version_policy is not one that Triton has",
+                    "write one of latest { num_versions: N }, all {} and specific { versions: [N] }");
+    }
+  }
+}
+
 /// Those that the configuration's policy chooses; by default the latest.
 Integers versions_in(const fs::path& folder, const TextField& policy) {
   if (policy.has("specific")) return policy.message("specific").integers("versions");
@@ -74,6 +99,7 @@ void add_model(const fs::path& folder, std::vector<ModelFile>& models) {
   const fs::path path = folder / "config.pbtxt";
   std::error_code error;
   const TextField config = fs::exists(path, error) ? parse_text_proto(read_file(path.string())) : TextField{};
+  check_spelling(config);
   refuse_extensions(config);
   const std::int64_t most_rows = config.integer("max_batch_size");
   const Integers versions = versions_in(folder, config.message("version_policy"));

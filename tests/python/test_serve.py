@@ -439,6 +439,24 @@ def test_a_repository_serves_the_versions_that_its_policy_chooses(ferrule, tmp_p
     assert "sequence_batching" in ferrule.fails("serve", tmp_path, "--port=0")
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (b"version_polcy { specific { versions: 1 } }", "write version_policy"),
+        (b"default_model_file_name: 'other.onnx'", "write default_model_filename"),
+        (b"version_policy { specfic { versions: 1 } }", "version_policy is not"),
+        (b"version_policy { latest { versions: 2 } }", "version_policy is not"),
+        (b"version_policy { all {} latest {} }", "version_policy is not"),
+        ("max_batch_size: 8".encode("utf-16-le"), "no byte-order mark"),
+    ],
+)
+def test_a_slip_in_a_config_does_not_serve_another_model(ferrule, tmp_path, config, cause):
+    (folder := tmp_path / "net/2").mkdir(parents=True)
+    echo(folder / "model.onnx", [1])
+    (folder.parent / "config.pbtxt").write_bytes(config)
+    assert cause in ferrule.fails("serve", tmp_path, "--port=0", timeout=60)
+
+
 def test_what_cannot_be_served_is_refused_at_the_start(ferrule, server, tmp_path):
     model = lookup(tmp_path / "m.onnx")
     assert "in use" in ferrule.fails("serve", model, "--port", server.port)
