@@ -83,15 +83,28 @@ void set_hugging_face_size(Preprocessing& settings, const Json& config, const st
   }
 }
 
+/// Some kinds round the sides to a multiple, which changes nothing if they are fixed at one.
+void refuse_rounded_sides(const Json& config, const Preprocessing& settings) {
+  for (const char* key : {"size_divisor", "size_divisibility", "ensure_multiple_of"}) {
+    const std::int64_t step = has(config, key) ? config[key].get<std::int64_t>() : 1;
+    const std::size_t cross = settings.resize.find('x');
+    if (step > 1 && (cross == std::string::npos || std::stoll(settings.resize) % step != 0 ||
+                     std::stoll(settings.resize.substr(cross + 1)) % step != 0)) {
+      refuse(join("the ", key, " ", step));
+    }
+  }
+}
+
 Preprocessing from_hugging_face(const Json& config) {
   const std::string kind = config.value("image_processor_type", config.value("feature_extractor_type", ""));
   for (const char* step : {"keep_aspect_ratio", "include_top", "rescale_offset", "do_thumbnail", "do_align_long_axis",
-                           "do_image_splitting", "do_color_quantize"}) {
+                           "do_image_splitting", "do_color_quantize", "do_grayscale"}) {
     if (is_on(config, step)) refuse(step);
   }
   // The DETR family pads only to the largest image of a batch, unless it has a pad_size.
   const bool pads = is_on(config, "do_pad") && (has(config, "pad_size") || kind.find("Detr") == std::string::npos);
-  if (pads || kind.starts_with("Levit")) refuse(pads ? "do_pad" : "LeViT's own rule for sizes");
+  if (pads) refuse("do_pad");
+  if (kind.starts_with("Levit") || kind.starts_with("Perceiver")) refuse(join("the sizes of a ", quote(kind)));
 
   Preprocessing settings;
   const int resample = has(config, "resample") ? config["resample"].get<int>() : 2;
@@ -99,7 +112,9 @@ Preprocessing from_hugging_face(const Json& config) {
   settings.filter = resample == 2 ? "bilinear" : "bicubic";
   if (is_on(config, "do_center_crop")) settings.crop = sides(config.at("crop_size"));
   if (is_on(config, "do_resize", true)) set_hugging_face_size(settings, config, kind);
-  settings.channels = is_on(config, "do_flip_channel_order") ? "bgr" : "rgb";
+  refuse_rounded_sides(config, settings);
+  // MobileViT's older files spell the key otherwise, and so get its default.
+  settings.channels = is_on(config, "do_flip_channel_order", kind.starts_with("MobileViT")) ? "bgr" : "rgb";
   const double factor = is_on(config, "do_rescale", true) ? config.value("rescale_factor", 1.0 / 255) : 1;
   if (is_on(config, "do_normalize", has(config, "image_mean"))) {
     set_normalisation(settings, factor, config.at("image_mean"), config.at("image_std"));

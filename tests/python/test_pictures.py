@@ -115,6 +115,11 @@ CONFIGS = {
         | {"size": {"shortest_edge": 24}, "do_center_crop": True, "crop_size": {"height": 20, "width": 20}},
         resized(24, 40)[2:22, 10:30],
     ),
+    "MaskFormer": (HUGGING_FACE | {"size": 32, "size_divisor": 16}, resized(32, 32)),
+    "older MobileViT": (
+        HUGGING_FACE | {"size": 32, "feature_extractor_type": "MobileViTFeatureExtractor", "do_flip_channels": True},
+        resized(32, 32)[..., ::-1],
+    ),
     "DETR": (HUGGING_FACE | {"size": {"shortest_edge": 36, "longest_edge": 50}}, resized(30, 50)),
 }
 
@@ -136,6 +141,10 @@ def test_a_shorter_side_with_a_limit_never_crops(prepared):
         ('{"model_type": "vit"}', "preprocessor_config.json"),
         ('{"size": 32, "do_normalize": true}', "not found"),
         ('{"size": 32, "keep_aspect_ratio": true}', "keep_aspect_ratio"),
+        ('{"size": {"shortest_edge": 32}, "size_divisor": 32}', "size_divisor 32"),
+        ('{"size": 40, "ensure_multiple_of": 14}', "ensure_multiple_of 14"),
+        ('{"size": 32, "do_grayscale": true}', "do_grayscale"),
+        ('{"size": 32, "image_processor_type": "PerceiverImageProcessor"}', "Perceiver"),
         ('{"size": "large"}', "cannot be read"),
         ('{"size": 32,', "cannot be read"),
         ("[" * 100, "deeper"),
