@@ -133,7 +133,7 @@ void check_corners(const Candidates& found, const Outputs& outputs);
 
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
-/// Non-maximum suppression within each class, of candidates with the best first. It keeps at most 300.
+/// Non-maximum suppression within each class, of candidates with the best first.
 Candidates suppress(const Candidates& best_first, float iou);
 Candidates suppress_rotated(const Candidates& best_first, float iou);
 

@@ -109,6 +109,8 @@ struct Rows {
   int class_id = -1;
   int fixed_class = 0;
   bool in_fractions = false;
+  /// Whether rows below the threshold must have a class number too. YOLO-NAS's score lies where YOLOv7's class does.
+  bool checks_every_class = false;
   float most_score = 1 + Outputs::score_slack;
 
   Candidates operator()(const Outputs& outputs) const {
@@ -117,6 +119,7 @@ struct Rows {
     Candidates found;
     for (std::int64_t i = 0; i + width <= rows.count(); i += width) {
       const float* row = &rows.values<const float>()[i];
+      if (checks_every_class) outputs.class_number(row[class_id]);
       if (!outputs.passes(row[score], most_score)) continue;
       const int number = class_id < 0 ? fixed_class : outputs.class_number(row[class_id]);
       found.push_back(from_corners(row + corners, row[score], number, i / width));
@@ -210,11 +213,12 @@ std::optional<Head> nms_head(const Evidence& evidence) {
   // YOLOv7's exporter gathers what ONNX's NonMaxSuppression keeps into rows of image, corners, class and score.
   const Shape& shape = evidence.outputs[0].type.shape;
   if (evidence.outputs.size() != 1 || shape.rank() != 2 || shape[0] >= 0 || shape[1] != 7) return {};
-  return Head{.name = "YOLOv7 with NMS",
-              .decode = Rows{.table = evidence.outputs[0], .corners = 1, .score = 6, .class_id = 5},
-              .preprocessing = {.resize = "letterbox", .scale = "1/255"},
-              .threshold = 0.25F,
-              .usual_side = 640};
+  return Head{
+      .name = "YOLOv7 with NMS",
+      .decode = Rows{.table = evidence.outputs[0], .corners = 1, .score = 6, .class_id = 5, .checks_every_class = true},
+      .preprocessing = {.resize = "letterbox", .scale = "1/255"},
+      .threshold = 0.25F,
+      .usual_side = 640};
 }
 
 std::optional<Head> detectnet_head(const Evidence& evidence) {

@@ -6,7 +6,8 @@
 namespace ferrule::vision {
 namespace {
 
-constexpr std::size_t most_kept = 300;
+/// A low threshold lets thousands of doubtful boxes through, of which evaluations take 300. A likely box is never cut.
+bool is_surplus(const Candidate& box, const Candidates& kept) { return kept.size() >= 300 && box.score < 0.25F; }
 
 /// A rotated box as the Gaussian with its moments.
 struct Gaussian {
@@ -41,12 +42,13 @@ bool are_nearer(const Gaussian& a, const Gaussian& b, double limit) {
 
 Candidates suppress(const Candidates& best_first, float iou) {
   // A column for each field and no early exit, so that the loop is vectorised.
-  std::array<float, most_kept> left, top, right, bottom, area;
-  std::array<int, most_kept> class_id;
+  const std::size_t most = best_first.size();
+  std::vector<float> left(most), top(most), right(most), bottom(most), area(most);
+  std::vector<int> class_id(most);
   Candidates kept;
   for (const Candidate& box : best_first) {
     const std::size_t count = kept.size();
-    if (count == most_kept) break;
+    if (is_surplus(box, kept)) break;
     const float own_area = (box.right - box.left) * (box.bottom - box.top);
     int hidden = 0;
     for (std::size_t i = 0; i < count; ++i) {
@@ -74,7 +76,7 @@ Candidates suppress_rotated(const Candidates& best_first, float iou) {
   const double limit = -std::log1p(-std::pow(1.0 - iou, 2));
   const std::vector<Gaussian> shapes(best_first.begin(), best_first.end());
   Candidates kept;
-  for (std::size_t i = 0; i < best_first.size() && kept.size() < most_kept; ++i) {
+  for (std::size_t i = 0; i < best_first.size() && !is_surplus(best_first[i], kept); ++i) {
     bool is_hidden = false;
     for (std::size_t j = 0; j < i && !is_hidden; ++j) {
       is_hidden = best_first[j].class_id == best_first[i].class_id && are_nearer(shapes[i], shapes[j], limit);

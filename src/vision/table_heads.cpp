@@ -87,6 +87,7 @@ class TableMatcher {
     if (is_declared) return end_to_end(true);
     if (auto head = scored("YOLOv8", columns_, false, is_cell_count(rows_.fields(), evidence_.size))) return head;
     if (has_anchors) {
+      if (has_class_numbers()) return {};
       if (auto head = scored("YOLOv5", rows_, true, true)) return head;
     } else if (has_cells) {
       if (auto head = anchor_free()) return head;
@@ -150,6 +151,15 @@ class TableMatcher {
     std::vector<float> column;
     for (std::size_t i = field; i < values.size(); i += rows_.fields()) column.push_back(values[i]);
     return column;
+  }
+
+  /// DeepStream's exports have corners, a score and a class number, in the shape of a YOLOv5 with one class.
+  bool has_class_numbers() const {
+    if (rows_.fields() != 6) return false;
+    const Tensor probed = evidence_.probe(rows_.output);
+    const std::vector<float> last = probed_field(probed, 5);
+    return std::ranges::all_of(last, [](float value) { return value == std::round(value); }) &&
+           std::ranges::max(last) != 1 && std::ranges::min(probed_field(probed, 4)) > 0;
   }
 
   /// Ultralytics' older exports have a score for each class, and the newer the best score and its class.

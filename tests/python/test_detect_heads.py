@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from cli_models import fixed_outputs, photo
+from cli_models import fixed_outputs, photo, save
+from onnx import helper
 from PIL import Image
 
 SIDE = 128
@@ -183,6 +184,33 @@ def test_outputs_that_contradict_their_head_are_named(detect, kind):
     table, metadata, cause = CONTRADICTIONS[kind]
     message = detect(table, metadata, status=1)
     assert cause in message and f'"output0" float32{list(table.shape)}' in message
+
+
+@pytest.mark.parametrize("last_class", [0, 56])
+def test_deepstreams_rows_do_not_pass_for_a_yolov5_of_one_class(detect, last_class):
+    table = rows(3 * CELLS, [*CORNERS, 0.9, 0], [*CORNERS, 0, last_class]) + np.float32([0, 0, 0, 0, 1e-4, 0])
+    assert "not a detection head" in detect(table, status=1)
+
+
+@pytest.mark.parametrize(("ending", "status"), [([0, 0.9], 0), ([0.9, 0], 1)], ids=["YOLOv7", "YOLO-NAS"])
+def test_a_flat_list_must_have_its_class_before_its_score(ferrule, tmp_path, ending, status):
+    Image.fromarray(photo(HEIGHT, WIDTH)).save(picture := tmp_path / "photo.png")
+    nodes = [
+        helper.make_node("ReduceMax", ["x"], ["most"], axes=[1, 2, 3], keepdims=0),
+        helper.make_node("Cast", ["most"], ["is_lit"], to=9),
+        helper.make_node("Compress", ["table", "is_lit"], ["y"], axis=0),
+    ]
+    ports = {"x": ("float32", [1, 3, SIDE, SIDE])}, {"y": ("float32", ["n", 7])}
+    model = save(tmp_path / "m.onnx", nodes, *ports, {"table": np.float32([[0, *CORNERS, *ending]])})
+    if status:
+        assert "a class number is 0.9" in ferrule.fails("detect", model, "--input", picture)
+    else:
+        assert [found["box"] for found in ferrule.json("detect", model, "--input", picture)["detections"]] == [BOX]
+
+
+def test_a_crowd_loses_no_box(detect):
+    crowd = [[4 + 6 * x, 34 + 3 * y, 2, 2, 0.9 if x else 0.1] for x in range(20) for y in range(20)]
+    assert len(detect(rows(3 * CELLS, *[[*box, 0.9] for box in crowd]), None, "--threshold", 0.01)) == 380
 
 
 def test_classes_are_chosen_by_name_or_number(detect):
