@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/access.hpp"
+#include "api/file_guard.hpp"
 #include "api/plan_map.hpp"
 #include "base/file.hpp"
 #include "engine/build.hpp"
@@ -92,6 +93,7 @@ Engine Engine::load_bytes(std::string_view bytes, const LoadOptions& options) {
 
 void Engine::save(const std::string& path) const {
   guarded([&] {
+    FileGuard().writes(path, "the engine", "the engine", FileGuard::Content::engine);
     OutputFile file(path);
     write_engine(blueprint_of(*this), [&](std::string_view bytes) { file.write(bytes); });
     file.commit();

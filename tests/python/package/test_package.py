@@ -134,6 +134,16 @@ def test_errors_are_typed_and_hold_the_diagnosis(engine, layer, model):
         assert again.hint and (type(again), str(again)) == (kind, str(caught.value))
 
 
+def test_an_engine_is_not_saved_over_a_model(engine, layer, tmp_path):
+    (path := tmp_path / "net").write_bytes(layer.SerializeToString())
+    with pytest.raises(ferrule.InputError, match="would replace .* a model"):
+        engine.save(path)
+    assert path.read_bytes() == layer.SerializeToString()
+    path.write_bytes(engine.to_bytes()[:99])
+    engine.save(path)
+    assert path.read_bytes() == engine.to_bytes()
+
+
 def test_logs_a_conversion_once(layer, caplog):
     engine = build(layer)
     with caplog.at_level(logging.INFO, "ferrule"):
