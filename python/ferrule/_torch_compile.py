@@ -170,15 +170,18 @@ class _Graph:
         with torch.inference_mode(False), torch.no_grad():
             # Equal tensors would be taken for one input.
             examples = tuple(tensor.clone() for tensor in tensors)
-            program = torch.export.export(
-                _Frozen(self, arguments), examples, dynamic_shapes=(self._open,), strict=False
-            )
+            frozen = _Frozen(self, arguments)
+            program = torch.export.export(frozen, examples, dynamic_shapes=(self._open,), strict=False)
             _check_pure(program)
             gpu = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
             is_half = any(getattr(argument, "dtype", None) == torch.float16 for argument in arguments)
             precision = "fp16" if is_half else "fp32" if torch.get_float32_matmul_precision() == "highest" else "tf32"
             defaults = {"device": str(gpu or "cpu"), "precision": precision, "threads": torch.get_num_threads()}
-            return build(program, **defaults | dict(self._options))
+            engine = build(program, **defaults | dict(self._options))
+            # The exporter's caches keep these views of the weights, which would pass for the user's.
+            for view in frozen.buffers():
+                view.data = view.new_empty(0)
+            return engine
 
 
 def backend(

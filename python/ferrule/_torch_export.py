@@ -66,7 +66,11 @@ def exported(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Iterator[t
     program = _export(model, example_inputs, dynamic_shapes)
     if sum(weight.const_value.nbytes for weight in program.model.graph.initializers.values()) < _MOST_INLINE_BYTES:
         yield program.model_proto, _example_shapes(program)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        program.save(f"{folder}/model.onnx", external_data=True)
-        yield f"{folder}/model.onnx", _example_shapes(program)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            program.save(f"{folder}/model.onnx", external_data=True)
+            yield f"{folder}/model.onnx", _example_shapes(program)
+    if program is not model:
+        # The exporter keeps its last graph alive, and with it NumPy's views of the weights.
+        for weight in program.model.graph.initializers.values():
+            weight.const_value = None

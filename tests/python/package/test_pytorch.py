@@ -89,6 +89,30 @@ def test_changed_weights_and_other_instances_are_followed(device, caplog):
     assert builds(caplog) == 5
 
 
+@pytest.mark.parametrize("kind", ["mapped", "borrowed", "lent", "lent later", "own"])
+def test_writes_that_pytorch_does_not_count_are_followed(caplog, tmp_path, kind):
+    torch.compiler.reset()
+    caplog.set_level(logging.INFO, "ferrule")
+    layer, arguments = nn.Linear(3, 2), (torch.ones(1, 3),)
+    torch.save(layer.state_dict(), tmp_path / "weights.pt")
+    if kind == "mapped":
+        layer.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    view = layer.weight.detach().numpy() if kind in ("borrowed", "lent") else None
+    if kind == "borrowed":
+        layer.weight.data = torch.from_numpy(view := view.copy())
+    compiled = torch.compile(layer, backend=backend, options=OPTIONS)
+    agree(compiled, layer, arguments)
+    if kind == "lent later":
+        view = layer.weight.detach().numpy()
+    for _ in range(2):
+        with torch.no_grad():
+            compiled(*arguments)
+    assert ("each call compares" in caplog.text) == (view is not None)
+    (layer.weight.data if view is None else view)[1, 2] = 9
+    agree(compiled, layer, arguments)
+    assert builds(caplog) == 2
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
