@@ -128,6 +128,19 @@ def test_a_display_matrix_turns_the_frames(detect, tmp_path, quarters):
     assert np.abs(Image.open(tmp_path / "turned1.png") - expected).mean() < 3
 
 
+@pytest.mark.parametrize("lacking", ["-vsync", "-fps_mode"], ids=["as FFmpeg 9", "as FFmpeg 4"])
+def test_an_ffmpeg_with_only_one_option_for_timing(ferrule, model, tmp_path, lacking):
+    other = {"-vsync": "-fps_mode", "-fps_mode": "-vsync"}[lacking]
+    if subprocess.run(["ffmpeg", other, "passthrough", "-version"], capture_output=True, check=False).returncode:
+        pytest.skip(f"the system's ffmpeg has no {other}")
+    script = f'#!/bin/sh\ncase " $* " in *" {lacking} "*) exit 1;; esac\nexec {shutil.which("ffmpeg")} "$@"\n'
+    (tmp_path / "ffmpeg").write_text(script)
+    (tmp_path / "ffmpeg").chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    ferrule("detect", model, "--input", make(tmp_path / "a.mp4", 10, 4), "-o", tmp_path / "b.mp4", env=environment)
+    np.testing.assert_allclose(probe(tmp_path / "b.mp4")["times"], [0, 0.1, 0.2, 0.3], atol=1e-3)
+
+
 def test_a_full_disk_is_an_error(detect, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048))

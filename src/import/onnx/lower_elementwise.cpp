@@ -170,6 +170,19 @@ ValueIds composed(Layer& node) {
   return {Recipe(node, node.input(0))};
 }
 
+ValueIds affine(Layer& node) {
+  const ValueId x = scaled(node, node.input(0), node.get_real("alpha", 1));
+  return {node.binary(Function::add, x, node.get_real("beta", 0))};
+}
+
+ValueIds image_scaler(Layer& node) {
+  const ValueId x = scaled(node, node.input(0), node.get_real("scale", 1));
+  const Reals bias = node.get_reals("bias");
+  if (bias.empty()) return {x};
+  const ValueId shifts = node.constant(real_tensor({node.dtype(x), {std::ssize(bias)}}, bias));
+  return {node.binary(Function::add, x, node.along_axis(shifts, x, 1))};
+}
+
 ValueIds scaled_tanh(Layer& node) {
   const ValueId x = scaled(node, node.input(0), node.get_real("alpha"));
   return {scaled(node, node.unary(Function::tanh, x), node.get_real("beta"))};
@@ -189,6 +202,7 @@ OperatorRows elementwise_operators() {
       {"Acos", unary<acos>},
       {"Acosh", unary<acosh>},
       {"Add", binary<add>},
+      {"Affine", affine},
       {"And", binary<logical_and>},
       {"Asin", unary<asin>},
       {"Asinh", unary<asinh>},
@@ -219,6 +233,7 @@ OperatorRows elementwise_operators() {
       {"GreaterOrEqual", swapped<less_equal>},
       {"HardSigmoid", onnx::hard_sigmoid},
       {"HardSwish", onnx::hard_swish},
+      {"ImageScaler", image_scaler},
       {"IsInf", is_infinite},
       {"IsNaN", unary<is_nan>},
       {"LeakyRelu", onnx::leaky_relu},

@@ -54,6 +54,21 @@ def test_unidirectional_attention_starts_after_the_past(queries, keys, past):
     check(parse(f"({ports}) => (float[] y) {{ {node} }}"), feed)
 
 
+@pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_a_recurrent_row_of_length_zero_ends_in_zeros(cell, gates):
+    text = f"""(float[3, 2, 4] x, int32[2] lengths) => (float[] y, float[] last) {{
+        y, last = {cell}<hidden_size=2>(x, w, r, "", lengths, first) }}"""
+    model = parse(text, w=normal(1, 2 * gates, 4), r=normal(1, 2 * gates, 2), first=normal(1, 2, 2))
+    feed = {"x": normal(3, 2, 4), "lengths": np.int32([0, 2])}
+    check(model, feed)
+    assert not package.build(model).run(feed)["last"][0, 0].any()
+
+
+@pytest.mark.parametrize("node", ["Affine<alpha=2.0, beta=1.5>(x)", "ImageScaler<scale=0.5, bias=[1.0, -2.0]>(x)"])
+def test_scalings_that_early_exporters_wrote(node):
+    check(parse(f"(float[N, 2, 3, 2] x) => (float[] y) {{ y = {node} }}", 8), {"x": normal(2, 2, 3, 2)})
+
+
 def test_skip_layer_norm_gives_its_statistics():
     x = normal(2, 3, 8)
     text = "(float[2, 3, 8] x) => (y, m, d, s) { y, m, d, s = com.microsoft.SkipLayerNormalization(x, x, g) }"

@@ -117,6 +117,18 @@ def test_quantised_softmax_follows_its_operator_set(opset):
     check(parse(text, s=np.float32(0.02), t=np.float32(1 / 256), z=np.uint8(0)), {"x": octets(2, 3, 4)}, tolerance=1)
 
 
+@pytest.mark.parametrize(("dtype", "axes", "keeps"), [("uint8", (1,), 0), ("int8", (1, -1), 1)])
+def test_quantised_means(dtype, axes, keeps):
+    """ONNX Runtime defines the operator and has no kernel for it."""
+    text = f"""({dtype}[N, 3, 5] x) => ({dtype}[] y) {{
+        y = com.microsoft.QLinearReduceMean<axes={list(axes)}, keepdims={keeps}>(x, s, z, t, u) }}"""
+    x, zeros = octets(4, 3, 5).view(dtype), np.array([7, 3], dtype)
+    model = parse(text, s=np.float32(0.5), z=zeros[0], t=np.float32(0.25), u=zeros[1])
+    real = (x - 7.0).mean(axes, keepdims=bool(keeps)) * 0.5
+    expected = np.clip(np.rint(real / 0.25) + 3, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    np.testing.assert_array_equal(ferrule.build(model, effort=0)(x), expected, strict=True)
+
+
 @pytest.mark.parametrize("quant_type", [0, 1])
 def test_bitsandbytes_weights(quant_type):
     text = f"""(float[N, 15] x) => (float[] y) {{
@@ -172,6 +184,9 @@ FOR_GPUS = {
     "SwiGLU(x, x)": "s = Sigmoid(x) a = Mul(x, s) y = Mul(a, x)",
     "NhwcConv(x, w)": "a = Transpose<perm=[0, 3, 1, 2]>(x) v = Transpose<perm=[0, 3, 1, 2]>(w) c = Conv(a, v) "
     "y = Transpose<perm=[0, 2, 3, 1]>(c)",
+    'NhwcFusedConv<activation="LeakyRelu", activation_params=[0.3], pads=[1, 0, 1, 1]>(x, filters, line, x)': "a = "
+    "Transpose<perm=[0, 3, 1, 2]>(x) c = Conv<pads=[1, 0, 1, 1]>(a, filters, line) "
+    "t = Transpose<perm=[0, 2, 3, 1]>(c) s = Add(t, x) y = LeakyRelu<alpha=0.3>(s)",
     "SkipGroupNorm<groups=2, activation=0, channels_last=0>(x, g, g, x)": "a = Add(x, x) "
     "y = GroupNormalization<num_groups=2>(a, g, g)",
 }
@@ -180,6 +195,7 @@ FOR_GPUS = {
 @pytest.mark.parametrize("fused", FOR_GPUS)
 def test_fusions_for_gpus(fused):
     sizes = {"rows": (2, 1, 1, 6), "plane": (6, 6), "line": (6,), "w": (4, 3, 2, 6), "g": (8,)}
+    sizes["filters"] = 6, 6, 3, 2
     weights = {name: normal(*size) for name, size in sizes.items()}
     ours, theirs = (
         parse(f"(float[2, 8, 6, 6] x) => (float[] y) {{ {nodes} }}", 21, **weights)
