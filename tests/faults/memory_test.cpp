@@ -156,7 +156,9 @@ TEST_P(Shortage, IsNamedAndTheEngineStaysUsable) {
   std::ifstream("/proc/self/statm") >> pages;
   const rlimit cap{std::min(old.rlim_cur, pages * sysconf(_SC_PAGESIZE) + (rlim_t{64} << 30)), old.rlim_max};
   setrlimit(RLIMIT_AS, &cap);
-  const std::vector<std::string> words = {"256.0 GiB", GetParam() == "cpu" ? "host memory" : " free of "};
+  // The CPU's arena asks for 64 MiB of room to grow.
+  const auto words = GetParam() == "cpu" ? std::vector<std::string>{"256.1 GiB", "host memory"}
+                                         : std::vector<std::string>{"256.0 GiB", " free of "};
   EXPECT_TRUE(fails_with(ErrorCode::out_of_memory, words, [&] { context.run(large); }));
   setrlimit(RLIMIT_AS, &old);
   EXPECT_TRUE(agree(context.run(small), run_reference(grower, small)));
