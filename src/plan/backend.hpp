@@ -139,6 +139,8 @@ class Backend {
   virtual std::optional<Needs> needs(const Step& step) const = 0;
   /// At least one way to run a step whose operands meet `needs`.
   virtual std::vector<Candidate> candidates(const Step& step) = 0;
+  /// A way to run such a step whose code hardly depends on its extents, for sizes whose best kernel is not compiled.
+  virtual std::optional<Candidate> general_candidate(const Step& /*step*/) { return std::nullopt; }
   /// A kernel that calls `evaluate_step` on the host.
   virtual std::shared_ptr<const Kernel> reference_kernel(const Step& step) = 0;
   /// Finishes whatever is best done for many kernels at once, such as compiling. It precedes their first run.

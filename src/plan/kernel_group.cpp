@@ -38,6 +38,12 @@ void KernelGroup::add_size_class(const Plan& plan) {
   if (!is_reference_) classes_.push_back({size, first.kernel_name, kernels_in(plan)});
 }
 
+void KernelGroup::add_general_kernel(const Plan& plan, Backend& backend) {
+  if (const std::optional<Candidate> general =
+          is_reference_ ? std::nullopt : backend.general_candidate(plan.steps[steps_[0]]))
+    retained_.push_back({0, general->name, {general->make()}});
+}
+
 void KernelGroup::list_kernels(Kernels& kernels) const {
   const std::scoped_lock lock(mutex_);
   for (const auto* choices : {&classes_, &std::as_const(retained_)}) {
@@ -82,6 +88,10 @@ Choice KernelGroup::choose_first(const Step& step, Backend& backend, Compiling c
   for (; next != nearest.end(); ++next) {
     if (Choice choice = from_class(**next); will_do(choice)) return choice;
   }
+  if (const std::optional<Candidate> general = backend.general_candidate(step);
+      general && compiling == Compiling::avoided) {
+    if (Choice choice{general->make(), general->name}; will_do(choice)) return choice;
+  }
   return cheapest;
 }
 
@@ -93,6 +103,8 @@ bool KernelGroup::spread(const Choice& choice, Plan& plan, Backend& backend) con
     for (auto one = classes_.begin(); one != classes_.end() && !step.kernel; ++one)
       step.kernel = choice.kernel->with_weights(*one->kernels[0], *one->kernels[member]);
     if (!step.kernel) step.kernel = make_named(backend.candidates(step), choice.name);
+    if (const std::optional<Candidate> general = step.kernel ? std::nullopt : backend.general_candidate(step))
+      step.kernel = general->make();
     if (!step.kernel) return false;
   }
   return true;

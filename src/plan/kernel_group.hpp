@@ -17,6 +17,8 @@ class KernelGroup {
   void add_step(std::size_t step) { steps_.push_back(step); }
   /// Lets the kernels that the steps have in `plan` serve the sizes near it.
   void add_size_class(const Plan& plan);
+  /// Keeps a kernel for the sizes whose better ones are not compiled.
+  void add_general_kernel(const Plan& plan, Backend& backend);
   void list_kernels(std::vector<std::shared_ptr<const Kernel>>& kernels) const;
 
   // These give the steps their kernels, or say that there are none for such layouts. Any thread may call them.

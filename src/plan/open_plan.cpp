@@ -1,6 +1,7 @@
 #include "plan/open_plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/arithmetic.hpp"
@@ -24,6 +25,25 @@ bool is_setting(const Step& step, std::size_t index) {
 }
 
 }  // namespace
+
+/// Copying a plan, and freeing the copy, would take as long as the rest of binding.
+struct OpenPlan::Spares {
+  static constexpr std::size_t most = 2;
+
+  Mutex mutex;
+  std::array<std::unique_ptr<Plan>, most> plans;
+
+  std::unique_ptr<Plan> take() {
+    const std::scoped_lock lock(mutex);
+    const auto found = std::ranges::find_if(plans, [](const auto& plan) { return plan != nullptr; });
+    return found != plans.end() ? std::move(*found) : nullptr;
+  }
+  void offer(std::unique_ptr<Plan>& plan) {
+    const std::scoped_lock lock(mutex);
+    if (const auto room = std::ranges::find(plans, std::unique_ptr<Plan>()); room != plans.end())
+      *room = std::move(plan);
+  }
+};
 
 class OpenPlan::Builder {
  public:
@@ -85,7 +105,7 @@ class OpenPlan::Builder {
 };
 
 OpenPlan::OpenPlan(const Graph& graph, const Draft& draft, PlanHandle example, ArenaOrder order, Backend& backend)
-    : example_(std::move(example)), order_(std::move(order)) {
+    : example_(std::move(example)), spares_(std::make_shared<Spares>()), order_(std::move(order)) {
   for (const Port& input : graph.inputs()) inputs_.push_back(graph.extents(input.value));
   for (const Port& output : graph.outputs()) outputs_.push_back(graph.extents(output.value));
   Builder builder(*this, draft);
@@ -94,7 +114,9 @@ OpenPlan::OpenPlan(const Graph& graph, const Draft& draft, PlanHandle example, A
     if (!step.elided) builder.add_step(step, index++);
   }
   // Where kernels cost nothing to make, the sizes that happened to come first need have no say in later choices.
-  if (backend.traits().compiles) add_size_class(*example_);
+  if (!backend.traits().compiles) return;
+  add_size_class(*example_);
+  for (KernelGroup& group : groups_) group.add_general_kernel(*example_, backend);
 }
 
 Types OpenPlan::outputs(std::span<const std::int64_t> values) const {
@@ -103,8 +125,19 @@ Types OpenPlan::outputs(std::span<const std::int64_t> values) const {
   return types;
 }
 
+std::shared_ptr<Plan> OpenPlan::blank() const {
+  std::unique_ptr<Plan> plan = spares_->take();
+  if (!plan) plan = std::make_unique<Plan>(*example_);
+  plan->untuned_steps = example_->untuned_steps;
+  plan->spare_bytes = 0;
+  return {plan.release(), [owner = std::weak_ptr(spares_)](Plan* unused) {
+            std::unique_ptr<Plan> spare(unused);
+            if (const std::shared_ptr<Spares> spares = owner.lock()) spares->offer(spare);
+          }};
+}
+
 std::shared_ptr<Plan> OpenPlan::lay_out(std::span<const std::int64_t> values) const {
-  auto plan = std::make_shared<Plan>(*example_);
+  std::shared_ptr<Plan> plan = blank();
   for (std::size_t i = 0; i < inputs_.size(); ++i) plan->inputs[i].shape = value_of(inputs_[i], values);
   plan->outputs = outputs(values);
 

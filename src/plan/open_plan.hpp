@@ -47,12 +47,16 @@ class OpenPlan {
     Partial elements;
   };
   class Builder;
+  struct Spares;
 
+  /// A copy of the example, or a plan that nothing uses any more. Binding overwrites all in which the two differ.
+  std::shared_ptr<Plan> blank() const;
   /// The plan's types, layouts and constants, with the example's kernels and places.
   std::shared_ptr<Plan> lay_out(std::span<const std::int64_t> values) const;
   std::shared_ptr<Plan> finish(std::shared_ptr<Plan> plan, Backend& backend) const;
 
   PlanHandle example_;
+  std::shared_ptr<Spares> spares_;
   ArenaOrder order_;
   std::vector<Shape> inputs_;
   std::vector<Shape> outputs_;

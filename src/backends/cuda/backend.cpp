@@ -79,6 +79,14 @@ class GpuBackend final : public Backend {
     return all;
   }
 
+  std::optional<Candidate> general_candidate(const Step& step) override {
+    for (const Family& family : families()) {
+      const std::optional<Needs> stated = family.general != nullptr ? needs_of(family, step) : std::nullopt;
+      if (stated && meets(step, *stated)) return family.general(step, toolkit_);
+    }
+    return std::nullopt;
+  }
+
   std::shared_ptr<const Kernel> reference_kernel(const Step& /*step*/) override { return make_kernel({}); }
 
   void prepare(std::span<const std::shared_ptr<const Kernel>> kernels) override {

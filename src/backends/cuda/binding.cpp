@@ -119,10 +119,12 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
   for (std::size_t i = 0; i < old.tasks.size(); ++i) {
     if (!is_bound_alike(*old.plan, bases_of(old), *fresh.plan, bases_of(fresh), i)) changed.push_back(i);
   }
-  // Sizes that come back deserve a graph each. Those that creep, as a decoder's cache does, share one.
-  constexpr int creeping = 3;
+  // Sizes that come back deserve a graph each. Those that creep, as a decoder's cache does, share one, unless so much
+  // changes that plain launches, which overlap with the GPU's work, are quicker.
   const bool is_resized = old.plan != fresh.plan;
-  if (is_resized && 2 * changed.size() > old.tasks.size() && old.resizes < creeping) return false;
+  const auto is_fresh = [&](const std::weak_ptr<const Plan>& plan) { return plan.lock() == fresh.plan; };
+  if (is_resized && (4 * changed.size() > 3 * old.tasks.size() || std::ranges::any_of(displaced_, is_fresh)))
+    return false;
   std::vector<Task> tasks;
   for (const std::size_t index : changed) {
     if (!can_replace(tasks.emplace_back(task_of(fresh, index)), old.tasks[index])) return false;
@@ -136,9 +138,10 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
     if (old.graph.executable) old.graph.update(changed[i], old.tasks[changed[i]]);
   }
   if (old.plan.use_count() == 1) wait();
+  if (is_resized) displaced_.emplace_front(old.plan);
+  if (displaced_.size() > most_bound) displaced_.pop_back();
   std::tie(old.plan, old.given, old.ports) = std::tie(fresh.plan, fresh.given, fresh.ports);
   old.has_run = true;
-  old.resizes += is_resized ? 1 : 0;
   return true;
 }
 
@@ -154,6 +157,16 @@ GpuExecutor::Bound& GpuExecutor::find_or_start(const PlanHandle& plan, const Bin
   return *found;
 }
 
+void GpuExecutor::drop_oldest(bool may_wait) {
+  if (bound_.size() <= most_bound) return;
+  // The last reference to a plan frees its weights, which a run may still be reading.
+  if (bound_.back().plan.use_count() == 1) {
+    if (!may_wait) return;
+    wait();
+  }
+  bound_.pop_back();
+}
+
 GpuExecutor::Bound& GpuExecutor::start(const PlanHandle& plan, std::vector<void*> given) {
   reserve(arena_, plan->arena_bytes, plan->spare_bytes);
   reserve(staging_, staging_bytes(*plan, given), plan->spare_bytes);
@@ -165,11 +178,7 @@ GpuExecutor::Bound& GpuExecutor::start(const PlanHandle& plan, std::vector<void*
     bound_.splice(bound_.begin(), bound_, near);
     return *near;
   }
-  if (bound_.size() == most_bound) {
-    // The last reference to a plan frees its weights, which a run may still be reading.
-    if (bound_.back().plan.use_count() == 1) wait();
-    bound_.pop_back();
-  }
+  drop_oldest(true);
   return bound_.emplace_front(std::move(bound));
 }
 

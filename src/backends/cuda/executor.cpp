@@ -112,6 +112,7 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
   try {
     copy_in(bound, bindings, target);
     run(bound, target);
+    drop_oldest(false);
     must_wait = copy_out(bound, bindings, target);
   } catch (...) {
     // The part that has started uses the arena too.

@@ -48,8 +48,6 @@ class GpuExecutor final : public Executor {
     std::size_t finished_tasks = 0;
     bool visits_host = false;
     bool has_run = false;
-    /// How often it has been taken over for other sizes.
-    int resizes = 0;
     Recording graph;
   };
 
@@ -74,6 +72,8 @@ class GpuExecutor final : public Executor {
   void add_tasks(Bound& bound, std::size_t through = SIZE_MAX) const;
   /// Makes `old`, which runs the same code, serve as `fresh`, if that is quicker than starting again.
   bool take_over(Bound& old, Bound& fresh);
+  /// Frees the oldest of too many, unless that would mean waiting for the GPU and `may_wait` is false.
+  void drop_oldest(bool may_wait);
   Bound& start(const PlanHandle& plan, std::vector<void*> given);
   Bound& find_or_start(const PlanHandle& plan, const Bindings& bindings);
   /// The same with all its tasks.
@@ -110,6 +110,8 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<void> finished_;
   bool is_on_callers_stream_ = false;
   PlanHandle last_plan_;
+  /// The last few plans whose launches were taken over for other sizes.
+  std::list<std::weak_ptr<const Plan>> displaced_;
   Block arena_;
   Block staging_;
   Block tuning_scratch_;

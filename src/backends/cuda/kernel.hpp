@@ -88,6 +88,8 @@ struct Toolkit {
 struct Family {
   std::optional<Needs> (*needs)(const Step&, const Properties&) = nullptr;
   std::vector<Candidate> (*candidates)(const Step&, const Toolkit&) = nullptr;
+  /// See `Backend::general_candidate`.
+  Candidate (*general)(const Step&, const Toolkit&) = nullptr;
   /// Whether its kernels for this node apply epilogues. Then they must for every step that they state needs for.
   bool (*takes_epilogue)(const Graph&, const Node&) = nullptr;
   /// Rewrites for the graph, run after the epilogues are attached.

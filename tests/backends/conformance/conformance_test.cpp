@@ -142,7 +142,9 @@ class Conformance : public ::testing::TestWithParam<Trial> {
         contenders[i].push_back({step.kernel_name, step.kernel});
         continue;
       }
-      for (const Candidate& candidate : thinned(backend().candidates(step), step)) {
+      std::vector<Candidate> candidates = thinned(backend().candidates(step), step);
+      if (std::optional<Candidate> general = backend().general_candidate(step)) candidates.push_back(*general);
+      for (const Candidate& candidate : candidates) {
         contenders[i].push_back({candidate.name, kernels.emplace_back(candidate.make())});
       }
     }

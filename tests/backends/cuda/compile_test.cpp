@@ -48,8 +48,10 @@ TEST_P(EveryKernel, CompilesAndLaunches) {
   for (const Case& tried : all_cases()) {
     const PlanHandle plan = make_plan(tried.sample().specialised(), planner, card.precision, {});
     for (const Step& step : plan->steps) {
-      for (const Candidate& candidate :
-           step.kernel->is_reference() ? std::vector<Candidate>() : backend->candidates(step)) {
+      if (step.kernel->is_reference()) continue;
+      std::vector<Candidate> candidates = backend->candidates(step);
+      if (std::optional<Candidate> general = backend->general_candidate(step)) candidates.push_back(*general);
+      for (const Candidate& candidate : candidates) {
         const std::shared_ptr<const Kernel> kernel = candidate.make();
         const std::size_t known = kinds.size();
         for (const cuda::ModuleHandle& module : cuda::gpu_kernel(*kernel).modules())

@@ -32,13 +32,15 @@ std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit
   const Sizes sizes(step);
   Shape tiles = step.outputs[0].shape();
   for (const int axis : {2, 3}) tiles[axis] = divide_up(tiles[axis], side);
-  Recipe recipe("plain_attention.cuh");
-  recipe.sweep("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
-  pass_operands(recipe, step, 4, 1);
   const double terms = static_cast<double>(round_up(sizes.keys, side)) * static_cast<double>(sizes.depth + side);
   const double cost =
       5 + terms / 1000 + issuing_time(2 * terms * static_cast<double>(tiles.count() * side), toolkit.properties());
-  return {offer("plain", cost, toolkit, {recipe})};
+  return {offer_later("plain", cost, toolkit, step, [tiles](const Step& own) {
+    Recipe recipe("plain_attention.cuh");
+    recipe.sweep("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
+    pass_operands(recipe, own, 4, 1);
+    return recipe;
+  })};
 }
 
 std::optional<Needs> plain_needs(const Step& step, const Properties& /*properties*/) {
@@ -52,6 +54,7 @@ struct Block {
   std::int64_t splits = 1;
   std::int64_t step = 64;
 
+  bool operator==(const Block&) const = default;
   std::int64_t warps() const { return groups * splits; }
   std::int64_t shared_bytes(const Sizes& sizes) const {
     const std::int64_t stages = sizes.keys > splits * step ? 2 : 1;
@@ -61,19 +64,21 @@ struct Block {
   }
 };
 
-Candidate flash_candidate(const Step& step, const Block& block, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
+Recipe flash_recipe(const Step& step, const Block& block, std::int64_t mask_lanes) {
   const Sizes sizes(step);
   Shape tiles = step.outputs[0].shape();
   tiles[2] = divide_up(sizes.queries, 16 * block.groups);
-  const std::int64_t blocks = sizes.heads * tiles[2];
   Recipe recipe("flash_attention.cuh");
   recipe.define("GROUPS", block.groups).define("SPLITS", block.splits).define("STEP", block.step);
   recipe.sweep("SPACE", tiles, axis_range(0, 3))
-      .grid(blocks, 32 * block.warps())
+      .grid(sizes.heads * tiles[2], 32 * block.warps())
       .shared_bytes(block.shared_bytes(sizes));
-  pass_operands(recipe, step, 8, 2);
+  pass_operands(recipe, step, 8, mask_lanes);
+  return recipe;
+}
 
+double flash_cost(const Sizes& sizes, const Block& block, const Properties& properties) {
+  const std::int64_t blocks = sizes.heads * divide_up(sizes.queries, 16 * block.groups);
   // In microseconds: one warp's wait for its steps, and a multiprocessor's work for one block.
   const auto steps = static_cast<double>(divide_up(sizes.keys, block.splits * block.step));
   const auto bytes = static_cast<double>(2 * (sizes.depth + sizes.width));
@@ -81,17 +86,18 @@ Candidate flash_candidate(const Step& step, const Block& block, const Toolkit& t
   const double work =
       static_cast<double>(sizes.keys) * bytes * (1 / 100e3 + static_cast<double>(block.groups) / 150e3) +
       0.05 * static_cast<double>(block.warps());
-  const double cost = 2 + wait + work * static_cast<double>(divide_up(blocks, properties.multiprocessors));
-  return offer(join("flash", block.groups, "x", block.splits, "_", block.step), cost, toolkit, {recipe});
+  return 2 + wait + work * static_cast<double>(divide_up(blocks, properties.multiprocessors));
 }
+
+std::int64_t longest_step(const Sizes& sizes) { return sizes.depth + sizes.width > 160 ? 32 : 64; }
 
 std::vector<Candidate> flash_candidates(const Step& step, const Toolkit& toolkit) {
   const Sizes sizes(step);
-  const std::int64_t longest = sizes.depth + sizes.width > 160 ? 32 : 64;
+  const std::int64_t longest = longest_step(sizes);
   const std::int64_t tiles = divide_up(sizes.queries, 16);
   // The fewest groups that need no more blocks than 8 do.
   const std::int64_t even = std::max<std::int64_t>(divide_up(tiles, divide_up(tiles, 8)), 5);
-  std::vector<Candidate> all;
+  std::vector<Block> blocks;
   for (const Block block : {Block{4, 1, longest},
                             {even, 1, longest},
                             {2, 2, longest},
@@ -99,14 +105,23 @@ std::vector<Candidate> flash_candidates(const Step& step, const Toolkit& toolkit
                             {1, 4, longest},
                             {1, 4, 32},
                             {2, 4, 32}}) {
-    if (block.shared_bytes(sizes) > toolkit.properties().shared_bytes) continue;
-    Candidate candidate = flash_candidate(step, block, toolkit);
-    if (std::ranges::count(all, candidate.name, &Candidate::name) == 0) all.push_back(std::move(candidate));
+    if (block.shared_bytes(sizes) <= toolkit.properties().shared_bytes && std::ranges::count(blocks, block) == 0)
+      blocks.push_back(block);
   }
-  std::ranges::stable_sort(all, {}, &Candidate::cost);
-  all.resize(std::min<std::size_t>(all.size(), 4));
+  const auto cost = [&](const Block& block) { return flash_cost(sizes, block, toolkit.properties()); };
+  std::ranges::stable_sort(blocks, {}, cost);
+  blocks.resize(std::min<std::size_t>(blocks.size(), 4));
+  std::vector<Candidate> all;
+  for (const Block& block : blocks) {
+    all.push_back(offer_later(join("flash", block.groups, "x", block.splits, "_", block.step), cost(block), toolkit,
+                              step, [block](const Step& own) { return flash_recipe(own, block, 2); }));
+  }
   for (Candidate& candidate : hopper_attention_candidates(step, toolkit)) all.push_back(std::move(candidate));
   return all;
+}
+
+Candidate general_flash(const Step& step, const Toolkit& toolkit) {
+  return offer("general", 0, toolkit, {flash_recipe(step, {4, 1, longest_step(Sizes(step))}, 1)});
 }
 
 std::optional<Needs> flash_needs(const Step& step, const Properties& properties) {
@@ -149,6 +164,7 @@ const bool registered =
     register_family({.needs = plain_needs, .candidates = plain_candidates, .name = "plain attention"}) &&
     register_family({.needs = flash_needs,
                      .candidates = flash_candidates,
+                     .general = general_flash,
                      .rewrite = rewrite,
                      .priority = 5,
                      .name = "flash attention"});

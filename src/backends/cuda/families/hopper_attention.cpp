@@ -60,24 +60,27 @@ std::optional<Candidate> candidate(const Step& step, std::int64_t groups, std::i
   const std::int64_t stages = std::min({rounds * steps, std::int64_t{4}, (properties.shared_bytes - spare) / stage});
   if (stages == 0) return std::nullopt;
 
-  Recipe recipe("hopper_attention.cuh");
-  define_product(recipe, "SCORE", keys, false);
-  define_product(recipe, "BLEND", panel, true);
-  recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
-  recipe.define("ONE_STEP", keys == round_up(sizes.keys, 16) ? 1 : 0);
-  for (const std::size_t input : {0, 1, 2}) {
-    recipe.derive([input, layout = step.inputs[input].layout, rows = input == 0 ? 64 * groups : keys](
-                      const Addresses& at) { return map_of(layout, rows, at.inputs[input]); });
-  }
-  recipe.sweep("SPACE", tiles, axis_range(0, 3));
-  pass_scoring(recipe, step, 2);
-  recipe.view("OUTPUT", output_of(step, 0), {3, 8});
-  recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage + spare);
+  const auto write = [=](const Step& own) {
+    Recipe recipe("hopper_attention.cuh");
+    define_product(recipe, "SCORE", keys, false);
+    define_product(recipe, "BLEND", panel, true);
+    recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
+    recipe.define("ONE_STEP", keys == round_up(sizes.keys, 16) ? 1 : 0);
+    for (const std::size_t input : {0, 1, 2}) {
+      recipe.derive([input, layout = own.inputs[input].layout, rows = input == 0 ? 64 * groups : keys](
+                        const Addresses& at) { return map_of(layout, rows, at.inputs[input]); });
+    }
+    recipe.sweep("SPACE", tiles, axis_range(0, 3));
+    pass_scoring(recipe, own, 2);
+    recipe.view("OUTPUT", output_of(own, 0), {3, 8});
+    recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage + spare);
+    return recipe;
+  };
 
   const auto work = static_cast<double>(keys * (sizes.depth + sizes.width + 128) * (groups + 2));
   const double each = 0.3 + static_cast<double>(steps) * (0.2 + work / 200e3);
   const double cost = std::max(2.5 + static_cast<double>(rounds) * each, 0.9 * moving_time(step, properties));
-  Candidate offered = offer(join("wgmma", groups, "_", keys), cost, toolkit, {recipe});
+  Candidate offered = offer_later(join("wgmma", groups, "_", keys), cost, toolkit, step, write);
   // A step as long as the sequence would otherwise be compiled anew for many lengths.
   offered.needs_timing = keys != 64 && keys != 128;
   return offered;

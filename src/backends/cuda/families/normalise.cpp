@@ -38,7 +38,7 @@ std::optional<Lines> lines_across_groups(Bounds tensors, int first) {
 }
 
 /// The input, the output, and the other inputs of `affine_epilogue`.
-Lines lines_of(const Step& step) {
+Lines lines_of(const Step& step, bool is_general = false) {
   const Shape& shape = step.inputs[0].shape();
   Bounds tensors = results_of(step);
   tensors.insert(tensors.begin(), input_of(step, 0));
@@ -49,11 +49,12 @@ Lines lines_of(const Step& step) {
   }
   const auto* softmax = step.op.as<Softmax>();
   const int first = normalise_axis(softmax != nullptr ? softmax->axis : step.op.as<LayerNorm>()->axis, shape.rank());
-  if (const std::optional<Lines> lines = softmax == nullptr ? lines_across_groups(tensors, first) : std::nullopt)
+  const bool may_have_groups = softmax == nullptr && !is_general;
+  if (const std::optional<Lines> lines = may_have_groups ? lines_across_groups(tensors, first) : std::nullopt)
     return *lines;
   std::vector<bool> is_inner(shape.rank());
   std::fill_n(is_inner.begin() + first, softmax != nullptr ? 1 : shape.rank() - first, true);
-  return {tensors, is_inner};
+  return {tensors, is_inner, is_general ? 1 : 8};
 }
 
 /// The packets that a thread keeps in registers.
@@ -65,7 +66,8 @@ bool is_fixed_for_member(const Bound& tensor, const Lines& lines, const Teams& t
   const Shape packets = in_packets(layout.shape, lines.lanes);
   return std::ranges::all_of(lines.inner_axes, [&](std::int64_t number) {
     const auto axis = static_cast<int>(number);
-    return layout.strides[axis] == 0 || (number == lines.inner_axes[-1] && teams.size % packets[axis] == 0);
+    return layout.strides[axis] == 0 ||
+           (!teams.is_general && number == lines.inner_axes[-1] && teams.size % packets[axis] == 0);
   });
 }
 
@@ -73,7 +75,7 @@ enum class Stage : std::uint8_t { whole, measures, merges };
 
 Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage stage) {
   const auto* norm = step.op.as<LayerNorm>();
-  const bool holds = teams.packets_each() <= most_held(lines);
+  const bool holds = !teams.is_general && teams.packets_each() <= most_held(lines);
   const std::span results = std::span(lines.tensors).subspan(1);
   Recipe recipe("normalise.cuh");
   pass_teams(recipe, lines, teams);
@@ -96,7 +98,8 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   for (const Teams& teams : normalising_teams(lines, most_held(lines), toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
-      all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, lines, teams, Stage::whole)}));
+      all.push_back(offer_later(teams.name(), cost, toolkit, step,
+                                [=](const Step& own) { return recipe_of(own, lines, teams, Stage::whole); }));
       continue;
     }
     const std::int64_t moments = lines.outer * teams.parts * lines.lanes.count / lines.abreast;
@@ -107,6 +110,11 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   return all;
 }
 
+Candidate general(const Step& step, const Toolkit& toolkit) {
+  const Lines lines = lines_of(step, true);
+  return offer("general", 0, toolkit, {recipe_of(step, lines, general_teams(lines), Stage::whole)});
+}
+
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   if (!step.op.is<Softmax>() && !step.op.is<LayerNorm>()) return std::nullopt;
   const Operand& input = step.inputs[0];
@@ -115,6 +123,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
+                                         .general = general,
                                          .takes_epilogue = takes_epilogue_on<Softmax, LayerNorm>,
                                          .name = "normalise"});
 

@@ -26,7 +26,8 @@ void pass_tensors(Recipe& recipe, const Step& step, Bounds tensors, std::size_t 
 }
 
 /// Neighbouring threads move along `fastest`.
-Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest, const Properties& properties) {
+Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest, const Properties& properties,
+              bool is_general = false) {
   const Shape packets = in_packets(tensors[0].layout.shape, lanes);
   Shape order;
   for (const std::int64_t axis : axis_range(0, packets.rank())) {
@@ -35,7 +36,7 @@ Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest,
   order.push_back(fastest);
   // Narrow packets need several loads in flight to keep the memory busy.
   const bool is_large = packets.count() > std::int64_t{4096} * properties.multiprocessors;
-  const std::int64_t items = !is_large ? 1 : lanes.count < 4 ? 4 : 2;
+  const std::int64_t items = !is_large || is_general ? 1 : lanes.count < 4 ? 4 : 2;
   Recipe recipe("pointwise.cuh");
   recipe.define("ITEMS", items).sweep("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
   pass_tensors(recipe, step, tensors, 0, lanes, lanes);
@@ -85,14 +86,25 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     return {offer("tiled", time, toolkit, {tiled(step, tensors, head, inner)}),
             offer("across", time * 1.2, toolkit, {direct(step, tensors, lanes, inner, properties)})};
   }
-  return {offer("direct", time, toolkit, {direct(step, tensors, lanes, last, properties)})};
+  std::vector<Candidate> all;
+  all.push_back(offer_later("direct", time, toolkit, step, [=, &properties](const Step& own) {
+    return direct(own, tensors, lanes, last, properties);
+  }));
+  return all;
+}
+
+Candidate general(const Step& step, const Toolkit& toolkit) {
+  const Bounds tensors = tensors_of(step);
+  const int last = tensors[0].layout.shape.rank() - 1;
+  return offer("general", 0, toolkit, {direct(step, tensors, {last}, last, toolkit.properties(), true)});
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   return step.op.is<Pointwise>() ? any_layouts(step) : std::nullopt;
 }
 
-const bool registered = register_family({.needs = needs, .candidates = candidates, .name = "pointwise"});
+const bool registered =
+    register_family({.needs = needs, .candidates = candidates, .general = general, .name = "pointwise"});
 
 }  // namespace
 }  // namespace ferrule::cuda

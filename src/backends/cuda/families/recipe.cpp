@@ -191,22 +191,36 @@ Launch Recipe::bind(const Addresses& addresses) const {
   return launch;
 }
 
+std::shared_ptr<const Kernel> Recipe::kernel_of(std::vector<Recipe> launches, const Toolkit& toolkit,
+                                                std::int64_t scratch_bytes) {
+  std::vector<ModuleHandle> modules;
+  Packings packings;
+  for (Recipe& recipe : launches) {
+    recipe.make(toolkit, packings);
+    modules.push_back(recipe.launch_.module);
+  }
+  auto bind = [made = std::move(launches)](const Addresses& addresses) {
+    std::vector<Launch> bound;
+    for (const Recipe& recipe : made) bound.push_back(recipe.bind(addresses));
+    return bound;
+  };
+  return make_kernel({std::move(modules), std::move(bind), scratch_bytes}, std::move(packings));
+}
+
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
                 std::int64_t scratch_bytes) {
   auto make = [&toolkit, recipes = std::move(launches), scratch_bytes] {
-    std::vector<Recipe> made = recipes;
-    std::vector<ModuleHandle> modules;
-    Packings packings;
-    for (Recipe& recipe : made) {
-      recipe.make(toolkit, packings);
-      modules.push_back(recipe.launch_.module);
-    }
-    auto bind = [made = std::move(made)](const Addresses& addresses) {
-      std::vector<Launch> bound;
-      for (const Recipe& recipe : made) bound.push_back(recipe.bind(addresses));
-      return bound;
-    };
-    return make_kernel({std::move(modules), std::move(bind), scratch_bytes}, std::move(packings));
+    return Recipe::kernel_of(recipes, toolkit, scratch_bytes);
+  };
+  return {.name = std::move(name), .cost = cost, .make = std::move(make)};
+}
+
+Candidate offer_later(std::string name, double cost, const Toolkit& toolkit, const Step& step,
+                      std::function<Recipe(const Step&)> write) {
+  auto make = [&toolkit, step, write = std::move(write)] {
+    std::vector<Recipe> launches;
+    launches.push_back(write(step));
+    return Recipe::kernel_of(std::move(launches), toolkit, 0);
   };
   return {.name = std::move(name), .cost = cost, .make = std::move(make)};
 }

@@ -81,8 +81,8 @@ class Recipe {
   Recipe& shared_bytes(std::int64_t bytes);
 
   /// The launches run in order.
-  friend Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
-                         std::int64_t scratch_bytes);
+  static std::shared_ptr<const Kernel> kernel_of(std::vector<Recipe> launches, const Toolkit& toolkit,
+                                                 std::int64_t scratch_bytes);
 
  private:
   struct Parameter {
@@ -106,5 +106,9 @@ class Recipe {
 
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
                 std::int64_t scratch_bytes = 0);
+/// The same for one launch that is only written out if it is chosen. A family that offers several is asked at each new
+/// size, while a request waits. `write` is given a copy of `step`.
+Candidate offer_later(std::string name, double cost, const Toolkit& toolkit, const Step& step,
+                      std::function<Recipe(const Step&)> write);
 
 }  // namespace ferrule::cuda

@@ -16,7 +16,7 @@ Reduce reduce_of(const Step& step) {
 }
 
 /// The input, the results with a stride of 0 along the reduced axes, and the last input, which may be the first again.
-Lines lines_of(const Step& step) {
+Lines lines_of(const Step& step, std::int64_t most_lanes = 8) {
   const Shape& shape = step.inputs[0].shape();
   const std::vector<bool> reduced = reduce_of(step).reduced(shape.rank());
   Bounds tensors{input_of(step, 0)};
@@ -32,7 +32,7 @@ Lines lines_of(const Step& step) {
   }
   tensors.push_back(input_of(step, step.inputs.size() - 1));
   tensors.back().layout = broadcast(tensors.back().layout, shape);
-  return {tensors, reduced};
+  return {tensors, reduced, most_lanes};
 }
 
 /// What sums are held in.
@@ -66,10 +66,11 @@ Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, con
   Recipe recipe("reduce.cuh");
   pass_teams(recipe, lines, teams);
   recipe.define("METHOD", method_of(step, is_partial)).define("TOTAL", value_type(total_type(dtype)));
+  const std::int64_t each = teams.is_general ? 4 : teams.packets_each();
   recipe.define("IS_BOOLEAN", dtype == DType::boolean ? 1 : 0)
-      .define("BATCH", teams.packets_each() > 4 && terms.inputs == 1 ? 8
-                       : teams.packets_each() > 1                    ? 4
-                                                                     : 1);
+      .define("BATCH", each > 4 && terms.inputs == 1 ? 8
+                       : each > 1                    ? 4
+                                                     : 1);
   recipe.pass(static_cast<std::int32_t>(step.inputs[0].shape().count() / step.outputs[0].shape().count()));
   define_term(recipe, terms, lines);
   return recipe.view("INPUT", lines.tensors[0], lines.lanes)
@@ -112,12 +113,18 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   for (const Teams& teams : reducing_teams(lines, 64, toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
-      all.push_back(offer(teams.name(), cost, toolkit, {recipe_of(step, terms_of(step), lines, teams)}));
+      all.push_back(offer_later(teams.name(), cost, toolkit, step,
+                                [=](const Step& own) { return recipe_of(own, terms_of(own), lines, teams); }));
     } else if (!step.op.is<ArgReduce>()) {
       all.push_back(in_two_launches(step, lines, teams, cost, toolkit));
     }
   }
   return all;
+}
+
+Candidate general(const Step& step, const Toolkit& toolkit) {
+  const Lines lines = lines_of(step, 1);
+  return offer("general", 0, toolkit, {recipe_of(step, terms_of(step), lines, general_teams(lines))});
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
@@ -129,6 +136,7 @@ void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precisi
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
+                                         .general = general,
                                          .takes_epilogue = takes_epilogue_on<Reduce>,
                                          .rewrite = rewrite,
                                          .name = "reduce"});

@@ -50,7 +50,7 @@ std::vector<Teams> quickest(std::vector<Teams> all, std::size_t count) {
 
 }  // namespace
 
-Lines::Lines(const Bounds& all, const std::vector<bool>& is_inner) {
+Lines::Lines(const Bounds& all, const std::vector<bool>& is_inner, std::int64_t most_lanes) {
   Shape kept;
   Shape reduced;
   for (int axis = 0; axis < std::ssize(is_inner); ++axis) (is_inner[axis] ? reduced : kept).push_back(axis);
@@ -60,7 +60,7 @@ Lines::Lines(const Bounds& all, const std::vector<bool>& is_inner) {
   const Layout& input = tensors[0].layout;
   inner_axes = axis_range(outer_axes.rank(), input.shape.rank());
   across = memory_order(input)[-1] < outer_axes.rank();
-  lanes = lanes_along(input, static_cast<int>(across ? outer_axes[-1] : inner_axes[-1]));
+  lanes = lanes_along(input, static_cast<int>(across ? outer_axes[-1] : inner_axes[-1]), most_lanes);
   abreast = across ? 1 : lanes.count;
   const Shape packets = in_packets(input.shape, lanes);
   outer = extent_product(packets, 0, outer_axes.rank());
@@ -96,6 +96,10 @@ std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held,
         delay_of(lines, teams, properties, passes, static_cast<double>(moments) / static_cast<double>(teams.size));
   }
   return quickest(std::move(all), is_long ? 6 : 3);
+}
+
+Teams general_teams(const Lines& lines) {
+  return {.size = lines.across ? 16 : 128, .share = lines.inner, .is_general = true};
 }
 
 void pass_teams(Recipe& recipe, const Lines& lines, const Teams& teams) {

@@ -21,7 +21,7 @@ struct Lines {
   std::int64_t inner = 1;
 
   /// The rank must be below the greatest.
-  Lines(const Bounds& all, const std::vector<bool>& is_inner);
+  Lines(const Bounds& all, const std::vector<bool>& is_inner, std::int64_t most_lanes = 8);
 };
 
 struct Teams {
@@ -33,6 +33,8 @@ struct Teams {
   std::int64_t variant = 4;
   /// Microseconds beyond those of moving the data.
   double delay = 0;
+  /// Whether the kernel's source is to be the same for lines of any length.
+  bool is_general = false;
 
   std::int64_t packets_each() const { return divide_up(share, size); }
   std::string name() const { return join("team", size, parts > 1 ? "_split" : "", variant == 4 ? "" : join(variant)); }
@@ -43,6 +45,8 @@ struct Teams {
 std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties);
 /// A few for measuring each line and then mapping it. A member with more than `most_held` packets reads them thrice.
 std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties);
+
+Teams general_teams(const Lines& lines);
 
 /// Sets the grid, defines THREADS, TEAM and ACROSS, and passes the Spaces OUTER and INNER and the share.
 void pass_teams(Recipe& recipe, const Lines& lines, const Teams& teams);
