@@ -119,12 +119,13 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
   for (std::size_t i = 0; i < old.tasks.size(); ++i) {
     if (!is_bound_alike(*old.plan, bases_of(old), *fresh.plan, bases_of(fresh), i)) changed.push_back(i);
   }
-  // Sizes that come back deserve a graph each. Those that creep, as a decoder's cache does, share one, unless so much
-  // changes that plain launches, which overlap with the GPU's work, are quicker.
+  // Sizes that come back deserve a graph each. Those that creep, as a decoder's cache does, share one. Where most
+  // steps change, plain launches are quicker, since they overlap with the GPU's work.
+  constexpr int creeping = 3;
   const bool is_resized = old.plan != fresh.plan;
+  const bool changes_most = 4 * changed.size() > 3 * old.tasks.size() && old.resizes < creeping;
   const auto is_fresh = [&](const std::weak_ptr<const Plan>& plan) { return plan.lock() == fresh.plan; };
-  if (is_resized && (4 * changed.size() > 3 * old.tasks.size() || std::ranges::any_of(displaced_, is_fresh)))
-    return false;
+  if (is_resized && (changes_most || std::ranges::any_of(displaced_, is_fresh))) return false;
   std::vector<Task> tasks;
   for (const std::size_t index : changed) {
     if (!can_replace(tasks.emplace_back(task_of(fresh, index)), old.tasks[index])) return false;
@@ -142,6 +143,7 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
   if (displaced_.size() > most_bound) displaced_.pop_back();
   std::tie(old.plan, old.given, old.ports) = std::tie(fresh.plan, fresh.given, fresh.ports);
   old.has_run = true;
+  old.resizes = std::min(old.resizes + (is_resized ? 1 : 0), creeping);
   return true;
 }
 

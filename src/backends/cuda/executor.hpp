@@ -48,6 +48,8 @@ class GpuExecutor final : public Executor {
     std::size_t finished_tasks = 0;
     bool visits_host = false;
     bool has_run = false;
+    /// How often it has been taken over for other sizes, up to a few.
+    int resizes = 0;
     Recording graph;
   };
 
