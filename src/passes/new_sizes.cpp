@@ -10,9 +10,12 @@
 namespace ferrule {
 namespace {
 
-void mark_batch(std::vector<ChangedAxis>& changes) {
+void mark_batch(std::vector<ChangedAxis>& changes, std::span<const TensorType> inputs) {
   auto first = std::ranges::find(changes, 0, &ChangedAxis::axis);
-  if (first == changes.end()) first = std::ranges::find(changes, 1, &ChangedAxis::declared);
+  const auto may_be_batch = [&](const ChangedAxis& change) {
+    return change.declared == 1 && (change.axis == 1 || change.axis + 1 < inputs[change.input].shape.rank());
+  };
+  if (first == changes.end()) first = std::ranges::find_if(changes, may_be_batch);
   if (first == changes.end()) return;
   const ChangedAxis batch = *first;
   std::optional<std::size_t> marked;
@@ -93,7 +96,7 @@ std::vector<ChangedAxis> changed_axes(const Graph& graph, std::span<const Tensor
         changes.push_back({input, axis, declared[axis], given[axis]});
     }
   }
-  mark_batch(changes);
+  mark_batch(changes, inputs);
   return changes;
 }
 

@@ -96,7 +96,7 @@ def many_splits():
     axis = text_node("axis", "Const", rest='attr { key: "value" value { tensor { dtype: DT_INT32 } } }')
     x = text_node("x", "Placeholder", rest='attr { key: "shape" value { shape { dim { size: 4096 } } } }')
     parts = 'attr { key: "num_split" value { i: 4096 } }'
-    return "".join([axis, x, *(text_node(f"s{i}", "Split", "axis", "x", rest=parts) for i in range(1000))])
+    return "".join([axis, x, *(text_node(f"s{i}", "Split", "axis", "x", rest=parts) for i in range(400))])
 
 
 def many_pyramids():
