@@ -8,9 +8,11 @@ namespace ferrule {
 namespace {
 
 double size_of(const Step& step) {
-  const double written = static_cast<double>(step.outputs[0].shape().count());
-  const bool reads_data = step.has_input(0) && !step.inputs[0].constant;
-  return std::log2(1 + std::max(written, reads_data ? static_cast<double>(step.inputs[0].shape().count()) : 0));
+  std::int64_t most = step.outputs[0].shape().count();
+  for (const Operand& input : step.inputs) {
+    if (input.present && !input.constant) most = std::max(most, input.shape().count());
+  }
+  return std::log2(1 + static_cast<double>(most));
 }
 
 bool has_kernels(const Step& step, const Backend& backend) {

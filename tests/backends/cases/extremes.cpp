@@ -76,6 +76,10 @@ void add_extreme_cases(Cases& cases) {
   cases.push_back({"attention_selecting_few_keys", [](Sample& s) { return selecting_attention(s, 5, 22, zeros); }});
   cases.push_back(
       {"attention_selecting_no_key", [](Sample& s) { return selecting_attention(s, 20, 64, zeros_if_hidden); }});
+  for (const auto& [name, undefined] : {std::pair("nan", nan), {"zeros", zeros}, {"hidden", zeros_if_hidden}}) {
+    cases.push_back({join("attention_of_few_queries_", name),
+                     [rule = undefined](Sample& s) { return selecting_attention(s, 4, 900, rule); }});
+  }
   cases.push_back({"attention_hiding_by_infinity", [](Sample& s) {
                      const Tensor keys = random_tensor({DType::f32, {1, 1, 3, 32}}, 3);
                      keys.values<float>().back() = NAN;

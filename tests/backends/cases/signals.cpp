@@ -55,6 +55,8 @@ ValueId decoding_attention(Sample& s) {
   };
   s.output(attend(3, 1, 5, 3));
   s.output(attend(2, 19, 21, 43));
+  s.output(attend(4, 1100, 128, 40));
+  s.output(attend(1, 701, 64, 64));
   return attend(1, 300, 64, 64);
 }
 
