@@ -6,6 +6,7 @@
 #include "ops/attention.hpp"
 #include "ops/convolution.hpp"
 #include "ops/pool.hpp"
+#include "ops/reduce.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule::testing {
@@ -86,6 +87,15 @@ void add_extreme_cases(Cases& cases) {
                      return s.add(Attention{.scale = 0.2, .infinity_hides = true},
                                   {s.input({1, 1, 9, 32}), s.input(keys), s.input({1, 1, 3, 32}),
                                    s.input(floats({3}, {0, -1, -HUGE_VAL}))});
+                   }});
+  cases.push_back({"product_whose_parts_overflow", [](Sample& s) {
+                     // Along either axis, 16 numbers of 1024 are followed by 16 of its inverse.
+                     Reals factors(1024);
+                     for (std::size_t i = 0; i < factors.size(); ++i)
+                       factors[i] = (i % 32 < 16) == (i < 512) ? 0x1p10 : 0x1p-10;
+                     const ValueId x = s.input(floats({32, 32}, factors));
+                     s.output(s.add(Reduce{Reduce::Mode::product, {0}}, {x}));
+                     return s.apply(Function::tanh, {s.add(Reduce{Reduce::Mode::product, {1}}, {x})});
                    }});
   cases.push_back({"exact_average", [](Sample& s) {
                      const ValueId ones = s.input(floats({1, 8, 43, 3}, Reals(std::size_t{8} * 43 * 3, 1)));

@@ -71,7 +71,8 @@ class ReduceKernel final : public CpuKernel {
  private:
   static constexpr Index chunk = 256;
 
-  /// Parts are folded in FP32 and joined in FP64, so that long sums keep their digits.
+  /// Parts are folded in FP32 and joined in FP64, so that long sums keep their digits. A product's parts are single
+  /// numbers, since longer ones could overflow on the way to a result that does not.
   double joined(double total, double part) const {
     if (fold_ == Fold::sum) return total + part;
     if (fold_ == Fold::product) return total * part;
@@ -80,7 +81,7 @@ class ReduceKernel final : public CpuKernel {
 
   void fold_along(const float* from, double* total) const {
     const Walk& reduced = axes_.reduced;
-    const Index run = reduced.step() == 1 ? reduced.run_from(0) : 1;
+    const Index run = reduced.step() == 1 && fold_ != Fold::product ? reduced.run_from(0) : 1;
     for (Index first = 0; first < reduced.count(); first += run) {
       const float* line = from + reduced.offset(first);
       const double part = run == 1 ? *line : simd_->fold_line(fold_, line, run);
@@ -90,10 +91,11 @@ class ReduceKernel final : public CpuKernel {
 
   void fold_across(const float* from, Index width, double* totals) const {
     constexpr Index most_lines = 64;
-    for (Index first = 0; first < axes_.reduced.count(); first += most_lines) {
+    const Index share = fold_ == Fold::product ? 1 : most_lines;
+    for (Index first = 0; first < axes_.reduced.count(); first += share) {
       Index offsets[most_lines];
       float parts[chunk];
-      const std::span lines(offsets, std::min(most_lines, axes_.reduced.count() - first));
+      const std::span lines(offsets, std::min(share, axes_.reduced.count() - first));
       axes_.reduced.list(first, lines);
       simd_->combine({.fold = fold_, .from = from, .offsets = lines, .to = parts, .width = width});
       for (Index i = 0; i < width; ++i) totals[i] = first == 0 ? parts[i] : joined(totals[i], parts[i]);

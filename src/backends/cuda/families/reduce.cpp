@@ -35,9 +35,10 @@ Lines lines_of(const Step& step, std::int64_t most_lanes = 8) {
   return {tensors, reduced, most_lanes};
 }
 
-/// What sums are held in.
-DType total_type(DType dtype) {
-  if (is_float(dtype)) return dtype == DType::f64 ? dtype : DType::f32;
+/// What sums are held in. Part of a product may overflow FP32 where the whole does not.
+DType total_type(const Step& step, DType dtype) {
+  if (is_float(dtype))
+    return dtype == DType::f64 || reduce_of(step).mode == Reduce::Mode::product ? DType::f64 : DType::f32;
   return is_unsigned(dtype) ? DType::u64 : DType::i64;
 }
 
@@ -65,7 +66,7 @@ Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, con
   const DType dtype = lines.tensors[0].layout.dtype;
   Recipe recipe("reduce.cuh");
   pass_teams(recipe, lines, teams);
-  recipe.define("METHOD", method_of(step, is_partial)).define("TOTAL", value_type(total_type(dtype)));
+  recipe.define("METHOD", method_of(step, is_partial)).define("TOTAL", value_type(total_type(step, dtype)));
   const std::int64_t each = teams.is_general ? 4 : teams.packets_each();
   recipe.define("IS_BOOLEAN", dtype == DType::boolean ? 1 : 0)
       .define("BATCH", each > 4 && terms.inputs == 1 ? 8
@@ -76,7 +77,7 @@ Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, con
   return recipe.view("INPUT", lines.tensors[0], lines.lanes)
       .view("SECOND", lines.tensors.back(), lines.lanes)
       .result(is_partial ? Program{} : step.epilogue, std::span(lines.tensors).subspan(1, lines.tensors.size() - 2),
-              lines.across ? lines.lanes : Lanes{}, step.op.is<ArgReduce>() ? DType::i64 : total_type(dtype));
+              lines.across ? lines.lanes : Lanes{}, step.op.is<ArgReduce>() ? DType::i64 : total_type(step, dtype));
 }
 
 /// The first launch leaves a result for each part in scratch memory, and the second reduces those.
@@ -85,7 +86,7 @@ Candidate in_two_launches(const Step& step, const Lines& lines, const Teams& tea
   const int outer_rank = lines.outer_axes.rank();
   const Layout& input = lines.tensors[0].layout;
   Shape shape(std::span(input.shape.begin(), outer_rank));
-  Bound partial{{Place::Kind::scratch}, dense_layout({total_type(input.dtype), shape})};
+  Bound partial{{Place::Kind::scratch}, dense_layout({total_type(step, input.dtype), shape})};
   const std::int64_t results = shape.count();
   for (int axis = outer_rank; axis < input.shape.rank(); ++axis) {
     shape.push_back(axis + 1 == input.shape.rank() ? teams.parts : 1);
