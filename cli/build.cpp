@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "api/access.hpp"
 #include "base/fail.hpp"
+#include "engine/runtime.hpp"
 #include "files.hpp"
 #include "results.hpp"
 #include "terminal.hpp"
@@ -26,9 +28,23 @@ bool has_tensor_cores(const EngineInfo& info) {
   });
 }
 
+/// The plan for the sizes that the build guessed, if the model takes any.
+std::optional<PlanInfo> guessed_plan(const Engine& engine) {
+  const Runtime& runtime = *Access::runtime(engine);
+  const std::optional<Types> guess = runtime.guess_types();
+  if (!guess) return std::nullopt;
+  Shapes shapes;
+  for (const TensorInfo& input : runtime.blueprint().rules.named(*guess)) shapes[input.name] = input.type.shape;
+  try {
+    return engine.plan(shapes);
+  } catch (const Exception& exception) {
+    // The guess may be too large for the memory limit, and nobody asked for it.
+    if (exception.error().code == ErrorCode::internal) throw;
+    return std::nullopt;
+  }
+}
+
 void add_plan_rows(Rows& rows, const EngineInfo& info, const PlanInfo& plan) {
-  add_tensor_rows(rows, "input", plan.inputs);
-  add_tensor_rows(rows, "output", plan.outputs);
   rows.push_back({"layers", join(info.layers, " in the model, ", plan.steps.size(), " after fusion")});
   rows.push_back({"weights", format_bytes(plan.weight_bytes) + (info.has_random_weights ? ", random" : "")});
   rows.push_back({"arena", format_bytes(plan.arena_bytes)});
@@ -54,11 +70,19 @@ void build_command(const Arguments& arguments) {
   const EngineInfo info = engine.info();
   Rows rows = {{"engine", arguments.file}, {"model", info.source}, {"device", describe_device(info)}};
   if (knows_all_shapes(engine)) {
-    add_plan_rows(rows, info, engine.plan());
+    const PlanInfo plan = engine.plan();
+    add_tensor_rows(rows, "input", plan.inputs);
+    add_tensor_rows(rows, "output", plan.outputs);
+    add_plan_rows(rows, info, plan);
   } else {
     add_tensor_rows(rows, "input", engine.inputs());
     add_tensor_rows(rows, "output", engine.outputs());
-    rows.push_back({"layers", join(info.layers, " in the model, to be fused for each size of input")});
+    if (const std::optional<PlanInfo> plan = guessed_plan(engine)) {
+      add_tensor_rows(rows, "planned for", plan->inputs);
+      add_plan_rows(rows, info, *plan);
+    } else {
+      rows.push_back({"layers", join(info.layers, " in the model, to be fused at the first run")});
+    }
   }
   if (info.device != "cpu" && info.precision != Precision::fp16 && has_tensor_cores(info))
     rows.push_back({"hint", "--precision fp16 is usually much faster on this GPU; `ferrule compare` checks it"});

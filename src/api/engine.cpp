@@ -25,25 +25,55 @@ void name_foreign_file(std::string_view head) {
 
 const Blueprint& blueprint_of(const Engine& engine) { return Access::runtime(engine)->blueprint(); }
 
-/// Lists what follows the first plan. Its kernels are chosen once the data has decided its shapes.
-void describe_continuation(const Stage& stage, PlanInfo& info) {
-  const Graph& graph = stage.open->graph;
-  const Continuation& next = *stage.next();
-  const auto type_of = [&](const Graph& owner, ValueId value) {
-    return without_symbols(
-        {owner.dtype(value), owner.sizes() ? value_of(owner.extents(value), stage.sizes) : owner.shape(value)});
-  };
+TensorType type_in(const Stage& stage, const Graph& owner, ValueId value) {
+  return without_symbols(
+      {owner.dtype(value), owner.sizes() ? value_of(owner.extents(value), stage.sizes) : owner.shape(value)});
+}
+
+/// `twin` is the same stage at other counts. Extents in which the two differ depend on data.
+void describe_later_plan(const Plan& plan, const Plan* twin, PlanInfo& info) {
+  // A plan counts all the weights that the device held when it was made.
+  info.weight_bytes = std::max(info.weight_bytes, plan.weight_bytes);
+  info.arena_bytes += plan.arena_bytes;
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    StepInfo& step = info.steps.emplace_back(describe_step(plan.steps[index]));
+    const StepInfo other =
+        twin != nullptr && twin->lineage == plan.lineage ? describe_step(twin->steps[index]) : StepInfo();
+    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+      Shape& shape = step.outputs[i].shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        if (other.outputs.empty() || other.outputs[i].shape[axis] != shape[axis]) shape[axis] = unknown_extent;
+      }
+    }
+  }
+}
+
+/// Lists what follows the first plan. Past a node that the host runs, kernels are chosen once it has given its results.
+void describe_continuation(const Runtime& runtime, StageHandle stage, PlanInfo& info) {
+  for (const auto& [name, value] : stage->open->graph.outputs())
+    info.outputs.push_back({name, type_in(*stage, stage->open->graph, value)});
+  constexpr std::int64_t other_counts = 239;
+  const std::vector<StageHandle> later = runtime.later_stages(stage);
+  const std::vector<StageHandle> twins = runtime.later_stages(stage, other_counts);
+  for (std::size_t i = 0; i < later.size(); ++i) {
+    stage = later[i];
+    if (stage->plan) describe_later_plan(*stage->plan, i < twins.size() ? twins[i]->plan.get() : nullptr, info);
+  }
+  if (stage->next() == nullptr) return;
+  const Continuation& next = *stage->next();
   const auto add = [&](const Graph& owner, NodeId id, bool is_on_host) {
     StepInfo step = describe_host_node(owner[id], {});
     if (!is_on_host) step.kernel = "chosen at run time";
     step.is_reference = is_on_host && !next.bodies.contains(id);
     if (is_on_host && !step.is_reference) step.kernel = "planned body";
-    for (const ValueId output : owner[id].outputs) step.outputs.push_back(type_of(owner, output));
+    for (const ValueId output : owner[id].outputs) {
+      step.outputs.push_back(later.empty() ? type_in(*stage, owner, output)
+                                           : without_symbols({owner.dtype(output), owner.extents(output)}));
+    }
     info.steps.push_back(std::move(step));
   };
-  for (const NodeId id : next.host_nodes) add(graph, id, true);
+  for (const NodeId id : next.host_nodes) add(stage->open->graph, id, true);
   for (const NodeId id : next.rest.order()) add(next.rest, id, false);
-  for (const auto& [name, value] : graph.outputs()) info.outputs.push_back({name, type_of(graph, value)});
 }
 
 std::vector<std::string> kept_layers(const Graph& graph) {
@@ -184,7 +214,7 @@ PlanInfo Engine::plan(const Shapes& shapes) const {
       map_plan(*stage->plan, info);
     }
     if (stage->next() != nullptr) {
-      describe_continuation(*stage, info);
+      describe_continuation(*Access::runtime(*this), stage, info);
       return info;
     }
     const std::vector<Port>& ports = blueprint_of(*this).graph.outputs();

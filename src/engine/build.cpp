@@ -164,10 +164,10 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
 
 std::shared_ptr<const Runtime> load_runtime(const Blueprint& blueprint, const LoadOptions& options) {
   return on_device(blueprint, options, [&](Runtime& runtime) {
-    // An engine that was worth tuning is worth compiling for before its first request.
-    if (runtime.backend().traits().compiles && !blueprint.tunings.empty()) runtime.ready_for_other_sizes(0, {});
-    // Planning waits for the first run, unless the choice of device depends on it.
-    if (options.device != "auto" || runtime.backend().traits().memory == Memory::host) return;
+    // An engine that was worth tuning is worth compiling for before its first request. Otherwise planning waits for
+    // that, unless the choice of device depends on it.
+    const bool is_readied = runtime.backend().traits().compiles && !blueprint.tunings.empty();
+    if (!is_readied && (options.device != "auto" || runtime.backend().traits().memory == Memory::host)) return;
     const Types types = blueprint.rules.resolve({}, blueprint.built_for);
     try {
       if (are_concrete(types)) runtime.settle(types, 0, {});
@@ -176,6 +176,7 @@ std::shared_ptr<const Runtime> load_runtime(const Blueprint& blueprint, const Lo
       const ErrorCode code = exception.error().code;
       if (code != ErrorCode::invalid_shape && code != ErrorCode::bad_index && code != ErrorCode::limit_exceeded) throw;
     }
+    if (is_readied) runtime.ready_for_other_sizes(0, {});
   });
 }
 

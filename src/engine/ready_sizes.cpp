@@ -1,9 +1,11 @@
 // Readies a runtime for the sizes that it has not been asked for yet.
 #include <algorithm>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "engine/runtime.hpp"
 #include "engine/size_ladder.hpp"
+#include "graph/open_graph.hpp"
 
 namespace ferrule {
 namespace {
@@ -30,7 +32,47 @@ std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
   return stage.sizes->evaluate(extents, values) ? std::optional(values) : std::nullopt;
 }
 
+/// What a stage leaves for the next, which reads the elements only of those that it folds. Counts are made up, and fall
+/// from `count`. Nothing if other values are needed.
+std::optional<std::vector<Tensor>> invent_results(const Stage& stage, std::int64_t& count) {
+  const Graph& graph = stage.open->graph;
+  const Continuation& next = *stage.next();
+  if (!next.host_nodes.empty()) return std::nullopt;
+  std::vector<Tensor> results;
+  for (const ValueId value : next.rest_inputs) {
+    const TensorType type{graph.dtype(value),
+                          graph.sizes() ? value_of(graph.extents(value), stage.sizes) : graph.shape(value)};
+    if (const auto* sizes = graph.producer_as<SizeValue>(value)) {
+      results.push_back(value_of(type, sizes->elements, stage.sizes));
+    } else if (!next.deciding[results.size()] || !is_foldable(type.shape)) {
+      results.push_back(Tensor::wrap(&count, type));
+    } else if (is_integer(type.dtype) && type.shape.count() == 1) {
+      count = std::max<std::int64_t>(count - 6, 5);
+      results.push_back(integer_tensor(type, Integers{count}));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return results;
+}
+
 }  // namespace
+
+std::vector<StageHandle> Runtime::later_stages(const StageHandle& first, std::int64_t most) const {
+  constexpr std::size_t most_stages = 32;
+  std::vector<StageHandle> stages;
+  attempt([&] {
+    std::string key;
+    for (StageHandle last = first; last->next() != nullptr && stages.size() < most_stages; last = stages.back()) {
+      const std::optional<std::vector<Tensor>> inputs = invent_results(*last, most);
+      if (!inputs) return;
+      const StageRequest request{last->open.get(), *inputs, &last->next()->deciding};
+      request.write_key(key);
+      stages.push_back(stage(request, key));
+    }
+  });
+  return stages;
+}
 
 std::optional<Types> Runtime::guess_types() const {
   const SizeLadder ladder(blueprint_);
@@ -87,6 +129,7 @@ std::optional<Graph> Runtime::specialise_example(const SizeLadder& ladder, const
 }
 
 void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder) {
+  if (settled_) later_stages(settled_);
   SizeLadder ladder(blueprint_);
   const std::vector<Types> named = ladder.has_open_axes() ? named_types() : std::vector<Types>();
   if (named.empty()) return;
@@ -123,6 +166,7 @@ void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress
   backend_->prepare(stage->plans->kernels());
   ready_ = std::move(stage);
   ready_pattern_ = pattern_of(example_types);
+  later_stages(std::make_shared<const Stage>(Stage{ready_, ready_->sizes->examples(), ready_->example}));
 }
 
 }  // namespace ferrule

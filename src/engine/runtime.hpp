@@ -50,6 +50,9 @@ class Runtime {
   StageHandle stage(const StageRequest& request, const std::string& key) const;
   /// The first stage, where no input's values are known.
   StageHandle first_stage(const Types& types) const;
+  /// The stages that follow `first` if each count that depends on data is a little below `most`, as far as they can be
+  /// planned without running anything.
+  std::vector<StageHandle> later_stages(const StageHandle& first, std::int64_t most = 251) const;
   /// The outputs' types, if a stage that has been planned can tell them.
   std::optional<Types> known_outputs(const Types& types) const;
   std::uint64_t stages_planned() const { return serial_; }

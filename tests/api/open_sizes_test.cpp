@@ -128,6 +128,31 @@ TEST(OpenSizes, ACountThatDependsOnDataNeedsNoNewPlan) {
   for (std::int64_t length = 100; length < 400; length += 7) EXPECT_EQ(plans_so_far(length), first);
 }
 
+/// Multiplies the rows of [N, 8] whose first element is positive by a matrix.
+Network two_stages() {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, 8}});
+  const Value first = w("Gather", {x, w.integer(0)}, {{"axis", 1}});
+  const Value kept = w("Compress", {x, w("Greater", {first, w.network.constant(floats({}, {0}))})}, {{"axis", 0}});
+  w.network.output("y", w("MatMul", {kept, w.network.constant(random_tensor({8, 512}, 1))}));
+  return w.network;
+}
+
+TEST(OpenSizes, LaterStagesAreReadyBeforeTheFirstRequest) {
+  const Network network = two_stages();
+  const Engine engine = readied(build_for_cpu(network, {.shapes = {{"x", {600, 8}}}}));
+  const std::uint64_t planned = Access::runtime(engine)->stages_planned();
+  plans_for(network, engine, {{90, 8}, {30, 8}, {1000, 8}});
+  EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned);
+}
+
+TEST(OpenSizes, APlanListsTheLaterStagesAndTheirWeights) {
+  const PlanInfo plan = build_for_cpu(two_stages(), {.shapes = {{"x", {600, 8}}}}).plan();
+  EXPECT_EQ(plan.steps.back().operation, "MatMul");
+  EXPECT_EQ(plan.steps.back().outputs[0].shape, (Shape{-1, 512}));
+  EXPECT_GE(plan.weight_bytes, 8 * 512 * 4);
+}
+
 TEST(OpenSizes, HeadsThatShareKeysReadThemInPlace) {
   Writer w;
   const Value queries = w.network.input("queries", {DType::f32, {-1, 6, -1, 8}});
