@@ -86,5 +86,5 @@ class Watch:
         is_same = self._renew(tensors) == self._values
         if self._exposed and not self._has_warned:
             self._has_warned = True
-            _log.warning("%d weights are shared with NumPy, so each call compares them; clone them", self._exposed)
+            _log.warning("%d weights are NumPy's or a file's, so each call compares them; clone them", self._exposed)
         return is_same

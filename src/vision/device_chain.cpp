@@ -1,9 +1,11 @@
 #include "vision/device_chain.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "vision/resize.hpp"
 
 namespace ferrule::vision {
 namespace {
@@ -34,13 +36,45 @@ Engine DeviceChain::build_fragment(const Network& fragment) const {
   return build(fragment, {.device = engine_.info().device, .threads = 1, .effort = 0});
 }
 
+FrameGeometry DeviceChain::geometry_of(Size frame) const {
+  // Only the shape of this view is read.
+  const Tensor image = broadcast_view(scalar_tensor(DType::u8, 0), {frame.height, frame.width, 3});
+  const Placement at = to_canvas_.placement(image);
+  const auto length = [](std::int64_t side, double scale) {
+    return std::max<std::int64_t>(1, static_cast<std::int64_t>(static_cast<double>(side) * scale + 1e-6));
+  };
+  return {frame, Size{length(frame.height, at.scale_y), length(frame.width, at.scale_x)}, std::llround(at.offset_y),
+          std::llround(at.offset_x)};
+}
+
+bool DeviceChain::fill_canvas_quickly(const Tensor& canvas, const Tensor& image) const {
+  if (image.shape()[2] != 3 || !image.is_dense() || settings_.filter != Filter::linear) return false;
+  const auto [frame, resized, top, left] = geometry_of({image.shape()[0], image.shape()[1]});
+  const Size size = input_.size();
+  if (top < 0 || left < 0 || top + resized.height > size.height || left + resized.width > size.width) return false;
+  // Never destroyed, as detectors may outlive every static object. Other cores are left to decode video.
+  static ThreadPool& pool =
+      *new ThreadPool(static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U)));
+  std::uint8_t* const pixels = canvas.values<std::uint8_t>().data();
+  const std::int64_t pitch = 3 * size.width;
+  if (resized.width < size.width) {
+    std::fill_n(pixels, size.height * pitch, margin_grey);
+  } else {
+    std::fill_n(pixels, top * pitch, margin_grey);
+    std::fill(pixels + (top + resized.height) * pitch, pixels + size.height * pitch, margin_grey);
+  }
+  resize_linear(Pixels(image), resized.height, resized.width, pixels + top * pitch + 3 * left, pitch, pool);
+  return true;
+}
+
 void DeviceChain::prepare(const Tensor& image, Tensors& inputs) const {
   if (image.memory() == Memory::host) {
     inputs.erase(frame_key);
     Tensor& canvas = inputs[canvas_key];
     const TensorType type = to_canvas_.type(1, image);
     if (canvas.type() != type) canvas = uninitialised_tensor(type);
-    return to_canvas_.fill(canvas, 0, image);
+    if (!fill_canvas_quickly(canvas, image)) to_canvas_.fill(canvas, 0, image);
+    return;
   }
   check_image(image);
   if (image.shape()[2] != 3 || !image.is_dense() || settings_.filter != Filter::linear) {
@@ -60,17 +94,7 @@ Context& DeviceChain::preparation(Lane& lane, const std::string& key, const Shap
   const std::string name = join(key, frame.height, "x", frame.width);
   if (const auto found = lane.preparations.find(name); found != lane.preparations.end()) return found->second;
   if (lane.preparations.size() == most_sizes) lane.preparations.clear();
-  FrameGeometry geometry{frame, frame};
-  if (key == frame_key) {
-    // Only the shape of this view is read.
-    const Tensor image = broadcast_view(scalar_tensor(DType::u8, 0), {frame.height, frame.width, 3});
-    const Placement at = to_canvas_.placement(image);
-    const auto length = [](std::int64_t side, double scale) {
-      return std::max<std::int64_t>(1, static_cast<std::int64_t>(static_cast<double>(side) * scale + 1e-6));
-    };
-    geometry = {frame, Size{length(frame.height, at.scale_y), length(frame.width, at.scale_x)},
-                std::llround(at.offset_y), std::llround(at.offset_x)};
-  }
+  const FrameGeometry geometry = key == frame_key ? geometry_of(frame) : FrameGeometry{frame, frame};
   const Engine fragment = build_fragment(preparation_fragment(input_.image, settings_, geometry));
   return lane.preparations.emplace(name, fragment.context()).first->second;
 }
@@ -81,22 +105,30 @@ Tensors DeviceChain::run_in(Lane& lane, const std::string& key, const Tensor& fr
   const std::string& name = input_.image.name;
   if (inputs.empty()) inputs[name] = engine_.allocate({input_.image.type.dtype, input_.shapes(rows).at(name)});
   Context& preparing = preparation(lane, key, frames.shape());
-  // Whoever wrote a frame on the GPU has ordered that before CUDA's default stream.
-  const std::optional<Stream> stream = key == frame_key ? std::optional<Stream>(std::in_place, nullptr) : std::nullopt;
+  // This is cudaStreamPerThread. It follows CUDA's default stream, before which a frame on the GPU has been written.
+  const auto stream = reinterpret_cast<Stream>(2);  // NOLINT(performance-no-int-to-ptr)
   preparing.enqueue({{fragment_input, frames}}, {{fragment_output, inputs.at(name)}}, stream);
-  preparing.synchronise();
   if (!lane.network) lane.network = engine_.context();
-  if (!summary_) return lane.network->run(inputs);
+  if (!summary_) {
+    preparing.synchronise();
+    return lane.network->run(inputs);
+  }
 
   Tensors& outputs = lane.outputs[rows];
   if (outputs.empty()) {
     for (const TensorInfo& output : engine_.outputs(input_.shapes(rows)))
       outputs[output.name] = engine_.allocate(output.type);
   }
-  lane.network->enqueue(inputs, outputs);
-  lane.network->synchronise();
-  const Tensors summary = summary_->run({{fragment_input, outputs.at(scored_->table.output.name)}});
-  return {{scored_->summarised().table.output.name, summary.at(fragment_output)}};
+  if (!lane.summary) lane.summary = summary_->context();
+  const TensorInfo best = scored_->summarised().table.output;
+  TensorType type{DType::f32, best.type.shape};
+  type.shape[0] = rows;
+  const Tensor summary = uninitialised_tensor(type);
+  lane.network->enqueue(inputs, outputs, stream);
+  lane.summary->enqueue({{fragment_input, outputs.at(scored_->table.output.name)}}, {{fragment_output, summary}},
+                        stream);
+  for (Context* context : {&preparing, &*lane.network, &*lane.summary}) context->synchronise();
+  return {{best.name, summary}};
 }
 
 Tensors DeviceChain::run(const Tensors& inputs) const {

@@ -29,12 +29,16 @@ class DeviceChain {
     /// The source's key, its shape, and the preparation of frames of that shape.
     std::map<std::string, Context> preparations;
     std::optional<Context> network;
+    std::optional<Context> summary;
     /// By the size of the batch.
     std::map<std::int64_t, Tensors> inputs;
     std::map<std::int64_t, Tensors> outputs;
   };
 
   Engine build_fragment(const Network& fragment) const;
+  FrameGeometry geometry_of(Size frame) const;
+  /// What `to_canvas_` does, on several threads and in one pass. False for an image or settings that need more.
+  bool fill_canvas_quickly(const Tensor& canvas, const Tensor& image) const;
   Context& preparation(Lane& lane, const std::string& key, const Shape& frames) const;
   Tensors run_in(Lane& lane, const std::string& key, const Tensor& frames) const;
 

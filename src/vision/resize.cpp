@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 #include <vector>
 
-#include "vision/image.hpp"
+#include "vision/resize.hpp"
 
 namespace ferrule::vision {
 namespace {
@@ -99,6 +100,9 @@ Pixels resize_down(const Pixels& image, std::int64_t height, Filter filter) {
   return result;
 }
 
+constexpr int down_bits = 8;
+constexpr int across_bits = 14;
+
 /// Two neighbouring source samples, and the second's weight.
 struct Pair {
   std::int32_t first = 0;
@@ -130,19 +134,13 @@ std::uint64_t red_and_blue(const std::uint16_t* pixel) {
 /// Detectors take this path for every frame. It goes down first, which reads only the rows that count and is
 /// vectorised, and keeps 16 bits between the two directions.
 template <int Channels>
-Pixels resize_linear(const Pixels& image, std::int64_t height, std::int64_t width) {
-  constexpr int down_bits = 8;
-  constexpr int across_bits = 14;
+void blend_rows(const Pixels& image, std::span<const Pair> down, std::span<const Pair> across,
+                std::uint16_t* __restrict mixed, std::uint8_t* corner, std::int64_t pitch) {
   constexpr int bits = down_bits + across_bits;
   constexpr std::uint64_t rounding = 1 << (bits - 1);
-  Pixels result(height, width, Channels);
-  const std::vector<Pair> down = make_pairs(image.height, height, 1, down_bits);
-  const std::vector<Pair> across = make_pairs(image.width, width, Channels, across_bits);
   const std::int64_t count = image.width * Channels;
-  std::vector<std::uint16_t> buffer(count + 1);
-  std::uint16_t* __restrict mixed = buffer.data();
-  std::uint8_t* __restrict target = result.row(0);
   for (const Pair rows : down) {
+    std::uint8_t* __restrict target = std::exchange(corner, corner + pitch);
     const std::uint8_t* upper = image.row(rows.first);
     const std::uint8_t* lower = image.row(rows.second);
     const auto lower_weight = static_cast<std::uint16_t>(rows.weight);
@@ -163,15 +161,31 @@ Pixels resize_linear(const Pixels& image, std::int64_t height, std::int64_t widt
       target += Channels;
     }
   }
-  return result;
 }
 
 }  // namespace
 
+void resize_linear(const Pixels& image, std::int64_t height, std::int64_t width, std::uint8_t* corner,
+                   std::int64_t pitch, ThreadPool& pool) {
+  const std::vector<Pair> down = make_pairs(image.height, height, 1, down_bits);
+  const std::vector<Pair> across = make_pairs(image.width, width, image.channels, across_bits);
+  const auto blend = image.channels == 3 ? blend_rows<3> : blend_rows<1>;
+  // A task must not throw, so each thread's row is allocated here.
+  const std::int64_t row = image.width * image.channels + 64;
+  std::vector<std::uint16_t> rows(row * pool.threads());
+  pool.split(height, width, [&](std::int64_t first, std::int64_t last, int thread) {
+    blend(image, std::span(down).subspan(first, last - first), across, &rows[row * thread], corner + first * pitch,
+          pitch);
+  });
+}
+
 Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filter filter) {
   check_image_size(height, width);
   if (filter == Filter::linear && (height != image.height || width != image.width)) {
-    return image.channels == 3 ? resize_linear<3>(image, height, width) : resize_linear<1>(image, height, width);
+    Pixels result(height, width, image.channels);
+    ThreadPool alone(1);
+    resize_linear(image, height, width, result.row(0), width * image.channels, alone);
+    return result;
   }
   return resize_down(resize_across(image, width, filter), height, filter);
 }

@@ -107,7 +107,8 @@ def test_writes_that_pytorch_does_not_count_are_followed(caplog, tmp_path, kind)
     for _ in range(2):
         with torch.no_grad():
             compiled(*arguments)
-    assert ("each call compares" in caplog.text) == (view is not None)
+    stays_mapped = kind == "mapped" and not hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+    assert ("each call compares" in caplog.text) == (view is not None or stays_mapped)
     (layer.weight.data if view is None else view)[1, 2] = 9
     agree(compiled, layer, arguments)
     assert builds(caplog) == 2

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/thread_pool.hpp"
+#include "vision/image.hpp"
+
+namespace ferrule::vision {
+
+/// `resize` with the linear filter, into part of a larger image whose rows are `pitch` bytes apart.
+void resize_linear(const Pixels& image, std::int64_t height, std::int64_t width, std::uint8_t* corner,
+                   std::int64_t pitch, ThreadPool& pool);
+
+}  // namespace ferrule::vision
