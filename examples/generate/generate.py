@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, TextStreamer
 def generate(engine: ferrule.Engine, prompt: list[int], most: int, end: int) -> Iterator[int]:
     """The likeliest tokens. The cache stays on the engine's device."""
     device = engine.info.device
-    shapes = [port.shape or () for port in engine.inputs[3:]]
+    shapes = [list(port.shape or ()) for port in engine.inputs[3:]]
     cache = [torch.zeros(1, heads, 0, width, device=device) for _, heads, _, width in shapes]
     ids, seen = torch.tensor([prompt], device=device), 0
     for _ in range(most):

@@ -95,10 +95,12 @@ Id hidden_keys(Maker& m) {
     const Id fill = m.number(m.among<double>({-INFINITY, -1e9, -1e12, -3.4e38, -100}));
     scores = m.one_in(2) ? m("Where", {mask, scores, fill}) : m("Where", {m("Not", {mask}), fill, scores});
   };
+  // FP16 holds -100 and sixteenths exactly. Finer ones would make the answer hang on whether that sum is rounded.
+  const auto bias = [&] { return std::round(16 * ordinary()) / 16; };
   const auto another_step = [&] {
     if (m.one_in(3)) hide(m.part_of({2, queries, keys}), [&] { return m.one_in(3) ? 0 : 1; });
     if (m.one_in(3)) scores = m("Mul", {scores, m.number(0.25)});
-    if (m.one_in(4)) scores = m("Add", {scores, m.given(drawn({m.dtype(), m.part_of({2, queries, keys})}, ordinary))});
+    if (m.one_in(4)) scores = m("Add", {scores, m.given(drawn({m.dtype(), m.part_of({2, queries, keys})}, bias))});
   };
   another_step();
   next = 0;

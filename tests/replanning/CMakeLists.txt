@@ -1,3 +1,0 @@
-add_executable(replanning main.cpp)
-target_link_libraries(replanning PRIVATE ferrule_api)
-add_dependencies(tests replanning)
