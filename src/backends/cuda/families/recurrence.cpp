@@ -1,5 +1,7 @@
 // RNN, GRU and LSTM. Neither a kernel's source nor which one is expected to be quickest depends on the number of steps
 // or of rows.
+#include <algorithm>
+
 #include "backends/cuda/families/operands.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "plan/cell_programs.hpp"
