@@ -23,7 +23,7 @@ add_library(ferrule_vision_helpers STATIC $<TARGET_OBJECTS:ferrule_base>)
 add_library(ferrule_vision_shared SHARED $<TARGET_OBJECTS:ferrule_vision>)
 add_library(Ferrule::vision ALIAS ferrule_vision_shared)
 target_link_libraries(ferrule_vision_shared PUBLIC ferrule_shared PRIVATE ferrule_vision_helpers jpeg png yaml
-  ${CMAKE_DL_LIBS})
+  Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ferrule_vision_shared PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/api/exports.map)
 set_target_properties(ferrule_vision_shared PROPERTIES
