@@ -4,7 +4,7 @@ add_library(ferrule_tensorrt_core STATIC ${sources})
 target_include_directories(ferrule_tensorrt_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 # For base/fork.hpp, which is all inline.
 target_include_directories(ferrule_tensorrt_core PUBLIC ${PROJECT_BINARY_DIR}/layers/base)
-target_link_libraries(ferrule_tensorrt_core PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(ferrule_tensorrt_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(SKBUILD)
   return()
 endif()
