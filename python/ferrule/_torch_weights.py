@@ -1,12 +1,14 @@
 """Notices when PyTorch changes a tensor that an engine holds a packed copy of.
 
 A tensor's version does not count writes through `.data`. So its storage is marked as copy-on-write, with no other
-owner: any write then clears the mark, and copies nothing. Memory that NumPy can write to as well is
+owner: any write then clears the mark, and copies nothing. Memory that another library can write to as well is
 compared on every call.
 """
 
+import gc
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,9 +42,23 @@ def _mark(tensor: Any) -> bool:
     return bool(_is_marked(tensor))
 
 
-def _is_exposed(tensor: Any) -> bool:
+def _lent_storages(tensors: Sequence[Any]) -> set[int]:
+    """Those with a tensor that something besides Python and its views holds, as a DLPack capsule does."""
+    suspects = [one for one in tensors if _has_views(one) or (not one.requires_grad and one._use_count() > 1)]
+    storages = {one.untyped_storage()._cdata for one in suspects}
+    if not storages:
+        return set()
+    plain = (one for one in gc.get_objects() if type(one) in (torch.Tensor, torch.nn.Parameter))
+    sharers = [one for one in plain if torch._C._has_storage(one) and one.untyped_storage()._cdata in storages]
+    views = Counter(id(one._base) for one in sharers)
+    held = [one for one in sharers if not one.requires_grad and one._use_count() > 1 + views[id(one)]]
+    return {one.untyped_storage()._cdata for one in held}
+
+
+def _is_exposed(tensor: Any, lent: set[int]) -> bool:
     """Whether a write could leave no trace. Giving memory to NumPy fixes its size."""
-    return not _is_marked(tensor) or (not tensor.untyped_storage().resizable() and _has_views(tensor))
+    storage = tensor.untyped_storage()
+    return not _is_marked(tensor) or storage._cdata in lent or (not storage.resizable() and _has_views(tensor))
 
 
 def _leave_mapped_files(tensors: Sequence[Any]) -> None:
@@ -72,11 +88,12 @@ class Watch:
         stale = [tensor for tensor in tensors if tensor not in _digests or not _is_marked(tensor)]
         Watch._renewals += any([_mark(tensor) for tensor in stale])
         self._seen = Watch._renewals
-        self._exposed = sum(map(_is_exposed, tensors))
-        for tensor in stale:
+        lent = _lent_storages(tensors)
+        self._exposed = sum(_is_exposed(tensor, lent) for tensor in tensors)
+        for tensor in stale + [one for one in tensors if _is_exposed(one, lent)]:
             _digests.pop(tensor, None)
         values = [_digests.get(tensor) or _digest(tensor) for tensor in tensors]
-        _digests.update([(tensor, value) for tensor, value in zip(tensors, values) if not _is_exposed(tensor)])
+        _digests.update([(tensor, value) for tensor, value in zip(tensors, values) if not _is_exposed(tensor, lent)])
         return values
 
     def holds(self, tensors: Sequence[Any]) -> bool:
@@ -86,5 +103,5 @@ class Watch:
         is_same = self._renew(tensors) == self._values
         if self._exposed and not self._has_warned:
             self._has_warned = True
-            _log.warning("%d weights are NumPy's or a file's, so each call compares them; clone them", self._exposed)
+            _log.warning("%d weights are shared outside PyTorch, so each call compares them; clone them", self._exposed)
         return is_same

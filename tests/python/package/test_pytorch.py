@@ -3,6 +3,7 @@
 import copy
 import logging
 
+import numpy as np
 import pytest
 
 pytest.importorskip("ferrule._native", reason="the Python package is not built; `make test` builds it")
@@ -11,6 +12,7 @@ pytest.importorskip("onnxscript")
 
 import ferrule  # noqa: E402
 from ferrule._torch_compile import backend  # noqa: E402
+from ferrule._torch_weights import Watch  # noqa: E402
 from torch import nn  # noqa: E402
 
 OPTIONS = {"effort": 0}
@@ -112,6 +114,24 @@ def test_writes_that_pytorch_does_not_count_are_followed(caplog, tmp_path, kind)
     (layer.weight.data if view is None else view)[1, 2] = 9
     agree(compiled, layer, arguments)
     assert builds(caplog) == 2
+
+
+@pytest.mark.parametrize("is_lent_first", [True, False])
+@pytest.mark.parametrize("is_parameter", [True, False])
+def test_a_write_through_dlpack_is_noticed(caplog, is_parameter, is_lent_first):
+    weight = nn.Parameter(torch.ones(3)) if is_parameter else torch.ones(3)
+
+    def lend():
+        return np.from_dlpack(weight.detach() if is_parameter else weight)
+
+    _views = [weight.detach(), weight.detach()[1:], weight[1:]]
+    view = lend() if is_lent_first else None
+    watch = Watch([weight])
+    assert watch.holds([weight]) and ("each call compares" in caplog.text) == is_lent_first
+    view = view if is_lent_first else lend()
+    assert watch.holds([weight])
+    view[1] = 9
+    assert not watch.holds([weight])
 
 
 @pytest.mark.parametrize(
