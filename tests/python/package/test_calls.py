@@ -67,7 +67,7 @@ def test_many_pytorch_outputs_are_tensors_of_their_own(model):
 
 
 BUSY = """
-import logging, os, signal, sys, threading, time, numpy, ferrule
+import io, logging, os, signal, sys, threading, time, numpy, ferrule
 engine = ferrule.build("chain.onnx", device="cpu", threads=2, effort=0)
 def run():
     for count in range(10**9):
@@ -81,7 +81,8 @@ def fail():
             engine([[0.0]], "one too many")
         except ferrule.Error:
             engine([[0.0]])
-logging.basicConfig(filename=os.devnull, level=logging.INFO)
+# A buffered file has a lock of Python's own, which a child may inherit held.
+logging.basicConfig(stream=io.TextIOWrapper(io.FileIO(os.devnull, "w")), level=logging.INFO)
 for work in (run, run, build, fail):
     threading.Thread(target=work, daemon=True).start()
 time.sleep(0.2)
