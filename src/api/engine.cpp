@@ -25,11 +25,6 @@ void name_foreign_file(std::string_view head) {
 
 const Blueprint& blueprint_of(const Engine& engine) { return Access::runtime(engine)->blueprint(); }
 
-TensorType type_in(const Stage& stage, const Graph& owner, ValueId value) {
-  return without_symbols(
-      {owner.dtype(value), owner.sizes() ? value_of(owner.extents(value), stage.sizes) : owner.shape(value)});
-}
-
 /// `twin` is the same stage at other counts. Extents in which the two differ depend on data.
 void describe_later_plan(const Plan& plan, const Plan* twin, PlanInfo& info) {
   // A plan counts all the weights that the device held when it was made.

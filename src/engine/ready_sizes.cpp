@@ -25,13 +25,6 @@ bool attempt(const Body& body) {
   }
 }
 
-std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
-  Integers extents;
-  for (const TensorType& type : types) extents.insert(extents.end(), type.shape.begin(), type.shape.end());
-  Integers values;
-  return stage.sizes->evaluate(extents, values) ? std::optional(values) : std::nullopt;
-}
-
 /// What a stage leaves for the next, which reads the elements only of those that it folds. Counts are made up, and fall
 /// from `count`. Nothing if other values are needed.
 std::optional<std::vector<Tensor>> invent_results(const Stage& stage, std::int64_t& count) {
@@ -40,8 +33,7 @@ std::optional<std::vector<Tensor>> invent_results(const Stage& stage, std::int64
   if (!next.host_nodes.empty()) return std::nullopt;
   std::vector<Tensor> results;
   for (const ValueId value : next.rest_inputs) {
-    const TensorType type{graph.dtype(value),
-                          graph.sizes() ? value_of(graph.extents(value), stage.sizes) : graph.shape(value)};
+    const TensorType type = type_in(stage, graph, value);
     if (const auto* sizes = graph.producer_as<SizeValue>(value)) {
       results.push_back(value_of(type, sizes->elements, stage.sizes));
     } else if (!next.deciding[results.size()] || !is_foldable(type.shape)) {
@@ -166,7 +158,7 @@ void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress
   backend_->prepare(stage->plans->kernels());
   ready_ = std::move(stage);
   ready_pattern_ = pattern_of(example_types);
-  later_stages(std::make_shared<const Stage>(Stage{ready_, ready_->sizes->examples(), ready_->example}));
+  later_stages(example_of(ready_));
 }
 
 }  // namespace ferrule

@@ -40,10 +40,6 @@ void append_pattern(std::string& pattern, const TensorType& type, bool is_folded
   for (const std::int64_t extent : type.shape) pattern += extent == 1 && !compiles ? '1' : '?';
 }
 
-StageHandle example_of(const OpenStageHandle& open) {
-  return std::make_shared<const Stage>(Stage{open, open->sizes ? open->sizes->examples() : Integers(), open->example});
-}
-
 /// Binds a stage to smaller and larger sizes with all sorts of remainders. The kernels that those call for can then be
 /// compiled together, and not one by one while later requests wait.
 void bind_nearby(const OpenStage& stage, const Integers& numbers, Backend& backend) {
@@ -176,11 +172,9 @@ StageHandle Runtime::first_stage(const Types& types) const {
 
 std::optional<Types> Runtime::known_outputs(const Types& types) const {
   if (!are_concrete(types)) return std::nullopt;
-  Integers numbers;
-  for (const TensorType& type : types) numbers.insert(numbers.end(), type.shape.begin(), type.shape.end());
-  Integers values;
   for (const OpenStageHandle& open : open_stages(pattern_of(types))) {
-    if (!open->next && open->plans && open->sizes->evaluate(numbers, values)) return open->plans->outputs(values);
+    if (open->next || !open->plans) continue;
+    if (const std::optional<Integers> values = values_for(*open, types)) return open->plans->outputs(*values);
   }
   return std::nullopt;
 }

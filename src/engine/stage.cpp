@@ -223,6 +223,22 @@ Graph cut_stage(Graph specialised, OpenStage& stage) {
   return std::move(planned.graph);
 }
 
+StageHandle example_of(const OpenStageHandle& open) {
+  return std::make_shared<const Stage>(Stage{open, open->sizes ? open->sizes->examples() : Integers(), open->example});
+}
+
+std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
+  Integers extents;
+  for (const TensorType& type : types) extents.insert(extents.end(), type.shape.begin(), type.shape.end());
+  Integers values;
+  return stage.sizes->evaluate(extents, values) ? std::optional(values) : std::nullopt;
+}
+
+TensorType type_in(const Stage& stage, const Graph& graph, ValueId value) {
+  return without_symbols(
+      {graph.dtype(value), graph.sizes() ? value_of(graph.extents(value), stage.sizes) : graph.shape(value)});
+}
+
 Types types_of_inputs(const Graph& graph) {
   Types types;
   for (const Port& input : graph.inputs()) types.push_back(graph.type(input.value));

@@ -66,6 +66,13 @@ struct Stage {
 };
 using StageHandle = std::shared_ptr<const Stage>;
 
+/// The stage at the sizes that it was planned for.
+StageHandle example_of(const OpenStageHandle& open);
+/// The values of its symbols for inputs of these types. Nothing if a guard fails.
+std::optional<Integers> values_for(const OpenStage& stage, const Types& types);
+/// The type of a value of `graph`, which is the stage's own or the rest, at the stage's sizes.
+TensorType type_in(const Stage& stage, const Graph& graph, ValueId value);
+
 /// Fills in the stage's graph and continuation, and gives the graph to plan. That has no outputs if no plan is needed.
 Graph cut_stage(Graph specialised, OpenStage& stage);
 

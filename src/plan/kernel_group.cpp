@@ -90,8 +90,8 @@ Choice KernelGroup::choose_first(const Step& step, Backend& backend, Compiling c
   for (; next != nearest.end(); ++next) {
     if (Choice choice = from_class(**next); will_do(choice)) return choice;
   }
-  if (const std::optional<Candidate> general = backend.general_candidate(step);
-      general && compiling == Compiling::avoided) {
+  if (compiling == Compiling::allowed) return cheapest;
+  if (const std::optional<Candidate> general = backend.general_candidate(step)) {
     if (Choice choice{general->make(), general->name}; will_do(choice)) return choice;
   }
   return cheapest;
