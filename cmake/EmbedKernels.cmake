@@ -1,5 +1,5 @@
-# Writes OUTPUT, a C++ file that holds the text of every .cuh in FOLDER.
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
+# Writes OUTPUT, a C++ file that holds the text of every .cuh under FOLDER.
+file(GLOB_RECURSE names RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
 set(entries "")
 foreach(name ${names})
   file(READ ${FOLDER}/${name} text)

@@ -1,7 +1,7 @@
 ferrule_layer(cuda USES plan LIBRARIES ${CMAKE_DL_LIBS} Threads::Threads)
 
 # NVRTC compiles the kernels at run time, so their text is part of the library.
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.cuh)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.cpp)
 add_custom_command(
   OUTPUT ${embedded}

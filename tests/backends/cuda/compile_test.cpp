@@ -25,7 +25,7 @@ std::string kind_of(const Candidate& candidate, const cuda::Module& module) {
   if (std::getenv("FERRULE_TEST_EVERY_SIZE") != nullptr) return module.source.file + module.source.prelude;
   std::string kind = module.source.file + candidate.name;
   std::erase_if(kind, [](char letter) { return letter >= '0' && letter <= '9'; });
-  for (const char* variant : {"#define PADS_WEIGHTS 1", "#define SELECTS 1"}) {
+  for (const char* variant : {"spreads_nans = true", "#define SELECTS 1"}) {
     if (module.source.prelude.find(variant) != std::string::npos) kind += variant;
   }
   return kind;

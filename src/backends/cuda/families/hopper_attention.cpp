@@ -3,28 +3,12 @@
 
 #include "backends/cuda/families/attention.hpp"
 #include "backends/cuda/gemm/families.hpp"
+#include "backends/cuda/gemm/wgmma.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
 constexpr std::int64_t panel = 64;
-
-/// Defines `name(sums, left, right, right_shape, adds)`.
-void define_product(Recipe& recipe, std::string_view name, std::int64_t columns, bool transposed) {
-  std::string sums;
-  std::string operands;
-  for (std::int64_t i = 0; i < columns / 2; ++i) {
-    sums += join(i > 0 ? ",%" : "%", i);
-    operands += join(i > 0 ? "," : "", "\"+f\"(d[", i, "])");
-  }
-  const auto at = [&](int index) { return join("%", columns / 2 + index); };
-  recipe.define(
-      join(name, "(d, a, b, b_shape, adds)"),
-      join("asm volatile(\"{ .reg .b64 b; .reg .pred p; mov.b64 b, {", at(0), ",", at(1), "}; setp.ne.u32 p, ", at(2),
-           ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.f16.f16 {", sums, "}, {", at(3), ",", at(4), ",",
-           at(5), ",", at(6), "}, b, p, 1, 1, ", transposed ? 1 : 0, "; }\" : ", operands,
-           R"x( : "r"(b), "r"(b_shape), "r"((u32)(adds)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])))x"));
-}
 
 /// Its boxes are `rows` of one panel of one head.
 TensorMap map_of(const Layout& layout, std::int64_t rows, void* address) {
@@ -62,8 +46,8 @@ std::optional<Candidate> candidate(const Step& step, std::int64_t groups, std::i
 
   const auto write = [=](const Step& own) {
     Recipe recipe("hopper_attention.cuh");
-    define_product(recipe, "SCORE", keys, false);
-    define_product(recipe, "BLEND", panel, true);
+    recipe.code(Wgmma{.n = keys, .a_in_registers = true}.source("Score"));
+    recipe.code(Wgmma{.n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend"));
     recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
     recipe.define("ONE_STEP", keys == round_up(sizes.keys, 16) ? 1 : 0);
     for (const std::size_t input : {0, 1, 2}) {

@@ -52,7 +52,7 @@ bool takes_epilogue(const Graph& graph, const Node& node) {
 [[maybe_unused]] const bool registered = register_family({.needs = needs,
                                                           .candidates = candidates,
                                                           .takes_epilogue = takes_epilogue,
-                                                          .rewrite = rewrite_for_products,
+                                                          .rewrite = rewrite_for_gemms,
                                                           .priority = 10,
                                                           .name = "gemm"});
 

@@ -1,4 +1,4 @@
-// The three kernels for implicit matrix products, and the rewrites that feed them.
+// The three kernels for implicit GEMMs, and the rewrites that feed them.
 #pragma once
 
 #include "backends/cuda/gemm/problem.hpp"
@@ -8,9 +8,6 @@ namespace ferrule::cuda {
 bool uses_tensor_cores(const Problem& problem, const Properties& device);
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
-/// Defines the macro WGMMA, whose instruction lists every sum and so is written out for each width. Its left operand
-/// is four registers, or two words like the right one (see kernels/hopper.cuh).
-void define_wgmma(Source& source, DType element, std::int64_t columns, bool from_registers);
 bool suits_hopper(const Problem& problem, const Properties& device);
 /// Whether the Hopper kernel can read this window from a patch, which is also what lets it pool.
 bool suits_patches(const WindowAxis& y, const WindowAxis& x);
@@ -19,7 +16,7 @@ std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Too
 bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, Precision precision, const Properties& device);
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
-void rewrite_for_products(Graph& graph, const Properties& device, Precision precision);
+void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision);
 
 /// Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
 inline void mend_tensor_map(TensorMap& map, std::uint64_t tensor_bytes) {

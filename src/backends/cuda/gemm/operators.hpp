@@ -1,4 +1,4 @@
-// Several layers that one implicit matrix product computes. Only GPU plans hold them.
+// Several layers that one implicit GEMM computes. Only GPU plans hold them.
 #pragma once
 
 #include "ops/convolution.hpp"

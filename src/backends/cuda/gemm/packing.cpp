@@ -46,7 +46,7 @@ std::vector<Run> runs_of(const Problem& problem, const Term& term, const Filters
         const std::int64_t x = element % across.kernel;
         const std::int64_t phase = y % down.stride * across.stride + x % across.stride;
         const std::int64_t tap = taps - 1 - (y / down.stride * term.x.kernel + x / across.stride);
-        runs.push_back({phase * problem.tap_columns + filter, tap, filter * area + element, filters.count * area});
+        runs.push_back({phase * problem.phase_columns + filter, tap, filter * area + element, filters.count * area});
       }
     }
   }
@@ -59,26 +59,26 @@ std::uint32_t round_to_tf32(std::uint32_t bits) {
 }
 
 template <class Word>
-void pack_term(Word* target, const Problem& problem, const Chunking& chunking, const Term& term,
+void pack_term(Word* target, const Problem& problem, const KBlocking& blocking, const Term& term,
                const Filters& filters) {
-  const Tensor weights = filters.weights.tensor().as(problem.element());
+  const Tensor weights = filters.weights.tensor().as(problem.b_type);
   const auto* source = static_cast<const Word*>(weights.data());
   const std::vector<Run> runs = runs_of(problem, term, filters);
   constexpr std::int64_t piece = 16 / sizeof(Word);
-  const bool folds = Chunking::folds_taps(problem);
+  const bool folds = KBlocking::folds_taps(problem);
   const bool rounds = sizeof(Word) == 4 && problem.precision == Precision::tf32;
   const std::int64_t length = run_length(problem, term);
   const std::int64_t summed = problem.bands ? problem.bands->channels : length;
-  for (std::int64_t first = 0; first < summed; first += chunking.channels) {
+  for (std::int64_t first = 0; first < summed; first += blocking.elements) {
     for (const Run& run : runs) {
       const std::int64_t step =
-          folds ? run.tap * piece / chunking.channels : first / chunking.channels * term.taps() + run.tap;
-      const std::int64_t start = folds ? run.tap * piece % chunking.channels : 0;
+          folds ? run.tap * piece / blocking.elements : first / blocking.elements * term.taps() + run.tap;
+      const std::int64_t start = folds ? run.tap * piece % blocking.elements : 0;
       const std::int64_t row = step * problem.columns + row_of_column(run.column);
-      const std::int64_t swizzle = row * chunking.row_bytes / 128 % (chunking.row_bytes / 16) * piece;
-      Word* line = target + row * chunking.channels;
+      const std::int64_t swizzle = row * blocking.bytes / 128 % (blocking.bytes / 16) * piece;
+      Word* line = target + row * blocking.elements;
       const std::int64_t shift = run.skipped - first;
-      const std::int64_t end = std::min(chunking.channels, shift + length);
+      const std::int64_t end = std::min(blocking.elements, shift + length);
       for (std::int64_t c = std::max<std::int64_t>(shift, 0); c < end; ++c) {
         const Word weight = source[run.first + (c - shift) * run.stride];
         line[(start + c) ^ swizzle] = rounds ? static_cast<Word>(round_to_tf32(weight)) : weight;
@@ -88,15 +88,15 @@ void pack_term(Word* target, const Problem& problem, const Chunking& chunking, c
 }
 
 template <class Word>
-Tensor pack_rows(const Problem& problem, const Chunking& chunking) {
-  Tensor packed(dtype_of<Word>(), {(chunking.steps * problem.columns + widest_tile) * chunking.channels});
+Tensor pack_rows(const Problem& problem, const KBlocking& blocking) {
+  Tensor packed(dtype_of<Word>(), {(blocking.steps * problem.columns + widest_tile) * blocking.elements});
   auto* target = static_cast<Word*>(packed.data());
   for (const Filters& filters : problem.filters) {
     if (problem.shortcut && &filters == &problem.filters.back()) {
-      pack_term(target + (chunking.steps - chunking.shortcut_chunks) * problem.columns * chunking.channels, problem,
-                chunking, *problem.shortcut, filters);
+      pack_term(target + (blocking.steps - blocking.shortcut_blocks) * problem.columns * blocking.elements, problem,
+                blocking, *problem.shortcut, filters);
     } else {
-      pack_term(target, problem, chunking, problem.main, filters);
+      pack_term(target, problem, blocking, problem.main, filters);
     }
   }
   return packed;
@@ -118,12 +118,12 @@ std::string arrangement_of(const Problem& problem) {
 
 }  // namespace
 
-std::shared_ptr<const void> packed_rows(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit) {
+std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
   const std::string name = join("gemm rows ", arrangement_of(problem), " ", static_cast<int>(problem.precision), " ",
-                                chunking.row_bytes, " ", chunking.steps);
+                                blocking.bytes, " ", blocking.steps);
   return toolkit.packed(name, constants_of(problem, &Filters::weights), [&] {
-    return problem.element() == DType::f16 ? pack_rows<std::uint16_t>(problem, chunking)
-                                           : pack_rows<std::uint32_t>(problem, chunking);
+    return problem.element_bytes() == 2 ? pack_rows<std::uint16_t>(problem, blocking)
+                                        : pack_rows<std::uint32_t>(problem, blocking);
   });
 }
 
@@ -143,16 +143,17 @@ std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& t
   });
 }
 
-std::shared_ptr<const void> packed_constants(const Problem& problem, const Chunking& chunking, const Toolkit& toolkit) {
+std::shared_ptr<const void> packed_prologue_table(const Problem& problem, const KBlocking& blocking,
+                                                  const Toolkit& toolkit) {
   if (problem.channel_constants.empty()) return nullptr;
-  return toolkit.packed(join("gemm constants ", chunking.channels), problem.channel_constants, [&] {
+  return toolkit.packed(join("gemm constants ", blocking.elements), problem.channel_constants, [&] {
     const std::int64_t count = std::ssize(problem.channel_constants);
-    Reals table(static_cast<std::size_t>(chunking.chunks * count * chunking.channels));
+    Reals table(static_cast<std::size_t>(blocking.blocks * count * blocking.elements));
     for (std::int64_t i = 0; i < count; ++i) {
       const Reals values = read_reals(problem.channel_constants[i].tensor());
       for (std::int64_t c = 0; c < std::ssize(values); ++c) {
-        const std::int64_t half = (c / chunking.channels * count + i) * 2 + c / 4 % 2;
-        table[half * chunking.channels / 2 + c % chunking.channels / 8 * 4 + c % 4] = values[c];
+        const std::int64_t half = (c / blocking.elements * count + i) * 2 + c / 4 % 2;
+        table[half * blocking.elements / 2 + c % blocking.elements / 8 * 4 + c % 4] = values[c];
       }
     }
     return real_tensor({DType::f32, {std::ssize(table)}}, table);
@@ -166,7 +167,7 @@ std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& t
       const Reals bias = filters.bias ? read_reals(filters.bias.tensor()) : Reals();
       for (std::int64_t phase = 0; phase < problem.scatter_y.stride * problem.scatter_x.stride; ++phase) {
         for (std::size_t i = 0; i < bias.size(); ++i)
-          sums[filters.first_column + phase * problem.tap_columns + i] += bias[i];
+          sums[filters.first_column + phase * problem.phase_columns + i] += bias[i];
       }
     }
     return real_tensor({DType::f32, {std::ssize(sums)}}, sums);

@@ -72,8 +72,8 @@ bool describe_transposed(Problem& problem, const Step& step, const ConvTranspose
   problem.scatter_y = axes[0];
   problem.scatter_x = axes[1];
   if (!add_filters(problem, step, 1, step.inputs[1].shape()[1])) return false;
-  problem.tap_columns = round_up(problem.filters[0].count, 8);
-  problem.columns = round_up(problem.tap_columns * axes[0].stride * axes[1].stride, 32);
+  problem.phase_columns = round_up(problem.filters[0].count, 8);
+  problem.columns = round_up(problem.phase_columns * axes[0].stride * axes[1].stride, 32);
   return true;
 }
 
@@ -129,6 +129,10 @@ bool Term::is_matrix() const {
   return is_plain(y) && is_plain(x);
 }
 
+bool Problem::pads_weights() const {
+  return bands || scatter_y.kernel % scatter_y.stride != 0 || scatter_x.kernel % scatter_x.stride != 0;
+}
+
 double Problem::activation_bytes() const {
   const auto bytes_of = [](const Layout& layout) {
     return static_cast<double>(layout.shape.count()) * static_cast<double>(size_of(layout.dtype));
@@ -148,6 +152,7 @@ std::optional<Problem> problem_of(const Step& step) {
   // Halves would lose the range of bfloat16.
   problem.precision =
       step.precision == Precision::fp16 && step.inputs[0].model_dtype == DType::bf16 ? Precision::tf32 : step.precision;
+  problem.a_type = problem.b_type = problem.precision == Precision::fp16 ? DType::f16 : DType::f32;
   if (!describe(problem, step) || problem.rows() > most_rows || problem.columns > most_columns) return std::nullopt;
   if (problem.main.channels() * problem.main.taps() > 1 << 24 ||
       problem.main.layout.shape.count() / problem.main.channels() > most_rows)
@@ -177,7 +182,7 @@ std::vector<ProblemHandle> variants_of(Problem problem) {
 Needs needs_of(const Step& step, const Problem& problem) {
   const Form form = problem.kind == Problem::Kind::matrix ? Form::rows : Form::pixels;
   Needs needs{.inputs = std::vector<Need>(step.inputs.size(), {.form = Form::packed})};
-  needs.inputs[0] = {.form = form, .alignment = 16 / problem.element_bytes(), .dtype = problem.element()};
+  needs.inputs[0] = {.form = form, .alignment = 16 / problem.element_bytes(), .dtype = problem.a_type};
   if (problem.shortcut) needs.inputs[problem.shortcut->input] = needs.inputs[0];
   // One piece of code stores all the outputs, so where there are several they must be alike.
   needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? needs.inputs[0] : Need{.preferred = form});
@@ -188,24 +193,24 @@ Needs needs_of(const Step& step, const Problem& problem) {
   return needs;
 }
 
-bool Chunking::folds_taps(const Problem& problem) {
+bool KBlocking::folds_taps(const Problem& problem) {
   // A pool is folded only into the kernels for patches.
   return problem.main.channels() * problem.element_bytes() <= 16 && problem.main.taps() >= 9 && !problem.shortcut &&
          problem.pool.empty() && !problem.bands;
 }
 
-Chunking::Chunking(const Problem& problem, std::int64_t widest_row) : row_bytes(widest_row) {
+KBlocking::KBlocking(const Problem& problem, std::int64_t widest_k_block) : bytes(widest_k_block) {
   if (folds_taps(problem)) {
-    channels = row_bytes / problem.element_bytes();
-    steps = chunks = divide_up(problem.main.taps() * 16, row_bytes);
+    elements = bytes / problem.element_bytes();
+    steps = blocks = divide_up(problem.main.taps() * 16, bytes);
     return;
   }
   const std::int64_t most = std::max(problem.summed_channels(), problem.shortcut ? problem.shortcut->channels() : 0);
-  while (row_bytes > 32 && most * problem.element_bytes() <= row_bytes / 2) row_bytes /= 2;
-  channels = row_bytes / problem.element_bytes();
-  chunks = divide_up(problem.summed_channels(), channels);
-  shortcut_chunks = problem.shortcut ? divide_up(problem.shortcut->channels(), channels) : 0;
-  steps = chunks * problem.main.taps() + shortcut_chunks;
+  while (bytes > 32 && most * problem.element_bytes() <= bytes / 2) bytes /= 2;
+  elements = bytes / problem.element_bytes();
+  blocks = divide_up(problem.summed_channels(), elements);
+  shortcut_blocks = problem.shortcut ? divide_up(problem.shortcut->channels(), elements) : 0;
+  steps = blocks * problem.main.taps() + shortcut_blocks;
 }
 
 }  // namespace ferrule::cuda

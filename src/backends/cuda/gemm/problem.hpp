@@ -1,5 +1,5 @@
-// A convolution, transposed convolution or matrix product with constant weights, seen as one implicit matrix
-// product: a row for each output pixel, a column for each filter, and taps x channels along the sum.
+// A convolution, transposed convolution or matrix product with constant weights, seen as one implicit GEMM: a row
+// for each output pixel, a column for each filter, and taps x channels along K.
 #pragma once
 
 #include <algorithm>
@@ -42,7 +42,7 @@ struct Bands {
   /// The most that any band needs, counted from its first.
   std::int64_t channels = 0;
 
-  /// Where the band of `column` starts reading. Mirrors `first_channel` in kernels/gemm_output.cuh.
+  /// Where the band of `column` starts reading. Mirrors `first_channel` in kernels/gemm/config.cuh.
   std::int64_t first_channel(std::int64_t column) const {
     return column / columns * columns / group_filters * group_channels / 8 * 8;
   }
@@ -53,6 +53,9 @@ struct Problem {
   enum class Kind : std::uint8_t { convolution, transposed, matrix };
   Kind kind = Kind::convolution;
   Precision precision = Precision::fp32;
+  /// The elements of the activations and of the packed weights, as the MMA takes them.
+  DType a_type = DType::f32;
+  DType b_type = DType::f32;
   Term main;
   /// A second, 1x1 term. Its filters are the last of `filters`, and share the first's columns.
   std::optional<Term> shortcut;
@@ -60,10 +63,10 @@ struct Problem {
   /// A multiple of 32.
   std::int64_t columns = 0;
   std::optional<Bands> bands;
-  /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `tap_columns` for each.
+  /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `phase_columns` for each.
   WindowAxis scatter_y;
   WindowAxis scatter_x;
-  std::int64_t tap_columns = 0;
+  std::int64_t phase_columns = 0;
   /// The axes of a max pool whose result is the last output.
   std::vector<WindowAxis> pool;
   /// Applied to the main term first: over its elements and `channel_constants`. Only the Hopper kernel can.
@@ -79,8 +82,9 @@ struct Problem {
   std::int64_t rows() const { return images() * main.y.output * main.x.output; }
   /// Those of the main term that one column's sum runs over.
   std::int64_t summed_channels() const { return bands ? bands->channels : main.channels(); }
-  DType element() const { return precision == Precision::fp16 ? DType::f16 : DType::f32; }
-  std::int64_t element_bytes() const { return precision == Precision::fp16 ? 2 : 4; }
+  std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(a_type)); }
+  /// Whether the packed weights hold zeros that meet elements which their column does not read.
+  bool pads_weights() const;
   /// The pitch of a term that meets `needs_of`.
   std::int64_t pitch(const Term& term) const { return pitch_of(term.layout, Form::pixels, 16 / element_bytes()); }
   /// What must pass to or from memory at the least, apart from the weights.
@@ -95,41 +99,21 @@ std::vector<ProblemHandle> variants_of(Problem problem);
 /// Terms as aligned rows of the problem's element type, weights packed, and outputs anywhere.
 Needs needs_of(const Step& step, const Problem& problem);
 
-/// How the channels of a problem are cut into rows of shared memory.
-struct Chunking {
-  Chunking(const Problem& problem, std::int64_t widest_row);
+/// How K is cut into blocks, which are the rows of shared memory.
+struct KBlocking {
+  KBlocking(const Problem& problem, std::int64_t widest_k_block);
 
-  /// Whether a pixel's channels fit in 16 bytes, so that a row holds several taps rather than mostly zeros.
+  /// Whether a pixel's channels fit in 16 bytes, so that a block holds several taps rather than mostly zeros.
   static bool folds_taps(const Problem& problem);
 
-  std::int64_t row_bytes = 0;
-  std::int64_t channels = 0;
-  std::int64_t chunks = 0;
-  std::int64_t shortcut_chunks = 0;
-  /// Rows along the whole sum.
+  std::int64_t bytes = 0;
+  std::int64_t elements = 0;
+  /// For one tap; with folded taps, for all.
+  std::int64_t blocks = 0;
+  std::int64_t shortcut_blocks = 0;
+  /// The blocks along all of K.
   std::int64_t steps = 0;
 };
-
-/// The definitions that kernels/gemm_output.cuh lists, and those of the window. `by_rows` says that the kernel finds
-/// pixels by row number.
-Source gemm_source(std::string file, const Problem& problem, bool by_rows);
-void define_chunking(Source& source, const Problem& problem, const Chunking& chunking);
-/// Mirrors `Input` in kernels/gemm_exact.cuh.
-struct TermInput {
-  void* base = nullptr;
-  std::int32_t height = 0, width = 0, pitch = 0, pad_top = 0, pad_left = 0;
-};
-TermInput term_input(const Problem& problem, const Term& term, const Addresses& addresses);
-/// The bytes of the kernel's `Destination` parameter.
-std::string destination_of(const Problem& problem, const Addresses& addresses, bool by_rows);
-
-inline constexpr std::size_t most_gemm_arguments = 10;
-
-/// A kernel that also serves the problem's other sizes. `binder_for` gives the launches of `module` for one, or
-/// nothing if its tile does not suit that.
-std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, bool by_rows, ModuleHandle module,
-                                               Packings packings,
-                                               std::function<Binder(const ProblemHandle&)> binder_for);
 
 /// Keeps the `most` cheapest of `choices`, which have `cost` and `needs_timing`, and the best that needs no timing.
 template <class Choice>

@@ -1,9 +1,10 @@
-// Rewrites that give an implicit matrix product the work of several layers.
+// Rewrites that give an implicit GEMM the work of several layers.
 #include <utility>
 
 #include "backends/cuda/families/operands.hpp"
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/operators.hpp"
+#include "backends/cuda/kernels/gemm/params.cuh"
 #include "base/hash.hpp"
 #include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
@@ -240,7 +241,6 @@ bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precisi
 
 /// The branches of an inception module read their input once, in one launch.
 bool merge_siblings(Graph& graph, NodeId id) {
-  constexpr std::size_t most_siblings = 4;
   const auto sibling_at = [&](NodeId reader) {
     std::optional<ConvNode> found = conv_at(graph, &graph[reader]);
     const bool stays_inside = found && found->parts.extras.empty() && !graph.is_output(found->node->output());
@@ -253,7 +253,7 @@ bool merge_siblings(Graph& graph, NodeId id) {
   ValueIds inputs = {first->data()};
   for (const NodeId reader : graph[first->data()].readers) {
     const std::optional<ConvNode> other = sibling_at(reader);
-    if (!other || other->data() != first->data() || nodes.size() == most_siblings) continue;
+    if (!other || other->data() != first->data() || nodes.size() == most_gemm_outputs) continue;
     if (other->axes[0].stride != first->axes[0].stride || other->axes[1].stride != first->axes[1].stride) continue;
     if (other->parts.epilogue.describe() != first->parts.epilogue.describe()) continue;
     nodes.push_back(other->node);
@@ -308,7 +308,7 @@ bool absorb_prologue(Graph& graph, NodeId id) {
 
 }  // namespace
 
-void rewrite_for_products(Graph& graph, const Properties& device, Precision precision) {
+void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision) {
   const std::vector<Rule> reshaping = {ungroup_stem, collapse_stem, cut_into_patches, sum_convolutions};
   apply_rules(graph, reshaping);
   const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },

@@ -1,6 +1,8 @@
-// Tiles for kernels/gemm_stem.cuh.
+// Tiles for kernels/gemm/stem_kernel.cuh.
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/packing.hpp"
+#include "backends/cuda/gemm/settings.hpp"
+#include "backends/cuda/gemm/wgmma.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
@@ -10,27 +12,15 @@ namespace {
 
 struct Choice {
   std::int64_t warps = 0;
-  std::int64_t blocks = 0;
-  std::int64_t pass_columns = 0;
+  std::int64_t mmas_m = 0;
+  std::int64_t tile_n = 0;
   /// A tile's outputs, after any pooling.
   std::int64_t height = 0;
   std::int64_t width = 0;
   std::int64_t shared_bytes = 0;
-  std::int64_t resident = 1;
+  std::int64_t blocks_per_sm = 1;
   double cost = 0;
   bool needs_timing = true;
-};
-
-struct Image {
-  void* base;
-  std::int64_t image;
-  std::int32_t channel, y, x, height, width, pad_top, pad_left;
-};
-
-struct Schedule {
-  std::uint32_t tiles;
-  Divisor across, down;
-  std::int32_t pool_top, pool_left, pooled_height, pooled_width;
 };
 
 /// The inputs that `outputs` neighbouring windows cover.
@@ -49,10 +39,40 @@ std::int64_t tile_count(const Problem& problem, const Choice& choice) {
   return problem.images() * divide_up(down.output, choice.height) * divide_up(across.output, choice.width);
 }
 
+// The cost model, fitted to an H100. Cycles are those of one multiprocessor.
+constexpr double cycles_per_microsecond = 1750;
+constexpr double launch_microseconds = 2;
+constexpr std::int64_t reads_per_cycle = 2;
+/// Results whose accumulators advance by one step.
+constexpr std::int64_t wgmma_results_per_cycle = 128;
+constexpr std::int64_t mma_results_per_cycle = 80;
+constexpr std::int64_t loaded_pixels_per_cycle = 2;
+constexpr std::int64_t stored_results_per_cycle = 24;
+/// The phases of a tile overlap only as far as there are other warps. With so many, half the time is lost.
+constexpr std::int64_t warps_for_half_overlap = 8;
+constexpr std::int64_t tile_cycles = 1000;
+
+/// In microseconds, for a patch of so many pixels.
+double estimate(const Choice& choice, const Problem& problem, const Properties& device, std::int64_t steps,
+                std::int64_t patch) {
+  const bool uses_wgmma = device.tier == Tier::hopper;
+  const std::int64_t results = choice.warps * choice.mmas_m * 16 * problem.columns;
+  const std::int64_t each = divide_up(tile_count(problem, choice), device.multiprocessors);
+  const std::int64_t reads = choice.warps * steps * (problem.columns / choice.tile_n) *
+                             (4 * choice.mmas_m + (uses_wgmma ? 0 : choice.tile_n / 4));
+  const std::int64_t work = reads / reads_per_cycle +
+                            results * steps / (uses_wgmma ? wgmma_results_per_cycle : mma_results_per_cycle) +
+                            patch / loaded_pixels_per_cycle + results / stored_results_per_cycle;
+  const std::int64_t together = std::min(each, choice.blocks_per_sm);
+  const std::int64_t cycles =
+      each * (work + work * warps_for_half_overlap / (together * choice.warps) + tile_cycles / together);
+  return launch_microseconds + static_cast<double>(cycles) / cycles_per_microsecond;
+}
+
 /// Fills in the rest of `choice`; false if it does not fit.
 bool complete(Choice& choice, const Problem& problem, const Properties& device) {
   const auto [down, across] = pool_of(problem);
-  const std::int64_t rows = choice.warps * choice.blocks * 16;
+  const std::int64_t rows = choice.warps * choice.mmas_m * 16;
   const std::int64_t tile_x = reach(across, choice.width);
   if (rows / tile_x < down.kernel) return false;
   choice.height = (rows / tile_x - down.kernel) / down.stride + 1;
@@ -63,23 +83,15 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
       problem.pool.empty() ? 0 : tile_y * tile_x * (problem.columns * 2 + (problem.columns % 64 == 0 ? 64 : 0));
   choice.shared_bytes = steps * problem.columns * 32 + results + patch * 8;
   if (choice.shared_bytes > device.shared_bytes || patch > 24 * choice.warps * 32) return false;
-  const bool by_groups = device.tier == Tier::hopper;
-  const std::int64_t operands = by_groups ? choice.pass_columns / 2 + 4 * std::min<std::int64_t>(steps, 7)
-                                          : choice.blocks * (choice.pass_columns / 2 + 8);
+  const bool uses_wgmma = device.tier == Tier::hopper;
+  const std::int64_t operands =
+      uses_wgmma ? choice.tile_n / 2 + 4 * std::min<std::int64_t>(steps, 7) : choice.mmas_m * (choice.tile_n / 2 + 8);
   const std::int64_t registers =
-      operands + 7 * divide_up(patch, choice.warps * 32) + 2 * choice.blocks + std::min<std::int64_t>(steps, 16) + 36;
-  choice.resident = std::clamp<std::int64_t>(
+      operands + 7 * divide_up(patch, choice.warps * 32) + 2 * choice.mmas_m + std::min<std::int64_t>(steps, 16) + 36;
+  choice.blocks_per_sm = std::clamp<std::int64_t>(
       std::min(device.shared_bytes / (choice.shared_bytes + 1024), 2048 / (choice.warps * registers)), 1, 6);
 
-  // In cycles of a multiprocessor. The phases of a tile overlap only as far as there are other warps.
-  const std::int64_t each = divide_up(tile_count(problem, choice), device.multiprocessors);
-  const std::int64_t reads = choice.warps * steps * (problem.columns / choice.pass_columns) *
-                             (4 * choice.blocks + (by_groups ? 0 : choice.pass_columns / 4));
-  const std::int64_t work =
-      reads / 2 + rows * problem.columns * steps / (by_groups ? 128 : 80) + patch / 2 + rows * problem.columns / 24;
-  const std::int64_t together = std::min(each, choice.resident);
-  const std::int64_t cycles = each * (work + work * 8 / (together * choice.warps) + 1000 / together);
-  choice.cost = 2 + static_cast<double>(cycles) / 1750;
+  choice.cost = estimate(choice, problem, device, steps, patch);
   return true;
 }
 
@@ -87,41 +99,45 @@ Binder binder_of(const ProblemHandle& problem, const Choice& choice, const Modul
   const std::array<WindowAxis, 2> pool = pool_of(*problem);
   const std::int64_t tiles = tile_count(*problem, choice);
   const Launch shape{.module = module,
-                     .grid = {static_cast<unsigned>(std::min(tiles, choice.resident * multiprocessors)), 1, 1},
+                     .grid = {static_cast<unsigned>(std::min(tiles, choice.blocks_per_sm * multiprocessors)), 1, 1},
                      .block = {static_cast<unsigned>(choice.warps * 32), 1, 1},
                      .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
   return [=](const Addresses& at) {
     const auto narrow = [](std::int64_t number) { return static_cast<std::int32_t>(number); };
     const Term& term = problem->main;
     const Strides& strides = term.layout.strides;
+    const StemParams params{
+        .scheduler = {.m_tiles = static_cast<unsigned>(tiles),
+                      .patches_across = Divisor(divide_up(pool[1].output, choice.width)),
+                      .patches_down = Divisor(divide_up(pool[0].output, choice.height))},
+        .weights = weight_params(at),
+        .input = {at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
+                  narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
+        .pool_top = narrow(pool[0].pad_begin),
+        .pool_left = narrow(pool[1].pad_begin),
+        .pooled_height = narrow(pool[0].output),
+        .pooled_width = narrow(pool[1].output),
+        .epilogue = epilogue_params(*problem, at, false)};
     std::vector launches{shape};
-    Launch& launch = launches[0];
-    launch.arguments.reserve(most_gemm_arguments);
-    launch.add(Image{at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
-                     narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
-               at.packings[0].get(), at.packings[1].get());
-    launch.add(Schedule{static_cast<std::uint32_t>(tiles), Divisor(divide_up(pool[1].output, choice.width)),
-                        Divisor(divide_up(pool[0].output, choice.height)), narrow(pool[0].pad_begin),
-                        narrow(pool[1].pad_begin), narrow(pool[0].output), narrow(pool[1].output)});
-    launch.arguments.push_back(destination_of(*problem, at, false));
+    launches[0].add(params);
     return launches;
   };
 }
 
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const std::array<WindowAxis, 2> pool = pool_of(*problem);
-  Source source = gemm_source("gemm_stem.cuh", *problem, false);
-  source.define("INPUT_TYPE", storage_type(problem->main.layout.dtype))
-      .define("WARPS", choice.warps)
-      .define("BLOCKS", choice.blocks);
-  source.define("PASS_COLUMNS", choice.pass_columns).define("RESIDENT_BLOCKS", choice.resident);
-  source.define("TILE_Y", reach(pool[0], choice.height)).define("TILE_X", reach(pool[1], choice.width));
-  source.define("POOL_Y", problem->pool.empty() ? 0 : pool[0].kernel)
-      .define("POOL_X", pool[1].kernel)
-      .define("POOL_STRIDE", pool[1].stride);
-  source.define("WARPGROUPS", toolkit.properties().tier == Tier::hopper);
-  if (toolkit.properties().tier == Tier::hopper) define_wgmma(source, DType::f16, choice.pass_columns, true);
-  const ModuleHandle module = toolkit.device->module(std::move(source));
+  GemmSettings settings("StemSettings", *problem, false);
+  settings.set_type("Input", storage_type(problem->main.layout.dtype));
+  settings.set("warps", choice.warps).set("mmas_m", choice.mmas_m).set("tile_n", choice.tile_n);
+  settings.set("tile_y", reach(pool[0], choice.height)).set("tile_x", reach(pool[1], choice.width));
+  settings.set("blocks_per_sm", choice.blocks_per_sm);
+  if (!problem->pool.empty())
+    settings.set("pool_y", pool[0].kernel).set("pool_x", pool[1].kernel).set("pool_stride", pool[1].stride);
+  if (toolkit.properties().tier == Tier::hopper) {
+    const Wgmma mma{.a = problem->a_type, .b = problem->b_type, .n = choice.tile_n, .a_in_registers = true};
+    settings.declare(mma.source("Mma")).set_type("Wgmma", "Mma").set("uses_wgmma", "true");
+  }
+  const ModuleHandle module = toolkit.device->module(settings.source("gemm/stem_kernel.cuh"));
   const auto binder_for = [=, multiprocessors = toolkit.properties().multiprocessors](const ProblemHandle& sized) {
     return binder_of(sized, choice, module, multiprocessors);
   };
@@ -140,13 +156,13 @@ bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, Precisio
 
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {
   std::vector<Choice> choices;
-  for (const auto& [warps, blocks] :
+  for (const auto& [warps, mmas_m] :
        std::array<std::pair<int, int>, 6>{{{4, 1}, {8, 1}, {4, 2}, {8, 2}, {4, 4}, {8, 4}}}) {
-    for (const std::int64_t pass_columns : {32, 64}) {
+    for (const std::int64_t tile_n : {32, 64}) {
       for (const std::int64_t width : {2, 4, 7, 8, 16, 32}) {
-        Choice choice{.warps = warps, .blocks = blocks, .pass_columns = pass_columns, .width = width};
-        choice.needs_timing = warps != 4 || pass_columns != 32 || width != (blocks == 1 ? 4 : 8);
-        if (problem->columns % pass_columns == 0 && complete(choice, *problem, toolkit.properties()))
+        Choice choice{.warps = warps, .mmas_m = mmas_m, .tile_n = tile_n, .width = width};
+        choice.needs_timing = warps != 4 || tile_n != 32 || width != (mmas_m == 1 ? 4 : 8);
+        if (problem->columns % tile_n == 0 && complete(choice, *problem, toolkit.properties()))
           choices.push_back(choice);
       }
     }
@@ -154,8 +170,8 @@ std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolk
   keep_cheapest(choices, 24);
   std::vector<Candidate> candidates;
   for (const Choice& choice : choices) {
-    candidates.push_back({.name = join("stem ", choice.height, "x", choice.width, "x", choice.pass_columns, " ",
-                                       choice.warps, "x", choice.blocks),
+    candidates.push_back({.name = join("stem ", choice.height, "x", choice.width, "x", choice.tile_n, " ", choice.warps,
+                                       "x", choice.mmas_m),
                           .cost = choice.cost,
                           .make = [=, &toolkit] { return make(problem, choice, toolkit); },
                           .needs_timing = choice.needs_timing});

@@ -44,6 +44,14 @@ DEVICE u32 pack_halves(float low, float high) {
 DEVICE float low_half(u32 pair) { return to_float(f16{(u16)pair}); }
 DEVICE float high_half(u32 pair) { return to_float(f16{(u16)(pair >> 16)}); }
 
+template <class To, class From>
+DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "a cast keeps every bit");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
 /// N neighbouring elements that move in one access.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {

@@ -1,4 +1,4 @@
-// Hopper's barriers, bulk copies and warpgroup products. Shared memory goes by its 32-bit address.
+// Hopper's mbarriers, TMA and wgmma. Shared memory goes by its 32-bit address.
 #pragma once
 
 struct alignas(64) TensorMap {
@@ -45,10 +45,10 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
-/// A place in a ring of STAGES buffers, each with a barrier that says it is full and one that says it is empty.
-/// It moves by additions alone, since whatever runs between two steps' products leaves the tensor cores idle.
+/// A position in a circular pipeline of STAGES buffers, each with a barrier that says it is full and one that says it
+/// is empty. It moves by additions alone, since whatever runs between two steps' MMAs leaves the tensor cores idle.
 template <int STAGES, int STAGE_BYTES>
-struct Ring {
+struct Pipeline {
   static constexpr int BYTES = STAGES * STAGE_BYTES, BARRIER_BYTES = STAGES * 16;
   u32 memory, barriers;
   u32 slot, round;
@@ -64,11 +64,11 @@ struct Ring {
   DEVICE u32 stage() const { return memory + slot * STAGE_BYTES; }
   DEVICE u32 full() const { return barriers + slot * 16; }
   DEVICE u32 empty() const { return full() + 8; }
-  DEVICE void begin_filling(u32 bytes) const {
+  DEVICE void producer_acquire(u32 bytes) const {
     if (round > 0) barrier_wait(empty(), ~round & 1);
     barrier_expect(full(), bytes);
   }
-  DEVICE void wait_until_full() const { barrier_wait(full(), round & 1); }
+  DEVICE void consumer_wait() const { barrier_wait(full(), round & 1); }
 };
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
@@ -86,27 +86,27 @@ DEVICE void prefetch_together(const Span& span, int lane) {
     prefetch_bytes(span.data + first, min(PIECE, (u32)span.bytes - first));
   }
 }
-DEVICE void load_bytes(u32 target, const void* source, u32 bytes, u32 barrier) {
+DEVICE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
                "l"(source), "r"(bytes), "r"(barrier)
                : "memory");
 }
 /// To the same place, and barrier, in both blocks of a cluster of two.
-DEVICE void load_bytes_for_pair(u32 target, const void* source, u32 bytes, u32 barrier) {
+DEVICE void bulk_load_multicast(u32 target, const void* source, u32 bytes, u32 barrier) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
       "%4;" ::"r"(target),
       "l"(source), "r"(bytes), "r"(barrier), "h"((u16)3)
       : "memory");
 }
-DEVICE void load_rows(u32 target, const TensorMap& map, int channel, int row, u32 barrier) {
+DEVICE void tma_load_2d(u32 target, const TensorMap& map, int channel, int row, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
           target),
       "l"(&map), "r"(channel), "r"(row), "r"(barrier)
       : "memory");
 }
-DEVICE void load_patch(u32 target, const TensorMap& map, int channel, int x, int y, int image, u32 barrier) {
+DEVICE void tma_load_4d(u32 target, const TensorMap& map, int channel, int x, int y, int image, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
       "[%6];" ::"r"(target),
@@ -114,54 +114,57 @@ DEVICE void load_patch(u32 target, const TensorMap& map, int channel, int x, int
       : "memory");
 }
 /// One tap of the windows that start at (x, y) and go on across lines and images.
-DEVICE void load_tap(u32 target, const TensorMap& map, int channel, int x, int y, int image, u16 right, u16 down,
-                     u32 barrier) {
+DEVICE void tma_load_im2col(u32 target, const TensorMap& map, int channel, int x, int y, int image, u16 right, u16 down,
+                            u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(right), "h"(down)
       : "memory");
 }
-/// Four floats to another block's shared memory, counted by that block's barrier.
-DEVICE void send_four(u32 target, const float* values, u32 barrier) {
+/// 16 bytes to another block's shared memory, counted by that block's barrier.
+DEVICE void store_async(u32 target, const uint4& words, u32 barrier) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(target),
-      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(target),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(barrier)
       : "memory");
 }
-DEVICE float4 read_four(u32 address) {
-  float4 four;
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
+template <class T>
+DEVICE Vector<T, 4> load_shared(u32 address) {
+  uint4 words;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
                : "r"(address)
                : "memory");
-  return four;
+  return bit_cast<Vector<T, 4>>(words);
 }
 
-// A wgmma operand is two words. The first holds its address, and adding n moves it on by 16 n bytes. The second
-// describes swizzled rows. The swizzle follows the address, so an operand may start at any row.
-DEVICE u32 operand_at(u32 address) { return (address & 0x3FFFF) / 16 + 0x10000; }
+// A wgmma matrix descriptor is two words. The first holds the address, and adding n moves it on by 16 n bytes. The
+// second describes swizzled rows. The swizzle follows the address, so an operand may start at any row.
+DEVICE u32 descriptor_address(u32 address) { return (address & 0x3FFFF) / 16 + 0x10000; }
 /// For rows of `row_bytes`, whose groups of 8 start `group_rows` rows apart.
-__device__ constexpr u32 operand_shape(u32 row_bytes, u32 group_rows = 8) {
+__device__ constexpr u32 descriptor_layout(u32 row_bytes, u32 group_rows = 8) {
   return group_rows * row_bytes / 16 | (row_bytes == 128 ? 1u : row_bytes == 64 ? 2u : 3u) << 30;
 }
-DEVICE void products_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void products_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
-DEVICE void products_wait() {
+DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
-/// Waits for products that a loop left pending. ptxas 12.9 and 13.0 may move conversions of the sums to FP16 above a
+/// Waits for MMAs that a loop left pending. ptxas 12.9 and 13.0 may move conversions of the accumulators above a
 /// plain wait there, but not above this loop, which in a grid of one row runs once.
-DEVICE void products_drain() {
+DEVICE void wgmma_drain() {
   u32 left = gridDim.y;
 #pragma unroll 1
-  do products_wait<0>();
+  do wgmma_wait<0>();
   while (--left != 0);
 }
-/// Keeps the compiler from moving accesses to the sums across this point, which would make it serialise wgmma.
-template <int LAYERS, int COUNT>
-DEVICE void pin(float (&sums)[LAYERS][COUNT]) {
+DEVICE void fence_register(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+DEVICE void fence_register(i32& accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
+/// Keeps the compiler from moving accesses to the accumulators across this point, which would make it serialise wgmma.
+template <class T, int MMAS, int COUNT>
+DEVICE void fence_registers(T (&accumulators)[MMAS][COUNT]) {
 #pragma unroll
-  for (int i = 0; i < LAYERS * COUNT; ++i) asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
+  for (int i = 0; i < MMAS * COUNT; ++i) fence_register(accumulators[i / COUNT][i % COUNT]);
 }

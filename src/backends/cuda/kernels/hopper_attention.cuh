@@ -1,7 +1,7 @@
 // Attention on wgmma, as a persistent kernel. An item is GROUPS x 64 queries of one head. One more group fetches keys
 // and values, STEP at a time, and runs ahead into the next items; an item's queries come with its first step.
 //
-// The host defines SCORE and BLEND, the two products, whose left operands are in registers.
+// The host defines Score and Blend, the two wgmmas, whose left operands are in registers.
 #include "attention_scores.cuh"
 #include "hopper.cuh"
 #include "mma.cuh"
@@ -11,7 +11,7 @@ constexpr int terms = (DEPTH + 15) / 16, depth_panels = (DEPTH + 63) / 64, width
 constexpr int query_panel = GROUPS * 64 * 128, key_panel = STEP * 128;
 constexpr int query_bytes = depth_panels * query_panel, values_start = query_bytes + depth_panels * key_panel;
 constexpr int stage_size = values_start + width_panels * key_panel;
-typedef Ring<SLOTS, stage_size> Stages;
+typedef Pipeline<SLOTS, stage_size> Stages;
 
 template <int count>
 DEVICE void pin_words(u32 (&words)[count][4]) {
@@ -38,30 +38,31 @@ struct Rows {
   DEVICE void attend(u32 stage, const Masks& masks, int first, const Sequences& lengths) {
     float scores[1][STEP / 2];
     pin_words(queries);
-    products_begin();
+    wgmma_fence();
 #pragma unroll
     for (int term = 0; term < terms; ++term) {
-      SCORE(scores[0], queries[term], operand_at(stage + query_bytes) + (term / 4 * key_panel + term % 4 * 32) / 16,
-            operand_shape(128), term > 0);
+      Score::issue(scores[0], queries[term],
+                   descriptor_address(stage + query_bytes) + (term / 4 * key_panel + term % 4 * 32) / 16,
+                   descriptor_layout(128), term > 0);
     }
-    products_commit(), products_wait<0>(), pin(scores);
+    wgmma_commit(), wgmma_wait<0>(), fence_registers(scores);
 
     softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], masks, first, lengths);
     u32 weights[STEP / 16][4];
 #pragma unroll
     for (int i = 0; i < STEP / 4; ++i) weights[i / 4][i % 4] = pack_halves(scores[0][2 * i], scores[0][2 * i + 1]);
     pin_words(weights);
-    if (!ONE_STEP) pin(sums);
-    products_begin();
+    if (!ONE_STEP) fence_registers(sums);
+    wgmma_fence();
     // For a transposed operand, both of the descriptor's distances are that between groups of 8 keys.
     const u32 values = ((stage + values_start) & 0x3FFFF) / 16 + (1024 / 16 << 16);
 #pragma unroll
     for (int i = 0; i < STEP / 16 * width_panels; ++i) {
       const int panel = i % width_panels, term = i / width_panels;
-      BLEND(sums[panel], weights[term], values + (panel * key_panel + term * 2048) / 16, operand_shape(128),
-            !ONE_STEP || term > 0);
+      Blend::issue(sums[panel], weights[term], values + (panel * key_panel + term * 2048) / 16, descriptor_layout(128),
+                   !ONE_STEP || term > 0);
     }
-    products_commit(), products_wait<0>(), pin(sums);
+    wgmma_commit(), wgmma_wait<0>(), fence_registers(sums);
   }
 
   /// The four lanes of a row exchange pairs, so that each stores 8 neighbours.
@@ -99,10 +100,10 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
   let_next_start();
   extern __shared__ u8 memory[];
   const u32 start = (shared_address(memory) + 1023) & ~1023u;
-  Stages ring = {start, start + Stages::BYTES};
+  Stages pipeline = {start, start + Stages::BYTES};
   const bool fetches = __shfl_sync(~0u, threadIdx.x / 128, 0) == GROUPS;
   if (threadIdx.x / 32 == 4 * GROUPS) {
-    ring.init(threadIdx.x % 32, 1, 4 * GROUPS), publish_barriers();
+    pipeline.init(threadIdx.x % 32, 1, 4 * GROUPS), publish_barriers();
     if (threadIdx.x % 32 == 0) prefetch_map(queries), prefetch_map(keys), prefetch_map(values);
   }
   __syncthreads();
@@ -119,19 +120,20 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     for (u32 item = blockIdx.x; threadIdx.x % 128 == 0 && item < items.count; item += gridDim.x) {
       const Position<4> at = locate(item);
 #pragma unroll 1
-      for (int first = 0; first < lengths.keys; first += STEP, ring.advance()) {
-        ring.begin_filling(first == 0 ? stage_size : stage_size - query_bytes);
+      for (int first = 0; first < lengths.keys; first += STEP, pipeline.advance()) {
+        pipeline.producer_acquire(first == 0 ? stage_size : stage_size - query_bytes);
 #pragma unroll
         for (int panel = 0; panel < depth_panels; ++panel) {
           if (first == 0)
-            load_patch(ring.stage() + panel * query_panel, queries, 64 * panel, at[2], at[1], at[0], ring.full());
-          load_patch(ring.stage() + query_bytes + panel * key_panel, keys, 64 * panel, first, at[1], at[0],
-                     ring.full());
+            tma_load_4d(pipeline.stage() + panel * query_panel, queries, 64 * panel, at[2], at[1], at[0],
+                        pipeline.full());
+          tma_load_4d(pipeline.stage() + query_bytes + panel * key_panel, keys, 64 * panel, first, at[1], at[0],
+                      pipeline.full());
         }
 #pragma unroll
         for (int panel = 0; panel < width_panels; ++panel) {
-          load_patch(ring.stage() + values_start + panel * key_panel, values, 64 * panel, first, at[1], at[0],
-                     ring.full());
+          tma_load_4d(pipeline.stage() + values_start + panel * key_panel, values, 64 * panel, first, at[1], at[0],
+                      pipeline.full());
         }
       }
     }
@@ -143,23 +145,23 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     Position<4> at = locate(item);
     at[2] += threadIdx.x / 32 * 16;
     const auto release = [&] {
-      if (threadIdx.x % 32 == 0) barrier_arrive(ring.empty());
-      ring.advance();
+      if (threadIdx.x % 32 == 0) barrier_arrive(pipeline.empty());
+      pipeline.advance();
     };
     const Masks masks = {mask, visible};
     Rows rows;
     rows.softmax.start(masks, at, lengths.queries);
 #pragma unroll
     for (int i = 0; i < (ONE_STEP ? 0 : 32 * width_panels); ++i) rows.sums[i / 32][i % 32] = 0;
-    ring.wait_until_full();
-    rows.load_queries(ring.stage());
+    pipeline.consumer_wait();
+    rows.load_queries(pipeline.stage());
     int first = 0;
 #pragma unroll 1
     for (; !ONE_STEP && first + STEP < lengths.keys; first += STEP) {
-      rows.attend<STEP>(ring.stage(), masks, first, lengths);
-      release(), ring.wait_until_full();
+      rows.attend<STEP>(pipeline.stage(), masks, first, lengths);
+      release(), pipeline.consumer_wait();
     }
-    rows.attend<ONE_STEP ? STEP - 16 : 0>(ring.stage(), masks, first, lengths);
+    rows.attend<ONE_STEP ? STEP - 16 : 0>(pipeline.stage(), masks, first, lengths);
     release();
     rows.store(output, at, lengths.queries);
   }

@@ -18,15 +18,39 @@ DEVICE void multiply_halves(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
-/// 16 x 8 sums += a (16 x 8 floats, of which the top 19 bits count) times b. From sm_80.
-DEVICE void multiply_tf32(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
+/// The mma.sync for these operands: 16 x 8 accumulators += A, which has 32 bytes of K, times B. `prepare` is applied
+/// once to each fragment of A.
+template <class A, class B>
+struct MmaSync;
+
+struct TakesOperandsAsTheyAre {
+  static DEVICE void prepare(u32 (&)[4]) {}
+};
+
+template <>
+struct MmaSync<f16, f16> : TakesOperandsAsTheyAre {
+  static DEVICE void run(float* d, const u32 (&a)[4], u32 b0, u32 b1) { multiply_halves(d, a, b0, b1); }
+};
+
 #if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
-      "%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#define MMA_SYNC(shape_and_types, accumulator)                                                               \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : accumulator(d[0]), accumulator(d[1]), accumulator(d[2]), accumulator(d[3])                           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+/// TF32.
+template <>
+struct MmaSync<f32, f32> {
+  /// The tensor cores cut a float short; half a unit added first makes that a rounding.
+  static DEVICE void prepare(u32 (&a)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) a[i] += (a[i] & 0x7F800000) != 0x7F800000 ? 0x1000 : 0;
+  }
+  static DEVICE void run(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
+    MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+  }
+};
 #endif
-}
 
 DEVICE u32 shared_address(const void* pointer) {
   u32 address;

@@ -11,20 +11,6 @@ constexpr int lanes = Input::lanes;
 DEVICE Input::Lanes blank() { return filled<Input::Element, lanes>(MAXIMUM ? -maths::infinity() : 0.f); }
 
 #if MAXIMUM
-template <class T>
-DEVICE void take_larger(Packet<T, lanes>& best, const Packet<T, lanes>& other) {
-  Value<T> larger[lanes];
-#pragma unroll
-  for (int lane = 0; lane < lanes; ++lane) larger[lane] = maths::max(best[lane], other[lane]);
-  best = Packet<T, lanes>::of(larger);
-}
-#if __CUDA_ARCH__ >= 800
-DEVICE void take_larger(Packet<f16, lanes>& best, const Packet<f16, lanes>& other) {
-#pragma unroll
-  for (int i = 0; 2 * i < lanes; ++i) best.pairs[i] = maths::max_of_pairs(best.pairs[i], other.pairs[i]);
-}
-#endif
-
 struct Pooled {
   Input::Lanes values;
 

@@ -1,0 +1,139 @@
+// Everything that the host chooses for one implicit GEMM, D[M, N] = A[M, K] x B[K, N]. A row of A is the window of one
+// output pixel, a column of B is one filter, and K runs over taps and channels.
+//
+// The host writes a struct `Settings` that derives from one of the three below and overrides some of its constants.
+// It also names these types:
+//   A, B, Accumulator  the MMA's elements. FP32 operands on the tensor cores are TF32
+//   Output             the element that is stored
+//   Outputs, Extras    TypeLists of OutputColumns and of Extra
+//   Wgmma              on Hopper, the instruction; see gemm/wgmma.hpp
+// and it writes the device function `epilogue`, of one result and one element of each extra.
+#pragma once
+
+template <class... Types>
+struct TypeList {};
+
+/// Output number `number` takes `count` columns from `first`.
+template <int number, int first, int count>
+struct OutputColumns {
+  static constexpr int index = number, first_column = first, channels = count;
+};
+
+/// How the neighbouring channels of a fragment move.
+enum class Access {
+  strided,  ///< one by one
+  vector,   ///< together
+};
+
+/// A tensor that the epilogue reads, such as a residual. It may be the very memory that the result replaces.
+template <int number, class T, Access how>
+struct Extra {
+  typedef T Element;
+  static constexpr int index = number;
+  static constexpr Access access = how;
+};
+
+struct GemmSettings {
+  /// N, padded to a multiple of 32.
+  static constexpr int n = 32;
+  static constexpr int channels = 0;
+  static constexpr int taps_y = 1, taps_x = 1, stride_y = 1, stride_x = 1, dilation_y = 1, dilation_x = 1;
+  /// Whether row i of A is just input pixel i.
+  static constexpr bool is_matrix = false;
+
+  /// K is cut into blocks of this many bytes, which are the rows of shared memory. A tap has `k_blocks` of them, and
+  /// the last may be part empty.
+  static constexpr int k_block_bytes = 128, k_blocks = 1;
+  /// Whether a pixel fits in 16 bytes, so that a K block holds several taps. `k_blocks` then counts all of K.
+  static constexpr bool folds_taps = false;
+  /// A 1x1 convolution of a second tensor, which adds to the same accumulators after the first.
+  static constexpr int shortcut_channels = 0, shortcut_k_blocks = 0, shortcut_stride = 1;
+
+  /// Those of one group of a grouped convolution, whose tiles read only the groups that they meet. 0 without groups.
+  static constexpr int group_channels = 0, group_filters = 1;
+  /// A transposed convolution, whose own window is kernel_y x kernel_x, gives scatter_y x scatter_x pixels for each
+  /// row. Each such phase has `phase_columns` columns; 0 for any other GEMM.
+  static constexpr int phase_columns = 0, scatter_y = 1, scatter_x = 1, kernel_y = 1, kernel_x = 1;
+  /// Whether B holds zeros that are not the model's and could meet an infinity; see non_finite.cuh.
+  static constexpr bool spreads_nans = false;
+
+  static constexpr int outputs = 1;
+  /// The neighbouring channels that a thread finishes and stores together.
+  static constexpr int fragment_width = 8;
+  /// Only a lone output may end in part of a fragment, which then has this many channels.
+  static constexpr int tail_channels = 0;
+  static constexpr Access output_access = Access::strided;
+  /// Whether every output and extra has one pitch for all its rows, so that a row's number needs no division.
+  static constexpr bool has_flat_rows = false;
+
+  static constexpr int blocks_per_sm = 1;
+};
+
+enum class Schedule {
+  cooperative,  ///< the consumer warpgroups share a tile
+  ping_pong,    ///< they take whole tiles in turn, so that one's epilogue hides behind the other's MMAs
+};
+
+/// For hopper_kernel.cuh.
+struct HopperSettings : GemmSettings {
+  static constexpr Schedule schedule = Schedule::cooperative;
+  /// Consumer warpgroups. Each issues `mmas_m` MMAs of 64 x `tile_n` for every 32 bytes of K.
+  static constexpr int consumers = 1, mmas_m = 1, tile_n = 64;
+  static constexpr int a_stages = 2, b_stages = 2;
+  /// Whether a block loads its columns of B once, and keeps them.
+  static constexpr bool resident_b = false;
+  /// With 0 a tile is a run of rows, and A is loaded for each tap. Otherwise it is a patch of squares of 8x8 pixels,
+  /// this many across, which is loaded once with its halo and read in place by every tap.
+  static constexpr int patch_squares_x = 0;
+  /// Blocks of a cluster that share one tile's K loop. Their partial sums are added in a fixed order.
+  static constexpr int split_k = 1;
+  /// Blocks of a cluster, with a tile each, that share the loads of B.
+  static constexpr int multicast = 1;
+  /// The MMAs along K that the last K block of a tap needs.
+  static constexpr int last_k_slices = 4;
+  /// The registers that a consumer thread takes over from the producers with setmaxnreg, or 0.
+  static constexpr int consumer_registers = 0;
+  /// How many fragments ahead the extras are loaded.
+  static constexpr int prefetched_fragments = 1;
+  /// Whether the last output takes the 2x2 maxima. The results themselves are then stored only if there are two.
+  static constexpr bool pools = false;
+  /// Whether the device function `prologue` rewrites A in shared memory, and the constants it takes for each channel.
+  static constexpr bool has_prologue = false;
+  static constexpr int prologue_constants = 0;
+};
+
+/// For warp_kernel.cuh.
+struct WarpSettings : GemmSettings {
+  /// The warps along K take turns at a stage, and add their partial sums at the end.
+  static constexpr int warps_m = 1, warps_n = 1, warps_k = 1;
+  /// A warp has `mmas_m` x 16 rows and `warp_n` columns.
+  static constexpr int mmas_m = 1, warp_n = 32;
+  static constexpr int pipeline_stages = 2;
+  static constexpr bool uses_tensor_cores = false;
+};
+
+/// For stem_kernel.cuh, whose Settings also name the type `Input`.
+struct StemSettings : GemmSettings {
+  /// Each warp has `mmas_m` x 16 rows, and takes `tile_n` columns at a time.
+  static constexpr int warps = 4, mmas_m = 1, tile_n = 32;
+  /// The convolution's results that a tile computes.
+  static constexpr int tile_y = 1, tile_x = 1;
+  /// The window of a max pool, of which only the results are stored. `pool_y` is 0 without one.
+  static constexpr int pool_y = 0, pool_x = 1, pool_stride = 1;
+  static constexpr bool uses_wgmma = false;
+};
+
+/// The settings, and what follows from them for every kernel.
+template <class S>
+struct GemmConfig : S {
+  static constexpr int taps = S::taps_y * S::taps_x;
+  /// Elements in a K block, and in each of its vectors of 16 bytes.
+  static constexpr int k_block = S::k_block_bytes / sizeof(typename S::A), k_vector = 16 / sizeof(typename S::A);
+
+  static_assert(sizeof(typename S::A) == sizeof(typename S::B), "A and B share their K blocks");
+  static_assert(S::k_block_bytes == 32 || S::k_block_bytes == 64 || S::k_block_bytes == 128, "a row is one swizzle");
+  static_assert(S::n % 32 == 0, "B's columns are permuted in runs of 32");
+
+  /// Where K starts for the tile that starts at `column`. Mirrors `Bands::first_channel`.
+  static DEVICE int first_channel(u32 column) { return column / S::group_filters * S::group_channels / 8 * 8; }
+};

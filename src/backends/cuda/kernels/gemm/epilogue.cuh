@@ -1,0 +1,158 @@
+// The end of every GEMM: it finds where a fragment belongs, loads the extras there, applies `epilogue` and stores.
+#pragma once
+
+#include "gemm/params.cuh"
+#include "packet.cuh"
+
+struct Pixel {
+  u32 image, y, x;
+  bool valid;
+};
+
+DEVICE Pixel split_row(const EpilogueParams& params, u32 row) {
+  Pixel pixel;
+  pixel.valid = row < params.m;
+  pixel.x = params.width.peel(row);
+  pixel.y = params.height.peel(row);
+  pixel.image = row;
+  return pixel;
+}
+
+/// Where a fragment belongs.
+struct Coordinates {
+  Pixel pixel;
+  int output, channel;
+  /// The channels that its output has from there on, which may be negative. With none, it is not stored.
+  int count;
+};
+
+/// Evaluates a pack's expansion for its effects, in order, as C++14 has no fold expressions.
+struct InOrder {
+  template <class... Results>
+  DEVICE InOrder(Results...) {}
+};
+
+/// Loads and stores the fragments of a tensor.
+template <class Config, class T, Access access>
+struct FragmentIo {
+  static constexpr int width = Config::fragment_width;
+  static constexpr bool is_vector = access == Access::vector;
+  static constexpr int tail = Config::tail_channels;
+  typedef Packet<T, width> Fragment;
+
+  static DEVICE T* address(const TensorRef& tensor, const Coordinates& at) {
+    const Pixel& pixel = at.pixel;
+    const i64 row = Config::has_flat_rows ? pixel.x * tensor.x
+                                          : pixel.image * tensor.image + pixel.y * tensor.y + pixel.x * tensor.x;
+    return (T*)tensor.base + row + (is_vector ? at.channel : at.channel * tensor.channel);
+  }
+
+  static DEVICE Fragment load(const TensorRef& tensor, const Coordinates& at) {
+    Fragment fragment = {};
+    const T* source = address(tensor, at);
+    if (is_vector && at.count >= width) {
+      fragment.template read<width>(source);
+    } else if ((!is_vector || tail) && at.count > 0) {
+#pragma unroll
+      for (int i = 0; i < (is_vector ? tail : width); ++i, source += is_vector ? 1 : tensor.channel) {
+        if (tail && i == tail && at.count < width) break;
+        fragment.set(i, *source);
+      }
+    }
+    return fragment;
+  }
+
+  static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const float (&values)[width]) {
+    T* target = address(tensor, at);
+    if (is_vector && at.count >= width) {
+      Fragment::of(values).template write<width>(target);
+    } else if ((!is_vector || tail) && at.count > 0) {
+#pragma unroll
+      for (int i = 0; i < (is_vector ? tail : width); ++i, target += is_vector ? 1 : tensor.channel) {
+        if (tail && i == tail && at.count < width) break;
+        assign(*target, values[i]);
+      }
+    }
+  }
+};
+
+template <class Config, class Operand>
+struct ExtraFragment {
+  typedef FragmentIo<Config, typename Operand::Element, Operand::access> Io;
+  typename Io::Fragment fragment;
+
+  DEVICE int load(const EpilogueParams& params, const Coordinates& at) {
+    fragment = Io::load(params.extras[Operand::index], at);
+    return 0;
+  }
+};
+
+template <class Config, class Outputs = typename Config::Outputs, class Extras = typename Config::Extras>
+struct Epilogue;
+
+template <class Config, class... Outputs, class... Operands>
+struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
+  static constexpr int width = Config::fragment_width;
+  static constexpr bool has_extras = sizeof...(Operands) > 0;
+  typedef FragmentIo<Config, typename Config::Output, Config::output_access> OutputIo;
+
+  /// A fragment of each extra.
+  struct Extras : ExtraFragment<Config, Operands>... {};
+
+  const EpilogueParams& params;
+
+  DEVICE Pixel pixel_of_row(u32 row) const {
+    return Config::has_flat_rows ? Pixel{0, 0, row, row < params.m} : split_row(params, row);
+  }
+
+  DEVICE Coordinates locate(const Pixel& pixel, int column) const {
+    Coordinates at = {pixel, 0, 0, 0};
+    if (Config::phase_columns) {
+      const u32 phase = (u32)column / (Config::phase_columns ? Config::phase_columns : 1);
+      column -= phase * Config::phase_columns;
+      at.pixel.y = pixel.y * Config::scatter_y + phase / Config::scatter_x - params.top;
+      at.pixel.x = pixel.x * Config::scatter_x + phase % Config::scatter_x - params.left;
+      at.pixel.valid &= phase < Config::scatter_y * Config::scatter_x && at.pixel.y < params.scattered_height &&
+                        at.pixel.x < params.scattered_width;
+    }
+    InOrder{claim<Outputs>(at, column)...};
+    if (!at.pixel.valid) at.count = 0;
+    return at;
+  }
+
+  DEVICE Extras load_extras(const Coordinates& at) const {
+    Extras extras;
+    InOrder{static_cast<ExtraFragment<Config, Operands>&>(extras).load(params, at)...};
+    return extras;
+  }
+
+  DEVICE void apply(float (&values)[width], const Extras& extras) const {
+#pragma unroll
+    for (int i = 0; i < width; ++i)
+      values[i] = epilogue(values[i], static_cast<const ExtraFragment<Config, Operands>&>(extras).fragment[i]...);
+  }
+
+  DEVICE void finish(const Coordinates& at, float (&values)[width], const Extras& extras) const {
+    apply(values, extras);
+    TensorRef tensor = params.outputs[0];
+    InOrder{select<Outputs>(tensor, at)...};
+    OutputIo::store(tensor, at, values);
+  }
+
+ private:
+  template <class Output>
+  static DEVICE int claim(Coordinates& at, int column) {
+    if (Output::index == 0 || column >= Output::first_column) {
+      at.output = Output::index;
+      at.channel = column - Output::first_column;
+      at.count = Output::channels - at.channel;
+    }
+    return 0;
+  }
+  /// A computed index would move the parameters to local memory.
+  template <class Output>
+  DEVICE int select(TensorRef& tensor, const Coordinates& at) const {
+    if (Output::index > 0 && at.output == Output::index) tensor = params.outputs[Output::index];
+    return 0;
+  }
+};

@@ -1,0 +1,75 @@
+// What the GEMM kernels are given at each launch. The host includes this file too.
+#pragma once
+
+#ifndef __CUDACC_RTC__
+#include "backends/cuda/divisor.hpp"
+
+namespace ferrule::cuda {
+#endif
+
+/// A tensor as [image, y, x, channel]. Strides are in elements.
+struct TensorRef {
+  void* base;
+  long long image, y, x, channel;
+};
+
+/// A channels-last tensor that the rows of A are gathered from. `pitch` is in elements.
+struct ActivationParams {
+  const void* base;
+  int height, width, pitch, pad_top, pad_left;
+};
+
+constexpr int most_gemm_outputs = 4, most_gemm_extras = 7;
+
+struct EpilogueParams {
+  /// The GEMM's `m` rows are the pixels of images of this size.
+  Divisor width, height;
+  unsigned m;
+  /// A transposed convolution spreads each row over several pixels, which are cropped to this window.
+  unsigned top, left, scattered_height, scattered_width;
+  TensorRef outputs[most_gemm_outputs];
+  TensorRef extras[most_gemm_extras];
+};
+
+struct SchedulerParams {
+  /// Tiles along M; with multicast, pairs of them.
+  unsigned m_tiles;
+  /// Every other layer works backwards, so that it starts on what is still in L2.
+  unsigned backwards;
+  /// Where a tile is a patch: those of one image.
+  Divisor patches_across, patches_down;
+};
+
+/// The constants that gemm/packing.hpp makes.
+struct WeightParams {
+  const char* b;
+  /// What the accumulators start from; see `load_initial`.
+  const void* initial;
+  const void* prologue_table;
+};
+
+struct GemmParams {
+  SchedulerParams scheduler;
+  WeightParams weights;
+  ActivationParams a, shortcut;
+  EpilogueParams epilogue;
+};
+
+/// A stem's input, in any layout. Strides are in elements.
+struct ImageParams {
+  const void* base;
+  long long image;
+  int channel, y, x, height, width, pad_top, pad_left;
+};
+
+struct StemParams {
+  SchedulerParams scheduler;
+  WeightParams weights;
+  ImageParams input;
+  int pool_top, pool_left, pooled_height, pooled_width;
+  EpilogueParams epilogue;
+};
+
+#ifndef __CUDACC_RTC__
+}  // namespace ferrule::cuda
+#endif

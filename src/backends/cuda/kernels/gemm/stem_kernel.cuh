@@ -1,0 +1,126 @@
+// The GEMM for a network's first convolution: up to four channels, in any layout and type, on the tensor cores. Its
+// persistent blocks keep all of B in shared memory. config.cuh explains the Settings.
+#include "gemm/stem_parts.cuh"
+
+template <class Config>
+struct StemEpilogue {
+  /// Results wait for pooling in the type of A.
+  typedef Packet<typename Config::A, 8> Staged;
+  typedef Vector<u32, sizeof(Staged) / 4> Words;
+  /// This pitch, in fragments, keeps two neighbouring pixels on different banks.
+  static constexpr int pitch = Config::n / 8 + (Config::n % 64 == 0 ? 4 : 0);
+  static constexpr int staged_fragments = Config::pool_y ? Config::results * pitch : 0;
+
+  const StemParams& params;
+  Epilogue<Config> epilogue;
+  Words* staged;
+
+  /// Stores one fragment of result `row` of the tile, or leaves it for pooling.
+  DEVICE void finish(float (&values)[8], int row, int column, const StemTile& tile) const {
+    const u32 y = tile.top + row / Config::tile_x, x = tile.left + row % Config::tile_x;
+    const bool exists = row < Config::results && y < params.epilogue.height.value && x < params.epilogue.width.value;
+    const Coordinates at = epilogue.locate({tile.image, y, x, exists}, column);
+    if (!Config::pool_y) return epilogue.finish(at, values, epilogue.load_extras(at));
+    epilogue.apply(values, epilogue.load_extras(at));
+    const Words lowest = bit_cast<Words>(filled<typename Config::A, 8>(-maths::infinity()));
+    Words words = bit_cast<Words>(Staged::of(values));
+#pragma unroll
+    for (int i = 0; i < sizeof(Words) / 4; ++i) words.at[i] = exists ? words.at[i] : lowest.at[i];
+    if (row < Config::results) staged[row * pitch + column / 8] = words;
+  }
+
+  DEVICE void store_maxima(const StemTile& tile) const {
+    constexpr u32 fragments = Config::n / 8, across = Config::outputs_x, pool_x = Config::pool_x;
+    for (u32 index = threadIdx.x; index < Config::outputs_y * across * fragments; index += Config::threads) {
+      const u32 fragment = index % fragments, x = index / fragments % across, y = index / fragments / across;
+      const Words* window = staged + (y * Config::tile_x + x) * Config::pool_stride * pitch + fragment;
+      Staged most = read(window);
+#pragma unroll
+      for (int i = 1; i < Config::pool_y * pool_x; ++i)
+        take_larger(most, read(window + (i / pool_x * Config::tile_x + i % pool_x) * pitch));
+      float values[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = most[i];
+      const Pixel pixel = {tile.image, tile.y + y, tile.x + x,
+                           tile.y + y < params.pooled_height && tile.x + x < params.pooled_width};
+      Epilogue<Config>::OutputIo::store(params.epilogue.outputs[0], epilogue.locate(pixel, fragment * 8), values);
+    }
+  }
+
+ private:
+  static DEVICE Staged read(const Words* source) {
+    const Words words = *source;
+    return bit_cast<Staged>(words);
+  }
+};
+
+/// All the columns of this thread's rows, the first of which is `first_row`.
+template <class Config>
+DEVICE void multiply_tile(const StemEpilogue<Config>& epilogue, const StemTile& tile,
+                          const typename Config::Cell* patch, const int* windows, const uint4* b, int first_row) {
+  typedef StemMma<Config> Mma;
+  typedef typename Mma::Results Results;
+  const auto* initial = (const typename Config::Accumulator*)epilogue.params.weights.initial;
+#pragma unroll 1
+  for (int first = 0; first < Config::n; first += Config::tile_n) {
+    const int column = Results::first_column(first, threadIdx.x % 32);
+#pragma unroll
+    for (int first_mma = 0; first_mma < Config::mmas_m; first_mma += Mma::mmas) {
+      Results accumulators;
+      accumulators.load_initial(initial + column);
+      Mma::run(accumulators, patch, windows + 2 * first_mma, b + first * 2);
+#pragma unroll
+      for (int i = 0; i < Results::fragments; ++i) {
+        const int line = i % (Mma::mmas * 2),
+                  fragment = line / 2 * Results::fragments_per_mma + i / (Mma::mmas * 2) * 2 + line % 2;
+        float values[8];
+        accumulators.take(fragment, values);
+        epilogue.finish(values, first_row + first_mma * 16 + line * 8, column + Results::fragment_offset(fragment),
+                        tile);
+      }
+    }
+  }
+}
+
+template <class Config>
+DEVICE void gemm(const StemParams& params) {
+  extern __shared__ __align__(128) uint4 b[];
+  typedef StemEpilogue<Config> Ending;
+  const Ending epilogue = {params, {params.epilogue}, (typename Ending::Words*)(b + Config::b_vectors)};
+  auto* patch = (typename Config::Cell*)(epilogue.staged + Ending::staged_fragments);
+  let_next_start();
+  const int first_row = threadIdx.x / 32 * Config::mmas_m * 16 + threadIdx.x % 32 / 4;
+  // Where in the patch the window of each of this thread's rows starts.
+  int windows[Config::mmas_m * 2];
+#pragma unroll
+  for (int i = 0; i < Config::mmas_m * 2; ++i) {
+    const int row = min(first_row + i * 8, Config::results - 1);
+    windows[i] =
+        row / Config::tile_x * Config::stride_y * Config::patch_width + row % Config::tile_x * Config::stride_x;
+  }
+  // This is a network's first kernel, with nothing to wait for, so A is asked for before B.
+  wait_for_previous();
+  PatchLoader<Config> loader;
+  loader.load(params.input, stem_tile<Config>(blockIdx.x, params));
+#pragma unroll 8
+  for (int i = threadIdx.x; i < Config::b_vectors; i += Config::threads)
+    b[i] = __ldg((const uint4*)params.weights.b + i);
+  StemMma<Config>::publish_b();
+
+  const u32 tiles = params.scheduler.m_tiles;
+  for (u32 index = blockIdx.x; index < tiles; index += gridDim.x) {
+    const StemTile tile = stem_tile<Config>(index, params);
+    loader.store(patch);
+    __syncthreads();
+    if (index + gridDim.x < tiles) loader.load(params.input, stem_tile<Config>(index + gridDim.x, params));
+    multiply_tile(epilogue, tile, patch, windows, b, first_row);
+    __syncthreads();
+    if (Config::pool_y) epilogue.store_maxima(tile);
+  }
+}
+
+typedef StemConfig<Settings> Chosen;
+
+extern "C" __global__ void __launch_bounds__(Chosen::threads, Chosen::blocks_per_sm) run(const StemParams params) {
+  gemm<Chosen>(params);
+}

@@ -1,0 +1,163 @@
+// The loader and the MMAs of stem_kernel.cuh. A block keeps a patch of the input in shared memory, with four channels
+// for each pixel, so that one read is a thread's share of a tap.
+#pragma once
+
+#include "gemm/accumulators.cuh"
+#include "gemm/epilogue.cuh"
+#include "mma.cuh"
+#if __CUDA_ARCH__ >= 900
+#include "hopper.cuh"
+#endif
+
+template <class S>
+struct StemConfig : GemmConfig<S> {
+  static constexpr int threads = S::warps * 32, results = S::tile_y * S::tile_x;
+  /// An MMA takes 32 bytes of K.
+  static constexpr int taps_per_step = 8 / sizeof(typename S::A);
+  static constexpr int steps = (GemmConfig<S>::taps + taps_per_step - 1) / taps_per_step;
+  static constexpr int patch_height = (S::tile_y - 1) * S::stride_y + (S::taps_y - 1) * S::dilation_y + 1;
+  static constexpr int patch_width = (S::tile_x - 1) * S::stride_x + (S::taps_x - 1) * S::dilation_x + 1;
+  /// The outputs of a tile.
+  static constexpr int outputs_y = S::pool_y ? (S::tile_y - S::pool_y) / S::pool_stride + 1 : S::tile_y;
+  static constexpr int outputs_x = S::pool_y ? (S::tile_x - S::pool_x) / S::pool_stride + 1 : S::tile_x;
+  /// B is 8 x 16-byte core matrices: for each step and each 8 columns, one for either half of the step's K.
+  static constexpr int b_vectors = steps * S::n * 2;
+  /// A pixel of the patch.
+  typedef Vector<u32, sizeof(typename S::A)> Cell;
+
+  static_assert(S::channels <= 4, "a cell has four channels");
+  static_assert(results <= S::warps * S::mmas_m * 16, "each result has a row");
+  static_assert(S::n % S::tile_n == 0, "the columns are whole passes");
+};
+
+struct StemTile {
+  u32 image;
+  /// Of its first output, and of its first convolution result.
+  int y, x, top, left;
+};
+
+template <class Config>
+DEVICE StemTile stem_tile(u32 index, const StemParams& params) {
+  StemTile tile;
+  tile.x = params.scheduler.patches_across.peel(index) * Config::outputs_x;
+  tile.y = params.scheduler.patches_down.peel(index) * Config::outputs_y;
+  tile.image = index;
+  tile.top = tile.y * Config::pool_stride - params.pool_top;
+  tile.left = tile.x * Config::pool_stride - params.pool_left;
+  return tile;
+}
+
+/// A thread's pixels of a patch, which wait in registers while the previous tile is multiplied.
+template <class Config>
+class PatchLoader {
+ public:
+  DEVICE void load(const ImageParams& input, const StemTile& tile) {
+    const int top = tile.top * Config::stride_y - input.pad_top, left = tile.left * Config::stride_x - input.pad_left;
+    const Input* image = (const Input*)input.base + tile.image * input.image;
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      const u32 index = threadIdx.x + pass * Config::threads;
+      const u32 y = top + index / Config::patch_width, x = left + index % Config::patch_width;
+      const bool inside = index < pixels && y < input.height && x < input.width;
+      const Input* pixel = image + ((int)y * input.y + (int)x * input.x);
+#pragma unroll
+      for (int c = 0; c < 4; ++c, pixel += input.channel)
+        held_[pass][c] = c < Config::channels && inside ? *pixel : Input{};
+    }
+  }
+
+  DEVICE void store(typename Config::Cell* patch) const {
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      if (threadIdx.x + pass * Config::threads >= pixels) continue;
+      float values[4];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) values[c] = to_float(held_[pass][c]);
+      patch[threadIdx.x + pass * Config::threads] =
+          bit_cast<typename Config::Cell>(Packet<typename Config::A, 4>::of(values));
+    }
+  }
+
+ private:
+  typedef typename Config::Input Input;
+  static constexpr int pixels = Config::patch_height * Config::patch_width;
+  static constexpr int passes = (pixels + Config::threads - 1) / Config::threads;
+
+  Input held_[passes][4];
+};
+
+/// One step's fragment of A, for the rows whose windows start at `windows[0]` and `windows[1]`.
+template <class Config>
+DEVICE void read_taps(u32 (&a)[4], const typename Config::Cell* patch, const int* windows, int step) {
+  // Taps past the last have weights of zero, which would turn an infinite pixel into NaN.
+  const int wanted = step * 4 + (int)threadIdx.x % 4, tap = min(wanted, Config::taps - 1);
+  const bool exists = step * 4 + 3 < Config::taps || wanted < Config::taps;
+  const int offset =
+      tap / Config::taps_x * Config::dilation_y * Config::patch_width + tap % Config::taps_x * Config::dilation_x;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const typename Config::Cell cell = patch[windows[i] + offset];
+    a[i] = exists ? cell.at[0] : 0;
+    a[i + 2] = exists ? cell.at[1] : 0;
+  }
+}
+
+/// With mma.sync, for all of a warp's rows at once.
+template <class Config, bool = Config::uses_wgmma>
+struct StemMma {
+  static constexpr int mmas = Config::mmas_m;
+  typedef Accumulators<Config, mmas, Config::tile_n> Results;
+
+  static DEVICE void publish_b() {}
+
+  static DEVICE void run(Results& accumulators, const typename Config::Cell* patch, const int* windows,
+                         const uint4* b_tile) {
+#pragma unroll
+    for (int step = 0; step < Config::steps; ++step) {
+      u32 a[mmas][4], b[4];
+#pragma unroll
+      for (int m = 0; m < mmas; ++m) read_taps<Config>(a[m], patch, windows + 2 * m, step);
+#pragma unroll
+      for (int n = 0; n < Config::tile_n / 16; ++n) {
+        load_matrices(b, shared_address(b_tile + step * Config::n * 2 + n * 32 + threadIdx.x % 32));
+#pragma unroll
+        for (int i = 0; i < mmas * 2; ++i) {
+          MmaSync<typename Config::A, typename Config::B>::run(&accumulators.at[i / 2][n * 8 + i % 2 * 4], a[i / 2],
+                                                               b[i % 2 * 2], b[i % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+};
+
+#if __CUDA_ARCH__ >= 900
+/// With wgmma, whose A is in registers, for 16 of a warp's rows at a time.
+template <class Config>
+struct StemMma<Config, true> {
+  static constexpr int mmas = 1;
+  typedef Accumulators<Config, mmas, Config::tile_n> Results;
+
+  static DEVICE void publish_b() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+  static DEVICE void run(Results& accumulators, const typename Config::Cell* patch, const int* windows,
+                         const uint4* b_tile) {
+    constexpr int steps = Config::steps, batch = steps <= 7 ? steps : (steps + 1) / 2 <= 8 ? (steps + 1) / 2 : 8;
+    // Unswizzled, the halves of a step lie 128 bytes apart, and the groups of columns 256.
+    const u32 b = shared_address(b_tile) / 16 % 0x4000 + (8 << 16);
+#pragma unroll
+    for (int first = 0; first < steps; first += batch) {
+      u32 a[batch][4];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) read_taps<Config>(a[i], patch, windows, first + i);
+      fence_registers(accumulators.at);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < batch && first + i < steps; ++i)
+        Config::Wgmma::issue(accumulators.at[0], a[i], b + (first + i) * Config::n * 2, 16);
+      wgmma_commit();
+      wgmma_wait<0>();
+      fence_registers(accumulators.at);
+    }
+  }
+};
+#endif

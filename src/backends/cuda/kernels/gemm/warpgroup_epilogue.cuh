@@ -1,0 +1,121 @@
+// A consumer thread's part in finishing a tile of hopper_kernel.cuh.
+#pragma once
+
+#include "gemm/accumulators.cuh"
+#include "gemm/non_finite.cuh"
+#include "gemm/split_k.cuh"
+#include "gemm/tile_scheduler.cuh"
+
+template <class Config>
+class WarpgroupEpilogue {
+ public:
+  using Results = Accumulators<Config, Config::mmas_m, Config::tile_n>;
+
+  DEVICE WarpgroupEpilogue(const GemmParams& params, const SplitK<Config>& split, int first_mma)
+      : params_(params), epilogue_{params.epilogue}, split_(split), first_mma_(first_mma) {}
+
+  /// Finds this thread's rows and columns of `tile`, and gives its accumulators their first values.
+  DEVICE void begin(const Tile& tile, Results& accumulators) {
+    column_ = Results::first_column(tile.column, split_.lane);
+#pragma unroll
+    for (int i = 0; i < Config::mmas_m * 2; ++i) pixels_[i / 2][i % 2] = pixel_at(tile, i / 2, i % 2);
+    // Zeros follow the last column, and the other parts of a split sum start from those.
+    const bool is_first = Config::split_k == 1 || split_.rank == 0;
+    accumulators.load_initial((const typename Config::Accumulator*)params_.weights.initial +
+                              (is_first ? column_ : Results::first_column(Config::n, split_.lane)));
+  }
+
+  /// Asks for the first extras, which then arrive during the main loop.
+  DEVICE void prefetch() {
+#pragma unroll
+    for (int i = 0; i < ahead; ++i) load_extras(i);
+  }
+
+  /// Gives a bit for each fragment that it has held back for `store_non_finite`.
+  DEVICE u32 store(const Results& accumulators) {
+    static_assert(fragments <= 32, "a word has a bit for each fragment");
+    u32 spoilt = 0;
+    if constexpr (Config::split_k > 1) split_.exchange(accumulators);
+    float rows[2][width];
+#pragma unroll
+    for (int i = 0; i < fragments; ++i) {
+      if (split_.owns(i)) {
+        float(&values)[width] = rows[i % 2];
+        if constexpr (Config::split_k > 1) {
+          split_.reduce(i, values);
+        } else {
+          accumulators.take(i, values);
+        }
+        if (Config::pools && Config::outputs == 1) {
+          epilogue_.apply(values, extras_[i % ahead]);
+        } else {
+          Coordinates at = locate(i);
+          if (NonFinite<Config>::spoils(values[0])) {
+            spoilt |= 1u << i;
+            at.count = 0;
+          }
+          epilogue_.finish(at, values, extras_[i % ahead]);
+        }
+        if (Config::pools && i % 2 == 1) store_maxima(i, rows[0], rows[1]);
+      }
+      load_extras(i + ahead);
+    }
+    return spoilt;
+  }
+
+  DEVICE void store_non_finite(u32 spoilt, const Tile& tile) const {
+#pragma unroll 1
+    for (int i = 0; i < fragments; ++i) {
+      const Pixel pixel = pixel_at(tile, i / Results::fragments_per_mma, i % 2);
+      if (spoilt >> i & 1) NonFinite<Config>::finish(params_, epilogue_, pixel, column_ + Results::fragment_offset(i));
+      __syncwarp();
+    }
+  }
+
+ private:
+  static constexpr int width = Config::fragment_width, fragments = Results::fragments;
+  static constexpr int ahead = Config::prefetched_fragments;
+
+  /// This thread's upper or lower row of one of the warpgroup's MMAs.
+  DEVICE Pixel pixel_at(const Tile& tile, int own_mma, int half) const {
+    const int mma = first_mma_ + own_mma, line = split_.warp % 4 * 2 + half, place = split_.lane / 4;
+    if (!Config::is_patch) return epilogue_.pixel_of_row(tile.row + mma * 64 + line * 8 + place);
+    const EpilogueParams& image = params_.epilogue;
+    Pixel pixel = {tile.corner.image, tile.corner.y + mma / Config::squares_x * 8 + line,
+                   tile.corner.x + mma % Config::squares_x * 8 + place};
+    pixel.valid = pixel.y < image.height.value && pixel.x < image.width.value &&
+                  pixel.image * image.height.value * image.width.value < image.m;
+    return pixel;
+  }
+
+  DEVICE Coordinates locate(int fragment) const {
+    return epilogue_.locate(pixels_[fragment / Results::fragments_per_mma][fragment % 2],
+                            column_ + Results::fragment_offset(fragment));
+  }
+
+  DEVICE void load_extras(int fragment) {
+    if (Epilogue<Config>::has_extras && fragment < fragments && split_.owns(fragment))
+      extras_[fragment % ahead] = epilogue_.load_extras(locate(fragment));
+  }
+
+  /// A thread holds two pixels one above the other, and the lane 4 away holds their neighbours.
+  DEVICE void store_maxima(int fragment, const float (&upper)[width], float (&lower)[width]) const {
+    Coordinates at = locate(fragment);
+    if (at.pixel.x % 2 != 0 || at.pixel.x + 1 >= params_.epilogue.width.value) at.count = 0;
+    at.pixel.y /= 2;
+    at.pixel.x /= 2;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      lower[i] = maths::max(upper[i], lower[i]);
+      lower[i] = maths::max(lower[i], __shfl_xor_sync(~0u, lower[i], 4));
+    }
+    Epilogue<Config>::OutputIo::store(params_.epilogue.outputs[Config::outputs - 1], at, lower);
+  }
+
+  const GemmParams& params_;
+  Epilogue<Config> epilogue_;
+  SplitK<Config> split_;
+  int first_mma_, column_;
+  Pixel pixels_[Config::mmas_m][2];
+  typename Epilogue<Config>::Extras extras_[ahead];
+};

@@ -1,0 +1,126 @@
+// A consumer warpgroup's main loop. A stage is released once the MMAs after its own have been issued.
+#pragma once
+
+#include "gemm/accumulators.cuh"
+#include "gemm/hopper_config.cuh"
+#include "gemm/prologue.cuh"
+#include "gemm/tile_scheduler.cuh"
+
+template <class Config>
+class WarpgroupMma {
+ public:
+  Accumulators<Config, Config::mmas_m, Config::tile_n> accumulators;
+
+  /// `first_mma` is the first of the tile's MMAs along M that are this warpgroup's.
+  DEVICE WarpgroupMma(const SharedStorage<Config>& storage, const TileScheduler<Config>& scheduler, int first_mma,
+                      int lane)
+      : storage_(storage),
+        scheduler_(scheduler),
+        first_mma_(first_mma),
+        lane_(lane),
+        a_(storage.a),
+        b_(storage.b),
+        a_descriptor_(descriptor_address(storage.a.memory + first_row(first_mma) * row_bytes)),
+        b_descriptor_(descriptor_address(storage.b.memory)) {}
+
+  /// Issues all the MMAs of the block's tile number `turn`.
+  DEVICE void issue(u32 turn) {
+    constexpr int whole = Config::k_slices, last_k_block = Config::main_steps - Config::steps_per_k_block;
+    const u32 earlier_steps = turn * (scheduler_.last_step - scheduler_.first_step);
+    a_.seek(earlier_steps);
+    b_.seek(Config::resident_b ? 0 : earlier_steps * Config::taps_per_step);
+    held_a_ = held_b_ = 0;
+    fence_registers(accumulators.at);
+    if (Config::last_k_slices == whole) return run_steps<whole>(0, Config::steps);
+    if (Config::k_blocks > 1) run_steps<whole>(0, last_k_block);
+    run_steps<Config::last_k_slices>(last_k_block, Config::main_steps);
+    if (Config::shortcut_k_blocks) run_steps<whole>(Config::main_steps, Config::steps);
+  }
+
+  DEVICE void finish() {
+    wgmma_drain();
+    fence_registers(accumulators.at);
+    release();
+  }
+
+ private:
+  static constexpr int row_bytes = Config::k_block_bytes;
+
+  /// Within a stage of A.
+  static DEVICE int first_row(int mma) {
+    return Config::is_patch ? (mma / Config::squares_x * Config::patch_width + mma % Config::squares_x) * 8 : mma * 64;
+  }
+
+  DEVICE void release() {
+    if (!Config::shares_barriers && held_a_ != 0 && lane_ == 0) barrier_arrive(held_a_);
+    if (!Config::resident_b && held_b_ != 0 && lane_ < Config::multicast)
+      Config::multicast > 1 ? barrier_arrive_in(held_b_, lane_) : barrier_arrive(held_b_);
+    held_a_ = 0;
+  }
+
+  DEVICE void commit_and_release_previous() {
+    wgmma_commit();
+    wgmma_wait<1>();
+    release();
+  }
+
+  /// One tap's MMAs, on the first `slices` x 32 bytes of each row.
+  template <int slices>
+  DEVICE void run_tap(u32 a) {
+    if (!Config::resident_b) {
+      b_.consumer_wait();
+      wgmma_fence();
+    }
+    const u32 b = b_descriptor_ + b_.slot * (Config::b_bytes / 16);
+#pragma unroll
+    for (int i = 0; i < slices * Config::mmas_m; ++i) {
+      const int slice = i / Config::mmas_m, mma = i % Config::mmas_m;
+      Config::Wgmma::issue(accumulators.at[mma], a + first_row(mma) * (row_bytes / 16) + 2 * slice,
+                           descriptor_layout(row_bytes, Config::is_patch ? Config::patch_width : 8), b + 2 * slice,
+                           descriptor_layout(row_bytes));
+    }
+    if (Config::resident_b) {
+      ++b_.slot;
+    } else {
+      commit_and_release_previous();
+      held_b_ = b_.empty();
+      b_.advance();
+    }
+  }
+
+  /// Runs those of the steps [first, last) that are this block's.
+  template <int slices>
+  DEVICE void run_steps(u32 first, u32 last) {
+    constexpr int taps_y = Config::is_patch ? Config::taps_y : 1, taps_x = Config::is_patch ? Config::taps_x : 1;
+#pragma unroll 1
+    for (u32 step = max(first, scheduler_.first_step); step < min(last, scheduler_.last_step); ++step) {
+      if (!Config::shares_barriers) a_.consumer_wait();
+      const u32 slot = Config::shares_barriers ? b_.slot : a_.slot;
+      if constexpr (Config::has_prologue) {
+        if (Config::shares_barriers) b_.consumer_wait();
+        Prologue<Config>::apply(a_.memory + slot * Config::a_stage_bytes + first_row(first_mma_) * row_bytes,
+                                storage_.prologue_table, step);
+      }
+      u32 a = a_descriptor_ + slot * (Config::a_stage_bytes / 16);
+      // Unrolled, this loop has its descriptors worked out ahead, and they overflow the registers.
+#pragma unroll 1
+      for (int y = 0; y < taps_y; ++y, a += Config::dilation_y * Config::patch_width * row_bytes / 16) {
+        if (Config::resident_b) wgmma_fence();
+#pragma unroll
+        for (int x = 0; x < taps_x; ++x) run_tap<slices>(a + x * Config::dilation_x * row_bytes / 16);
+      }
+      if (Config::resident_b) commit_and_release_previous();
+      held_a_ = a_.empty();
+      a_.advance();
+    }
+  }
+
+  const SharedStorage<Config>& storage_;
+  const TileScheduler<Config>& scheduler_;
+  int first_mma_, lane_;
+  typename Config::APipeline a_;
+  typename Config::BPipeline b_;
+  u32 a_descriptor_, b_descriptor_;
+  /// The "empty" barriers of the stages that are still being read, or 0.
+  u32 held_a_ = 0, held_b_ = 0;
+};
