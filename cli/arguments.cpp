@@ -71,10 +71,11 @@ std::string parse_device(const std::string& text) {
 }
 
 Precision parse_precision(const std::string& text) {
-  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {
-    if (text == precision_name(precision)) return precision;
+  try {
+    return precision_named(text);
+  } catch (const Exception& exception) {
+    refuse(join(quote(text), " is not a value for --precision"), exception.error().hint);
   }
-  refuse(join(quote(text), " is not a value for --precision"), "use fp32, tf32 or fp16");
 }
 
 float parse_real(const std::string& flag, const std::string& text, float most, float least = 0) {

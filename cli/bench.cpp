@@ -125,7 +125,7 @@ void print_json(const std::vector<Case>& cases) {
   Json result = json_of(cases[0]);
   result.set("device", info.device);
   result.set("device_name", info.device_name);
-  result.set("precision", precision_name(info.precision));
+  result.set("precision", to_string(info.precision));
   result.set("random_weights", info.has_random_weights);
   if (cases.size() > 1) {
     Json batches = Json::array();

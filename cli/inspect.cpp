@@ -42,7 +42,7 @@ void print_json(const Description& description) {
     for (const auto& [name, shape] : info.shapes) shapes.set(name, shape);
     result.set("layers", info.layers);
     result.set("random_weights", info.has_random_weights);
-    result.set("precision", precision_name(info.precision));
+    result.set("precision", to_string(info.precision));
     result.set("built_for", shapes);
     result.set("tuned_for", info.tuned_for);
   }
@@ -58,7 +58,7 @@ void print_text(const Description& description) {
   add_tensor_rows(rows, "input", description.inputs);
   add_tensor_rows(rows, "output", description.outputs);
   if (description.is_engine) {
-    rows.push_back({"precision", join(precision_name(info.precision))});
+    rows.push_back({"precision", join(to_string(info.precision))});
     for (const auto& [name, shape] : info.shapes) rows.push_back({"built for", join(name, "  ", shape)});
     for (const std::string& target : info.tuned_for) rows.push_back({"tuned for", target});
   }

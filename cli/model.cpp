@@ -162,7 +162,7 @@ void warn_of_random_weights(const Engine& engine) {
 
 std::string describe_device(const EngineInfo& info) {
   const bool is_promoted = info.device == "cpu" && info.precision != Precision::fp32;
-  return join(info.device, " (", info.device_name, "), ", precision_name(info.precision),
+  return join(info.device, " (", info.device_name, "), ", to_string(info.precision),
               is_promoted ? ", which a CPU runs in fp32" : "");
 }
 

@@ -110,11 +110,6 @@ void clear_status() {
 std::string fixed(double value, int decimals) { return formatted("%.*f", decimals, value); }
 std::string rounded(double value, int digits) { return formatted("%.*g", digits, value); }
 
-std::string_view precision_name(Precision precision) {
-  if (precision == Precision::fp32) return "fp32";
-  return precision == Precision::tf32 ? "tf32" : "fp16";
-}
-
 void hold_standard_streams() {
   // Each open takes the lowest free number. It is read-only, so a write to it still fails.
   int descriptor = 0;

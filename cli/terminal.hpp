@@ -35,7 +35,6 @@ void clear_status();
 std::string fixed(double value, int decimals);
 /// With no more significant digits than this.
 std::string rounded(double value, int digits = 6);
-std::string_view precision_name(Precision precision);
 
 /// Fills the place of a standard stream that is closed, so that no file takes it and receives what is printed.
 void hold_standard_streams();

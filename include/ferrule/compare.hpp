@@ -40,6 +40,8 @@ struct Comparison {
   std::optional<std::size_t> first_fault;
   /// What to try. Empty if nothing is wrong.
   std::string advice;
+  /// For an engine that its build quantised, given the network: the quantised layers, the most harmful first.
+  std::vector<LayerHarm> harm;
 };
 
 /// Runs the engine a step at a time, fused as it always is, beside the reference.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ferrule/network.hpp"
+#include "ferrule/quantisation.hpp"
 
 namespace ferrule {
 
@@ -34,7 +35,7 @@ struct BuildOptions {
   int effort = 1;
   /// As in LoadOptions.
   std::int64_t memory_limit = 0;
-  /// Layers that stay in FP32 under fp16 and tf32, by name or type. `*` stands for any text and `?` for one letter.
+  /// Layers that stay in FP32 under any precision, by name or type. `*` stands for any text and `?` for one letter.
   std::vector<std::string> keep_fp32;
   /// Sample data. Layers whose results on it exceed the range of FP16 stay in FP32.
   std::vector<Tensors> check_inputs;
@@ -46,6 +47,20 @@ struct BuildOptions {
   std::optional<std::uint64_t> seed;
   /// Further shapes to tune for. Neither they nor `shapes` limit what the engine takes.
   std::vector<Shapes> more_shapes;
+
+  // These are for int8 and fp8.
+
+  /// Sample inputs, in host memory. Each may hold many rows along its first axis.
+  std::vector<Tensors> calibrate;
+  /// Ranges by the tensor's name, in the place of those that `calibrate` would give.
+  ValueRanges ranges;
+  /// The bound on each output's relative L2 error, and on `task_error`. Default: 0.1. Infinity quantises every layer.
+  std::optional<double> max_error;
+  TaskError task_error;
+  /// Layers that are not quantised, named as in `keep_fp32`.
+  std::vector<std::string> keep_float;
+  /// Makes up the ranges, for timing. The engine is marked as one with random weights is.
+  bool random_ranges = false;
 };
 
 struct StepInfo {
@@ -95,6 +110,8 @@ struct EngineInfo {
   /// The layers that stay in FP32 although the precision is lower.
   std::vector<std::string> kept_fp32;
   Metadata metadata;
+  /// Present if the build quantised it.
+  std::optional<QuantisationReport> quantisation;
 };
 
 struct StepTime {

@@ -5,10 +5,18 @@
 #include <string>
 #include <string_view>
 
+#include "ferrule/export.hpp"
+
 namespace ferrule {
 
-/// The arithmetic a GPU may use between inputs and outputs, which keep the model's types. A CPU uses FP32 for all.
-enum class Precision : std::uint8_t { fp32, tf32, fp16 };
+/// The arithmetic between inputs and outputs, which keep the model's types. `int8` and `fp8` quantise convolutions and
+/// matrix products, and are `fp16` for the rest. A CPU uses FP32 in the place of TF32 and FP16.
+enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16, int8, fp8 };
+
+/// Such as `fp16`.
+FERRULE_API std::string_view to_string(Precision precision);
+/// The reverse. Throws for any other name.
+FERRULE_API Precision precision_named(std::string_view name);
 
 enum class Severity : std::uint8_t { note, warning };
 

@@ -16,7 +16,26 @@
 namespace ferrule {
 
 /// Element types. The numbers are stored in engine files.
-enum class DType : std::uint8_t { f32, f16, bf16, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean };
+enum class DType : std::uint8_t {
+  f32,
+  f16,
+  bf16,
+  f64,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64,
+  boolean,
+  // These occur only inside quantised networks. In a Tensor, a 4-bit element takes a byte.
+  f8e4m3,
+  f8e5m2,
+  i4,
+  u4,
+};
 
 FERRULE_API std::size_t size_of(DType dtype);
 /// NumPy's name, such as `float32`.

@@ -11,14 +11,9 @@
 namespace ferrule::python {
 namespace {
 
-constexpr std::array<std::string_view, 3> precision_names = {"fp32", "tf32", "fp16"};
-
 std::optional<Precision> precision_of(nb::handle given) {
   if (given.is_none()) return std::nullopt;
-  const std::string name = text_of(given);
-  const auto* found = std::ranges::find(precision_names, name);
-  if (found != precision_names.end()) return static_cast<Precision>(found - precision_names.begin());
-  fail(ErrorCode::invalid_argument, join("there is no precision ", quote(name)), "use fp32, tf32 or fp16");
+  return precision_named(text_of(given));
 }
 
 LoadOptions load_options(const nb::kwargs& given) {
@@ -82,7 +77,7 @@ nb::dict info_of(const BoundEngine& bound) {
   dict["source"] = to_python(info.source);
   dict["device"] = to_python(info.device);
   dict["device_name"] = to_python(info.device_name);
-  dict["precision"] = to_python(precision_names.at(static_cast<std::size_t>(info.precision)));
+  dict["precision"] = to_python(to_string(info.precision));
   dict["layers"] = info.layers;
   dict["has_random_weights"] = info.has_random_weights;
   dict["shapes"] = shapes;

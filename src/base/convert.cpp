@@ -38,6 +38,7 @@ void visit_plain_type(DType dtype, Visit visit) {
       return visit(float{});
     case DType::f64:
       return visit(double{});
+    case DType::i4:
     case DType::i8:
       return visit(std::int8_t{});
     case DType::i16:
@@ -64,6 +65,10 @@ void widen(const void* source, DType from, Wide* wide, std::int64_t count) {
     convert_each<std::uint16_t, Wide>(source, wide, count, [&](auto x) { return from_float(f16_to_float(x)); });
   } else if (from == DType::bf16) {
     convert_each<std::uint16_t, Wide>(source, wide, count, [&](auto x) { return from_float(bf16_to_float(x)); });
+  } else if (from == DType::f8e4m3) {
+    convert_each<std::uint8_t, Wide>(source, wide, count, [&](auto x) { return from_float(f8e4m3_to_float(x)); });
+  } else if (from == DType::f8e5m2) {
+    convert_each<std::uint8_t, Wide>(source, wide, count, [&](auto x) { return from_float(f8e5m2_to_float(x)); });
   } else if (from == DType::boolean) {
     convert_each<std::uint8_t, Wide>(source, wide, count, [](auto x) { return static_cast<Wide>(x != 0); });
   } else {
@@ -79,6 +84,13 @@ void narrow(const Wide* wide, void* target, DType to, std::int64_t count) {
     convert_each<Wide, std::uint16_t>(wide, target, count, [](Wide x) { return float_to_f16(static_cast<float>(x)); });
   } else if (to == DType::bf16) {
     convert_each<Wide, std::uint16_t>(wide, target, count, [](Wide x) { return float_to_bf16(static_cast<float>(x)); });
+  } else if (is_float8(to)) {
+    const auto encode = to == DType::f8e4m3 ? float_to_f8e4m3 : float_to_f8e5m2;
+    convert_each<Wide, std::uint8_t>(wide, target, count, [&](Wide x) { return encode(static_cast<float>(x)); });
+  } else if (const ElementTraits& traits = traits_of(to); traits.bits < 8) {
+    convert_each<Wide, std::int8_t>(wide, target, count, [&](Wide x) {
+      return convert_one<std::int8_t>(std::clamp(static_cast<double>(x), traits.lowest, traits.highest));
+    });
   } else if (to == DType::boolean) {
     convert_each<Wide, std::uint8_t>(wide, target, count, [](Wide x) { return static_cast<std::uint8_t>(x != 0); });
   } else {

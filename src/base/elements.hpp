@@ -5,18 +5,15 @@
 #include <span>
 #include <vector>
 
-#include "ferrule/tensor.hpp"
+#include "base/element_traits.hpp"
 
 namespace ferrule {
 
 using Integers = std::vector<std::int64_t>;
 using Reals = std::vector<double>;
 
-constexpr bool is_float(DType dtype) { return dtype <= DType::f64; }
-constexpr bool is_integer(DType dtype) { return dtype >= DType::i8 && dtype <= DType::u64; }
-constexpr bool is_unsigned(DType dtype) { return dtype >= DType::u8; }
-
 /// Converts `count` neighbouring elements. Floats truncate and saturate into integers (NaN gives 0); integers wrap.
+/// Everything saturates into FP8 and 4 bits.
 void convert_elements(const void* source, DType from, void* target, DType to, std::int64_t count);
 /// Copies between host tensors of one shape and any types and strides. Source strides may be zero or negative.
 void copy_elements(const Tensor& source, const Tensor& target);

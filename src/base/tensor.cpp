@@ -1,6 +1,5 @@
 #include "ferrule/tensor.hpp"
 
-#include <array>
 #include <cstdlib>
 #include <cstring>
 
@@ -11,28 +10,10 @@
 namespace ferrule {
 namespace {
 
-struct TypeFacts {
-  std::string_view name;
-  std::size_t size;
-};
-
-const TypeFacts& facts_of(DType dtype) {
-  static constexpr std::array<TypeFacts, 13> facts = {{{"float32", 4},
-                                                       {"float16", 2},
-                                                       {"bfloat16", 2},
-                                                       {"float64", 8},
-                                                       {"int8", 1},
-                                                       {"int16", 2},
-                                                       {"int32", 4},
-                                                       {"int64", 8},
-                                                       {"uint8", 1},
-                                                       {"uint16", 2},
-                                                       {"uint32", 4},
-                                                       {"uint64", 8},
-                                                       {"bool", 1}}};
+const ElementTraits& checked_traits(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);
-  if (index >= facts.size()) fail(ErrorCode::invalid_type, join(index, " is not an element type"), "use a DType value");
-  return facts[index];
+  if (index < element_traits.size()) return element_traits[index];
+  fail(ErrorCode::invalid_type, join(index, " is not an element type"), "use a DType value");
 }
 
 std::int64_t checked_bytes(const TensorType& type) {
@@ -44,8 +25,8 @@ std::int64_t checked_bytes(const TensorType& type) {
 
 }  // namespace
 
-std::size_t size_of(DType dtype) { return facts_of(dtype).size; }
-std::string_view to_string(DType dtype) { return facts_of(dtype).name; }
+std::size_t size_of(DType dtype) { return static_cast<std::size_t>(checked_traits(dtype).bytes); }
+std::string_view to_string(DType dtype) { return checked_traits(dtype).name; }
 std::string to_string(const TensorType& type) { return join(type.dtype, type.shape); }
 
 Tensor uninitialised_tensor(const TensorType& type) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/input_rules.hpp"
+#include "ferrule/quantisation.hpp"
 #include "passes/new_sizes.hpp"
 #include "passes/passes.hpp"
 #include "plan/planner.hpp"
@@ -23,6 +24,7 @@ struct Blueprint {
   std::string source;
   std::int64_t layers = 0;
   bool has_random_weights = false;
+  std::optional<QuantisationReport> quantisation;
 
   std::shared_ptr<const SizeCheck> size_check = std::make_shared<SizeCheck>();
 

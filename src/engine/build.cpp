@@ -113,7 +113,7 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
 std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOptions& options) {
   check_range("the effort", options.effort, 3);
   blueprint.precision = options.precision.value_or(blueprint.precision);
-  check_range("the precision", static_cast<int>(blueprint.precision), static_cast<int>(Precision::fp16));
+  check_range("the precision", static_cast<int>(blueprint.precision), static_cast<int>(Precision::bf16));
   for (const auto& [key, value] : options.metadata) blueprint.metadata[key] = value;
 
   blueprint.rules.widen(options.shapes);

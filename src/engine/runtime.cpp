@@ -97,15 +97,18 @@ Runtime::Runtime(Blueprint blueprint, std::shared_ptr<Backend> backend, const Lo
     const Constant& constant = blueprint_.graph.constant(static_cast<ValueId>(i));
     if (!constant) continue;
     // A lower bound, which refuses a hopeless engine before anything is packed.
-    const std::size_t size = std::min<std::size_t>(size_of(constant.type().dtype), 2);
-    weight_bytes += constant.type().shape.count() * static_cast<std::int64_t>(size);
+    weight_bytes += constant.type().shape.count() * std::min(traits_of(constant.type().dtype).bits, 16) / 8;
   }
   check_memory(weight_bytes, 0);
   usual_key_ = first_key(blueprint_.rules.resolve({}, blueprint_.built_for));
 }
 
 Precision Runtime::precision() const {
-  return backend_->traits().memory == Memory::host ? Precision::fp32 : blueprint_.precision;
+  const Backend::Traits& device = backend_->traits();
+  const Precision wanted = blueprint_.precision;
+  if (wanted == Precision::bf16) return device.computes_bf16 ? wanted : Precision::fp32;
+  if (device.memory == Memory::host) return Precision::fp32;
+  return wanted == Precision::int8 || wanted == Precision::fp8 ? Precision::fp16 : wanted;
 }
 
 const Tuning& Runtime::tuning() const {

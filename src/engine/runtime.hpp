@@ -43,7 +43,7 @@ class Runtime {
   const Blueprint& blueprint() const { return blueprint_; }
   Backend& backend() const { return *backend_; }
   const RandomSource& random() const { return random_; }
-  /// What the device computes in, which on a CPU is FP32 whatever the engine asks for.
+  /// What the device computes floats in, which is FP32 if it lacks what the engine asks for.
   Precision precision() const;
   const std::vector<bool>& deciding() const { return deciding_; }
   /// `key` is the request's.

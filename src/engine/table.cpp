@@ -203,7 +203,7 @@ class Decoder {
     blueprint.graph = graph(*engine.graphs()->Get(engine.graphs()->size() - 1));
     expect(!blueprint.graph.outputs().empty(), "the network has no outputs");
     read_inputs(engine, blueprint);
-    expect(engine.precision() <= static_cast<int>(Precision::fp16), "the precision is unknown");
+    expect(engine.precision() <= static_cast<int>(Precision::fp8), "the precision is unknown");
     blueprint.precision = static_cast<Precision>(engine.precision());
     for (const stored::Tuning* tuning : *engine.tunings()) {
       const std::vector<std::uint64_t> steps = numbers(tuning->steps());
@@ -255,7 +255,7 @@ class Decoder {
   }
 
   TensorType type(const stored::Type& value) {
-    expect(value.dtype() <= static_cast<int>(DType::boolean), "an element type is unknown");
+    expect(value.dtype() < element_traits.size(), "an element type is unknown");
     return {static_cast<DType>(value.dtype()),
             value.shape() != nullptr ? Shape(numbers(value.shape())) : Shape::unranked()};
   }

@@ -63,7 +63,7 @@ void Fields::operator()(std::string_view name, bool& field) {
 }
 
 void Fields::operator()(std::string_view name, DType& field) {
-  std::array<std::string_view, static_cast<std::size_t>(DType::boolean) + 1> names;
+  std::array<std::string_view, element_traits.size()> names;
   for (std::size_t i = 0; i < names.size(); ++i) names[i] = to_string(static_cast<DType>(i));
   (*this)(name, field, names);
 }

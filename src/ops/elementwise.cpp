@@ -12,16 +12,16 @@ namespace ferrule {
 namespace {
 
 constexpr auto names = std::to_array<std::string_view>(
-    {"identity",   "abs",         "neg",         "sign",        "reciprocal",  "sqrt",       "rsqrt",
-     "exp",        "log",         "erf",         "floor",       "ceil",        "round",      "sin",
-     "cos",        "tan",         "asin",        "acos",        "atan",        "sinh",       "cosh",
-     "tanh",       "asinh",       "acosh",       "atanh",       "clamp",       "leaky_relu", "elu",
-     "sigmoid",    "silu",        "softplus",    "mish",        "gelu",        "gelu_tanh",  "hard_sigmoid",
-     "hard_swish", "is_nan",      "is_inf",      "logical_not", "bitwise_not", "cast",       "add",
-     "sub",        "mul",         "div",         "floor_div",   "mod",         "fmod",       "pow",
-     "min",        "max",         "prelu",       "equal",       "less",        "less_equal", "logical_and",
-     "logical_or", "logical_xor", "bitwise_and", "bitwise_or",  "bitwise_xor", "shift_left", "shift_right",
-     "where"});
+    {"identity",   "abs",         "neg",        "sign",        "reciprocal",  "sqrt",       "rsqrt",
+     "exp",        "log",         "erf",        "floor",       "ceil",        "round",      "sin",
+     "cos",        "tan",         "asin",       "acos",        "atan",        "sinh",       "cosh",
+     "tanh",       "asinh",       "acosh",      "atanh",       "clamp",       "leaky_relu", "elu",
+     "sigmoid",    "silu",        "softplus",   "mish",        "gelu",        "gelu_tanh",  "hard_sigmoid",
+     "hard_swish", "is_nan",      "is_inf",     "logical_not", "bitwise_not", "cast",       "quantize",
+     "dequantize", "add",         "sub",        "mul",         "div",         "floor_div",  "mod",
+     "fmod",       "pow",         "min",        "max",         "prelu",       "equal",      "less",
+     "less_equal", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor",
+     "shift_left", "shift_right", "where"});
 static_assert(names.size() == static_cast<std::size_t>(Function::where) + 1);
 
 bool is_among(Function function, Function first, Function last) { return function >= first && function <= last; }
@@ -45,7 +45,7 @@ void check_operand_type(Function function, const Facts& in) {
 }
 
 DType result_dtype(Function function, const Facts& in) {
-  if (function == Function::cast) {
+  if (is_among(function, Function::cast, Function::dequantize)) {
     fail(ErrorCode::invalid_model, "an Elementwise cannot change the element type", "use the Cast operator");
   }
   if (function == Function::where) {

@@ -47,7 +47,10 @@ enum class Function : std::uint8_t {
   is_inf,
   logical_not,
   bitwise_not,
-  cast,  ///< only inside a Program, where the instruction's type is the target
+  // These three occur only inside a Program, where the instruction's type is the target.
+  cast,
+  quantize,    ///< x / alpha + beta, rounded to even and saturated
+  dequantize,  ///< (x - beta) * alpha
   // Two operands of one type; `pow` alone may mix types, and gives the first's.
   add,
   sub,

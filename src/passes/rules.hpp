@@ -30,6 +30,10 @@ bool fold_into_norm(const Site& site);
 // softmax.cpp
 bool recognise_softmax(const Site& site);
 bool fold_into_attention(const Site& site);
+// quantised_weights.cpp
+bool move_into_codes(const Site& site);
+bool fold_into_scales(const Site& site);
+bool drop_requantisation(const Site& site);
 // repeats.cpp
 bool merge_repeated_nodes(Graph& graph);
 

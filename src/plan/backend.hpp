@@ -111,13 +111,21 @@ class Backend {
     /// Tuning results hold for one target, such as `cpu/avx2/2`.
     std::string target;
     Memory memory = Memory::host;
-    /// Whether floats may be stored as f16. If not, f16 and bf16 tensors are stored as f32.
+    /// Whether floats may be stored as f16, and as bf16. If not, such tensors are stored as f32.
     bool stores_f16 = false;
+    bool stores_bf16 = false;
+    /// Whether steps may be given Precision::bf16.
+    bool computes_bf16 = false;
+    /// Whether its programs have `Function::quantize` and `dequantize`. If not, other instructions spell them out.
+    bool quantises_in_programs = false;
+    /// Whether int8 activations are better as uint8, with a zero point that is 128 higher.
+    bool prefers_unsigned_codes = false;
     /// Whether steps that `Step::after` does not order may run at the same time.
     bool runs_branches_together = false;
     /// Whether output 0 may be the very memory of an extra that nothing reads afterwards.
     bool overwrites_extras = false;
-    /// Whether a kernel may have to wait for a compiler.
+    /// Whether a kernel may have to wait for a compiler. Then the scales of codes are operands of programs, whose
+    /// `quantize` and `dequantize` have an alpha of 1, so that layers share their code.
     bool compiles = false;
     /// How many of the cheapest candidates are timed at effort 1. Each further level doubles it.
     int shortlist = 3;
@@ -132,6 +140,11 @@ class Backend {
 
   /// Whether the kernels for `node` can apply any floating-point Program to their result.
   virtual bool takes_epilogue(const Graph& graph, const Node& node) const = 0;
+  /// Whether it has kernels, at every size, for a QuantisedProduct with any epilogue, a WeightOnlyMatMul, a
+  /// DynamicQuantize, or a Pool, Resize or Pad of codes. What it declines is computed in floats, from the same codes.
+  virtual bool takes_quantised(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
+  /// For a floating-point node that `takes_epilogue`: whether that may read, hold and write codes.
+  virtual bool takes_quantised_epilogue(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   /// The device's own rewrites, on a specialised graph whose elementwise nodes are already Pointwise or Fused.
   virtual void rewrite(Graph& graph, Precision precision) const = 0;
   /// What the kernels for `step` ask of its operands, whose layouts are so far only proposals. Nothing means that

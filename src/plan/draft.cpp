@@ -48,16 +48,17 @@ std::optional<std::vector<ViewStep>> way_back(const Draft& draft, const View& vi
   return path;
 }
 
-/// Whether a GPU kernel that stores halves 8 at a time would have to store them singly. That takes several times as
-/// long, so beyond a size at which the launch counts, it is quicker to keep the copy.
+/// Whether a GPU kernel that stores halves or codes 16 bytes at a time would have to store them singly. That takes
+/// several times as long, so beyond a size at which the launch counts, it is quicker to keep the copy.
 bool breaks_groups(const Layout& before, const Layout& after) {
   constexpr std::int64_t large = 1 << 18;
   const int inner = innermost_axis(before);
-  if (after.dtype != DType::f16 || after.shape.count() < large || innermost_axis(after) != inner) return false;
+  const auto group = static_cast<std::int64_t>(16 / size_of(after.dtype));
+  if (group < 8 || after.shape.count() < large || innermost_axis(after) != inner) return false;
   const auto is_aligned = [&](const Layout& layout) {
-    bool aligned = layout.offset % 8 == 0;
+    bool aligned = layout.offset % group == 0;
     for (int axis = 0; axis < layout.shape.rank(); ++axis)
-      aligned = aligned && (axis == inner || layout.shape[axis] == 1 || layout.strides[axis] % 8 == 0);
+      aligned = aligned && (axis == inner || layout.shape[axis] == 1 || layout.strides[axis] % group == 0);
     return aligned;
   };
   return is_aligned(before) && !is_aligned(after);
@@ -121,7 +122,9 @@ class Elider {
     const Layout& before = user.step.operand(use.operand).layout;
     if (!satisfies(layout, user.operands[use.operand].need)) return false;
     if (layout.dtype != before.dtype && !user.is_copy && !is_storable(layout.dtype, traits_)) return false;
-    if (user.writes(use.operand)) return !user.operands[use.operand].need.preferred || !breaks_groups(before, layout);
+    if (user.writes(use.operand))
+      return traits_.memory == Memory::host || !user.operands[use.operand].need.preferred ||
+             !breaks_groups(before, layout);
     // Another reader must lose neither digits nor the order it reads quickly in.
     if (layout.dtype != before.dtype && layout.dtype != DType::f32) return false;
     return user.is_copy || innermost_axis(layout) == innermost_axis(before);
@@ -148,7 +151,7 @@ std::optional<Layout> follow_path(const Layout& root, std::span<const ViewStep> 
 }
 
 bool is_storable(DType dtype, const Backend::Traits& traits) {
-  return dtype != DType::bf16 && (dtype != DType::f16 || traits.stores_f16);
+  return (dtype != DType::bf16 || traits.stores_bf16) && (dtype != DType::f16 || traits.stores_f16);
 }
 
 void elide_copies(Draft& draft, const Backend::Traits& traits) {

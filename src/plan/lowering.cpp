@@ -75,7 +75,8 @@ class Lowering {
   }
 
   DType storage_of(DType dtype, bool keep_fp32) const {
-    if (!is_float(dtype) || dtype == DType::f64) return dtype;
+    if (!is_float(dtype) || dtype == DType::f64 || is_float8(dtype)) return dtype;
+    if (precision_ == Precision::bf16 && backend_.traits().stores_bf16 && !keep_fp32) return DType::bf16;
     const bool halves = precision_ == Precision::fp16 && backend_.traits().stores_f16;
     return halves && !keep_fp32 && dtype != DType::bf16 ? DType::f16 : DType::f32;
   }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "graph/define_op.hpp"
+#include "ops/quantise.hpp"
 
 namespace ferrule {
 namespace {
@@ -13,6 +14,14 @@ DType result_dtype(const Program& program, DType copied) {
 
 /// Kernels keep 16-bit floats as f32 between instructions.
 DType working_dtype(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
+
+/// For `quantize` and `dequantize`.
+Tensor recoded(const Tensor& x, const Instruction& instruction) {
+  const Tensor scale = scalar_tensor(DType::f32, instruction.operation.alpha);
+  const Tensor zero = scalar_tensor(DType::f32, instruction.operation.beta);
+  return instruction.operation.function == Function::quantize ? quantised(x, scale, zero, instruction.dtype)
+                                                              : dequantised(x, scale, zero);
+}
 
 void describe_as_field(Fields& field, std::string_view name, std::string text) { field(name, text); }
 
@@ -43,6 +52,9 @@ Tensor Program::evaluate(std::span<const Tensor> tensors) const {
       result = scalar_tensor(instruction.dtype, instruction.operation.alpha);
     } else if (instruction.operation.function == Function::cast) {
       result = registers[instruction.operands[0]].as(instruction.dtype);
+    } else if (instruction.operation.function == Function::quantize ||
+               instruction.operation.function == Function::dequantize) {
+      result = recoded(registers[instruction.operands[0]], instruction);
     } else {
       std::vector<Tensor> operands;
       for (int i = 0; i < arity(instruction.operation.function); ++i) {
