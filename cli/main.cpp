@@ -30,7 +30,7 @@ int main(int count, char** words) {
   } catch (const cli::Mismatch&) {
     return failure;
   } catch (const std::exception&) {
-    cli::report(cli::current_error());
+    cli::report(ferrule::current_error());
   }
   return status;
 }

@@ -79,18 +79,6 @@ void log_line(Severity severity, std::string_view text) {
   write_error(join(severity == Severity::note ? "note: " : "warning: ", printable(text, "\n"), "\n"));
 }
 
-Error current_error() {
-  try {
-    throw;
-  } catch (const Exception& exception) {
-    return exception.error();
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::out_of_memory, "the host's memory ran out", {}, "use a smaller batch or input size"};
-  } catch (const std::exception& exception) {
-    return {ErrorCode::internal, exception.what(), {}, "please report this with the model and the command"};
-  }
-}
-
 void report(const Error& error) {
   clear_status();
   write_error(to_string(error) + '\n');

@@ -24,8 +24,6 @@ void print_table(const std::vector<std::vector<std::string>>& rows, unsigned rig
 /// A Log. It prints no line twice.
 void log_line(Severity severity, std::string_view text);
 inline void note(std::string_view text) { log_line(Severity::note, text); }
-/// Inside a handler: the exception in flight, of whatever type.
-Error current_error();
 void report(const Error& error);
 
 /// On a terminal, shows a line that the next one replaces.

@@ -56,7 +56,7 @@ Outcome Batcher::attempt(const std::function<Tensors()>& inputs) {
   try {
     outcome = engine_.run(inputs());
   } catch (const std::exception&) {
-    outcome = cli::current_error();
+    outcome = current_error();
   }
   const std::scoped_lock lock(mutex_);
   ++counts_.runs;

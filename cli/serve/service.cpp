@@ -135,7 +135,7 @@ std::optional<Response> Service::infer(const ServedModel& model, const Request& 
   try {
     *call = decode_request(request.body, request.json_length, names_of(model.outputs));
   } catch (const std::exception&) {
-    return counted(refusal(cli::current_error()));
+    return counted(refusal(current_error()));
   }
   const auto answer = [this, &model, call, counted](const Outcome& outcome) {
     if (const auto* error = std::get_if<Error>(&outcome)) return counted(refusal(*error));

@@ -23,6 +23,12 @@ struct CustomOperator {
   std::function<void(const LayerAttributes&, TensorList inputs, TensorList outputs)> run;
   /// Optional. Starts the work on dense GPU tensors, on `stream` alone, which may be capturing a CUDA graph.
   std::function<void(const LayerAttributes&, TensorList inputs, TensorList outputs, Stream stream)> launch;
+  /// Whether `infer` takes and gives `unknown_extent`.
+  bool takes_open_shapes = false;
+  /// Optional. The element types that it wants for inputs of these types. Floats are converted there and back.
+  std::function<std::vector<DType>(const LayerAttributes&, std::span<const TensorType> inputs)> input_dtypes;
+  /// Optional. Gives each layer an operator with state of its own, on the thread that imports or loads the layer.
+  std::function<CustomOperator()> instantiate;
 };
 
 /// For every later import and load in this process. It replaces an earlier operator of that name.

@@ -12,6 +12,9 @@
 
 namespace ferrule {
 
+/// Gives GPU memory that is aligned to 256 bytes and freed with the last copy of the pointer, or null if there is none.
+using DeviceAllocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
 struct LoadOptions {
   /// `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if one works, else the CPU, and logs why.
   std::string device = "auto";
@@ -22,6 +25,8 @@ struct LoadOptions {
   Log log;
   /// Every run draws new random numbers. With a seed, the engine's n-th run always draws the same ones.
   std::optional<std::uint64_t> seed;
+  /// Where the engine and its contexts get their GPU memory. By default, from the driver.
+  DeviceAllocator allocator;
 };
 
 struct BuildOptions {
@@ -47,6 +52,10 @@ struct BuildOptions {
   std::optional<std::uint64_t> seed;
   /// Further shapes to tune for. Neither they nor `shapes` limit what the engine takes.
   std::vector<Shapes> more_shapes;
+  /// Keeps the model's own weights too, so that `Engine::refit` can replace them.
+  bool refittable = false;
+  /// As in LoadOptions.
+  DeviceAllocator allocator;
 
   // These are for int8 and fp8.
 
@@ -110,6 +119,8 @@ struct EngineInfo {
   /// The layers that stay in FP32 although the precision is lower.
   std::vector<std::string> kept_fp32;
   Metadata metadata;
+  /// The weights that `Engine::refit` can replace. Empty unless it was built as refittable.
+  std::vector<TensorInfo> refittable_weights;
   /// Present if the build quantised it.
   std::optional<QuantisationReport> quantisation;
 };
@@ -165,6 +176,9 @@ class FERRULE_API Engine {
 
   Tensors run(const Tensors& inputs) const;
   Context context() const;
+
+  /// A new engine with these weights, by the model's names for them, and this one's kernels. It times nothing.
+  Engine refit(const Tensors& weights) const;
 
   /// Uninitialised memory of the engine's device.
   Tensor allocate(const TensorType& type) const;

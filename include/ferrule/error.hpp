@@ -60,4 +60,7 @@ class FERRULE_API Exception : public std::exception {
   std::string text_;
 };
 
+/// Inside a handler of `std::exception`: the exception in flight, of whatever type.
+FERRULE_API Error current_error();
+
 }  // namespace ferrule

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,16 @@ struct TensorInfo {
 
 using Metadata = std::map<std::string, std::string>;
 
+/// A layer of a model that a custom operator computes instead, from the layer's inputs.
+struct CustomLayer {
+  std::string operation;
+  LayerAttributes attributes;
+};
+
+/// `weights` reads the layer's stored weights. Giving nothing leaves the layer as it is.
+using LayerReplacer = std::function<std::optional<CustomLayer>(
+    const std::string& name, const LayerAttributes& attributes, const std::function<std::vector<Tensor>()>& weights)>;
+
 struct ImportOptions {
   /// The caffemodel of a prototxt.
   std::string weights;
@@ -27,12 +38,15 @@ struct ImportOptions {
   /// Shapes for inputs whose rank the file does not state. The empty name means the only input.
   Shapes shapes;
   Log log;
+  /// Asked about each layer of a Caffe model, and each unknown one of a UFF model.
+  LayerReplacer replace_layer;
 };
 
 /// A tensor inside a Network. The default tests false, and stands for an optional input that is left out.
 class Value {
  public:
   explicit operator bool() const { return network_ != nullptr; }
+  friend auto operator<=>(const Value&, const Value&) = default;
 
  private:
   friend class Network;
@@ -47,6 +61,15 @@ struct LayerOptions {
   int outputs = 1;
   /// The version of ONNX's operator set that defines the operator.
   int opset = 21;
+};
+
+/// One layer of a model, with the tensors that it shares with others. Its weights are not among them.
+struct LayerInfo {
+  std::string name;
+  /// As the model's format spells it.
+  std::string type;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
 };
 
 /// A network before it is built. Copies share it. While one thread changes it, no other may use it.
@@ -69,6 +92,8 @@ class FERRULE_API Network {
   Value input(const std::string& name, const TensorType& type);
   /// Copies the elements of a host tensor.
   Value constant(const Tensor& tensor);
+  /// The same, as weights that `Engine::refit` knows by this name.
+  Value constant(const Tensor& tensor, const std::string& name);
   /// Adds an ONNX operator, such as `Gemm`, or a custom one. A fault in it is thrown at once.
   std::vector<Value> add(const std::string& operation, const std::vector<Value>& inputs,
                          const LayerOptions& options = {});
@@ -77,6 +102,20 @@ class FERRULE_API Network {
   /// [N, C] to [N, K], with weights [K, C].
   Value dense(const Value& x, const Tensor& weights, const Tensor& bias = {});
   Value relu(const Value& x);
+  /// Fills `body`, a network of its own in which `inputs` stand for what is passed in, and gives its results.
+  using Body = std::function<std::vector<Value>(Network& body, const std::vector<Value>& inputs)>;
+  /// Runs one of two branches, which take `captures`.
+  std::vector<Value> add_if(const Value& condition, const std::vector<Value>& captures, const Body& then_branch,
+                            const Body& else_branch);
+  /// Runs `body` at most `trips` times while its condition holds; either may be left out. It takes the trip's number,
+  /// the condition, the carried values and the captures, and gives the next condition, the next carried values, and
+  /// any values to stack. The results are the last carried values, and then each stack.
+  std::vector<Value> add_loop(const Value& trips, const Value& condition, const std::vector<Value>& carried,
+                              const std::vector<Value>& captures, const Body& body);
+  /// Adds a copy of a layer that reads other inputs, and gives its outputs.
+  std::vector<Value> add_copy(const LayerInfo& layer, const std::vector<Value>& inputs);
+  /// Keeps what lies between the layer's inputs and outputs in FP32, whatever the precision.
+  void keep_fp32(const LayerInfo& layer);
   /// Adds an output.
   void output(const std::string& name, const Value& value);
 
@@ -84,6 +123,10 @@ class FERRULE_API Network {
   Value find(const std::string& name) const;
   std::vector<std::string> tensor_names() const;
   TensorType type(const Value& value) const;
+  /// Each comes after those that it reads from.
+  std::vector<LayerInfo> layers() const;
+  /// Copies of the named weights that the outputs need.
+  Tensors weights() const;
 
  private:
   friend struct Access;

@@ -38,4 +38,16 @@ void fail_invariant(const char* condition, const char* file, int line) {
        "this is a fault in Ferrule; please report it with the model and the command");
 }
 
+Error current_error() {
+  try {
+    throw;
+  } catch (const Exception& exception) {
+    return exception.error();
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::out_of_memory, "the host's memory ran out", {}, "use a smaller batch or input size"};
+  } catch (const std::exception& exception) {
+    return {ErrorCode::internal, exception.what(), {}, "please report this with the model and the command"};
+  }
+}
+
 }  // namespace ferrule

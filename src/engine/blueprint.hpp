@@ -24,6 +24,8 @@ struct Blueprint {
   std::string source;
   std::int64_t layers = 0;
   bool has_random_weights = false;
+  /// Null unless it is refittable: `graph` before it was simplified, which still has the model's own weights.
+  Subgraph unsimplified;
   std::optional<QuantisationReport> quantisation;
 
   std::shared_ptr<const SizeCheck> size_check = std::make_shared<SizeCheck>();

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <new>
 
 namespace ferrule::tensorrt {
 
@@ -19,18 +18,6 @@ std::string in_quotes(std::string_view name) {
 
 void refuse(ErrorCode code, std::string message, std::string hint) {
   throw Exception(Error{.code = code, .message = std::move(message), .hint = std::move(hint)});
-}
-
-Error current_error() {
-  try {
-    throw;
-  } catch (const Exception& exception) {
-    return exception.error();
-  } catch (const std::bad_alloc&) {
-    return {.code = ErrorCode::out_of_memory, .message = "the host has no memory left"};
-  } catch (const std::exception& exception) {
-    return {.code = ErrorCode::internal, .message = exception.what()};
-  }
 }
 
 Shape with_batch(std::int64_t batch, const Shape& shape) {

@@ -35,8 +35,6 @@ std::string in_quotes(std::string_view name);
 
 /// `message` says what was found; `hint` says what would work.
 [[noreturn]] void refuse(ErrorCode code, std::string message, std::string hint);
-/// Inside a handler: the exception in flight, of whatever type.
-Error current_error();
 
 /// `shape` behind a new first axis, and without its first axis.
 Shape with_batch(std::int64_t batch, const Shape& shape);
