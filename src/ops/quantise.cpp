@@ -80,8 +80,8 @@ Tensor quantised(const Tensor& reals, const Tensor& scale, const Tensor& zero, D
   });
 }
 
-Tensor dequantised(const Tensor& codes, const Tensor& scale, const Tensor& zero) {
-  return map_elements<double>(codes, scale, zero, scale.dtype(),
+Tensor dequantised(const Tensor& codes, const Tensor& scale, const Tensor& zero, DType to) {
+  return map_elements<double>(codes, scale, zero, to,
                               [](double x, double step, double offset) { return (x - offset) * step; });
 }
 
@@ -123,17 +123,20 @@ FERRULE_DEFINE_OP(Quantize)
 
 void Dequantize::fields(Fields& field) {
   granularity.fields(field);
+  field("to", to);
   field("lets_input_round", lets_input_round);
 }
 
 Types Dequantize::infer(const Facts& in) const {
   check_parameters(in, granularity, in.dtype(0));
-  return {{in.dtype(1), in.shape(0)}};
+  if (!is_float(to) || is_float8(to))
+    fail(ErrorCode::invalid_type, join("codes cannot be dequantised to ", to), "use float32, float16 or bfloat16");
+  return {{to, in.shape(0)}};
 }
 
 void Dequantize::evaluate(const Arguments& in, Results out) const {
   const Shape& shape = in[0].shape();
-  out[0] = dequantised(in[0], granularity.spread(in[1], shape), granularity.spread(in[2], shape));
+  out[0] = dequantised(in[0], granularity.spread(in[1], shape), granularity.spread(in[2], shape), to);
 }
 
 FERRULE_DEFINE_OP(Dequantize)

@@ -32,11 +32,12 @@ struct Quantize {
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// Inputs: codes, a scale, and an optional zero point of the codes' type. The result has the scale's type.
+/// Inputs: codes, a scale, and an optional zero point of the codes' type.
 struct Dequantize {
   static constexpr std::string_view name = "Dequantize";
   static constexpr bool accepts_unranked = true;
   Granularity granularity;
+  DType to = DType::f32;
   /// For weights: whether the model lets their product round each block of its other operand to 8 bits.
   bool lets_input_round = false;
 
@@ -56,6 +57,6 @@ struct DynamicQuantize {
 
 /// What Quantize and Dequantize compute, for parameters that broadcast. `zero` may be absent.
 Tensor quantised(const Tensor& reals, const Tensor& scale, const Tensor& zero, DType to);
-Tensor dequantised(const Tensor& codes, const Tensor& scale, const Tensor& zero);
+Tensor dequantised(const Tensor& codes, const Tensor& scale, const Tensor& zero, DType to);
 
 }  // namespace ferrule

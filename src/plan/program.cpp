@@ -20,7 +20,7 @@ Tensor recoded(const Tensor& x, const Instruction& instruction) {
   const Tensor scale = scalar_tensor(DType::f32, instruction.operation.alpha);
   const Tensor zero = scalar_tensor(DType::f32, instruction.operation.beta);
   return instruction.operation.function == Function::quantize ? quantised(x, scale, zero, instruction.dtype)
-                                                              : dequantised(x, scale, zero);
+                                                              : dequantised(x, scale, zero, DType::f32);
 }
 
 void describe_as_field(Fields& field, std::string_view name, std::string text) { field(name, text); }

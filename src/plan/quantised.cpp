@@ -18,7 +18,7 @@ Types infer_in(DType dtype, const Op& product, const Facts& in) {
 
 /// Codes less their zero points, in doubles, whose sums of products are exact.
 Tensor centred(const Tensor& codes, const Tensor& zero) {
-  return dequantised(codes, scalar_tensor(DType::f64, 1), zero);
+  return dequantised(codes, scalar_tensor(DType::f64, 1), zero, DType::f64);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ void QuantisedProduct::evaluate(const Arguments& in, Results out) const {
       centred(in[x], in[dynamic_zero] ? in[dynamic_zero] : scalar_tensor(DType::i64, static_cast<double>(input_zero))),
       centred(in[weights], of_weights.spread(in[weight_zeros], in[weights].shape()))};
   const Tensor sums = product.evaluate(operands)[0];
-  Reals y = read_reals(dequantised(sums, of_sums.spread(in[scales].as(DType::f64), shape), {}));
+  Reals y = read_reals(dequantised(sums, of_sums.spread(in[scales], shape), {}, DType::f64));
   const double factor = in[dynamic_scale] ? read_reals(in[dynamic_scale])[0] : 1;
   const Reals shifts = in[bias] ? read_reals(broadcast_view(of_sums.spread(in[bias], shape), shape)) : Reals(y.size());
   for (std::size_t i = 0; i < y.size(); ++i) y[i] = y[i] * factor + shifts[i];
