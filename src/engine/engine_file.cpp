@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "base/nibbles.hpp"
 #include "engine/table.hpp"
 
 namespace ferrule {
@@ -93,9 +94,10 @@ Header read_header(std::uint64_t size, const Read& read) {
 }
 
 Tensor read_weight(const Read& read, const WeightPlace& place) {
-  Tensor tensor = uninitialised_tensor(place.type);
+  const bool is_packed = traits_of(place.type.dtype).bits == 4;
+  const Tensor tensor = uninitialised_tensor(is_packed ? TensorType{DType::u8, {place.bytes}} : place.type);
   read(place.offset, tensor.data(), place.bytes);
-  return tensor;
+  return is_packed ? unpack_nibbles(tensor, place.type) : tensor;
 }
 
 void check_weight(const WeightPlace& place, std::uint64_t checksum) {
@@ -158,7 +160,7 @@ void write_engine(const Blueprint& blueprint, const std::function<void(std::stri
   write_at(sizeof header, table.bytes.data(), table.bytes.size());
   write_at(header.weights_start(), "", 0);
   for (const auto& [place, constant] : table.weights) {
-    const Tensor tensor = constant.tensor();
+    const Tensor tensor = pack_nibbles(constant.tensor());
     write_at(header.weights_start() + place.offset, tensor.data(), tensor.byte_count());
   }
 }

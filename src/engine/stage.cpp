@@ -6,8 +6,10 @@
 #include "engine/input_rules.hpp"
 #include "graph/open_graph.hpp"
 #include "ops/control.hpp"
+#include "ops/movement.hpp"
 #include "ops/random.hpp"
 #include "ops/reshape.hpp"
+#include "passes/codes.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
@@ -53,7 +55,9 @@ class Extract {
       copy = graph.add_constant(source_.constant(value), source_[value].name);
     }
     if (copy != ValueId::none) return copy;
-    if (!graph.sizes()) {
+    if (stored_weights(source_, source_.producer(value))) {
+      node(source_[value].producer);
+    } else if (!graph.sizes()) {
       input(value, without_symbols({source_.dtype(value), source_.extents(value)}));
     } else if (source_.producer_as<SizeValue>(value) != nullptr) {
       node(source_[value].producer);
@@ -118,7 +122,7 @@ std::vector<Body> bodies_of(const Graph& graph, const Node& node) {
 }
 
 /// Each node goes into the stage's plan, runs on the host after it, or waits for a later stage. A SizeValue is there
-/// for them all.
+/// for them all, as are quantised weights.
 enum class Turn : std::uint8_t { plan, host, later, any };
 
 bool owns_subgraph(const Node& node) {
@@ -126,14 +130,22 @@ bool owns_subgraph(const Node& node) {
                              [](const Attribute& field) { return std::holds_alternative<Subgraph>(field.data); });
 }
 
+bool are_quantised_weights(const Graph& graph, const Node& node) {
+  if (!stored_weights(graph, &node) || graph.is_output(node.output())) return false;
+  return std::ranges::all_of(graph[node.output()].readers, [&](NodeId id) {
+    return graph[id].inputs.size() <= 3 && (is_product(graph[id].op) || graph[id].op.is<Gather>());
+  });
+}
+
 Turn turn_of(const Graph& graph, const Node& node, const std::vector<Turn>& turns) {
-  if (node.op.is<SizeValue>()) return Turn::any;
+  if (node.op.is<SizeValue>() || are_quantised_weights(graph, node)) return Turn::any;
   bool has_open_shape = false;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId input = node.inputs[i];
     if (input == ValueId::none || example_of(graph, input)) continue;
     const NodeId producer = graph[input].producer;
-    if (producer != NodeId::none && turns[index_of(producer)] != Turn::plan) return Turn::later;
+    const Turn before = producer != NodeId::none ? turns[index_of(producer)] : Turn::plan;
+    if (before == Turn::host || before == Turn::later) return Turn::later;
     if (!node.op.is_shape_input(i)) continue;
     // The next stage has this value as a constant, so the node may well stay on the device.
     if (is_foldable(graph.extents(input))) return Turn::later;
@@ -198,7 +210,7 @@ Graph cut_stage(Graph specialised, OpenStage& stage) {
       };
       if (!is_read_in(Turn::host) && !is_read_in(Turn::later) && !graph.is_output(value)) continue;
       if (turn == Turn::any) {
-        next.size_values.push_back(value);
+        if (graph[id].op.is<SizeValue>()) next.size_values.push_back(value);
         continue;
       }
       planned.output(graph[value].name, value);

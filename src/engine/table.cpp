@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "base/nibbles.hpp"
 
 namespace ferrule {
 namespace {
@@ -16,10 +17,6 @@ template <class T>
 using Offsets = std::vector<Offset<T>>;
 template <class T>
 using TableList = flatbuffers::Vector<Offset<T>>;
-
-std::int64_t bytes_of(const TensorType& type) {
-  return checked_product(type.shape.count(), static_cast<std::int64_t>(size_of(type.dtype)));
-}
 
 /// Each part is made in a statement of its own, so that the bytes do not depend on a compiler's order of evaluation.
 class Encoder {
@@ -106,7 +103,7 @@ class Encoder {
     const auto [entry, is_new] = weights_.try_emplace(constant.id(), static_cast<std::int32_t>(weights_.size()));
     if (!is_new) return entry->second;
     // A deferred constant's id may be a hash of its recipe instead of its elements.
-    const WeightPlace place{constant.type(), next_offset_, bytes_of(constant.type()),
+    const WeightPlace place{constant.type(), next_offset_, packed_bytes(constant.type()),
                             constant.is_deferred() ? content_id(constant.tensor()) : constant.id()};
     next_offset_ = round_up(checked_sum(place.offset, place.bytes), weight_alignment);
     result_.weights.emplace_back(place, constant);
@@ -268,7 +265,7 @@ class Decoder {
       expect(std::in_range<std::int64_t>(weight->offset()) && std::cmp_greater_equal(weight->offset(), end),
              "weights overlap");
       place.offset = static_cast<std::int64_t>(weight->offset());
-      place.bytes = bytes_of(place.type);
+      place.bytes = packed_bytes(place.type);
       end = checked_sum(place.offset, place.bytes);
       weights_.push_back(open(place));
     }

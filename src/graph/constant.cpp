@@ -1,7 +1,9 @@
 #include "graph/constant.hpp"
 
+#include "base/element_traits.hpp"
 #include "base/fail.hpp"
 #include "base/hash.hpp"
+#include "base/nibbles.hpp"
 
 namespace ferrule {
 
@@ -21,7 +23,13 @@ std::uint64_t content_id(const Tensor& tensor) {
 
 Constant::Constant(const Tensor& tensor) {
   const Tensor dense = tensor.as(tensor.dtype());
-  state_ = std::make_shared<State>(State{.type = dense.type(), .id = content_id(dense), .tensor = dense});
+  State state{.type = dense.type(), .id = content_id(dense)};
+  if (traits_of(dense.dtype()).bits == 4) {
+    state.fetch = [bytes = pack_nibbles(dense), type = dense.type()] { return unpack_nibbles(bytes, type); };
+  } else {
+    state.tensor = dense;
+  }
+  state_ = std::make_shared<State>(std::move(state));
 }
 
 Constant Constant::deferred(const TensorType& type, std::uint64_t id, std::function<Tensor()> fetch) {

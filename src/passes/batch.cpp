@@ -13,6 +13,7 @@
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
+#include "ops/quantise.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/reshape.hpp"
 #include "ops/resize.hpp"
@@ -184,6 +185,7 @@ class Rebatcher {
     const int axis = place(node.input(0)).axis;
     if (axis < 0) return false;
     if (op.is<Attention>()) return place(node.input(1)).axis > 1;
+    if ((op.is<Quantize>() || op.is<Dequantize>()) && twin_shape(node.input(1)).rank() == 0) return false;
     // A convolution itself refuses other channels.
     if (op.is<Conv>() || op.is<ConvTranspose>()) return axis > 1;
     if (op.is<Pool>() || op.is<LocalResponseNorm>()) return axis != 0;

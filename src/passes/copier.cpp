@@ -5,20 +5,19 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "graph/open_graph.hpp"
-#include "ops/convolution.hpp"
-#include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/placeholder.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
-#include "passes/match.hpp"
+#include "passes/codes.hpp"
 
 namespace ferrule {
 namespace {
 
 /// Whether kernels or shape rules want that input as a constant of its own.
-bool wants_constant(const Op& op, std::size_t input) {
-  return op.is_shape_input(input) || (input > 0 && (op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>()));
+bool wants_constant(const Op& op, std::size_t input, bool is_quantised) {
+  if (is_quantised) return !reads_codes(op, input);
+  return op.is_shape_input(input) || (input > 0 && is_product(op));
 }
 
 }  // namespace
@@ -71,6 +70,10 @@ std::vector<Constant> Copier::fold(const Op& op, const ValueIds& inputs) {
 
 bool Copier::stays_a_view(const Op& op, const ValueIds& inputs, const Constant& result) const {
   if (op.is<Expand>()) return result.type().shape.count() > Folder::trifle;
+  if (op.is<Dequantize>()) {
+    const auto is_stored = [&](ValueId input) { return result_.constant(input) || input == ValueId::none; };
+    return result.type().shape.rank() >= 2 && std::ranges::all_of(inputs, is_stored);
+  }
   // Rows of a table, such as position embeddings, which would otherwise be read and stored again for each length.
   constexpr std::int64_t table = 64 * Folder::trifle;
   if ((op.is<Slice>() || op.is<Gather>()) && result_.shape(inputs[0]).count() > table) return true;
@@ -130,7 +133,8 @@ ValueIds Copier::add_as_written(const Node& node, const Op& op, ValueIds inputs)
     return outputs;
   }
   for (std::size_t i = 0; i < inputs.size() && !views_.empty(); ++i) {
-    if (wants_constant(op, i) && views_.contains(inputs[i])) inputs[i] = result_.add_constant(known(inputs[i]));
+    if (views_.contains(inputs[i]) && wants_constant(op, i, dequantiser_of(result_, inputs[i]) != nullptr))
+      inputs[i] = result_.add_constant(known(inputs[i]));
   }
   if (result_.sizes()) at_place([&] { return node.place(); }, [&] { settle_sizes(op, inputs); });
   outputs = resolve(node, op, inputs);

@@ -60,7 +60,8 @@ class Copier {
   Scope top_;
   Folder& folder_;
   Graph result_;
-  /// Views of constants. They stay nodes, so that plans share the constant, yet what reads only them still folds.
+  /// Views of constants, and dequantised weights. They stay nodes, so that plans share the constant, yet what reads
+  /// only them still folds.
   std::unordered_map<ValueId, Constant> views_;
   /// What nodes compute from constants and SizeValues alone.
   std::unordered_set<ValueId> free_of_data_;

@@ -55,7 +55,7 @@ bool does_nothing(const Site& site) {
 bool holds_every_value(DType wide, DType narrow) {
   if (narrow == DType::boolean) return true;
   if (wide == DType::boolean || is_float(wide) != is_float(narrow)) return false;
-  return size_of(wide) > size_of(narrow) && (is_unsigned(narrow) || !is_unsigned(wide));
+  return traits_of(wide).bits > traits_of(narrow).bits && (is_unsigned(narrow) || !is_unsigned(wide));
 }
 
 bool rewrite_power(const Site& site) {

@@ -9,6 +9,7 @@
 #include "ops/matmul.hpp"
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
+#include "ops/quantise.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
 #include "passes/match.hpp"
@@ -37,7 +38,8 @@ Effect effect_of(const Graph& graph, const Node& node, std::size_t input) {
     return magnifies(graph, node, elementwise->function, input) ? Effect::magnifies : Effect::passes;
   }
   if (op.is<Conv>() || op.is<ConvTranspose>() || op.is<MatMul>() || op.is<Attention>() || op.is<Softmax>() ||
-      op.is<LayerNorm>() || op.is<LocalResponseNorm>() || op.is<ShapeOf>()) {
+      op.is<LayerNorm>() || op.is<LocalResponseNorm>() || op.is<Quantize>() || op.is<DynamicQuantize>() ||
+      op.is<ShapeOf>()) {
     return Effect::absorbs;
   }
   const auto* reduce = op.as<Reduce>();

@@ -7,7 +7,6 @@
 #include "base/arithmetic.hpp"
 #include "base/half.hpp"
 #include "ops/attention.hpp"
-#include "ops/convolution.hpp"
 #include "ops/detection.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
@@ -17,6 +16,7 @@
 #include "ops/select.hpp"
 #include "ops/sequence.hpp"
 #include "ops/views.hpp"
+#include "passes/codes.hpp"
 #include "passes/passes.hpp"
 #include "passes/rules.hpp"
 
@@ -39,8 +39,6 @@ constexpr double least_normal_f16 = 0x1p-14;
 bool applies_any(const Node& node, std::initializer_list<Function> functions) {
   return std::ranges::any_of(functions, [&](Function function) { return applies(&node, function); });
 }
-
-bool is_product(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
 
 bool only_moves(const Op& op) {
   return only_reshapes(op) || op.is<Transpose>() || op.is<Slice>() || op.is<Split>() || op.is<Expand>() ||
@@ -73,6 +71,7 @@ Hazard demand_of(const Graph& graph, const Node& node, std::size_t input) {
   if (input == 0 && (op.is<MulticlassNms>() || op.is<NonMaxSuppression>() || op.is<PaddedNms>())) return Hazard::box;
   // Sampling operators take their coordinates as input 1.
   if (input == 1 && (op.name() == "GridSample" || op.name().starts_with("Roi"))) return Hazard::box;
+  if (input == 1 && (op.is<Quantize>() || op.is<Dequantize>())) return Hazard::index;
   const bool truncates = op.is<Cast>() && is_integer(graph.dtype(node.output()));
   const bool rounds = applies_any(node, {Function::floor, Function::ceil, Function::round, Function::floor_div});
   return truncates || rounds || op.is_shape_input(input) ? Hazard::index : Hazard::none;

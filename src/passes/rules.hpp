@@ -30,10 +30,12 @@ bool fold_into_norm(const Site& site);
 // softmax.cpp
 bool recognise_softmax(const Site& site);
 bool fold_into_attention(const Site& site);
-// quantised_weights.cpp
+// quantised.cpp
+/// Whether `node` is a Dequantize of weights, which must stay narrow and so is not folded.
+bool holds_weights(const Graph& graph, const Node& node);
 bool move_into_codes(const Site& site);
 bool fold_into_scales(const Site& site);
-bool drop_requantisation(const Site& site);
+bool simplify_codes(const Site& site);
 // repeats.cpp
 bool merge_repeated_nodes(Graph& graph);
 

@@ -15,6 +15,9 @@ using SiteRule = bool (*)(const Site&);
 // A pattern is tried before the rules that would rearrange its last node.
 constexpr std::array general_rules = {drop_identity,
                                       merge_casts,
+                                      simplify_codes,
+                                      move_into_codes,
+                                      fold_into_scales,
                                       recognise_norm,
                                       recognise_expanded_norm,
                                       recognise_softmax,
@@ -37,6 +40,7 @@ constexpr std::array extent_rules = {drop_idle_movement,  drop_idle_step, merge_
 bool fold_constants(const Site& site) {
   const auto is_computed = [&](ValueId input) { return input != ValueId::none && !site.graph.constant(input); };
   if (std::ranges::any_of(site.node.inputs, is_computed) || site.node.op.is<Placeholder>()) return false;
+  if (holds_weights(site.graph, site.node)) return false;
   std::vector<Constant> inputs;
   double lasting_bytes = 0;
   for (const ValueId input : site.node.inputs) {

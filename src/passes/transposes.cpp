@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
-#include "ops/convolution.hpp"
-#include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalise.hpp"
 #include "ops/reduce.hpp"
 #include "ops/resize.hpp"
 #include "ops/views.hpp"
+#include "passes/codes.hpp"
 #include "passes/rules.hpp"
 
 namespace ferrule {
@@ -29,7 +28,7 @@ std::int64_t source_axis(const Integers& order, std::int64_t axis) {
 bool comes_from_product(const Graph& graph, ValueId value) {
   const Node* node = private_producer(graph, value);
   if (node != nullptr && node->op.is<Transpose>()) node = private_producer(graph, node->input(0));
-  return node != nullptr && (node->op.is<Conv>() || node->op.is<ConvTranspose>() || node->op.is<MatMul>());
+  return node != nullptr && is_product(node->op);
 }
 
 /// Whether `value` can be had in the order before the Transpose, without adding another.
@@ -134,6 +133,7 @@ bool sink_transpose(const Site& site) {
   if (const auto* concat = op.as<Concat>()) return sink_through_concat(site, *concat);
   const Integers* order = order_of(site.graph, site.node.input(0));
   if (order == nullptr) return false;
+  if (encoding_of(site.graph, &site.node)) return sink(site, op, *order);
   if (op.is<Pad>()) return sink_through_pad(site, *order);
   if (const auto* reduce = op.as<Reduce>()) return sink_through_reduce(site, *reduce, *order);
   if (const auto* softmax = op.as<Softmax>()) {

@@ -11,6 +11,7 @@
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
 #include "ops/views.hpp"
+#include "passes/codes.hpp"
 #include "passes/last_digits.hpp"
 #include "passes/rules.hpp"
 
@@ -85,8 +86,8 @@ struct Channels {
 };
 
 std::optional<Channels> channels_of(const Graph& graph, const Node* node) {
-  if (node == nullptr || !graph.constant(node->input(1)) || !graph.shape(node->output()).has_rank())
-    return std::nullopt;
+  if (node == nullptr || !is_product(node->op) || !graph.shape(node->output()).has_rank()) return std::nullopt;
+  if (!graph.constant(node->input(1)) && !stored_weights(graph, graph.producer(node->input(1)))) return std::nullopt;
   if (node->input(2) != ValueId::none && !graph.constant(node->input(2))) return std::nullopt;
   const Shape& weights = graph.shape(node->input(1));
   if (weights.count() == 0) return std::nullopt;
@@ -113,14 +114,21 @@ Constant scaled_weights(const Site& site, const Node& product, Function function
   return folder.reshape(folder.apply(op, {grouped, folder.reshape(factors, {groups, 1, shape[1], 1})}), shape);
 }
 
+Reals factors_of(const Graph& graph, const ConstantStep& step) {
+  Reals factors = read_reals(graph.constant(step.constant).tensor());
+  for (double& factor : factors) factor = step.function == Function::div ? 1 / factor : factor;
+  return factors;
+}
+
 /// Whether the scaled weights keep their digits and their range in FP16, in which any engine may come to store them.
 /// A model in FP32 may have dead channels, whose factors are next to nothing.
 bool weights_stay_in_range(const Site& site, const Node& product, const ConstantStep& step) {
-  Reals factors = read_reals(site.graph.constant(step.constant).tensor());
-  for (double& factor : factors) factor = std::abs(step.function == Function::div ? 1 / factor : factor);
+  Reals factors = factors_of(site.graph, step);
+  for (double& factor : factors) factor = std::abs(factor);
   const auto [least, most] = std::ranges::minmax(factors);
   const double smallest = site.dtype() == DType::f16 ? least : most;
-  if (!site.folder.reads_weights()) return smallest >= 0x1p-8 && most <= (site.dtype() == DType::f16 ? 1 : 0x1p4);
+  if (!site.folder.reads_weights() || !site.graph.constant(product.input(1)))
+    return smallest >= 0x1p-8 && most <= (site.dtype() == DType::f16 ? 1 : 0x1p4);
   const double peak = peak_of(site.graph.constant(product.input(1)));
   return (smallest >= 0.5 || peak * smallest >= 2 * least_normal_f16) && (most <= 1 || peak * most <= largest_f16);
 }
@@ -192,31 +200,39 @@ bool fold_padding_into_pool(const Site& site, Pool pool, const Node& pad, const 
   return site.replace(pool, {pad.input(0)}, &pad);
 }
 
-/// A product whose result an Elementwise reads is left alone, since that can run in its epilogue.
+/// A product whose result an Elementwise or a Quantize reads is left alone, since that can run in its epilogue.
 bool may_join_siblings(const Graph& graph, const Node& node) {
   if (!node.op.is<MatMul>() || !channels_of(graph, &node) || graph.shape(node.input(1)).rank() != 2) return false;
   if (graph.use_count(node.input(1)) > 1 || graph.is_output(node.output()) || node.keep_fp32) return false;
-  return std::ranges::none_of(graph[node.output()].readers, [&](NodeId id) { return graph[id].op.is<Elementwise>(); });
+  return std::ranges::none_of(graph[node.output()].readers,
+                              [&](NodeId id) { return graph[id].op.is<Elementwise>() || graph[id].op.is<Quantize>(); });
 }
 
 void join_siblings(Graph& graph, Folder& folder, std::span<const NodeId> siblings) {
   std::vector<Constant> weights;
+  std::vector<StoredWeights> codes;
   std::vector<Constant> biases;
   Integers widths;
   bool has_bias = false;
   Patch patch(graph, siblings[0]);
   for (const NodeId id : siblings) {
     const Node& node = graph[id];
+    const Shape& shape = graph.shape(node.input(1));
+    if (shape[0] != graph.shape(graph[siblings[0]].input(1))[0]) return;
     weights.push_back(graph.constant(node.input(1)));
-    if (weights.back().type().shape[0] != weights[0].type().shape[0]) return;
-    widths.push_back(weights.back().type().shape[1]);
+    if (const auto stored = stored_weights(graph, graph.producer(node.input(1)))) codes.push_back(*stored);
+    widths.push_back(shape[1]);
     const Constant& bias = graph.constant(node.input(2));
     biases.push_back(bias ? bias : Constant(Tensor(graph.dtype(node.output()), {widths.back()})));
     has_bias = has_bias || bias;
     patch.absorb(node);
   }
+  const std::optional<StoredWeights> joined =
+      codes.size() == siblings.size() ? side_by_side(codes, folder) : std::nullopt;
+  if (!codes.empty() && !joined) return;
   const ValueId product =
-      patch.add(MatMul{}, {graph[siblings[0]].input(0), patch.constant(folder.apply(Concat{1}, weights)),
+      patch.add(MatMul{}, {graph[siblings[0]].input(0),
+                           joined ? joined->add_to(patch) : patch.constant(folder.apply(Concat{1}, weights)),
                            has_bias ? patch.constant(folder.apply(Concat{0}, biases)) : ValueId::none});
   const NodeId split =
       patch.add_node(Split{.axis = -1, .parts = std::ssize(widths)}, {product, patch.constant(integer_tensor(widths))});
@@ -272,6 +288,10 @@ bool fold_into_weights(const Site& site) {
                      : !may_join_bias(site, *product, *step)) {
     return false;
   }
+  const bool scales_codes = step->scales() && !graph.constant(product->input(1));
+  const std::optional<StoredWeights> codes =
+      scales_codes ? rescaled(graph, *product, factors_of(graph, *step)) : std::nullopt;
+  if (scales_codes && !codes) return false;
 
   Folder& folder = site.folder;
   Constant factors = folder.reshape(graph.constant(step->constant), {shape.count()});
@@ -283,7 +303,8 @@ bool fold_into_weights(const Site& site) {
   Patch patch(site.graph, site.id);
   patch.absorb(*product);
   ValueIds inputs{product->input(0), product->input(1), ValueId::none, product->input(3)};
-  if (step->scales()) inputs[1] = patch.constant(scaled_weights(site, *product, step->function, factors));
+  if (step->scales())
+    inputs[1] = codes ? codes->add_to(patch) : patch.constant(scaled_weights(site, *product, step->function, factors));
   if (bias) inputs[2] = patch.constant(bias);
   return patch.commit({patch.add(product->op, inputs)});
 }

@@ -11,6 +11,8 @@
 #include "passes/last_digits.hpp"
 #include "passes/match.hpp"
 #include "plan/concatenations.hpp"
+#include "plan/quantised.hpp"
+#include "plan/quantised_steps.hpp"
 #include "plan/rolls.hpp"
 
 namespace ferrule {
@@ -122,14 +124,18 @@ const Node* sole_producer(const Graph& graph, ValueId value, NodeId reader) {
   return std::ranges::all_of(graph[value].readers, [&](NodeId other) { return other == reader; }) ? producer : nullptr;
 }
 
-bool join_programs(Graph& graph, NodeId id) {
+bool ends_in_codes(const Program& program) {
+  return !program.empty() && program.instructions.back().operation.function == Function::quantize;
+}
+
+bool join_programs(Graph& graph, NodeId id, bool across_codes) {
   const Node& node = graph[id];
   const auto* second = node.op.as<Pointwise>();
   if (second == nullptr) return false;
   for (const ValueId input : node.inputs) {
     const Node* producer = sole_producer(graph, input, id);
     const auto* first = producer != nullptr ? producer->op.as<Pointwise>() : nullptr;
-    if (first == nullptr) continue;
+    if (first == nullptr || (!across_codes && ends_in_codes(first->program))) continue;
     Assembler assembler;
     assembler.call(second->program, node.inputs, input, assembler.call(first->program, producer->inputs));
     if (!assembler.fits()) continue;
@@ -140,27 +146,52 @@ bool join_programs(Graph& graph, NodeId id) {
   return false;
 }
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != DType::f64; }
+bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != DType::f64 && !is_float8(dtype); }
 
-bool can_be_epilogue(const Graph& graph, const Node& node) {
+/// What a kernel must be able to do to have a program as its epilogue.
+enum class Demand : std::uint8_t { floats, codes, impossible };
+
+Demand demand_of(const Graph& graph, const Node& node) {
   const auto* pointwise = node.op.as<Pointwise>();
-  return pointwise != nullptr &&
-         std::ranges::all_of(node.inputs, [&](ValueId input) { return is_narrow_float(graph.dtype(input)); }) &&
-         std::ranges::all_of(pointwise->program.instructions, is_narrow_float, &Instruction::dtype);
+  if (pointwise == nullptr) return Demand::impossible;
+  std::vector<DType> registers;
+  for (const ValueId input : node.inputs) registers.push_back(graph.dtype(input));
+  Demand demand = Demand::floats;
+  for (const Instruction& instruction : pointwise->program.instructions) {
+    const Function function = instruction.operation.function;
+    if (function == Function::quantize || function == Function::dequantize) {
+      demand = Demand::codes;
+    } else {
+      const auto operands = std::span(instruction.operands).first(instruction.is_literal ? 0 : arity(function));
+      const auto holds_float = [&](int index) { return is_narrow_float(registers[index]); };
+      if (!is_narrow_float(instruction.dtype) || !std::ranges::all_of(operands, holds_float)) return Demand::impossible;
+    }
+    registers.push_back(instruction.dtype);
+  }
+  return demand;
 }
 
-bool can_take_epilogue(const Graph& graph, const Node& node, const Backend& backend) {
-  return node.op.is<Fused>() || (!node.op.is<Pointwise>() && backend.takes_epilogue(graph, node));
+bool can_take_epilogue(const Graph& graph, const Node& node, const Backend& backend, Demand demand) {
+  const auto* fused = node.op.as<Fused>();
+  if ((fused != nullptr ? fused->head : node.op).is<QuantisedProduct>()) return true;
+  if (fused == nullptr && (node.op.is<Pointwise>() || !backend.takes_epilogue(graph, node))) return false;
+  if (demand == Demand::floats) return true;
+  if (fused == nullptr)
+    return is_narrow_float(graph.dtype(node.output())) && backend.takes_quantised_epilogue(graph, node);
+  const Parts parts = parts_of(node);
+  return backend.takes_quantised_epilogue(
+      graph, {.op = parts.head, .inputs = parts.inputs, .outputs = node.outputs, .keep_fp32 = parts.head_keeps_fp32});
 }
 
 /// Of several producers the one that runs last takes the program, as the others' results are ready by then.
 bool attach_epilogue(Graph& graph, NodeId id, const Backend& backend) {
   const Node& node = graph[id];
-  if (!can_be_epilogue(graph, node)) return false;
+  const Demand demand = demand_of(graph, node);
+  if (demand == Demand::impossible) return false;
   const Node* head = nullptr;
   for (const ValueId input : node.inputs) {
     const Node* producer = sole_producer(graph, input, id);
-    if (producer == nullptr || !can_take_epilogue(graph, *producer, backend)) continue;
+    if (producer == nullptr || !can_take_epilogue(graph, *producer, backend, demand)) continue;
     if (head == nullptr || producer->position > head->position) head = producer;
   }
   if (head == nullptr) return false;
@@ -183,14 +214,14 @@ bool attach_epilogue(Graph& graph, NodeId id, const Backend& backend) {
 bool rearranges(const Node& node) { return node.op.is<Transpose>() || only_reshapes(node.op); }
 
 /// Whether every element of `value` comes, only rearranged and used by nothing else, from a kernel with an epilogue.
-bool leads_to_epilogues(const Graph& graph, ValueId value, const Backend& backend, int depth = 0) {
+bool leads_to_epilogues(const Graph& graph, ValueId value, const Backend& backend, Demand demand, int depth = 0) {
   constexpr int deepest = 6;
   const Node* node = graph.producer(value);
   if (node == nullptr || depth > deepest || graph.use_count(value) != 1) return false;
-  const auto follow = [&](ValueId input) { return leads_to_epilogues(graph, input, backend, depth + 1); };
+  const auto follow = [&](ValueId input) { return leads_to_epilogues(graph, input, backend, demand, depth + 1); };
   if (node->op.is<Concat>()) return std::ranges::all_of(node->inputs, follow);
   if (rearranges(*node)) return follow(node->input(0));
-  return node->outputs.size() == 1 && can_take_epilogue(graph, *node, backend);
+  return node->outputs.size() == 1 && can_take_epilogue(graph, *node, backend, demand);
 }
 
 /// The shape that an operand, which broadcasts to `whole`, needs once that is reshaped to `target`.
@@ -239,11 +270,13 @@ bool hoist_through_reshapes(Graph& graph, NodeId id, ValueId input) {
 /// more operands it moves only through reshapes.
 bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
   const Node& node = graph[id];
-  if (!can_be_epilogue(graph, node)) return false;
+  const Demand demand = demand_of(graph, node);
+  if (demand == Demand::impossible) return false;
   for (const ValueId input : node.inputs) {
     const Node* above = graph.producer(input);
     if (above == nullptr || !(rearranges(*above) || above->op.is<Concat>())) continue;
-    if (graph.shape(input) != graph.shape(node.output()) || !leads_to_epilogues(graph, input, backend)) continue;
+    if (graph.shape(input) != graph.shape(node.output()) || !leads_to_epilogues(graph, input, backend, demand))
+      continue;
     if (hoist_through_reshapes(graph, id, input)) return true;
     if (node.inputs.size() > 1) continue;
     Patch patch(graph, id);
@@ -279,14 +312,20 @@ Parts parts_of(const Node& node) {
 
 void fuse(Graph& graph, const Backend& backend, Precision precision) {
   graph.remove_dead_code();
+  fold_quantisation(graph, backend);
   spare_copies(graph);
   gather_rolls(graph);
 
-  const std::vector<Rule> programs = {start_program, join_programs};
+  // Each product first takes the program that quantises its own result, so that what it hands on is narrow.
+  bool across_codes = false;
+  const std::vector<Rule> programs = {start_program,
+                                      [&](Graph& g, NodeId id) { return join_programs(g, id, across_codes); }};
   apply_rules(graph, programs);
   const std::vector<Rule> epilogues = {[&](Graph& g, NodeId id) { return attach_epilogue(g, id, backend); },
                                        [&](Graph& g, NodeId id) { return hoist_program(g, id, backend); }};
   apply_rules(graph, epilogues);
+  across_codes = true;
+  if (apply_rules(graph, programs)) apply_rules(graph, epilogues);
   backend.rewrite(graph, precision);
 }
 

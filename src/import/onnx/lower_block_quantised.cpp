@@ -1,9 +1,12 @@
 // Weights of a few bits each, packed into bytes, with a scale for each block.
+#include <algorithm>
 #include <bit>
 
 #include "base/arithmetic.hpp"
+#include "base/nibbles.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
+#include "ops/quantise.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -86,12 +89,47 @@ std::int64_t bits_of(Layer& node) {
   return bits;
 }
 
+/// The first `rows` codes of each of `columns` runs of bytes, as a matrix [rows, columns]. With `centres`, they become
+/// signed by taking away the middle one. It tests false unless `bytes` is a uint8 constant that has as many.
+Tensor code_matrix(const Constant& bytes, std::int64_t bits, std::int64_t rows, std::int64_t columns, bool centres) {
+  if (!bytes || bytes.type().dtype != DType::u8 || bytes.type().shape.count() % columns != 0) return {};
+  const Shape shape{columns, bytes.type().shape.count() / columns * 8 / bits};
+  if (shape[1] < rows) return {};
+  const Tensor source = bytes.tensor();
+  const Tensor flipped = uninitialised_tensor({centres ? DType::i8 : DType::u8, source.shape()});
+  const unsigned flip = !centres ? 0 : bits == 4 ? 0x88U : 0x80U;
+  std::ranges::transform(source.values<const std::uint8_t>(), static_cast<std::uint8_t*>(flipped.data()),
+                         [flip](std::uint8_t byte) { return static_cast<std::uint8_t>(byte ^ flip); });
+  const Tensor codes = bits == 4 ? unpack_nibbles(flipped, {centres ? DType::i4 : DType::u4, shape}) : flipped;
+  return strided_view(codes, {rows, columns}, {1, shape[1]});
+}
+
+/// MatMulNBits' weights as a Dequantize, if they are constant codes of 4 or 8 bits in their own order.
+ValueId stored_blocks(Layer& node, std::int64_t bits, std::int64_t depth, std::int64_t columns) {
+  constexpr std::int64_t int8_accuracy = 4;
+  const Dequantize op{{0, get_positive(node, "block_size")},
+                      node.dtype(node.input(0)),
+                      node.get_integer("accuracy_level", 0) == int8_accuracy};
+  const std::int64_t blocks = divide_up(depth, op.granularity.block);
+  const Graph& graph = node.graph();
+  if (bits == 2 || node.has(4) || !graph.constant(node.input(2)) || op.granularity.block % 2 != 0 ||
+      graph.shape(node.input(1)).count() != checked_product(columns * blocks, op.granularity.block * bits / 8)) {
+    return ValueId::none;
+  }
+  const Tensor codes = code_matrix(graph.constant(node.input(1)), bits, depth, columns, !node.has(3));
+  const Tensor zeros = code_matrix(graph.constant(node.optional(3)), bits, blocks, columns, false);
+  if (!codes || (node.has(3) && !zeros)) return ValueId::none;
+  const ValueId scales = node.transpose(node.reshape(node.input(2), {columns, blocks}), {1, 0});
+  return node.add(op, {node.constant(codes), scales, zeros ? node.constant(zeros) : ValueId::none});
+}
+
 ValueIds block_quantised_matmul(Layer& node) {
-  node.ignore({"accuracy_level"});
   refuse_setting(node, "weight_prepacked");
   const std::int64_t bits = bits_of(node);
   const std::int64_t columns = get_positive(node, "N");
   const std::int64_t depth = get_positive(node, "K");
+  if (const ValueId weights = stored_blocks(node, bits, depth, columns); weights != ValueId::none)
+    return {with_bias(node, matrix_product(node, node.input(0), weights), node.optional(5))};
   const std::int64_t blocks = divide_up(depth, get_positive(node, "block_size"));
   const auto unpacked = [&](ValueId x) { return codes_of(node, node.reshape(x, {columns, -1}), bits); };
   const auto by_block = [&](ValueId x) { return node.reshape(x, {columns, blocks, -1}); };

@@ -1,87 +1,59 @@
-// Quantised operators. They give the values that the model defines, by floating-point arithmetic.
+// Quantised operators, each as its floating-point self between Dequantize and Quantize.
 #include <functional>
 
 #include "base/arithmetic.hpp"
+#include "import/onnx/codes.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
+#include "import/onnx/scope.hpp"
 #include "ops/convolution.hpp"
 #include "ops/normalise.hpp"
 
 namespace ferrule::onnx {
 namespace {
 
-/// A scale or a zero point, shaped to broadcast along `axis` of `x`. It may be absent.
-ValueId parameter(Layer& node, std::size_t input, ValueId x, std::int64_t axis, std::int64_t block = 0) {
-  if (!node.has(input)) return ValueId::none;
-  const ValueId value = node.input(input);
-  if (node.graph().shape(value).count() == 1 && (node.graph().constant(value) || node.rank(x) < 2))
-    return as_scalar(node, value);
-  if (block > 0 && node.rank(value) > 0) {
-    return node.gather(value, quotient(node, positions(node, node.extent(x, axis)), node.integer(block)), axis);
-  }
-  return node.rank(value) == 1 ? node.along_axis(value, x, axis) : value;
+Parameters stated_parameters(Layer& node) {
+  return {node.input(1), node.optional(2), {node.get_integer("axis", 1), node.get_integer("block_size", 0)}};
 }
 
-/// Rounds `steps`, adds the zero point, and saturates into `type`.
-ValueId to_codes(Layer& node, ValueId steps, ValueId zero, const ElementType& type) {
-  const bool saturate = node.get_flag("saturate", true);
-  ValueId x = node.cast(steps, DType::f32);
-  if (is_integer(type.held_as)) x = node.unary(Function::round, x);
-  if (zero != ValueId::none) x = sum(node, x, node.cast(zero, DType::f32));
-  if (!is_integer(type.held_as)) return converted(node, x, type, saturate);
-  return node.mark(node.cast(node.unary(Function::clamp, x, type.lowest(), type.highest()), type.held_as), type);
-}
-
-ValueIds quantise(Layer& node) {
-  node.keep_fp32();
-  const ValueId x = node.input(0);
-  const std::int64_t axis = node.get_integer("axis", 1);
-  const std::int64_t block = node.get_integer("block_size", 0);
+ValueIds quantise_linear(Layer& node) {
   const std::int64_t stated = node.get_integer("output_dtype", 0);
-  const ElementType& unsigned_bytes = element_type(DType::u8);
   const ElementType& type =
-      node.has(2) ? node.type_of(node.input(2)) : element_type(stated != 0 ? stated : unsigned_bytes.code);
+      node.has(2) ? node.type_of(node.input(2)) : element_type(stated != 0 ? stated : element_type(DType::u8).code);
   const std::int64_t precision = node.get_integer("precision", 0);
-  DType working = precision != 0 ? element_type(precision).held_as : node.dtype(node.input(1));
-  if (!is_float(working)) working = DType::f32;
-  const ValueId steps = quotient(node, node.cast(x, working), node.cast(parameter(node, 1, x, axis, block), working));
-  return {to_codes(node, steps, parameter(node, 2, x, axis, block), type)};
+  const DType working = precision != 0 ? element_type(precision).held_as : DType::f32;
+  if (working == DType::f32 || !is_float(working))
+    return {quantise(node, node.input(0), stated_parameters(node), type)};
+  return {quantise_in(working, node, node.input(0), stated_parameters(node), type)};
+}
+
+ValueIds dequantise_linear(Layer& node) {
+  const std::int64_t stated = node.get_integer("output_dtype", 0);
+  const DType to = stated != 0 ? element_type(stated).held_as : node.dtype(node.input(1));
+  return {dequantise(node, node.input(0), stated_parameters(node), to)};
 }
 
 /// The real values of input `index`, whose scale and zero point are the next two inputs.
-ValueId dequantised(Layer& node, std::size_t index, std::int64_t axis = 1, std::int64_t block = 0) {
-  node.keep_fp32();
-  const ValueId x = node.input(index);
-  return product(node, centred(node, x, parameter(node, index + 2, x, axis, block)),
-                 node.cast(parameter(node, index + 1, x, axis, block), DType::f32));
+ValueId dequantised(Layer& node, std::size_t index, std::int64_t axis = 1) {
+  return dequantise(node, node.input(index), {node.input(index + 1), node.optional(index + 2), {axis}});
 }
 
-ValueIds dequantise(Layer& node) {
-  const std::int64_t stated = node.get_integer("output_dtype", 0);
-  const ValueId real = dequantised(node, 0, node.get_integer("axis", 1), node.get_integer("block_size", 0));
-  return {node.cast(real, stated != 0 ? element_type(stated).held_as : node.dtype(node.input(1)))};
+/// Input `index` as real values. Its scale and zero point are one for all, or one for each column.
+ValueId dequantised_by(Layer& node, std::size_t index, std::size_t scale, std::size_t zero) {
+  if (!node.has(index)) return ValueId::none;
+  return dequantise(node, node.input(index), {node.input(scale), node.optional(zero), {-1}});
 }
 
 /// Quantises by the scale at input `index` and the zero point after it, without which the type is input 0's.
 ValueIds requantised(Layer& node, ValueId real, std::size_t index) {
-  const ValueId steps = quotient(node, real, node.cast(as_scalar(node, node.input(index)), DType::f32));
   const ValueId zero = node.has(index + 1) ? as_scalar(node, node.input(index + 1)) : ValueId::none;
-  return {to_codes(node, steps, zero, node.type_of(node.input(node.has(index + 1) ? index + 1 : 0)))};
+  const ElementType& type = node.type_of(node.input(node.has(index + 1) ? index + 1 : 0));
+  return {quantise(node, real, {as_scalar(node, node.input(index)), zero}, type)};
 }
 
 ValueIds quantise_dynamically(Layer& node) {
   node.keep_fp32();
-  const ValueId x = node.cast(node.input(0), DType::f32);
-  const auto end = [&](Reduce::Mode mode, Function function) {
-    return node.binary(function, node.reduce(mode, as_vector(node, x), {0}, false), 0);
-  };
-  const ValueId low = end(Reduce::Mode::min, Function::min);
-  const ValueId range = difference(node, end(Reduce::Mode::max, Function::max), low);
-  const ValueId scale = node.where(node.binary(Function::equal, range, 0), node.scalar_like(x, 1),
-                                   node.binary(Function::div, range, 255));
-  const ElementType& type = element_type(DType::u8);
-  const ValueId zero = to_codes(node, node.unary(Function::neg, quotient(node, low, scale)), ValueId::none, type);
-  return {to_codes(node, quotient(node, x, scale), zero, type), scale, zero};
+  return node.add_all(DynamicQuantize{}, {node.cast(node.input(0), DType::f32)});
 }
 
 /// `multiply(x)` is linear in `x`, and sums `depth` products of whole numbers below 256. Float32 is exact up to 2^24,
@@ -110,11 +82,23 @@ std::int64_t constant_depth(Layer& node, ValueId weights, int first, int last) {
   return extent_product(node.graph().shape(weights), first, last);
 }
 
+/// The whole numbers of input `index`, less the zero point two inputs later, as floats.
+ValueId whole_numbers(Layer& node, std::size_t index, std::int64_t axis) {
+  return dequantise(node, node.input(index), {node.scalar(DType::f32, 1), node.optional(index + 2), {axis}});
+}
+
+/// Models go on to cast the integers to floats, which is the product that integer kernels give.
+ValueIds integer_product(Layer& node, ValueId x, std::int64_t depth, const std::function<ValueId(ValueId)>& multiply) {
+  const ValueId integers = exact_integers(node, x, depth, multiply);
+  node.scope().as_floats()[integers] = multiply(x);
+  return {integers};
+}
+
 ValueIds integer_matmul(Layer& node) {
-  const ValueId a = centred(node, node.input(0), parameter(node, 2, node.input(0), -2));
-  const ValueId b = centred(node, node.input(1), parameter(node, 3, node.input(1), -1));
+  const ValueId a = whole_numbers(node, 0, -2);
+  const ValueId b = whole_numbers(node, 1, -1);
   const std::int64_t depth = constant_depth(node, node.input(1), node.rank(b) - 2, node.rank(b) - 1);
-  return {exact_integers(node, a, depth, [&](ValueId digit) { return matrix_product(node, digit, b); })};
+  return integer_product(node, a, depth, [&](ValueId x) { return matrix_product(node, x, b); });
 }
 
 Conv convolution_of(Layer& node) {
@@ -123,64 +107,48 @@ Conv convolution_of(Layer& node) {
 }
 
 ValueIds integer_convolution(Layer& node) {
-  const ValueId x = centred(node, node.input(0), parameter(node, 2, node.input(0), 1));
-  const ValueId weights = centred(node, node.input(1), parameter(node, 3, node.input(1), 0));
+  const ValueId data = whole_numbers(node, 0, 1);
+  const ValueId weights = whole_numbers(node, 1, 0);
   const std::int64_t depth = constant_depth(node, node.input(1), 1, node.rank(weights));
-  return {
-      exact_integers(node, x, depth, [&](ValueId digit) { return node.add(convolution_of(node), {digit, weights}); })};
-}
-
-/// The product of the centred inputs `a` and `b` of a matrix product, times both scales.
-ValueId scaled_matmul(Layer& node, ValueId a, ValueId a_scale, ValueId b, ValueId b_scale) {
-  node.keep_fp32();
-  return product(node, matrix_product(node, a, b),
-                 product(node, node.cast(a_scale, DType::f32), node.cast(b_scale, DType::f32)));
+  return integer_product(node, data, depth, [&](ValueId x) { return node.add(convolution_of(node), {x, weights}); });
 }
 
 ValueIds linear_matmul(Layer& node) {
-  const ValueId a = node.input(0);
-  const ValueId b = node.input(3);
-  return requantised(node,
-                     scaled_matmul(node, centred(node, a, parameter(node, 2, a, -2)), parameter(node, 1, a, -2),
-                                   centred(node, b, parameter(node, 5, b, -1)), parameter(node, 4, b, -1)),
-                     6);
+  const ValueId a = dequantised(node, 0, -2);
+  return requantised(node, matrix_product(node, a, dequantised(node, 3, -1)), 6);
+}
+
+/// An int32 bias at input `index`, whose scale is the product of those at inputs 1 and 4.
+ValueId real_bias(Layer& node, std::size_t index) {
+  if (!node.has(index)) return ValueId::none;
+  const ValueId scales = product(node, node.cast(node.input(1), DType::f32), node.cast(node.input(4), DType::f32));
+  return product(node, node.cast(node.input(index), DType::f32), scales);
 }
 
 ValueIds linear_convolution(Layer& node) {
-  node.keep_fp32();
-  const ValueId x = centred(node, node.input(0), parameter(node, 2, node.input(0), 1));
-  const ValueId weights = centred(node, node.input(3), parameter(node, 5, node.input(3), 0));
-  const ValueId bias = node.has(8) ? node.cast(node.input(8), DType::f32) : ValueId::none;
-  const ValueId sums = node.unary(Function::round, node.add(convolution_of(node), {x, weights, bias}));
-  return requantised(node, product(node, sums, product(node, parameter(node, 1, x, 1), parameter(node, 4, sums, 1))),
-                     6);
+  const ValueIds operands{dequantised(node, 0), dequantised(node, 3, 0), real_bias(node, 8)};
+  return requantised(node, node.add(convolution_of(node), operands), 6);
 }
 
 ValueIds linear_gemm(Layer& node) {
-  node.keep_fp32();
   const auto operand = [&](std::size_t input, std::string_view flag) {
-    const ValueId x = node.get_flag(flag) ? node.transpose(node.input(input), {1, 0}) : node.input(input);
-    return centred(node, x, node.optional(input + 2));
+    return node.get_flag(flag) ? node.transpose(dequantised(node, input, 0), {1, 0}) : dequantised(node, input);
   };
-  ValueId sums = matrix_product(node, operand(0, "transA"), operand(3, "transB"));
-  if (node.has(6)) sums = sum(node, sums, node.cast(node.input(6), DType::f32));
-  const ValueId real =
-      product(node, sums, scaled(node, product(node, node.input(1), node.input(4)), node.get_real("alpha", 1)));
+  const ValueId a = operand(0, "transA");
+  const ValueId sums = matrix_product(node, a, operand(3, "transB"));
+  const ValueId real = scaled(node, with_bias(node, sums, real_bias(node, 6)), node.get_real("alpha", 1));
   return node.has(7) ? requantised(node, real, 7) : ValueIds{real};
 }
 
 ValueIds integer_matmul_to_float(Layer& node) {
-  const ValueId a = node.input(0);
-  const ValueId real = scaled_matmul(node, centred(node, a, parameter(node, 4, a, -2)), node.input(2),
-                                     centred(node, node.input(1), node.optional(5)), node.input(3));
+  const ValueId a = dequantise(node, node.input(0), {node.input(2), node.optional(4), {-2}});
+  const ValueId real = matrix_product(node, a, dequantised_by(node, 1, 3, 5));
   return {with_bias(node, node.cast(real, node.dtype(node.input(2))), node.optional(6))};
 }
 
 ValueIds dynamic_matmul(Layer& node) {
-  const ValueIds a = quantise_dynamically(node);
-  const ValueId real = scaled_matmul(node, centred(node, a[0], a[2]), a[1],
-                                     centred(node, node.input(1), node.optional(3)), node.input(2));
-  return {with_bias(node, real, node.optional(4))};
+  const ValueId a = node.add(Dequantize{}, node.add_all(DynamicQuantize{}, {node.cast(node.input(0), DType::f32)}));
+  return {with_bias(node, matrix_product(node, a, dequantised_by(node, 1, 2, 3)), node.optional(4))};
 }
 
 template <Function F>
@@ -234,12 +202,6 @@ ValueIds linear_where(Layer& node) {
   return requantised(node, real, 7);
 }
 
-/// Input `index` as real values. Its scale and zero point are one for all, or one for each column.
-ValueId dequantised_by(Layer& node, std::size_t index, std::size_t scale, std::size_t zero) {
-  if (!node.has(index)) return ValueId::none;
-  return product(node, centred(node, node.input(index), node.optional(zero)), node.cast(node.input(scale), DType::f32));
-}
-
 ValueIds quantised_attention(Layer& node) {
   const auto real = [&](ValueId x) { return node.cast(x, node.dtype(node.input(2))); };
   const ValueId x = real(dequantised_by(node, 0, 3, 6));
@@ -268,13 +230,13 @@ ValueIds linear_convolution_in_either_layout(Layer& node) {
 OperatorRows quantised_operators() {
   static constexpr auto rows = std::to_array<OperatorRow>({
       {"ConvInteger", integer_convolution},
-      {"DequantizeLinear", dequantise},
+      {"DequantizeLinear", dequantise_linear},
       {"DynamicQuantizeLinear", quantise_dynamically},
       {"MatMulInteger", integer_matmul},
       {"QLinearConv", linear_convolution},
       {"QLinearMatMul", linear_matmul},
-      {"QuantizeLinear", quantise},
-      {"com.microsoft.DequantizeLinear", dequantise},
+      {"QuantizeLinear", quantise_linear},
+      {"com.microsoft.DequantizeLinear", dequantise_linear},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
       {"com.microsoft.MatMulIntegerToFloat", integer_matmul_to_float},
       {"com.microsoft.QAttention", quantised_attention},
@@ -291,7 +253,7 @@ OperatorRows quantised_operators() {
       {"com.microsoft.QLinearSigmoid", linear_sigmoid},
       {"com.microsoft.QLinearSoftmax", linear_softmax},
       {"com.microsoft.QLinearWhere", linear_where},
-      {"com.microsoft.QuantizeLinear", quantise},
+      {"com.microsoft.QuantizeLinear", quantise_linear},
   });
   return rows;
 }

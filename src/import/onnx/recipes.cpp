@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "import/onnx/scope.hpp"
 #include "ops/normalise.hpp"
 
 namespace ferrule::onnx {
@@ -70,6 +71,9 @@ ValueId centred(Layer& node, ValueId x, ValueId zero) {
 
 ValueId converted(Layer& node, ValueId x, const ElementType& type, bool saturate) {
   if (&node.type_of(x) == &type) return x;
+  const std::map<ValueId, ValueId>& floats = node.scope().as_floats();
+  if (const auto found = floats.find(x); found != floats.end() && &type == &element_type(DType::f32))
+    return found->second;
   // A new value, even of the same DType, so that it does not carry the old one's narrow type.
   if (!type.is_narrow()) return node.add(Cast{type.held_as}, {x});
   node.keep_fp32();

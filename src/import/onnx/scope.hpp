@@ -36,6 +36,8 @@ class Scope {
   Model& model() const { return *model_; }
   TensorReader& tensors() const { return file_->tensors; }
   NarrowTypes& narrow_types() const { return notes_->narrow_types; }
+  /// For some integer values, a quicker way to the same numbers as float32.
+  std::map<ValueId, ValueId>& as_floats() const { return notes_->as_floats; }
   /// Null unless `value` stands for a sequence.
   const Sequence* sequence(ValueId value) const;
   /// Gives the value that stands for it: a Placeholder, so that whatever knows nothing of sequences refuses it.
@@ -56,6 +58,7 @@ class Scope {
   /// What is known of one graph's values beyond their types.
   struct Notes {
     NarrowTypes narrow_types;
+    std::map<ValueId, ValueId> as_floats;
     std::map<ValueId, Sequence> sequences;
   };
 

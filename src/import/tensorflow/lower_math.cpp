@@ -1,10 +1,14 @@
 // Elementwise arithmetic, reductions and matrix products.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "import/tensorflow/layer.hpp"
+#include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
+#include "ops/quantise.hpp"
 #include "ops/sequence.hpp"
+#include "ops/views.hpp"
 
 namespace ferrule::tensorflow {
 namespace {
@@ -99,6 +103,18 @@ ValueIds select(Layer& node) {
   return {b.where(b.rank(node[0]) == 1 ? b.along_axis(node[0], node[1], 0) : node[0], node[1], node[2])};
 }
 
+/// Whether `x` is a rounded sum, which lies half way between two levels only by chance.
+bool comes_from_product(const Graph& graph, ValueId x) {
+  constexpr int deepest = 8;
+  for (int depth = 0; depth < deepest && graph.producer(x) != nullptr; ++depth) {
+    const Node& node = *graph.producer(x);
+    if (node.op.is<Conv>() || node.op.is<ConvTranspose>() || node.op.is<MatMul>()) return true;
+    if (!node.op.is<Elementwise>() && !node.op.is<Transpose>()) break;
+    x = node.input(0);
+  }
+  return false;
+}
+
 /// Rounds to 2^bits levels between `low` and `high`, which are first moved so that zero is one of the levels.
 ValueIds fake_quantise(Layer& node, ValueId low, ValueId high) {
   Builder& b = node.b;
@@ -110,9 +126,22 @@ ValueIds fake_quantise(Layer& node, ValueId low, ValueId high) {
   const ValueId step = b.binary(F::div, difference(b, high, low), steps);
   const ValueId zero = rounded(b.unary(F::clamp, b.unary(F::neg, quotient(b, low, step)), 0, steps));
   const ValueId least = b.unary(F::neg, product(b, zero, step));
-  const ValueId level = product(b, difference(b, node[0], least), b.unary(F::reciprocal, step));
-  const ValueId result = sum(b, product(b, rounded(b.unary(F::clamp, level, 0, steps)), step), least);
-  return {b.where(b.binary(F::equal, step, 0), b.scalar_like(result, 0), result)};
+  const ValueId exact = product(b, difference(b, node[0], least), b.unary(F::reciprocal, step));
+  const ValueId level = rounded(b.unary(F::clamp, exact, 0, steps));
+  const Tensor scales = b.known(step);
+  const auto is_usable = [](double scale) { return scale > 0 && std::isfinite(scale); };
+  if (bits > 8 || b.dtype(node[0]) != DType::f32 || !scales || !std::ranges::all_of(read_reals(scales), is_usable)) {
+    const ValueId result = sum(b, product(b, level, step), least);
+    return {b.where(b.binary(F::equal, step, 0), b.scalar_like(result, 0), result)};
+  }
+  const auto parameter = [&](ValueId value) { return scales.count() == 1 ? as_scalar(b, value) : value; };
+  const Granularity granularity{scales.count() == 1 ? 0 : -1};
+  const ValueId zero_code = parameter(b.cast(b.binary(F::add, zero, first), DType::u8));
+  // TensorFlow rounds ties up, and Quantize to even.
+  const ValueId codes = steps == 255 && comes_from_product(b.graph(), node[0])
+                            ? b.add(Quantize{DType::u8, granularity}, {node[0], parameter(step), zero_code})
+                            : b.add(Quantize{DType::u8}, {b.binary(F::add, level, first), b.scalar(DType::f32, 1)});
+  return {b.add(Dequantize{granularity}, {codes, parameter(step), zero_code})};
 }
 
 ValueIds fake_quantise_by_inputs(Layer& node) { return fake_quantise(node, node[1], node[2]); }

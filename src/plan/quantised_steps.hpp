@@ -1,0 +1,18 @@
+// From the Quantize and Dequantize nodes of a specialised graph to what a back end has kernels for.
+#pragma once
+
+#include "plan/backend.hpp"
+
+namespace ferrule {
+
+/// Folds them into the products between them, and leaves the rest as programs. None remains.
+void fold_quantisation(Graph& graph, const Backend& backend);
+
+// These are its parts, in order.
+
+/// Gives codes the signedness that suits the back end, and has whatever only moves elements move codes.
+void spread_codes(Graph& graph, const Backend& backend);
+/// Makes the QuantisedProduct and WeightOnlyMatMul nodes that the back end takes.
+void form_quantised_products(Graph& graph, const Backend& backend);
+
+}  // namespace ferrule

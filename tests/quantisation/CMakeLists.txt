@@ -1,0 +1,1 @@
+ferrule_test(quantisation USES ferrule_cpu)
