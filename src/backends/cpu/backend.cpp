@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/narrow/kernels.hpp"
 #include "backends/cpu/rewrites.hpp"
 #include "backends/cpu/runtime/executor.hpp"
 #include "base/fail.hpp"
@@ -13,39 +13,58 @@ namespace {
 constexpr int most_threads = 1024;
 
 const Family* family_of(const Op& op) {
-  for (const Family* family : {&pointwise_family,      &conv_family,
-                               &matmul_family,         &pool_family,
-                               &conv_transpose_family, &attention_family,
-                               &layer_norm_family,     &softmax_family,
-                               &reduce_family,         &arg_reduce_family,
-                               &resize_family,         &pad_family,
-                               &gather_family,         &local_response_family,
-                               &separable_family,      &multiclass_nms_family,
-                               &padded_nms_family,     &gather_elements_family,
-                               &gather_nd_family,      &count_family,
-                               &non_zero_family,       &top_k_family,
-                               &recurrence_family,     &grid_sample_family,
-                               &roi_align_family,      &scatter_elements_family,
-                               &scatter_nd_family,     &cumulative_family,
-                               &fourier_family,        &random_family,
-                               &literal_family,        &range_family}) {
+  for (const Family* family : {&pointwise_family,
+                               &conv_family,
+                               &matmul_family,
+                               &pool_family,
+                               &conv_transpose_family,
+                               &attention_family,
+                               &layer_norm_family,
+                               &softmax_family,
+                               &reduce_family,
+                               &arg_reduce_family,
+                               &resize_family,
+                               &pad_family,
+                               &gather_family,
+                               &local_response_family,
+                               &separable_family,
+                               &multiclass_nms_family,
+                               &padded_nms_family,
+                               &gather_elements_family,
+                               &gather_nd_family,
+                               &count_family,
+                               &non_zero_family,
+                               &top_k_family,
+                               &recurrence_family,
+                               &grid_sample_family,
+                               &roi_align_family,
+                               &scatter_elements_family,
+                               &scatter_nd_family,
+                               &cumulative_family,
+                               &fourier_family,
+                               &random_family,
+                               &literal_family,
+                               &range_family,
+                               &quantised_product_family,
+                               &dynamic_quantize_family,
+                               &weight_only_family}) {
     if (family->op == op.name()) return family;
   }
   return nullptr;
 }
 
 const Routines& choose_routines() {
-  const std::span<const Routines* const> available = available_routines();
+  const std::span<const Routines> available = available_routines();
   if (available.empty()) {
     fail(ErrorCode::no_device, "this processor lacks SSSE3",
          "in a virtual machine, choose the host's processor model instead of a generic one");
   }
   const char* wanted = std::getenv("FERRULE_CPU_TARGET");
-  if (wanted == nullptr || *wanted == '\0') return *available.front();
+  if (wanted == nullptr || *wanted == '\0') return available.front();
   std::vector<std::string> names;
-  for (const Routines* routines : available) {
-    if (routines->name == wanted) return *routines;
-    names.emplace_back(routines->name);
+  for (const Routines& routines : available) {
+    if (routines.name == wanted) return routines;
+    names.emplace_back(routines.name);
   }
   fail(ErrorCode::no_device, join("FERRULE_CPU_TARGET is ", quote(wanted), ", which this processor does not have"),
        join("unset it, or choose among ", quote_all(names)));
@@ -60,6 +79,9 @@ class CpuBackend final : public Backend {
                 .description =
                     join(processor_name(), ", ", simd.name, ", ", threads, threads == 1 ? " thread" : " threads"),
                 .target = join("cpu/", simd.name, "/", threads),
+                .computes_bf16 = simd.narrow->bf16.multiply != nullptr,
+                .quantises_in_programs = true,
+                .prefers_unsigned_codes = true,
                 .shortlist = 6} {}
 
   const Traits& traits() const override { return traits_; }
@@ -67,6 +89,10 @@ class CpuBackend final : public Backend {
   bool takes_epilogue(const Graph& /*graph*/, const Node& node) const override {
     const Family* family = family_of(node.op);
     return family != nullptr && family->takes_epilogue;
+  }
+
+  bool takes_quantised(const Graph& graph, const Node& node) const override {
+    return has_quantised_kernel(graph, node);
   }
 
   void rewrite(Graph& graph, Precision /*precision*/) const override { apply_rewrites(graph, device_); }

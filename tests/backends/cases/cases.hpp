@@ -58,6 +58,8 @@ struct Case {
   std::function<ValueId(Sample&)> build;
   /// Set where the CPU runs the reference, which leaves nothing to compare.
   bool only_for_gpus = false;
+  /// Set where the graph holds steps that a GPU is never given.
+  bool only_for_cpus = false;
 
   Sample sample() const;
 };
@@ -77,6 +79,7 @@ void add_selection_cases(Cases& cases);
 void add_detection_cases(Cases& cases);
 void add_recurrence_cases(Cases& cases);
 void add_integer_cases(Cases& cases);
+void add_integer_product_cases(Cases& cases);
 void add_signal_cases(Cases& cases);
 void add_random_cases(Cases& cases);
 void add_extreme_cases(Cases& cases);

@@ -59,7 +59,8 @@ std::vector<Trial> all_trials() {
     try {
       const std::shared_ptr<Backend> backend = setting.make_backend();
       for (const Case& tried : all_cases()) {
-        if (setting.threads == 0 || !tried.only_for_gpus) trials.push_back({setting, backend, &tried});
+        if (!(setting.threads == 0 ? tried.only_for_cpus : tried.only_for_gpus))
+          trials.push_back({setting, backend, &tried});
       }
     } catch (const Exception& exception) {
       if (exception.error().code != ErrorCode::no_device) throw;

@@ -46,6 +46,7 @@ TEST_P(EveryKernel, CompilesAndLaunches) {
   std::vector<std::shared_ptr<const Kernel>> kernels;
   std::vector<std::shared_ptr<Plan>> plans;
   for (const Case& tried : all_cases()) {
+    if (tried.only_for_cpus) continue;
     const PlanHandle plan = make_plan(tried.sample().specialised(), planner, card.precision, {});
     for (const Step& step : plan->steps) {
       if (step.kernel->is_reference()) continue;

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "backends/cpu/kernels/narrow/kernels.hpp"
+
 namespace ferrule::cpu {
 namespace {
 
@@ -58,11 +60,12 @@ Candidate holding(Candidate candidate, std::shared_ptr<const void> held) {
 std::vector<Candidate> conv_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step.inputs[0].shape().rank() == 3 ? as_image(step) : step);
   const Layout& input = handle->inputs[0].layout;
-  if (input.shape.rank() != 4) return {direct_candidate(handle, device)};
+  const bool is_image = input.shape.rank() == 4;
   std::vector<Candidate> candidates;
-  if (has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
+  if (is_image && has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
   if (!candidates.empty()) return candidates;
-  std::shared_ptr<const void> survey = add_winograd_candidates(handle, device, candidates);
+  add_bf16_candidate(*handle, device, candidates);
+  std::shared_ptr<const void> survey = is_image ? add_winograd_candidates(handle, device, candidates) : nullptr;
   candidates.push_back(holding(direct_candidate(handle, device), std::move(survey)));
   return candidates;
 }
@@ -81,7 +84,10 @@ std::optional<Needs> transpose_needs(const Step& step) {
 std::vector<Candidate> transpose_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step);
   const bool is_by_channel = is_depthwise(step.op.as<ConvTranspose>()->groups, step.inputs[1].shape(), *device.simd);
-  return {is_by_channel ? depthwise_transpose_candidate(handle, device) : direct_candidate(handle, device)};
+  if (is_by_channel) return {depthwise_transpose_candidate(handle, device)};
+  std::vector<Candidate> candidates = {direct_candidate(handle, device)};
+  add_bf16_candidate(step, device, candidates);
+  return candidates;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/packing.hpp"
+#include "backends/cpu/kernels/walk.hpp"
 #include "ops/convolution.hpp"
 
 namespace ferrule::cpu {
@@ -30,6 +31,17 @@ using Phases = std::vector<std::vector<AxisPhase>>;
 
 /// A Conv has one phase. Those of a ConvTranspose are the outputs that lie a whole number of strides apart.
 Phases phases_of(const Step& step);
+
+/// Each way to choose one phase of every axis.
+std::vector<std::vector<const AxisPhase*>> combinations_of(const Phases& phases);
+
+/// The weights that such a choice uses, and its outputs: their numbers among the pixels, less `first_output`.
+struct PhaseProduct {
+  MatrixSource weights;
+  Walk outputs;
+  Index first_output = 0;
+};
+PhaseProduct product_of_phase(const Step& step, const std::vector<const AxisPhase*>& chosen);
 
 /// Where the filters of a Conv lie among its weights.
 MatrixSource filters_of(const Step& step);

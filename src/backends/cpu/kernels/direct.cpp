@@ -90,16 +90,11 @@ class DirectKernel final : public CpuKernel {
       padded_floats_ = span_of(padding.layout);
     }
     std::vector<MatrixSource> sources;
-    Shape counts;
-    for (const std::vector<AxisPhase>& axis : phases) counts.push_back(std::ssize(axis));
-    Shape choice = Shape::filled(counts.rank(), 0);
     Index packed = 0;
-    do {
-      std::vector<const AxisPhase*> chosen;
-      for (int axis = 0; axis < counts.rank(); ++axis) chosen.push_back(&phases[axis][choice[axis]]);
+    for (const std::vector<const AxisPhase*>& chosen : combinations_of(phases)) {
       sources.push_back(add_product(step, device, padding, chosen, packed));
       packed += sources.back().packed_floats(*device.simd);
-    } while (advance(choice, counts));
+    }
     group_stride_ = sources[0].channels * padding.layout.strides[1];
     filters_ = sources[0].columns;
     weights_ = std::make_unique<PackedWeights>(step, device, sources);
@@ -144,25 +139,16 @@ class DirectKernel final : public CpuKernel {
                            const std::vector<const AxisPhase*>& chosen, Index packed_offset) {
     const Layout& input = padding.layout;
     const Shape& output = step.outputs[0].shape();
-    const Strides output_strides = dense_strides(output);
-    const Strides filter_strides = dense_strides(step.inputs[1].shape());
-    MatrixSource source = matrices_of(step);
-    source.taps = {0};
+    auto [source, outputs, first_output] = product_of_phase(step, chosen);
     Integers reads{0};
     Walk inputs;
-    Walk outputs;
     Index first_input = 0;
-    Index first_output = 0;
     inputs.append(output[0], input.strides[0]);
-    outputs.append(output[0], output_strides[1]);
     for (int axis = 2; axis < output.rank(); ++axis) {
       const AxisPhase& phase = *chosen[axis - 2];
-      source.taps = crossed(source.taps, phase.taps, filter_strides[axis]);
       reads = crossed(reads, phase.reads, input.strides[axis]);
       inputs.append(phase.count, phase.stride * input.strides[axis]);
-      outputs.append(phase.count, phase.spacing * output_strides[axis]);
       first_input += padding.before[axis] * input.strides[axis];
-      first_output += phase.first * output_strides[axis];
       is_scattered_ = is_scattered_ || phase.spacing > 1;
     }
     if (outputs.count() == 0) return source;
@@ -234,6 +220,34 @@ Phases phases_of(const Step& step) {
     for (const WindowAxis& axis : axes_of(step)) phases.push_back(forward_phases(axis));
   }
   return phases;
+}
+
+std::vector<std::vector<const AxisPhase*>> combinations_of(const Phases& phases) {
+  Shape counts;
+  for (const std::vector<AxisPhase>& axis : phases) counts.push_back(std::ssize(axis));
+  Shape choice = Shape::filled(counts.rank(), 0);
+  std::vector<std::vector<const AxisPhase*>> all;
+  do {
+    std::vector<const AxisPhase*>& chosen = all.emplace_back();
+    for (int axis = 0; axis < counts.rank(); ++axis) chosen.push_back(&phases[axis][choice[axis]]);
+  } while (advance(choice, counts));
+  return all;
+}
+
+PhaseProduct product_of_phase(const Step& step, const std::vector<const AxisPhase*>& chosen) {
+  const Shape& output = step.outputs[0].shape();
+  const Strides output_strides = dense_strides(output);
+  const Strides filter_strides = dense_strides(step.inputs[1].shape());
+  PhaseProduct product{matrices_of(step)};
+  product.weights.taps = {0};
+  product.outputs.append(output[0], output_strides[1]);
+  for (int axis = 2; axis < output.rank(); ++axis) {
+    const AxisPhase& phase = *chosen[axis - 2];
+    product.weights.taps = crossed(product.weights.taps, phase.taps, filter_strides[axis]);
+    product.outputs.append(phase.count, phase.spacing * output_strides[axis]);
+    product.first_output += phase.first * output_strides[axis];
+  }
+  return product;
 }
 
 Candidate direct_candidate(const StepHandle& step, const Device& device) {

@@ -32,6 +32,7 @@ extern const Family conv_family;
 extern const Family conv_transpose_family;
 extern const Family count_family;
 extern const Family cumulative_family;
+extern const Family dynamic_quantize_family;
 extern const Family fourier_family;
 extern const Family gather_family;
 extern const Family gather_elements_family;
@@ -47,6 +48,7 @@ extern const Family pad_family;
 extern const Family padded_nms_family;
 extern const Family pointwise_family;
 extern const Family pool_family;
+extern const Family quantised_product_family;
 extern const Family range_family;
 extern const Family recurrence_family;
 extern const Family random_family;
@@ -58,6 +60,7 @@ extern const Family scatter_nd_family;
 extern const Family separable_family;
 extern const Family softmax_family;
 extern const Family top_k_family;
+extern const Family weight_only_family;
 
 inline Need floats_in(Form form) { return {.form = form, .dtype = DType::f32}; }
 

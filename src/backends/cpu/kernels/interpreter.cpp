@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/interpreter.hpp"
 
+#include <utility>
+
 #include "ops/element_functions.hpp"
 
 namespace ferrule::cpu {
@@ -80,6 +82,19 @@ void Interpreter::cast(const void* from, DType held_as, DType dtype, void* to, I
   convert(*simd_, stored, dtype, to, held(dtype), count);
 }
 
+void Interpreter::convert_codes(const Operation& operation, MapCall call) const {
+  const Instruction& instruction = operation.instruction;
+  alignas(64) float floats[register_bytes / 4];
+  if (instruction.operation.function == Function::dequantize) {
+    convert(*simd_, call.operands[0], held(operation.operand_types[0]), floats, DType::f32, call.count);
+    call.operands[0] = floats;
+    return simd_->dequantise(call);
+  }
+  float* codes = std::exchange(call.result, floats);
+  (is_float(instruction.dtype) ? simd_->unscale : simd_->quantise)(call);
+  cast(floats, DType::f32, instruction.dtype, codes, call.count);
+}
+
 /// As the reference does.
 void Interpreter::apply_singly(const Operation& operation, const MapCall& call) const {
   const Elementwise& function = operation.instruction.operation;
@@ -152,6 +167,9 @@ void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& 
       operation.map(call);
     } else if (instruction.operation.function == Function::cast) {
       cast(registers[x], held(operation.operand_types[0]), instruction.dtype, call.result, padded);
+    } else if (instruction.operation.function == Function::quantize ||
+               instruction.operation.function == Function::dequantize) {
+      convert_codes(operation, call);
     } else {
       apply_singly(operation, call);
     }

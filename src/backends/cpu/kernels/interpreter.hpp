@@ -22,7 +22,7 @@ class Interpreter {
     Instruction instruction;
     /// Of the values of its first two operands.
     std::array<DType, 2> operand_types{};
-    /// Without one, it is a literal or a cast, or goes element by element.
+    /// Without one, it is a literal, a cast or a conversion of codes, or goes element by element.
     Map map = nullptr;
     /// A register's worth of its value.
     Tensor literal;
@@ -32,6 +32,7 @@ class Interpreter {
   void run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column, Index rows,
                  Index columns) const;
   void cast(const void* from, DType held_as, DType dtype, void* to, Index count) const;
+  void convert_codes(const Operation& operation, MapCall call) const;
   void apply_singly(const Operation& operation, const MapCall& call) const;
 
   const Routines* simd_;

@@ -2,27 +2,14 @@
 
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
+#include "backends/cpu/kernels/narrow/kernels.hpp"
 #include "backends/cpu/kernels/packing.hpp"
 #include "backends/cpu/kernels/right_side.hpp"
 
 namespace ferrule::cpu {
 namespace {
 
-/// Whether one right-hand side serves every row.
-bool shares_right(const Step& step) {
-  const Shape& right = step.inputs[1].shape();
-  return right.count() == right[-2] * right[-1];
-}
-
 bool packs_once(const Step& step) { return shares_right(step) && step.inputs[1].constant; }
-
-/// An input, stretched along the output's leading axes.
-Layout stretched(const Step& step, std::size_t input) {
-  Shape shape = step.outputs[0].shape();
-  shape[-2] = step.inputs[input].shape()[-2];
-  shape[-1] = step.inputs[input].shape()[-1];
-  return broadcast(step.inputs[input].layout, shape);
-}
 
 class MatMulKernel final : public CpuKernel {
  public:
@@ -131,8 +118,14 @@ std::optional<Needs> needs(const Step& step) {
                      step);
 }
 
+std::vector<Candidate> candidates(const Step& step, const Device& device) {
+  std::vector<Candidate> found;
+  add_bf16_candidate(step, device, found);
+  return found.empty() ? sole_candidate<MatMulKernel>(step, device) : found;
+}
+
 }  // namespace
 
-const Family matmul_family{MatMul::name, needs, sole_candidate<MatMulKernel>, true};
+const Family matmul_family{MatMul::name, needs, candidates, true};
 
 }  // namespace ferrule::cpu

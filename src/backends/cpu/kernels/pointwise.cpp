@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/family.hpp"
 #include "backends/cpu/kernels/interpreter.hpp"
+#include "backends/cpu/kernels/narrow/chain.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -22,6 +23,13 @@ bool only_copies(const Step& step) {
          first.operation.function == Function::cast && first.dtype == step.outputs[0].layout.dtype;
 }
 
+bool converts_codes(const Program& program) {
+  return std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
+    const Function function = instruction.operation.function;
+    return function == Function::quantize || function == Function::dequantize;
+  });
+}
+
 class CopyKernel final : public CpuKernel {
  public:
   CopyKernel(const Step& step, const Device& device)
@@ -36,10 +44,14 @@ class CopyKernel final : public CpuKernel {
 class ProgramKernel final : public CpuKernel {
  public:
   ProgramKernel(const Step& step, const Device& device)
-      : interpreter_(*device.simd, program_of(step), input_types(step)),
+      : simd_(device.simd),
         tiling_(layouts_of(step)),
         inputs_(input_types(step)),
-        output_(step.outputs[0].layout.dtype) {}
+        output_(step.outputs[0].layout.dtype) {
+    if (converts_codes(program_of(step)) && tiling_.has_lines_of(simd_->lanes))
+      chain_ = Chain::of(program_of(step), inputs_, false);
+    if (!chain_) interpreter_.emplace(*simd_, program_of(step), inputs_);
+  }
 
   void run(const Call& call) const override {
     call.pool->split(tiling_.count(), tiling_.tile_elements(), [&](Index first, Index last, int /*thread*/) {
@@ -48,8 +60,10 @@ class ProgramKernel final : public CpuKernel {
         const Tiling::Tile tile = tiling_.tile(number);
         for (std::size_t i = 0; i < inputs_.size(); ++i)
           inputs[i] = {tiling_.grid(i + 1, call.reads[i], tile), inputs_[i]};
-        interpreter_.run(std::span(inputs).first(inputs_.size()), {tiling_.grid(0, call.writes[0], tile), output_},
-                         tile.rows, tile.columns);
+        const auto from = std::span(inputs).first(inputs_.size());
+        const TypedGrid to{tiling_.grid(0, call.writes[0], tile), output_};
+        chain_ ? simd_->narrow->chain(chain_->call(from, to, tile.rows, tile.columns))
+               : interpreter_->run(from, to, tile.rows, tile.columns);
       }
     });
   }
@@ -61,10 +75,13 @@ class ProgramKernel final : public CpuKernel {
     return layouts;
   }
 
-  Interpreter interpreter_;
+  const Routines* simd_;
   Tiling tiling_;
   std::vector<DType> inputs_;
   DType output_;
+  /// It has one of these.
+  std::optional<Chain> chain_;
+  std::optional<Interpreter> interpreter_;
 };
 
 std::optional<Needs> needs(const Step& step) {

@@ -1,6 +1,7 @@
 #include "ops/pool.hpp"
 
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/narrow/chain.hpp"
 #include "backends/cpu/kernels/walk.hpp"
 
 namespace ferrule::cpu {
@@ -89,21 +90,26 @@ class PoolKernel final : public CpuKernel {
     Index* offsets = outer + most_cells_;
     for (const Run& run : runs_) {
       const Index cells = spread(outer, outer_cells, last_axis, run.first, run.reach, offsets);
-      float* to = call.output() + (line * axes_.back().output + run.first) * pitch_;
-      if (cells == 0) {
+      const auto size = static_cast<Index>(size_of(input_.dtype));
+      auto* to = reinterpret_cast<float*>(static_cast<char*>(call.writes[0]) +
+                                          (line * axes_.back().output + run.first) * pitch_ * size);
+      if (cells == 0 && input_.dtype == DType::f32) {
         const float nothing = mode_ == Pool::Mode::max ? -std::numeric_limits<float>::infinity() : 0;
         simd_->copy({&nothing, 0, 0}, {to, pitch_}, run.count, channels_);
         continue;
       }
-      simd_->combine({.fold = mode_ == Pool::Mode::max ? Fold::max : Fold::sum,
-                      .from = call.input(0) + image * input_.strides[0],
-                      .offsets = std::span(offsets, cells),
-                      .divisor = static_cast<float>(counted * static_cast<double>(run.reach.counted)),
-                      .to = to,
-                      .width = channels_,
-                      .count = run.count,
-                      .from_next = axes_.back().stride * input_.strides[-1],
-                      .to_next = pitch_});
+      const Combine job{.fold = mode_ == Pool::Mode::max ? Fold::max : Fold::sum,
+                        .from = reinterpret_cast<const float*>(static_cast<const char*>(call.reads[0]) +
+                                                               image * input_.strides[0] * size),
+                        .offsets = std::span(offsets, cells),
+                        .divisor = static_cast<float>(counted * static_cast<double>(run.reach.counted)),
+                        .to = to,
+                        .width = channels_,
+                        .count = run.count,
+                        .from_next = axes_.back().stride * input_.strides[-1],
+                        .to_next = pitch_};
+      input_.dtype == DType::f32 ? simd_->combine(job)
+                                 : simd_->narrow->largest_codes(job, unsigning_bits(input_.dtype));
     }
   }
 
@@ -121,8 +127,11 @@ class PoolKernel final : public CpuKernel {
 };
 
 std::optional<Needs> needs(const Step& step) {
-  if (!computes_floats(step)) return std::nullopt;
-  return Needs{.inputs = {floats_in(Form::pixels)}, .outputs = {floats_in(Form::pixels)}};
+  const DType dtype = step.inputs[0].layout.dtype;
+  const bool compares_codes = is_integer_code(dtype) && step.op.as<Pool>()->mode == Pool::Mode::max;
+  if (!computes_floats(step) && !compares_codes) return std::nullopt;
+  const Need pixels{.form = Form::pixels, .dtype = dtype};
+  return Needs{.inputs = {pixels}, .outputs = {pixels}};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/kernels/copy.hpp"
 #include "backends/cpu/kernels/family.hpp"
+#include "backends/cpu/kernels/narrow/chain.hpp"
 #include "ops/movement.hpp"
 #include "ops/resize.hpp"
 
@@ -47,7 +48,8 @@ Form form_for(const Step& step, const std::vector<Taps>& taps) {
 /// is then resampled along its length.
 class ResampleKernel final : public CpuKernel {
  public:
-  ResampleKernel(const Step& step, const Device& device) : simd_(device.simd), threads_(device.threads) {
+  ResampleKernel(const Step& step, const Device& device)
+      : simd_(device.simd), threads_(device.threads), has_codes_(!computes_floats(step)) {
     std::vector<Taps> taps = taps_of(step);
     const Layout& input = step.inputs[0].layout;
     const Layout& output = step.outputs[0].layout;
@@ -97,14 +99,14 @@ class ResampleKernel final : public CpuKernel {
   void resample(const Call& call, Index line, float* own) const {
     auto* offsets = reinterpret_cast<Index*>(own);
     float* weights = own + 2 * blended_;
-    float* to = call.output();
+    Index target = 0;
     Index count = 1;
     offsets[0] = 0;
     weights[0] = 1;
     for (auto axis = outer_.rbegin(); axis != outer_.rend(); line /= axis->outputs, ++axis) {
       const Index at = line % axis->outputs;
       const Taps& taps = axis->taps;
-      to += at * axis->output_stride;
+      target += at * axis->output_stride;
       for (Index tap = taps.width - 1; tap >= 0; --tap) {
         const Index source = taps.sources.empty() ? at : taps.sources[at * taps.width + tap];
         const float weight = taps.sources.empty() ? 1 : taps.weights[at * taps.width + tap];
@@ -115,6 +117,10 @@ class ResampleKernel final : public CpuKernel {
       }
       count *= taps.width;
     }
+    if (has_codes_)
+      return pick_codes(static_cast<const Byte*>(call.reads[0]) + offsets[0],
+                        static_cast<Byte*>(call.writes[0]) + target);
+    float* to = call.output() + target;
     if (blended_ == 1) return along_line(call.input(0) + offsets[0], to);
     const Index runs = line_.input_stride == channels_ ? 1 : line_.inputs;
     simd_->combine({.from = call.input(0),
@@ -126,6 +132,13 @@ class ResampleKernel final : public CpuKernel {
                     .from_next = line_.input_stride,
                     .to_next = channels_});
     along_line(weights + blended_, to);
+  }
+
+  void pick_codes(const Byte* from, Byte* to) const {
+    for (const Index offset : line_offsets_) {
+      channels_ == 1 ? void(*to = from[offset]) : void(std::copy_n(from + offset, channels_, to));
+      to += line_.output_stride;
+    }
   }
 
   /// A line of a single channel, with so many taps for each output.
@@ -165,6 +178,8 @@ class ResampleKernel final : public CpuKernel {
 
   const Routines* simd_;
   int threads_;
+  /// Each output is then one of the inputs.
+  bool has_codes_;
   std::vector<Axis> outer_;
   Axis line_;
   Index channels_ = 1;
@@ -175,12 +190,16 @@ class ResampleKernel final : public CpuKernel {
 
 std::optional<Needs> resample_needs(const Step& step) {
   const Shape& input = step.inputs[0].shape();
-  if (!computes_floats(step) || !are_constant_after_first(step) || input.rank() == 0) return std::nullopt;
+  const DType dtype = step.inputs[0].layout.dtype;
+  if ((!computes_floats(step) && !is_integer_code(dtype)) || !are_constant_after_first(step) || input.rank() == 0)
+    return std::nullopt;
   if (std::ranges::max(input) > std::numeric_limits<std::int32_t>::max()) return std::nullopt;
   const std::vector<Taps> taps = taps_of(step);
   const auto reaches_outside = [](const Taps& axis) { return std::ranges::count(axis.sources, -1) > 0; };
   if (std::ranges::any_of(taps, reaches_outside)) return std::nullopt;
-  const Need need = floats_in(form_for(step, taps));
+  const auto blends = [](const Taps& axis) { return axis.width > 1; };
+  if (!computes_floats(step) && std::ranges::any_of(taps, blends)) return std::nullopt;
+  const Need need{.form = form_for(step, taps), .dtype = dtype};
   return Needs{.inputs = {need, {Form::packed}, {Form::packed}}, .outputs = {need}};
 }
 

@@ -4,6 +4,20 @@
 
 namespace ferrule::cpu {
 
+/// Whether one right-hand side of a MatMul serves every row.
+inline bool shares_right(const Step& step) {
+  const Shape& right = step.inputs[1].shape();
+  return right.count() == right[-2] * right[-1];
+}
+
+/// An input of a MatMul, stretched along the output's leading axes.
+inline Layout stretched(const Step& step, std::size_t input) {
+  Shape shape = step.outputs[0].shape();
+  shape[-2] = step.inputs[input].shape()[-2];
+  shape[-1] = step.inputs[input].shape()[-1];
+  return broadcast(step.inputs[input].layout, shape);
+}
+
 /// The constant right-hand side of a MatMul, as [panels, depth, panel].
 ///
 /// Many models were trained in 16 bits and only exported in 32. A large matrix whose every element is exactly a 16-bit

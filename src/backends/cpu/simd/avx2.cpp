@@ -6,7 +6,7 @@
 namespace ferrule::cpu {
 
 const Routines& avx2_routines() {
-  static constexpr Routines routines = HWY_NAMESPACE::make_routines("avx2");
+  static constexpr Routines routines = HWY_NAMESPACE::make_routines();
   return routines;
 }
 

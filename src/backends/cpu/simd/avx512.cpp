@@ -6,7 +6,7 @@
 namespace ferrule::cpu {
 
 const Routines& avx512_routines() {
-  static constexpr Routines routines = HWY_NAMESPACE::make_routines("avx512");
+  static constexpr Routines routines = HWY_NAMESPACE::make_routines();
   return routines;
 }
 

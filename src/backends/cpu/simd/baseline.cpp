@@ -11,7 +11,7 @@
 namespace ferrule::cpu {
 
 const Routines& baseline_routines() {
-  static constexpr Routines routines = HWY_NAMESPACE::make_routines(HWY_ARCH_X86 ? "ssse3" : "neon");
+  static constexpr Routines routines = HWY_NAMESPACE::make_routines();
   return routines;
 }
 

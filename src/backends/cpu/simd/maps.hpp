@@ -124,6 +124,22 @@ inline void cube(const MapCall& call) {
   }
 }
 
+template <bool Rounds>
+void quantise(const MapCall& given) {
+  const MapCall call = given;
+  for (Index i = 0; i < call.count; i += lanes) {
+    const Vector quotient = load(call.operands[0] + i) / all(call.alpha);
+    store(Rounds ? hn::Round(quotient) + all(call.beta) : quotient, call.result + i);
+  }
+}
+
+inline void dequantise(const MapCall& given) {
+  const MapCall call = given;
+  for (Index i = 0; i < call.count; i += lanes) {
+    store((load(call.operands[0] + i) - all(call.beta)) * all(call.alpha), call.result + i);
+  }
+}
+
 inline void damp(const MapCall& call) {
   const auto [x, y, z] = call.operands;
   for (Index i = 0; i < call.count; i += lanes) {

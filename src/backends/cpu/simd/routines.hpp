@@ -284,6 +284,8 @@ struct OverlapTest {
   bool inclusive = false;
 };
 
+struct NarrowRoutines;
+
 struct Routines {
   std::string_view name;
   /// Floats in a vector, and columns in a panel of packed weights.
@@ -314,6 +316,10 @@ struct Routines {
   Map (*map_for)(Function, DType) = nullptr;
   Conversion (*conversion_for)(DType from, DType to) = nullptr;
   Map cube = nullptr;
+  /// On floats: x / alpha, rounded, plus beta; the same without the rounding and beta; and (x - beta) * alpha.
+  Map quantise = nullptr;
+  Map unscale = nullptr;
+  Map dequantise = nullptr;
   /// x * (alpha * y + z) ^ -beta, for a positive base.
   Map damp = nullptr;
   /// Writes the positions of the values in [low, high], and gives their number. There must be room for `count`.
@@ -328,11 +334,13 @@ struct Routines {
   std::array<std::int32_t, 2> (*measure_levels)(Grid<const float> pixels, Grid<std::int32_t> levels, Index rows,
                                                 Index columns, Index width) = nullptr;
   bool (*any_overlap)(const OverlapTest&) = nullptr;
+  const NarrowRoutines* narrow = nullptr;
 };
 
 /// The instruction sets that this processor has, the best first.
-std::span<const Routines* const> available_routines();
+std::span<const Routines> available_routines();
 
+/// These lack `name` and `narrow`.
 const Routines& baseline_routines();
 const Routines& avx2_routines();
 const Routines& avx512_routines();

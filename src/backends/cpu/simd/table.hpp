@@ -12,9 +12,8 @@
 
 namespace ferrule::cpu::HWY_NAMESPACE {
 
-constexpr Routines make_routines(std::string_view name) {
-  return {.name = name,
-          .lanes = lanes,
+constexpr Routines make_routines() {
+  return {.lanes = lanes,
           .panel = panel,
           .turn = turn,
           .multiply = multiply,
@@ -32,6 +31,9 @@ constexpr Routines make_routines(std::string_view name) {
           .map_for = map_for,
           .conversion_for = conversion_for,
           .cube = cube,
+          .quantise = quantise<true>,
+          .unscale = quantise<false>,
+          .dequantise = dequantise,
           .damp = damp,
           .find_between = find_by_range<true>,
           .find_outside = find_by_range<false>,

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "backends/cpu/kernels/copy.hpp"
+#include "backends/cpu/simd/narrow/routines.hpp"
+#include "plan/program.hpp"
+
+namespace ferrule::cpu {
+
+/// A program in which one value passes through simple steps, as those round quantised layers do. It runs in registers.
+/// Any function of a single code is such a step, since a table of 256 entries holds it.
+struct Chain {
+  std::vector<ChainStep> steps;
+  /// The input that the value starts as.
+  int first = 0;
+  int first_zero = 0;
+  int target_zero = 0;
+  /// What was folded into the scales and the bias of a product.
+  float factor = 1;
+  /// What a `lookup` points into.
+  Tensor table;
+
+  /// After a product, whose result is input 0, scales are merged and divisions become multiplications. Elsewhere the
+  /// arithmetic is the reference's.
+  static std::optional<Chain> of(const Program& program, std::span<const DType> inputs, bool follows_product);
+
+  /// The inputs and the target have neighbouring columns.
+  ChainCall call(std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows, Index columns) const;
+};
+
+inline bool is_integer_code(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
+/// The bits that make codes of this type unsigned.
+inline Byte unsigning_bits(DType dtype) { return dtype == DType::i8 ? 128 : 0; }
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,133 @@
+// A depthwise convolution of codes. Its sums are so short that floats hold them exactly, and one instruction multiplies
+// and adds those, so the input's rows become floats in a small ring and the float routine does the work.
+#include "backends/cpu/kernels/narrow/kernels.hpp"
+#include "base/hash.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// Their products, each below 2^16, add up to less than 2^24.
+constexpr Index most_taps = 256;
+
+/// As [taps, channels], less their zero points.
+std::shared_ptr<const void> centred_weights(const Step& step, const Device& device) {
+  const Constant& weights = step.inputs[1].constant;
+  const bool has_zeros = step.has_input(QuantisedProduct::weight_zeros);
+  const Constant zeros = has_zeros ? step.inputs[QuantisedProduct::weight_zeros].constant : Constant();
+  return device.weights->get(hash_combine(hash_text("depthwise codes", weights.id()), has_zeros ? zeros.id() : 0), [&] {
+    const Integers values = read_integers(weights.tensor());
+    const Index channels = weights.type().shape[0];
+    const Index taps = std::ssize(values) / channels;
+    const Integers shifts = has_zeros ? read_integers(zeros.tensor()) : Integers(channels);
+    const std::shared_ptr<void> memory = allocate_bytes(std::ssize(values) * 4);
+    for (Index i = 0; i < std::ssize(values); ++i) {
+      static_cast<float*>(memory.get())[i % taps * channels + i / taps] =
+          static_cast<float>(values[i] - shifts[i / taps]);
+    }
+    return WeightCache::Entry{memory, std::ssize(values) * 4};
+  });
+}
+
+/// A line is an image with one row.
+std::vector<WindowAxis> image_axes(const Step& step) {
+  std::vector<WindowAxis> axes = axes_of(product_of(step));
+  if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
+  return axes;
+}
+
+class IntegerDepthwiseKernel final : public CpuKernel {
+ public:
+  IntegerDepthwiseKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        threads_(device.threads),
+        input_(step.inputs[0].layout),
+        pitch_(pitch_of(input_, Form::pixels)),
+        axes_(image_axes(step)),
+        input_zero_(step),
+        weights_(centred_weights(step, device)),
+        epilogue_(step, Form::pixels, *simd_),
+        ring_rows_(std::min((axes_[0].kernel - 1) * axes_[0].dilation + 1, axes_[0].input)),
+        channels_(Pieces::of(input_.shape[1],
+                             std::max<Index>(device.caches.first / 4 / ((ring_rows_ + 1) * axes_[1].input), 32),
+                             line_floats, line_floats)),
+        ring_(workspace_.add(ring_rows_ * axes_[1].input * channels_.longest() * 4)),
+        sums_(workspace_.add(axes_[1].output * channels_.longest() * 4)) {}
+
+  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
+
+  void run(const Call& call) const override {
+    // Each band converts the rows at its edges again, so there are only as many as keep the threads busy.
+    const Index height = axes_[0].output;
+    const Index parts = input_.shape[0] * channels_.count;
+    const Index bands = threads_ == 1 ? 1
+                                      : std::clamp<Index>(divide_up(4 * Index{threads_}, parts), height >= 14 ? 2 : 1,
+                                                          divide_up(height, 7));
+    call.pool->run(parts * bands, [&](Index task, int thread) {
+      const Index band = task / channels_.count % bands;
+      run_band(call, thread, task / channels_.count / bands, height * band / bands, height * (band + 1) / bands,
+               task % channels_.count);
+    });
+  }
+
+ private:
+  void run_band(const Call& call, int thread, Index image, Index first, Index last, Index piece) const {
+    const WindowAxis& down = axes_[0];
+    const WindowAxis& across = axes_[1];
+    const Index channel = channels_.begin(piece);
+    const Index channels = channels_.length(piece);
+    auto* ring = workspace_.at<float>(call, thread, ring_);
+    auto* sums = workspace_.at<float>(call, thread, sums_);
+    ChainCall widening{.first = {nullptr, pitch_, input_.dtype},
+                       .first_zero = input_zero_.as_unsigned(call) - input_zero_.flip(),
+                       .target = {nullptr, channels * 4},
+                       .rows = across.input,
+                       .columns = channels};
+    Index widened = 0;
+    for (Index y = first; y < last; ++y) {
+      const Index top = y * down.stride - down.pad_begin;
+      const Index bottom = std::min(top + (down.kernel - 1) * down.dilation + 1, down.input);
+      for (widened = std::max(widened, top); widened < bottom; ++widened) {
+        widening.first.data =
+            static_cast<char*>(call.reads[0]) + (image * down.input + widened) * across.input * pitch_ + channel;
+        widening.target.data = reinterpret_cast<char*>(ring + widened % ring_rows_ * across.input * channels);
+        simd_->narrow->chain(widening);
+      }
+      DepthwiseRow row = depthwise_row(down, across, y, {ring, across.input * channels, channels}, ring_rows_,
+                                       static_cast<const float*>(weights_.get()) + channel, channels_.total);
+      row.channels = row.to_pitch = channels;
+      row.to = sums;
+      simd_->depthwise(row);
+      epilogue_.apply(call, TypedGrid::of(sums, channels, 1),
+                      {(image * down.output + y) * across.output, across.output, channel, channels});
+    }
+  }
+
+  const Routines* simd_;
+  int threads_;
+  Layout input_;
+  Index pitch_;
+  std::vector<WindowAxis> axes_;
+  InputZero input_zero_;
+  std::shared_ptr<const void> weights_;
+  NarrowEpilogue epilogue_;
+  Index ring_rows_;
+  Pieces channels_;
+  Workspace workspace_;
+  // Offsets in the workspace.
+  Index ring_;
+  Index sums_;
+};
+
+}  // namespace
+
+void add_integer_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+  const auto* conv = step->op.as<QuantisedProduct>()->product.as<Conv>();
+  Shape weights = step->inputs[1].shape();
+  if (weights.rank() == 3) weights.push_back(1);
+  if (conv == nullptr || !is_depthwise(conv->groups, weights, *device.simd) || weights[2] * weights[3] > most_taps)
+    return;
+  candidates.push_back({.name = "int8-depthwise",
+                        .make = [step, device] { return std::make_shared<IntegerDepthwiseKernel>(*step, device); }});
+}
+
+}  // namespace ferrule::cpu

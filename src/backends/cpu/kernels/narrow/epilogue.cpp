@@ -1,0 +1,84 @@
+#include "backends/cpu/kernels/narrow/epilogue.hpp"
+
+#include "plan/quantised.hpp"
+
+namespace ferrule::cpu {
+
+NarrowEpilogue::NarrowEpilogue(const Step& step, Form form, const Routines& simd)
+    : simd_(&simd),
+      dtype_(step.outputs[0].layout.dtype),
+      pitch_(pitch_of(step.outputs[0].layout, form)),
+      is_quantised_(step.op.is<QuantisedProduct>()),
+      has_bias_(step.has_input(QuantisedProduct::bias)),
+      is_dynamic_(is_quantised_ && step.has_input(QuantisedProduct::dynamic_scale)),
+      first_extra_(step.inputs.size()) {
+  const Shape& shape = step.outputs[0].shape();
+  const int column_axis = form == Form::pixels ? 1 : shape.rank() - 1;
+  std::vector<DType> types{DType::f32};
+  for (const Operand& extra : step.extras) {
+    const Layout layout = broadcast(extra.layout, shape);
+    extras_.push_back({Walk(layout, axes_except(column_axis)), stride_along(layout, column_axis), layout.dtype});
+    types.push_back(layout.dtype);
+  }
+  if (step.epilogue.empty()) return;
+  const bool has_lines = std::ranges::all_of(extras_, [](const Extra& extra) { return extra.column == 1; });
+  if (std::optional<Chain> chain = has_lines ? Chain::of(step.epilogue, types, true) : std::nullopt) {
+    chain_ = std::move(*chain);
+  } else {
+    interpreter_.emplace(simd, step.epilogue, types);
+  }
+}
+
+void NarrowEpilogue::apply(const Call& call, const TypedGrid& sums, const Place& place) const {
+  std::array<TypedGrid, Program::most_inputs> inputs;
+  Place part = place;
+  for (Index done = 0; done < place.rows; done += part.rows, part.row += part.rows * place.row_step) {
+    part.rows = place.rows - done;
+    inputs[0] = sums.at(done, 0);
+    for (std::size_t i = 0; i < extras_.size(); ++i) {
+      const Extra& extra = extras_[i];
+      const TypedGrid whole{{static_cast<char*>(call.reads[first_extra_ + i]), 1, extra.column}, extra.dtype};
+      inputs[i + 1] = whole.at(extra.rows.offset(part.row), place.column);
+      inputs[i + 1].grid.row = extra.rows.step() * place.row_step;
+      if (!extra.rows.is_even())
+        part.rows = std::min(part.rows, divide_up(extra.rows.run_from(part.row), place.row_step));
+    }
+    apply_evenly(call, std::span(inputs).first(extras_.size() + 1), part);
+  }
+}
+
+void NarrowEpilogue::apply_evenly(const Call& call, std::span<TypedGrid> inputs, const Place& place) const {
+  TypedGrid target = TypedGrid{{static_cast<char*>(call.writes[0]), pitch_, 1}, dtype_}.at(place.row, place.column);
+  target.grid.row *= place.row_step;
+  const auto run_chain = [&](std::span<const TypedGrid> from, const TypedGrid& to, Index rows, Index column,
+                             Index columns) {
+    ChainCall chain = chain_.call(from, to, rows, columns);
+    if (has_bias_) chain.bias = call.input(QuantisedProduct::bias) + column;
+    if (is_quantised_) chain.scales = call.input(QuantisedProduct::scales) + column;
+    if (is_dynamic_) chain.scale_factor *= *call.input(QuantisedProduct::dynamic_scale);
+    simd_->narrow->chain(chain);
+  };
+  if (!interpreter_) return run_chain(inputs, target, place.rows, place.column, place.columns);
+
+  constexpr Index most_floats = 2048;
+  alignas(line_bytes) float floats[most_floats];
+  std::array<TypedGrid, Program::most_inputs> parts;
+  for (Index column = 0; column < place.columns; column += most_floats) {
+    const Index columns = std::min(most_floats, place.columns - column);
+    for (Index row = 0; row < place.rows; row += most_floats / columns) {
+      const Index rows = std::min(most_floats / columns, place.rows - row);
+      for (std::size_t i = 0; i < inputs.size(); ++i) parts[i] = inputs[i].at(row, column);
+      run_chain(std::span(parts).first(1), TypedGrid::of(floats, columns, 1), rows, place.column + column, columns);
+      parts[0] = TypedGrid::of(floats, columns, 1);
+      interpreter_->run(std::span(parts).first(inputs.size()), target.at(row, column), rows, columns);
+    }
+  }
+}
+
+Needs with_narrow_epilogue(std::vector<Need> inputs, const Step& step, Form form) {
+  Needs needs{.inputs = std::move(inputs), .outputs = {{.form = form, .dtype = step.outputs[0].layout.dtype}}};
+  for (const Operand& extra : step.extras) needs.extras.push_back({.dtype = extra.layout.dtype});
+  return needs;
+}
+
+}  // namespace ferrule::cpu

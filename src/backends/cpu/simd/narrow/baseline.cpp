@@ -1,0 +1,17 @@
+// The instruction set that every processor of the architecture is taken to have.
+#if defined(__x86_64__)
+#define HWY_BASELINE_TARGETS HWY_SSSE3
+#elif defined(__aarch64__)
+#define HWY_BASELINE_TARGETS HWY_NEON
+#else
+#error "The CPU back end is written for x86-64 and AArch64"
+#endif
+#include "backends/cpu/simd/narrow/table.hpp"
+
+namespace ferrule::cpu {
+
+const NarrowRoutines& baseline_narrow_routines(Extension extension) {
+  return HWY_NAMESPACE::narrow_routines.at(static_cast<std::size_t>(extension));
+}
+
+}  // namespace ferrule::cpu
