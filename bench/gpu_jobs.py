@@ -144,6 +144,8 @@ def decoding(trial: Trial) -> Figures:
 
         return summary(trial.each_ms(step, range(tokens)))
 
+    # PyTorch loads a kernel when it is first used, which is no part of a token's time.
+    torch.zeros(1, 1, 50257, device=trial.device).argmax(-1)
     middle = [token.to(trial.device), *(torch.randn(1, 12, 116, 64, device=trial.device) for _ in cache)]
     figures: Figures = {"floor": trial.steady_ms(lambda inputs: engine(*inputs), middle)}
     figures |= {f"{name}_pass": generate(engine, torch.float) for name in PASSES}

@@ -9,6 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "graph/open_graph.hpp"
+#include "plan/in_place.hpp"
 
 namespace ferrule {
 namespace {
@@ -25,8 +26,10 @@ std::uintptr_t address(const Tensor& tensor) { return reinterpret_cast<std::uint
 bool is_plain(const Tensor& tensor) { return tensor.is_dense() && address(tensor) % size_of(tensor.dtype()) == 0; }
 
 /// An output and another tensor that share memory, by their numbers. The outputs come first, and then the inputs.
+/// An output may start where an input does: those pairs are passed to `share`, which is given the input's index first.
+template <class Share>
 std::optional<std::pair<std::size_t, std::size_t>> find_overlap(std::span<const Tensor> outputs,
-                                                                std::span<const Tensor> inputs) {
+                                                                std::span<const Tensor> inputs, const Share& share) {
   struct Range {
     Memory memory = Memory::host;
     std::uintptr_t first = 0;
@@ -48,7 +51,10 @@ std::optional<std::pair<std::size_t, std::size_t>> find_overlap(std::span<const 
     for (auto upper = lower + 1; upper != ranges.end() && upper->memory == lower->memory && upper->first < lower->end;
          ++upper) {
       const auto [least, most] = std::minmax(lower->number, upper->number);
-      if (least < outputs.size()) return most < outputs.size() ? std::pair(most, least) : std::pair(least, most);
+      if (least >= outputs.size()) continue;
+      if (most < outputs.size()) return std::pair(most, least);
+      if (lower->first != upper->first) return std::pair(least, most);
+      share(most - outputs.size(), least);
     }
   }
   return std::nullopt;
@@ -123,7 +129,7 @@ void copy_tensor(Backend& backend, const Tensor& source, const Tensor& target) {
 void Runner::enqueue(const Tensors& inputs, const Tensors& outputs, std::optional<Stream> stream) {
   const RunOptions options{.stream = stream};
   Level& level = reach_last_stage(inputs, options);
-  const bool has_stand_ins = bind_outputs(outputs, *level.stage->plan);
+  const bool has_stand_ins = bind_outputs(outputs, *level.stage->plan, stream);
   execute(level, {inputs_, outputs_}, options);
   if (has_stand_ins) {
     level.executor->synchronise();
@@ -161,7 +167,7 @@ double Runner::time(const Tensors& inputs, const Tensors& outputs) {
   Level& level = reach_last_stage(inputs, {});
   // Earlier stages alternate with the host, so only the host's clock covers them.
   const double earlier = &level == &levels_.front() ? 0 : milliseconds_since(start);
-  const bool has_stand_ins = bind_outputs(outputs, *level.stage->plan);
+  const bool has_stand_ins = bind_outputs(outputs, *level.stage->plan, std::nullopt);
   const double last = level.executor->time(level.stage->plan, {inputs_, outputs_});
   if (has_stand_ins) deliver_outputs(outputs);
   release();
@@ -286,7 +292,7 @@ void Runner::execute(Level& level, const Bindings& bindings, const RunOptions& o
   options.watcher->plan(*running_, level.stage->plan, bindings);
 }
 
-bool Runner::bind_outputs(const Tensors& outputs, const Plan& plan) {
+bool Runner::bind_outputs(const Tensors& outputs, const Plan& plan, std::optional<Stream> stream) {
   const std::vector<Port>& ports = runtime_->blueprint().graph.outputs();
   if (outputs.size() != ports.size()) check_output_names(outputs, ports);
   outputs_.resize(ports.size());
@@ -304,7 +310,7 @@ bool Runner::bind_outputs(const Tensors& outputs, const Plan& plan) {
     outputs_[i] = needs_stand_in ? uninitialised_tensor(tensor->type()) : *tensor;
     has_stand_ins = has_stand_ins || needs_stand_in;
   }
-  check_overlap();
+  check_overlap(plan, stream);
   return has_stand_ins;
 }
 
@@ -316,8 +322,14 @@ void Runner::deliver_outputs(const Tensors& outputs) const {
   }
 }
 
-void Runner::check_overlap() const {
-  const auto found = find_overlap(outputs_, inputs_);
+void Runner::check_overlap(const Plan& plan, std::optional<Stream> stream) {
+  if (std::exchange(sharing_lineage_, plan.lineage) != plan.lineage) may_share_.clear();
+  const auto found = find_overlap(outputs_, inputs_, [&](std::size_t input, std::size_t output) {
+    const std::tuple key(input, output, inputs_[input].type() == outputs_[output].type());
+    auto known = may_share_.find(key);
+    if (known == may_share_.end()) known = may_share_.emplace(key, may_share_memory(plan, input, output)).first;
+    if (!known->second) inputs_[input] = host_copy(on_host(inputs_[input], stream));
+  });
   if (!found) return;
   const auto [output, other] = *found;
   const std::vector<Port>& ports = runtime_->blueprint().graph.outputs();
@@ -326,7 +338,7 @@ void Runner::check_overlap() const {
             other < ports.size() ? join("output ", quote(ports[other].name))
                                  : join("a ", inputs_[other - ports.size()].type(), " input"),
             " in memory"),
-       "give each output memory of its own");
+       "give each output memory of its own, or the very tensor of the input that it replaces");
 }
 
 void Runner::check_memory(std::string_view role, const std::string& name, const Tensor& tensor) const {

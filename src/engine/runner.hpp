@@ -63,9 +63,10 @@ class Runner {
   std::vector<Tensor> run_body(const OpenStage& body, std::span<const Tensor> inputs, const RunOptions& options);
   void execute(Level& level, const Bindings& bindings, const RunOptions& options);
   /// Fills `outputs_`. True if some of them stand in for tensors that kernels cannot write.
-  bool bind_outputs(const Tensors& outputs, const Plan& plan);
+  bool bind_outputs(const Tensors& outputs, const Plan& plan, std::optional<Stream> stream);
   void deliver_outputs(const Tensors& outputs) const;
-  void check_overlap() const;
+  /// Copies each input that an output would overwrite too soon, and refuses any other overlap.
+  void check_overlap(const Plan& plan, std::optional<Stream> stream);
   void check_memory(std::string_view role, const std::string& name, const Tensor& tensor) const;
   Tensor on_host(const Tensor& tensor, std::optional<Stream> stream);
   /// Waits for whatever may still be writing a tensor on the device.
@@ -85,6 +86,9 @@ class Runner {
   Executor* running_ = nullptr;
   PlanHandle fence_;
   std::string key_;
+  /// `may_share_memory` for the plans of one lineage: by input, output, and whether their types are equal.
+  std::map<std::tuple<std::size_t, std::size_t, bool>, bool> may_share_;
+  std::uint64_t sharing_lineage_ = 0;
 };
 
 /// Copies between tensors of one type and any strides, each on the host or on the back end's device, and waits.

@@ -218,7 +218,9 @@ StageHandle Runtime::find_or_plan(const std::string& key, const std::string& pat
   const bool is_usual = key == usual_key_;
   const std::uint64_t tried = serial_;
   StageHandle stage = is_usual ? nullptr : bind_any(pattern, numbers, 0);
-  if (stage) return keep(key, stage), stage;
+  // A plan that is not kept is bound again to the next sizes, which is quicker than making one.
+  if (stage && cache_.recurs(key)) keep(key, stage);
+  if (stage) return stage;
 
   const std::scoped_lock planning(planning_);
   if (StageHandle found = cache_.find(key)) return found;

@@ -34,6 +34,14 @@ void StageCache::add(const std::string& key, StageHandle stage) {
   if (bound_.size() > most_bound) drop_bound(dropped);
 }
 
+bool StageCache::recurs(const std::string& key) {
+  const std::size_t hash = std::hash<std::string>()(key);
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::find(recent_hashes_, hash) != recent_hashes_.end()) return true;
+  recent_hashes_.at(next_hash_++ % most_bound) = hash;
+  return false;
+}
+
 std::vector<OpenStageHandle> StageCache::find_open(const std::string& pattern) {
   std::vector<OpenStageHandle> found;
   const std::scoped_lock lock(mutex_);

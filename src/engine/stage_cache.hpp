@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <unordered_map>
 
@@ -18,6 +19,8 @@ class StageCache {
   /// By a request's key.
   StageHandle find(const std::string& key);
   void add(const std::string& key, StageHandle stage);
+  /// Whether this key has been asked about of late.
+  bool recurs(const std::string& key);
   /// By a request's pattern, the oldest first, so that the same sizes find the same one while it lasts.
   std::vector<OpenStageHandle> find_open(const std::string& pattern);
   void add_open(const std::string& pattern, OpenStageHandle stage);
@@ -45,6 +48,8 @@ class StageCache {
   std::list<Bound> bound_;
   std::list<Open> open_;
   std::unordered_map<std::string_view, std::list<Bound>::iterator> by_key_;
+  std::array<std::size_t, most_bound> recent_hashes_{};
+  std::size_t next_hash_ = 0;
   std::int64_t bytes_ = 0;
 };
 

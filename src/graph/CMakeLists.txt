@@ -1,1 +1,1 @@
-ferrule_layer(graph USES base)
+ferrule_layer(graph HOT USES base)

@@ -26,6 +26,7 @@ std::optional<Integers> Facts::integers(std::size_t input) const {
   if (fact.constant) return read_integers(fact.constant.tensor());
   if (!fact.partial) return fact.type.shape.count() == 0 ? std::optional(Integers{}) : std::nullopt;
   Integers values;
+  values.reserve(fact.partial->size());
   for (const PartialElement& element : *fact.partial) {
     if (!element.known) return std::nullopt;
     values.push_back(element.value);

@@ -72,9 +72,17 @@ class ShapeRule {
       if (!inputs_[i].is_present) continue;
       Fact& fact = facts[i] = inputs_[i].fact;
       if (fact.type.shape.has_rank()) fact.type.shape = Shape(take(numbers, fact.type.shape.rank()));
-      if (inputs_[i].is_size_value)
-        fact.constant = Constant(tensor_of_sizes(fact.type, take(numbers, fact.type.shape.count())));
       present[i] = &fact;
+      if (!inputs_[i].is_size_value) continue;
+      const Numbers elements = take(numbers, fact.type.shape.count());
+      // A rule reads a list of extents from either, and a tensor takes much longer to make.
+      if (op_.is_shape_input(i) && is_integer(fact.type.dtype) && fact.type.shape.rank() == 1) {
+        fact.constant = {};
+        fact.partial.emplace().reserve(elements.size());
+        for (const std::int64_t element : elements) fact.partial->push_back({true, element});
+      } else {
+        fact.constant = Constant(tensor_of_sizes(fact.type, elements));
+      }
     }
     const Types types = op_.infer(Facts(present));
     const auto rank_of = [](const TensorType& type) { return std::pair(type.shape.has_rank(), type.shape.rank()); };

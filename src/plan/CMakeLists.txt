@@ -1,1 +1,1 @@
-ferrule_layer(plan USES passes)
+ferrule_layer(plan HOT USES passes)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/in_place.hpp"
+
 namespace ferrule {
 namespace {
 
@@ -75,35 +77,19 @@ class Elider {
     }
   }
 
-  void try_to_elide(DraftStep& copy) {
-    // Every use is worked out again, so a bound on them keeps the whole linear.
-    constexpr std::size_t most_uses = 512;
-    const int source = copy.operands[0].view.storage;
-    View home = copy.operands[1].view;
-    if (source == home.storage || draft_.storages[source].kind != Buffer::Kind::arena) return;
-    const auto back = way_back(draft_, copy.operands[0].view);
-    if (!back || uses_[source].size() > most_uses) return;
-    home.path.insert(home.path.end(), back->begin(), back->end());
+  void try_to_elide(DraftStep& copy) { copy.elided = move_to_output(copy, true); }
 
-    std::vector<Move> moves;
-    for (const Use& use : uses_[source]) {
-      const DraftStep& user = draft_.steps[use.step];
-      if (&user == &copy || user.elided) continue;
-      View view = home;
-      const std::vector<ViewStep>& path = user.operands[use.operand].view.path;
-      view.path.insert(view.path.end(), path.begin(), path.end());
-      const std::optional<Layout> layout = draft_.resolve(view);
-      if (!layout || !suits(use, *layout)) return;
-      moves.push_back({use, std::move(view), *layout});
+  /// Has a scatter's data made where its result will be, if nothing else reads the data afterwards.
+  void try_in_place(std::size_t index) {
+    DraftStep& scatter = draft_.steps[index];
+    std::vector<int> earlier;
+    for (const Use& use : uses_[scatter.operands[0].view.storage]) {
+      if (draft_.steps[use.step].elided || (use.step == index && use.operand == 0)) continue;
+      if (use.step >= index) return;
+      earlier.push_back(static_cast<int>(use.step));
     }
-    copy.elided = true;
-    uses_[source].clear();
-    for (Move& move : moves) {
-      DraftStep& user = draft_.steps[move.use.step];
-      user.operands[move.use.operand].view = std::move(move.view);
-      user.step.operand(move.use.operand).layout = move.layout;
-      uses_[home.storage].push_back(move.use);
-    }
+    if (move_to_output(scatter, false))
+      scatter.step.after.insert(scatter.step.after.end(), earlier.begin(), earlier.end());
   }
 
  private:
@@ -116,6 +102,38 @@ class Elider {
     View view;
     Layout layout;
   };
+
+  /// Gives the storage of a step's first input a new home in its output, if that suits all who use it.
+  bool move_to_output(const DraftStep& step, bool drops_step) {
+    // Every use is worked out again, so a bound on them keeps the whole linear.
+    constexpr std::size_t most_uses = 512;
+    const int source = step.operands[0].view.storage;
+    View home = step.operands.back().view;
+    if (source == home.storage || draft_.storages[source].kind != Buffer::Kind::arena) return false;
+    const auto back = way_back(draft_, step.operands[0].view);
+    if (!back || uses_[source].size() > most_uses) return false;
+    home.path.insert(home.path.end(), back->begin(), back->end());
+
+    std::vector<Move> moves;
+    for (const Use& use : uses_[source]) {
+      const DraftStep& user = draft_.steps[use.step];
+      if ((drops_step && &user == &step) || user.elided) continue;
+      View view = home;
+      const std::vector<ViewStep>& path = user.operands[use.operand].view.path;
+      view.path.insert(view.path.end(), path.begin(), path.end());
+      const std::optional<Layout> layout = draft_.resolve(view);
+      if (!layout || !suits(use, *layout)) return false;
+      moves.push_back({use, std::move(view), *layout});
+    }
+    uses_[source].clear();
+    for (Move& move : moves) {
+      DraftStep& user = draft_.steps[move.use.step];
+      user.operands[move.use.operand].view = std::move(move.view);
+      user.step.operand(move.use.operand).layout = move.layout;
+      uses_[home.storage].push_back(move.use);
+    }
+    return true;
+  }
 
   bool suits(const Use& use, const Layout& layout) const {
     DraftStep& user = draft_.steps[use.step];
@@ -158,6 +176,10 @@ void elide_copies(Draft& draft, const Backend::Traits& traits) {
   Elider elider(draft, traits);
   for (DraftStep& step : draft.steps) {
     if (step.is_copy) elider.try_to_elide(step);
+  }
+  for (std::size_t index = 0; index < draft.steps.size(); ++index) {
+    const DraftStep& step = draft.steps[index];
+    if (!step.is_reference && updates_in_place(step.step)) elider.try_in_place(index);
   }
 }
 

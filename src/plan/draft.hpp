@@ -76,7 +76,7 @@ bool is_storable(DType dtype, const Backend::Traits& traits);
 /// Gives each node a step, or a view, and inserts copies wherever a kernel's needs or a concatenation call for one.
 Draft lower(const Graph& graph, const Backend& backend, Precision precision);
 
-/// Removes each copy whose source can be written in the place of its target from the start.
+/// Removes each copy whose source can be written in the place of its target from the start, a scatter's too.
 void elide_copies(Draft& draft, const Backend::Traits& traits);
 
 }  // namespace ferrule

@@ -1,4 +1,4 @@
-ferrule_layer(cuda USES plan LIBRARIES ${CMAKE_DL_LIBS} Threads::Threads)
+ferrule_layer(cuda HOT USES plan LIBRARIES ${CMAKE_DL_LIBS} Threads::Threads)
 
 # NVRTC compiles the kernels at run time, so their text is part of the library.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.cuh)

@@ -24,22 +24,6 @@ void* usable_address(const Tensor& tensor) {
   return tensor.memory() == Memory::cuda && aligned ? tensor.data() : nullptr;
 }
 
-bool run_the_same_code(const Plan& a, const Plan& b) {
-  const auto same = [](const Step& one, const Step& other) {
-    return one.kernel == other.kernel || one.kernel->code() == other.kernel->code();
-  };
-  return &a == &b || (a.lineage == b.lineage && std::ranges::equal(a.steps, b.steps, same));
-}
-
-bool is_bound_alike(const Plan& a, const Bases& at, const Plan& b, const Bases& other, std::size_t index) {
-  const Step& step = a.steps[index];
-  if (step.kernel != b.steps[index].kernel) return false;
-  for (std::size_t i = 0; i < step.inputs.size() + step.extras.size() + step.outputs.size(); ++i) {
-    if (address_of(a, step.operand(i).buffer, at) != address_of(b, step.operand(i).buffer, other)) return false;
-  }
-  return step.kernel->scratch_bytes() == 0 || address_of(a, step.scratch, at) == address_of(b, step.scratch, other);
-}
-
 }  // namespace
 
 void GpuExecutor::reserve(Block& block, std::int64_t bytes, std::int64_t spare) {
@@ -91,22 +75,33 @@ GpuExecutor::Bound GpuExecutor::make_bound(const PlanHandle& plan, std::vector<v
   return bound;
 }
 
-Task GpuExecutor::task_of(const Bound& bound, std::size_t index) const {
-  const Step& step = bound.plan->steps[index];
-  return {gpu_kernel(*step.kernel).bind(addresses_of(*bound.plan, index, bases_of(bound), status())), step.after};
+bool GpuExecutor::is_bound_alike(const Bound& a, const Bound& b, std::size_t index) {
+  const Step& step = a.plan->steps[index];
+  if (step.kernel != b.plan->steps[index].kernel) return false;
+  const auto stays = [&, at = bases_of(a), other = bases_of(b)](int buffer) {
+    return address_of(*a.plan, buffer, at) == address_of(*b.plan, buffer, other);
+  };
+  for (const auto* operands : {&step.inputs, &step.extras, &step.outputs}) {
+    if (!std::ranges::all_of(*operands, stays, &Operand::buffer)) return false;
+  }
+  return step.kernel->scratch_bytes() == 0 || stays(step.scratch);
 }
 
-void GpuExecutor::add_tasks(Bound& bound, std::size_t through) const {
+std::vector<Launch> GpuExecutor::launches_of(const Bound& bound, std::size_t index) {
+  find_addresses(*bound.plan, index, bases_of(bound), status(), addresses_);
+  return gpu_kernel(*bound.plan->steps[index].kernel).bind(addresses_);
+}
+
+void GpuExecutor::add_tasks(Bound& bound, std::size_t through) {
   const std::vector<Step>& steps = bound.plan->steps;
   bound.tasks.reserve(steps.size());
   while (bound.finished_tasks <= through && bound.tasks.size() < steps.size()) {
     const std::size_t index = bound.tasks.size();
-    const std::vector<Launch>& launches = bound.tasks.emplace_back(task_of(bound, index)).launches;
-    const bool is_foreign = std::ranges::any_of(launches, [](const Launch& what) { return !what.module; });
-    bound.visits_host = bound.visits_host || steps[index].kernel->is_reference() || is_foreign;
+    const Task& task = bound.tasks.emplace_back(Task{launches_of(bound, index), steps[index].after});
+    bound.visits_host = bound.visits_host || steps[index].kernel->is_reference() || task.is_foreign();
     // A task is finished once the next weights are known, which it prefetches.
     const bool is_last = index + 1 == steps.size();
-    if (!is_last && std::ranges::none_of(launches, [](const Launch& what) { return what.weights.bytes > 0; })) continue;
+    if (!is_last && task.weights().bytes == 0) continue;
     chain_prefetches(std::span(bound.tasks).subspan(bound.finished_tasks));
     bound.finished_tasks = is_last ? steps.size() : index;
   }
@@ -117,18 +112,11 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
   if (old.graph.executable && old.graph.nodes.empty()) return false;
   std::vector<std::size_t> changed;
   for (std::size_t i = 0; i < old.tasks.size(); ++i) {
-    if (!is_bound_alike(*old.plan, bases_of(old), *fresh.plan, bases_of(fresh), i)) changed.push_back(i);
+    if (!is_bound_alike(old, fresh, i)) changed.push_back(i);
   }
-  // Sizes that come back deserve a graph each. Those that creep, as a decoder's cache does, share one. Where most
-  // steps change, plain launches are quicker, since they overlap with the GPU's work.
-  constexpr int creeping = 3;
-  const bool is_resized = old.plan != fresh.plan;
-  const bool changes_most = 4 * changed.size() > 3 * old.tasks.size() && old.resizes < creeping;
-  const auto is_fresh = [&](const std::weak_ptr<const Plan>& plan) { return plan.lock() == fresh.plan; };
-  if (is_resized && (changes_most || std::ranges::any_of(displaced_, is_fresh))) return false;
   std::vector<Task> tasks;
   for (const std::size_t index : changed) {
-    if (!can_replace(tasks.emplace_back(task_of(fresh, index)), old.tasks[index])) return false;
+    if (!can_replace(tasks.emplace_back(Task{launches_of(fresh, index)}), old.tasks[index])) return false;
   }
 
   // Until the end, no request can be taken for the one that `old` served.
@@ -138,12 +126,8 @@ bool GpuExecutor::take_over(Bound& old, Bound& fresh) {
     replace(old.tasks[changed[i]], std::move(tasks[i]));
     if (old.graph.executable) old.graph.update(changed[i], old.tasks[changed[i]]);
   }
-  if (old.plan.use_count() == 1) wait();
-  if (is_resized) displaced_.emplace_front(old.plan);
-  if (displaced_.size() > most_bound) displaced_.pop_back();
-  std::tie(old.plan, old.given, old.ports) = std::tie(fresh.plan, fresh.given, fresh.ports);
+  std::tie(old.given, old.ports) = std::tie(fresh.given, fresh.ports);
   old.has_run = true;
-  old.resizes = std::min(old.resizes + (is_resized ? 1 : 0), creeping);
   return true;
 }
 
@@ -169,14 +153,16 @@ void GpuExecutor::drop_oldest(bool may_wait) {
   bound_.pop_back();
 }
 
-GpuExecutor::Bound& GpuExecutor::start(const PlanHandle& plan, std::vector<void*> given) {
+GpuExecutor::Bound GpuExecutor::prepare_bound(const PlanHandle& plan, std::vector<void*> given) {
   reserve(arena_, plan->arena_bytes, plan->spare_bytes);
   reserve(staging_, staging_bytes(*plan, given), plan->spare_bytes);
-  Bound bound = make_bound(plan, std::move(given), arena_.memory.get(), staging_.memory.get());
-  auto near = std::ranges::find(bound_, plan, &Bound::plan);
-  if (near == bound_.end())
-    near = std::ranges::find_if(bound_, [&](const Bound& other) { return run_the_same_code(*other.plan, *plan); });
-  if (near != bound_.end() && take_over(*near, bound)) {
+  return make_bound(plan, std::move(given), arena_.memory.get(), staging_.memory.get());
+}
+
+GpuExecutor::Bound& GpuExecutor::start(const PlanHandle& plan, std::vector<void*> given) {
+  Bound bound = prepare_bound(plan, std::move(given));
+  if (const auto near = std::ranges::find(bound_, plan, &Bound::plan);
+      near != bound_.end() && take_over(*near, bound)) {
     bound_.splice(bound_.begin(), bound_, near);
     return *near;
   }

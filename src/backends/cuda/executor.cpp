@@ -73,7 +73,7 @@ void GpuExecutor::run_step(const Bound& bound, std::size_t step, Handle stream) 
   for (std::size_t i = 0; i < results.size(); ++i) host.write(results[i], what.outputs[i]);
 }
 
-/// A graph costs as much to make as many runs save, so it is made when much the same launches come a second time.
+/// A graph costs as much to make as many runs save, so it is made when the same launches come a second time.
 void GpuExecutor::run(Bound& bound, Handle stream) {
   if (bound.has_run && !bound.graph.executable && !bound.visits_host && bound.tasks.size() > 1)
     bound.graph = recorder_.record(bound.tasks);
@@ -104,14 +104,15 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
     return add_to_capture(plan, bindings, *capture, *stream);
   release_for_dead_graphs();
   Handle target = stream.value_or(stream_.get());
-  Bound& bound = find_or_start(plan, bindings);
+  Piecewise* const shared = find_piecewise(plan, bindings);
+  Bound& bound = shared != nullptr ? shared->bound : find_or_start(plan, bindings);
   holds_sample_ = false;
   follow_last_run(stream);
   last_plan_ = plan;
   bool must_wait = false;
   try {
     copy_in(bound, bindings, target);
-    run(bound, target);
+    shared != nullptr ? run(*shared, target) : run(bound, target);
     drop_oldest(false);
     must_wait = copy_out(bound, bindings, target);
   } catch (...) {
@@ -127,6 +128,7 @@ void GpuExecutor::wait() {
   check(is_on_callers_stream_ ? driver().wait_for_event(finished_.get()) : driver().wait_for_stream(stream_.get()),
         "finish the run");
   is_on_callers_stream_ = false;
+  running_.clear();
 }
 
 void GpuExecutor::throw_reported() {

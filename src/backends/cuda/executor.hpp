@@ -48,9 +48,24 @@ class GpuExecutor final : public Executor {
     std::size_t finished_tasks = 0;
     bool visits_host = false;
     bool has_run = false;
-    /// How often it has been taken over for other sizes, up to a few.
-    int resizes = 0;
     Recording graph;
+  };
+
+  /// What serves all the sizes of one open plan, in turn. Its graph is in pieces of growing length, so that the GPU
+  /// runs one while the host updates the next.
+  struct Piecewise {
+    struct Piece {
+      std::size_t first = 0;
+      std::size_t end = 0;
+      Recording graph;
+      /// The runs in a row whose launches the graph could not hold.
+      int misses = 0;
+    };
+    /// It has a task for each step.
+    Bound bound;
+    /// Which of those are still for other sizes or addresses.
+    std::vector<bool> is_outdated;
+    std::vector<Piece> pieces;
   };
 
   /// The working memory of the last run that was captured, which its graph owns.
@@ -69,18 +84,34 @@ class GpuExecutor final : public Executor {
   static std::int64_t staging_bytes(const Plan& plan, std::span<void* const> given);
   /// With no tasks yet.
   static Bound make_bound(const PlanHandle& plan, std::vector<void*> given, void* arena, void* staging);
-  Task task_of(const Bound& bound, std::size_t index) const;
+  std::vector<Launch> launches_of(const Bound& bound, std::size_t index);
+  /// Whether a step has the same launches in both.
+  static bool is_bound_alike(const Bound& a, const Bound& b, std::size_t index);
   /// Finishes the tasks up to that of step `through`.
-  void add_tasks(Bound& bound, std::size_t through = SIZE_MAX) const;
-  /// Makes `old`, which runs the same code, serve as `fresh`, if that is quicker than starting again.
+  void add_tasks(Bound& bound, std::size_t through = SIZE_MAX);
+  /// Makes `old`, which has the same plan, serve as `fresh` if it can.
   bool take_over(Bound& old, Bound& fresh);
   /// Frees the oldest of too many, unless that would mean waiting for the GPU and `may_wait` is false.
   void drop_oldest(bool may_wait);
+  /// With room for the plan, and no tasks yet.
+  Bound prepare_bound(const PlanHandle& plan, std::vector<void*> given);
   Bound& start(const PlanHandle& plan, std::vector<void*> given);
   Bound& find_or_start(const PlanHandle& plan, const Bindings& bindings);
   /// The same with all its tasks.
   Bound& bind(const PlanHandle& plan, const Bindings& bindings);
   static Bases bases_of(const Bound& bound);
+
+  // These are in piecewise.cpp.
+  /// Null for a plan that is better off with a graph of its own.
+  Piecewise* find_piecewise(const PlanHandle& plan, const Bindings& bindings);
+  bool deserves_own_graph(const PlanHandle& plan);
+  /// Lets go of the plans whose runs have finished.
+  void release_finished();
+  void run(Piecewise& shared, Handle stream);
+  /// Says whether the piece's graph now holds its tasks.
+  bool update(Piecewise::Piece& piece, std::span<Task> tasks, bool& may_record);
+  /// Brings these tasks up to date.
+  std::span<Task> current_tasks(Piecewise& shared, std::size_t first, std::size_t end);
 
   void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
   /// Says whether any output is on the host.
@@ -112,14 +143,18 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<void> finished_;
   bool is_on_callers_stream_ = false;
   PlanHandle last_plan_;
-  /// The last few plans whose launches were taken over for other sizes.
-  std::list<std::weak_ptr<const Plan>> displaced_;
+  /// The plans that ran piecewise of late, and how often. The latest comes first.
+  std::list<std::pair<std::weak_ptr<const Plan>, int>> visits_;
+  /// Those whose runs may not have finished. The last reference to a plan frees its weights.
+  std::vector<PlanHandle> running_;
+  Addresses addresses_;
   Block arena_;
   Block staging_;
   Block tuning_scratch_;
   bool holds_sample_ = false;
   /// The most recently used comes first.
   std::list<Bound> bound_;
+  std::list<Piecewise> piecewise_;
   CaptureMemory last_capture_;
   /// What callers' graphs point to, where the driver is too old to say when they are gone.
   std::vector<std::shared_ptr<const void>> kept_for_graphs_;

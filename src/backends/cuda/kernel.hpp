@@ -32,14 +32,39 @@ struct Span {
   std::int64_t bytes = 0;
 };
 
+/// A kernel's parameters, one after another. Each must have exactly the size and layout of the kernel's own.
+class Parameters {
+ public:
+  static constexpr std::size_t most = 32;
+
+  void push_back(std::string_view bytes);
+  /// Lengthens the last one.
+  void extend(std::string_view bytes) { bytes_ += bytes; }
+  /// Where the next byte will go, which `at` takes.
+  std::size_t end() const { return bytes_.size(); }
+  char* at(std::size_t offset) { return &bytes_[offset]; }
+  /// As the driver takes them.
+  std::array<void*, most> pointers() const;
+
+ private:
+  std::string bytes_;
+  std::array<std::uint16_t, most> starts_{};
+  std::size_t count_ = 0;
+};
+
+template <class T>
+std::string_view bytes_of(const T& value) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 struct Launch {
   ModuleHandle module;
   std::array<unsigned, 3> grid = {1, 1, 1};
   std::array<unsigned, 3> block = {1, 1, 1};
   /// Dynamic shared memory, up to `Properties::shared_bytes`.
   unsigned shared_bytes = 0;
-  /// The kernel's parameters, each in its own storage.
-  std::vector<std::string> arguments;
+  Parameters arguments;
   /// Instead of a module: code from outside that puts its own work on the stream.
   std::function<void(Handle stream)> on_stream;
   /// Its packed weights, if an earlier kernel should bring them into L2.
@@ -47,11 +72,9 @@ struct Launch {
   /// Whether its last parameter is a Span to bring into L2, which the executor points at the next weights.
   bool prefetches = false;
 
-  /// Appends parameters. Each must have exactly the size and layout of the kernel's.
   template <class... T>
   Launch& add(const T&... values) {
-    static_assert((std::is_trivially_copyable_v<T> && ...));
-    (arguments.emplace_back(reinterpret_cast<const char*>(&values), sizeof values), ...);
+    (arguments.push_back(bytes_of(values)), ...);
     return *this;
   }
 };
@@ -67,6 +90,8 @@ struct KernelCode {
   std::int64_t scratch_bytes = 0;
   /// If it is given: the Binder for `Kernel::resized`, which tests false where the modules do not suit the step.
   std::function<Binder(const Step&)> resize;
+  /// Instead of that: all of `Kernel::resized`, for one whose modules may change with the sizes.
+  std::function<std::shared_ptr<const Kernel>(const Step&)> remake;
 };
 
 std::shared_ptr<const Kernel> make_kernel(KernelCode code, Packings packings = {});

@@ -1,6 +1,7 @@
 #include "backends/cuda/launching.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 
 #include "base/fail.hpp"
@@ -24,12 +25,8 @@ void allow_shared_memory(Module& module, unsigned bytes) {
   module.shared_bytes = bytes;
 }
 
-std::array<void*, 32> arguments_of(const Launch& what) {
-  std::array<void*, 32> arguments{};
-  FERRULE_ASSERT(what.arguments.size() <= arguments.size());
-  for (std::size_t i = 0; i < what.arguments.size(); ++i) arguments[i] = const_cast<char*>(what.arguments[i].data());
-  return arguments;
-}
+/// The last parameter of a launch that prefetches.
+char* prefetched(Launch& what) { return what.arguments.at(what.arguments.end() - sizeof(Span)); }
 
 /// The node of the last launch on a stream that is capturing. Null if the driver cannot tell, or could not update it.
 Handle last_node(Handle stream) {
@@ -49,7 +46,7 @@ void launch_one(const Properties& properties, const Launch& what, Handle stream)
   const Driver& calls = driver();
   FERRULE_ASSERT(what.module->function != nullptr);
   allow_shared_memory(*what.module, what.shared_bytes);
-  std::array arguments = arguments_of(what);
+  std::array arguments = what.arguments.pointers();
   const auto& [grid, block] = std::pair(what.grid, what.block);
   Result result = 0;
   // Graphs keep the overlap of dependent launches from CUDA 12.3 on.
@@ -66,6 +63,19 @@ void launch_one(const Properties& properties, const Launch& what, Handle stream)
 }
 
 }  // namespace
+
+void Parameters::push_back(std::string_view bytes) {
+  FERRULE_ASSERT(count_ < most && bytes_.size() <= UINT16_MAX);
+  if (count_ == 0) bytes_.reserve(704);
+  starts_[count_++] = static_cast<std::uint16_t>(bytes_.size());
+  bytes_ += bytes;
+}
+
+std::array<void*, Parameters::most> Parameters::pointers() const {
+  std::array<void*, most> all{};
+  for (std::size_t i = 0; i < count_; ++i) all[i] = const_cast<char*>(bytes_.data() + starts_[i]);
+  return all;
+}
 
 std::shared_ptr<const Kernel> make_kernel(KernelCode code, Packings packings) {
   const auto shared = std::make_shared<const KernelCode>(std::move(code));
@@ -84,6 +94,7 @@ std::uint64_t GpuKernel::code() const {
 }
 
 std::shared_ptr<const Kernel> GpuKernel::resized(const Step& step) const {
+  if (code_->remake) return code_->remake(step);
   Binder bind = code_->resize ? code_->resize(step) : nullptr;
   if (!bind) return nullptr;
   return std::make_shared<GpuKernel>(code_, std::make_shared<const Binder>(std::move(bind)), packings_);
@@ -96,28 +107,38 @@ std::shared_ptr<const Kernel> GpuKernel::with_weights(const Kernel& own, const K
   return std::make_shared<GpuKernel>(code_, bind_, twin.packings_);
 }
 
-Addresses addresses_of(const Plan& plan, std::size_t step, const Bases& bases, std::int64_t* status) {
-  const auto of = [&](const std::vector<Operand>& operands) {
-    std::vector<void*> addresses;
-    for (const Operand& operand : operands) addresses.push_back(address_of(plan, operand, bases));
-    return addresses;
+void find_addresses(const Plan& plan, std::size_t step, const Bases& bases, std::int64_t* status,
+                    Addresses& addresses) {
+  const auto find = [&](const std::vector<Operand>& operands, std::vector<void*>& found) {
+    found.clear();
+    for (const Operand& operand : operands) found.push_back(address_of(plan, operand, bases));
   };
-  const Step& found = plan.steps[step];
-  return {of(found.inputs),
-          of(found.extras),
-          of(found.outputs),
-          address_of(plan, found.scratch, bases),
-          {status, static_cast<std::int64_t>(step)}};
+  const Step& what = plan.steps[step];
+  find(what.inputs, addresses.inputs);
+  find(what.extras, addresses.extras);
+  find(what.outputs, addresses.outputs);
+  addresses.scratch = address_of(plan, what.scratch, bases);
+  addresses.status = {status, static_cast<std::int64_t>(step)};
 }
 
-void chain_prefetches(std::span<Task> tasks) {
+Span Task::weights() const {
   constexpr std::int64_t most_bytes = std::int64_t{12} << 20;
-  Span next;
+  const auto found = std::ranges::find_if(launches, [](const Launch& what) { return what.weights.bytes > 0; });
+  return found != launches.end() ? Span{found->weights.data, std::min(found->weights.bytes, most_bytes)} : Span{};
+}
+
+bool Task::is_foreign() const {
+  return std::ranges::any_of(launches, [](const Launch& what) { return !what.module; });
+}
+
+void chain_prefetches(std::span<Task> tasks, Span next) {
   for (Task& task : std::views::reverse(tasks)) {
-    for (Launch& what : std::views::reverse(task.launches)) {
-      if (what.prefetches) what.arguments.back().assign(reinterpret_cast<const char*>(&next), sizeof next);
-      if (what.weights.bytes > 0) next = {what.weights.data, std::min(what.weights.bytes, most_bytes)};
+    for (Launch& what : task.launches) {
+      if (!what.prefetches || std::string_view(prefetched(what), sizeof next) == bytes_of(next)) continue;
+      std::memcpy(prefetched(what), &next, sizeof next);
+      task.is_recorded = false;
     }
+    if (const Span own = task.weights(); own.bytes > 0) next = own;
   }
 }
 
@@ -127,16 +148,25 @@ bool can_replace(const Task& task, const Task& old) {
 
 void replace(Task& old, Task task) {
   for (std::size_t i = 0; i < task.launches.size(); ++i) {
-    if (task.launches[i].prefetches) task.launches[i].arguments.back() = std::move(old.launches[i].arguments.back());
+    if (task.launches[i].prefetches)
+      std::memcpy(prefetched(task.launches[i]), prefetched(old.launches[i]), sizeof(Span));
   }
   old.launches = std::move(task.launches);
+}
+
+bool Recording::suits(std::span<const Task> tasks) const {
+  auto next = modules.begin();
+  return std::ranges::equal(nodes, tasks, [&](const std::vector<Handle>& own, const Task& task) {
+    return own.size() == task.launches.size() &&
+           std::ranges::all_of(task.launches, [&](const Launch& what) { return what.module == *next++; });
+  });
 }
 
 void Recording::update(std::size_t index, const Task& task) const {
   for (std::size_t i = 0; i < task.launches.size(); ++i) {
     const Launch& what = task.launches[i];
     allow_shared_memory(*what.module, what.shared_bytes);
-    std::array arguments = arguments_of(what);
+    std::array arguments = what.arguments.pointers();
     const KernelNode node{what.module->function, what.grid, what.block, what.shared_bytes, arguments.data()};
     check(driver().update_kernel_node(executable.get(), nodes[index][i], &node), "update a graph");
   }
@@ -147,7 +177,7 @@ void launch(const Properties& properties, const Task& task, Handle stream) {
 }
 
 /// A task continues the lane of one that it follows, where it can, since launches overlap best along a lane.
-std::vector<std::vector<Handle>> Recorder::enqueue(std::span<const Task> tasks) {
+std::vector<std::vector<Handle>> Recorder::enqueue(std::span<const Task> tasks, int first) {
   const Driver& calls = driver();
   const auto wait = [&](std::size_t lane, std::size_t event) {
     check(calls.stream_waits(lanes_[lane].get(), events_[event].get(), 0), "order a graph");
@@ -161,7 +191,10 @@ std::vector<std::vector<Handle>> Recorder::enqueue(std::span<const Task> tasks) 
   bool knows_nodes = true;
   std::vector<int> tails(lane_count, -1);
   for (std::size_t index = 0; index < tasks.size(); ++index) {
-    const std::vector<int>& after = tasks[index].after;
+    std::vector<int> after;
+    for (const int earlier : tasks[index].after) {
+      if (earlier >= first) after.push_back(earlier - first);
+    }
     auto tail = std::ranges::find_first_of(tails, after);
     if (tail == tails.end()) tail = std::ranges::min_element(tails);
     const auto lane = static_cast<std::size_t>(tail - tails.begin());
@@ -183,7 +216,7 @@ std::vector<std::vector<Handle>> Recorder::enqueue(std::span<const Task> tasks) 
   return nodes;
 }
 
-Recording Recorder::record(std::span<const Task> tasks) {
+Recording Recorder::record(std::span<const Task> tasks, int first) {
   const Driver& calls = driver();
   while (lanes_.size() < lane_count) lanes_.push_back(device_->make_stream(false));
   while (events_.size() <= tasks.size()) events_.push_back(device_->make_event(false));
@@ -191,12 +224,15 @@ Recording Recorder::record(std::span<const Task> tasks) {
   Handle graph = nullptr;
   Recording recording;
   try {
-    recording.nodes = enqueue(tasks);
+    recording.nodes = enqueue(tasks, first);
   } catch (...) {
     if (calls.end_capture(lanes_[0].get(), &graph) == 0) calls.destroy_graph(graph);
     throw;
   }
   check(calls.end_capture(lanes_[0].get(), &graph), "finish a graph");
+  for (const Task& task : tasks) {
+    for (const Launch& what : task.launches) recording.modules.push_back(what.module);
+  }
   recording.graph = device_->own(graph, calls.destroy_graph);
   Handle executable = nullptr;
   const Result result = calls.instantiate_graph != nullptr

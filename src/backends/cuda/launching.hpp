@@ -19,7 +19,7 @@ class GpuKernel final : public Kernel {
   std::shared_ptr<const Kernel> with_weights(const Kernel& own, const Kernel& other) const override;
 
   const std::vector<ModuleHandle>& modules() const { return code_->modules; }
-  std::vector<Launch> bind(Addresses addresses) const {
+  std::vector<Launch> bind(Addresses& addresses) const {
     addresses.packings = packings_;
     return *bind_ ? (*bind_)(addresses) : std::vector<Launch>();
   }
@@ -33,17 +33,26 @@ class GpuKernel final : public Kernel {
 
 inline const GpuKernel& gpu_kernel(const Kernel& kernel) { return static_cast<const GpuKernel&>(kernel); }
 
-Addresses addresses_of(const Plan& plan, std::size_t step, const Bases& bases, std::int64_t* status);
+/// It reuses the memory of `addresses`.
+void find_addresses(const Plan& plan, std::size_t step, const Bases& bases, std::int64_t* status, Addresses& addresses);
 
 /// One step's launches, and the earlier tasks that they follow.
 struct Task {
   std::vector<Launch> launches;
   std::vector<int> after;
+  /// Whether a graph's nodes hold these very launches.
+  bool is_recorded = false;
+
+  /// Those of its first launch that has any.
+  Span weights() const;
+  /// Whether it runs code from outside, which no graph of ours may hold.
+  bool is_foreign() const;
 };
 
 /// Has each launch that can prefetch do so for the next one that has weights. With small batches a layer takes no
 /// longer than its weights take to come from memory, and its own blocks may not yet have room to ask for them.
-void chain_prefetches(std::span<Task> tasks);
+/// `next` are the first weights after these tasks.
+void chain_prefetches(std::span<Task> tasks, Span next = {});
 
 /// Whether a graph's nodes for `old` can be given the launches of `task`.
 bool can_replace(const Task& task, const Task& old);
@@ -59,8 +68,12 @@ struct Recording {
   /// What it was made from, and for each task the nodes of its launches. There are none if the driver cannot tell.
   std::shared_ptr<void> graph;
   std::vector<std::vector<Handle>> nodes;
+  /// For each node. It has to stay: the driver would keep the old one's cluster size.
+  std::vector<ModuleHandle> modules;
 
-  /// From the next launch of the graph on. `can_replace` must hold.
+  /// Whether it has a node of the same module for each launch of these tasks.
+  bool suits(std::span<const Task> tasks) const;
+  /// From the next launch of the graph on. The task has the modules of the one that was recorded.
   void update(std::size_t index, const Task& task) const;
 };
 
@@ -69,13 +82,13 @@ class Recorder {
  public:
   explicit Recorder(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
-  /// An executable graph in which each task waits only for its `after`.
-  Recording record(std::span<const Task> tasks);
+  /// An executable graph in which each task waits only for its `after`, which count from `first` tasks earlier.
+  Recording record(std::span<const Task> tasks, int first = 0);
   /// The same, with the tasks one after another.
   std::shared_ptr<void> record_in_turn(std::vector<Task> tasks);
 
  private:
-  std::vector<std::vector<Handle>> enqueue(std::span<const Task> tasks);
+  std::vector<std::vector<Handle>> enqueue(std::span<const Task> tasks, int first);
 
   std::shared_ptr<Device> device_;
   std::vector<std::shared_ptr<void>> lanes_;

@@ -6,6 +6,7 @@
 #include "backends/cuda/executor.hpp"
 #include "backends/cuda/host_view.hpp"
 #include "base/hash.hpp"
+#include "plan/in_place.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -113,7 +114,7 @@ void GpuExecutor::trace(const PlanHandle& plan, const Bindings& bindings, const 
         return address_of(*plan, extra, bases) == address_of(*plan, output, bases);
       };
       const double poison = is_float(output.layout.dtype) ? std::nan("") : 113;
-      if (std::ranges::any_of(step.extras, is_here)) continue;
+      if (std::ranges::any_of(step.extras, is_here) || (updates_in_place(step) && is_here(step.inputs[0]))) continue;
       host.write(broadcast_view(scalar_tensor(output.layout.dtype, poison), output.shape()), output);
     }
     run_step(bound, i, stream_.get());
@@ -148,7 +149,8 @@ std::vector<double> GpuExecutor::time_kernels(const PlanHandle& plan, std::size_
   wait();
   for (const auto& kernel : kernels) reserve(tuning_scratch_, kernel->scratch_bytes());
   const Bound& bound = bind_for_tuning(plan);
-  Addresses addresses = addresses_of(*plan, step, bases_of(bound), status());
+  Addresses addresses;
+  find_addresses(*plan, step, bases_of(bound), status(), addresses);
   addresses.scratch = tuning_scratch_.memory.get();
 
   const auto is_ours = [&](std::size_t index) {

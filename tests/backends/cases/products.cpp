@@ -19,6 +19,8 @@ void add_matmuls(Cases& cases) {
       {"aligned", {128, 64}, {64, 192}},
       {"ragged", {37, 19}, {19, 255}},
       {"vector", {1, 800}, {800, 250}},
+      {"long_vectors", {3, 1, 6920}, {6920, 45}},
+      {"short_vectors", {2, 2, 8}, {8, 77}},
       {"few_rows", {3, 255}, {255, 10}},
       {"one_column", {29, 72}, {72, 1}},
       {"depth_one", {7, 1}, {1, 24}},
@@ -58,6 +60,8 @@ void add_matmul_blocks(Cases& cases) {
          return s.dense(s.slice(x, 2, 5, 29), 24);
        }},
       {"matmul_gelu", [](Sample& s) { return s.apply(gelu, {s.dense(s.input({2, 19, 72}), 264)}); }},
+      {"matmul_vector_residual",
+       [](Sample& s) { return s.relu(s.apply(add, {s.dense(s.input({2, 1, 24}), 70), s.input({2, 1, 70})})); }},
       {"matmul_residual",
        [](Sample& s) { return s.apply(add, {s.dense(s.input({2, 19, 600}), 75), s.input({2, 19, 75})}); }},
       {"matmul_positions",

@@ -9,6 +9,7 @@
 #include "ops/sampling.hpp"
 #include "ops/select.hpp"
 #include "ops/sequence.hpp"
+#include "ops/views.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule::testing {
@@ -151,6 +152,18 @@ ValueId scatters(Sample& s) {
   return s.add(ScatterND{}, {data, indices(s, {3, 11, 2}, 5), s.input({3, 11, 8})});
 }
 
+/// Each scatter but the first works in place, except where its data is read later.
+ValueId chained_scatters(Sample& s) {
+  const auto rows = [&](ValueId data, std::int64_t count) {
+    const ValueId places = s.add(Expand{}, {indices(s, {count, 1, 1}, 90), s.list({count, 24, 49})});
+    return s.add(ScatterElements{0}, {data, places, s.input({count, 24, 49})});
+  };
+  const ValueId kept = rows(rows(rows(s.input({90, 24, 49}), 1), 70), 2);
+  const ValueId last = rows(kept, 30);
+  s.output(s.add(ScatterElements{1}, {kept, indices(s, {90, 9, 49}, 24), s.input({90, 9, 49})}));
+  return last;
+}
+
 ValueId grid_samples(Sample& s) {
   using enum GridSample::Mode;
   using enum GridSample::Outside;
@@ -192,6 +205,7 @@ void add_selection_cases(Cases& cases) {
                              {"non_zero", non_zero},
                              {"padded_nms", padded_nms},
                              {"scatters", scatters},
+                             {"chained_scatters", chained_scatters},
                              {"grid_samples", grid_samples},
                              {"regions", regions}});
   for (const Case& one : own) cases.push_back({one.name, one.build, true});

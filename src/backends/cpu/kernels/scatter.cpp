@@ -47,7 +47,7 @@ class ScatterKernel final : public CpuKernel {
   }
 
   void run(const Call& call) const override {
-    copy_.run(call.reads[0], call.writes[0], *call.pool);
+    if (call.reads[0] != call.writes[0]) copy_.run(call.reads[0], call.writes[0], *call.pool);
     const std::span indices(static_cast<const Index*>(call.reads[1]), index_count_);
     const auto* updates = static_cast<const T*>(call.reads[2]);
     auto* result = static_cast<T*>(call.writes[0]);

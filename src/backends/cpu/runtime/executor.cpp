@@ -10,6 +10,7 @@
 #include "backends/cpu/runtime/memory.hpp"
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "plan/in_place.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -83,7 +84,8 @@ class CpuExecutor final : public Executor {
       for (const auto* operands : {&step.inputs, &step.extras}) {
         for (const Operand& operand : *operands) read.push_back(host_copy(operand, call.reads[read.size()]));
       }
-      for (std::size_t i = 0; i < step.outputs.size(); ++i) poison(step.outputs[i], call.writes[i]);
+      const bool is_in_place = updates_in_place(step) && call.reads[0] == call.writes[0];
+      for (std::size_t i = 0; i < step.outputs.size() && !is_in_place; ++i) poison(step.outputs[i], call.writes[i]);
       if (call.scratch != nullptr) std::memset(call.scratch, 0xFF, step.kernel->scratch_bytes());
       as_cpu(*step.kernel).run(call);
       std::vector<Tensor> written;

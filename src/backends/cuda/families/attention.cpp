@@ -27,20 +27,29 @@ void pass_operands(Recipe& recipe, const Step& step, std::int64_t most_lanes, st
   recipe.result({}, results_of(step), {3, std::gcd(Sizes(step).width, most_lanes)});
 }
 
-std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit) {
-  constexpr std::int64_t side = 64;
-  const Sizes sizes(step);
+constexpr std::int64_t plain_side = 64;
+
+Shape plain_tiles(const Step& step) {
   Shape tiles = step.outputs[0].shape();
-  for (const int axis : {2, 3}) tiles[axis] = divide_up(tiles[axis], side);
-  const double terms = static_cast<double>(round_up(sizes.keys, side)) * static_cast<double>(sizes.depth + side);
-  const double cost =
-      5 + terms / 1000 + issuing_time(2 * terms * static_cast<double>(tiles.count() * side), toolkit.properties());
-  return {offer_later("plain", cost, toolkit, step, [tiles](const Step& own) {
-    Recipe recipe("plain_attention.cuh");
-    recipe.sweep("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
-    pass_operands(recipe, own, 4, 1);
-    return recipe;
-  })};
+  for (const int axis : {2, 3}) tiles[axis] = divide_up(tiles[axis], plain_side);
+  return tiles;
+}
+
+Recipe plain_recipe(const Step& step) {
+  const Shape tiles = plain_tiles(step);
+  Recipe recipe("plain_attention.cuh");
+  recipe.sweep("SPACE", tiles, axis_range(0, 4)).grid(tiles.count(), 256);
+  pass_operands(recipe, step, 4, 1);
+  return recipe;
+}
+
+std::vector<Candidate> plain_candidates(const Step& step, const Toolkit& toolkit) {
+  const Sizes sizes(step);
+  const double terms =
+      static_cast<double>(round_up(sizes.keys, plain_side)) * static_cast<double>(sizes.depth + plain_side);
+  const double rows = static_cast<double>(plain_tiles(step).count() * plain_side);
+  const double cost = 5 + terms / 1000 + issuing_time(2 * terms * rows, toolkit.properties());
+  return {offer_resizable("plain", cost, toolkit, step, plain_recipe)};
 }
 
 std::optional<Needs> plain_needs(const Step& step, const Properties& /*properties*/) {
@@ -113,8 +122,12 @@ std::vector<Candidate> flash_candidates(const Step& step, const Toolkit& toolkit
   blocks.resize(std::min<std::size_t>(blocks.size(), 4));
   std::vector<Candidate> all;
   for (const Block& block : blocks) {
-    all.push_back(offer_later(join("flash", block.groups, "x", block.splits, "_", block.step), cost(block), toolkit,
-                              step, [block](const Step& own) { return flash_recipe(own, block, 2); }));
+    const auto write = [block, &toolkit](const Step& own) {
+      const bool fits = block.shared_bytes(Sizes(own)) <= toolkit.properties().shared_bytes;
+      return fits ? std::optional(flash_recipe(own, block, 2)) : std::nullopt;
+    };
+    all.push_back(offer_resizable(join("flash", block.groups, "x", block.splits, "_", block.step), cost(block), toolkit,
+                                  step, write));
   }
   for (Candidate& candidate : hopper_attention_candidates(step, toolkit)) all.push_back(std::move(candidate));
   return all;

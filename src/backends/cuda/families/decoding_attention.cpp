@@ -23,6 +23,11 @@ std::int64_t team_of(const AttentionSizes& sizes) {
   return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(packets, 8)));
 }
 
+bool suits(const Step& step) {
+  const AttentionSizes sizes(step);
+  return sizes.queries <= most_queries && sizes.keys > 0 && sizes.depth > 0 && team_of(sizes) <= 32;
+}
+
 Recipe recipe_of(const Step& step, std::int64_t share, Stage stage) {
   const AttentionSizes sizes(step);
   Recipe recipe("decoding_attention.cuh");
@@ -51,8 +56,9 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     return std::max(2 + static_cast<double>(waves * divide_up(share, keys_a_round)), moving_time(step, properties));
   };
   std::vector<Candidate> all;
-  all.push_back(offer_later("decode", cost(sizes.keys), toolkit, step,
-                            [keys = sizes.keys](const Step& own) { return recipe_of(own, keys, Stage::whole); }));
+  all.push_back(offer_resizable("decode", cost(sizes.keys), toolkit, step, [](const Step& own) {
+    return suits(own) ? std::optional(recipe_of(own, AttentionSizes(own).keys, Stage::whole)) : std::nullopt;
+  }));
   const std::int64_t wanted_parts = std::min<std::int64_t>(resident / rows, 64);
   if (wanted_parts < 2 || sizes.keys <= 3 * keys_a_round) return all;
   const std::int64_t share = round_up(divide_up(sizes.keys, wanted_parts), keys_a_round);
@@ -65,8 +71,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   if (!step.op.is<Attention>() || !is_single(step.inputs[0].model_dtype) || !is_countable(step)) return std::nullopt;
-  const AttentionSizes sizes(step);
-  if (sizes.queries > most_queries || sizes.keys == 0 || sizes.depth == 0 || team_of(sizes) > 32) return std::nullopt;
+  if (!suits(step)) return std::nullopt;
   return Needs{.outputs = {{.preferred = Form::dense}}};
 }
 

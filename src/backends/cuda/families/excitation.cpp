@@ -68,8 +68,8 @@ Candidate candidate(const Step& step, const ExcitationSizes& sizes, const Excita
   Bounds tensors = results_of(step);
   tensors.push_back(input_of(step, 0));
   const Shape pixel_axes = in_one_line(tensors) ? Shape{3} : Shape{2, 3};
-  const auto start = [&](std::string file, std::size_t weights, std::int64_t batch) {
-    Recipe recipe(std::move(file));
+  const auto start = [&](const char* file, std::size_t weights, std::int64_t batch) {
+    Recipe recipe(file);
     recipe.define("CHANNELS", sizes.channels).define("HIDDEN", sizes.hidden).define("ACROSS", tiling.across);
     recipe.define("BATCH", tiling.items > 2 ? batch : 2)
         .define("RESIDENT", resident_blocks(sizes, tiling))
@@ -81,8 +81,8 @@ Candidate candidate(const Step& step, const ExcitationSizes& sizes, const Excita
   Recipe squeeze = start("squeeze.cuh", Excitation::hidden_weights, 8);
   squeeze.view("INPUT", tensors.back(), lanes);
   Recipe excite = start("excite.cuh", Excitation::gate_weights, 4);
-  excite.code(program_source("activate_hidden", op.after_hidden, std::array{DType::f32}));
-  excite.code(program_source("activate_gate", op.after_gate, std::array{DType::f32}));
+  excite.program("activate_hidden", op.after_hidden, {DType::f32});
+  excite.program("activate_gate", op.after_gate, {DType::f32});
   excite.view("HIDDEN_BIAS", parameter(step, Excitation::hidden_weights + 1, {sizes.hidden}), {});
   excite.view("GATE_BIAS", parameter(step, Excitation::gate_weights + 1, {sizes.channels}), {});
   excite.result(step.epilogue, std::span(tensors).first(tensors.size() - 1), lanes);

@@ -46,7 +46,7 @@ Addressing addressing_of(const Step& step) {
   return found;
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+Recipe recipe_of(const Step& step, const Properties& properties) {
   const Addressing addressing = addressing_of(step);
   const Layout& source = step.inputs[0].layout;
   Bounds tensors = results_of(step);
@@ -84,8 +84,13 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   Recipe recipe("gather.cuh");
   recipe.space("SPACE", packets, axis_range(0, packets.rank())).pass_all(std::span(indexed)).status();
   recipe.view("INDICES", indices, {last + 1, addressing.count}).view("DATA", data, lanes);
-  recipe.result(step.epilogue, tensors, lanes, source.dtype).spread(packets.count(), toolkit.properties());
-  return {offer("direct", moving_time(step, toolkit.properties()), toolkit, {recipe})};
+  recipe.result(step.epilogue, tensors, lanes, source.dtype).spread(packets.count(), properties);
+  return recipe;
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const auto write = [&toolkit](const Step& own) { return recipe_of(own, toolkit.properties()); };
+  return {offer_resizable("direct", moving_time(step, toolkit.properties()), toolkit, step, write)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

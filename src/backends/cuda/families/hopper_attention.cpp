@@ -30,67 +30,95 @@ TensorMap map_of(const Layout& layout, std::int64_t rows, void* address) {
   return map;
 }
 
-std::optional<Candidate> candidate(const Step& step, std::int64_t groups, std::int64_t keys, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
+/// The keys of the longest step that the registers hold.
+std::int64_t step_of(const Step& step) {
   const AttentionSizes sizes(step);
-  Shape tiles = step.outputs[0].shape();
-  tiles[2] = divide_up(sizes.queries, 64 * groups);
-  const std::int64_t items = sizes.heads * tiles[2];
-  const std::int64_t rounds = divide_up(items, properties.multiprocessors);
-  const std::int64_t steps = divide_up(sizes.keys, keys);
-  const std::int64_t stage =
-      128 * (divide_up(sizes.depth, panel) * (64 * groups + keys) + divide_up(sizes.width, panel) * keys);
-  constexpr std::int64_t spare = 1024 + 128;
-  const std::int64_t stages = std::min({rounds * steps, std::int64_t{4}, (properties.shared_bytes - spare) / stage});
-  if (stages == 0) return std::nullopt;
+  const std::int64_t widest = std::max(sizes.depth, sizes.width);
+  const std::int64_t whole = round_up(sizes.keys, 16);
+  return whole <= (widest > 64 || step.has_input(3) ? 128 : 208) ? whole : widest > 64 ? 64 : 128;
+}
 
-  const auto write = [=](const Step& own) {
-    Recipe recipe("hopper_attention.cuh");
-    recipe.code(Wgmma{.n = keys, .a_in_registers = true}.source("Score"));
-    recipe.code(Wgmma{.n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend"));
-    recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
-    recipe.define("ONE_STEP", keys == round_up(sizes.keys, 16) ? 1 : 0);
-    for (const std::size_t input : {0, 1, 2}) {
-      recipe.derive([input, layout = own.inputs[input].layout, rows = input == 0 ? 64 * groups : keys](
-                        const Addresses& at) { return map_of(layout, rows, at.inputs[input]); });
+/// How the kernel's blocks share a step's queries, with `groups` warp groups each.
+struct Schedule {
+  static constexpr std::int64_t spare_bytes = 1024 + 128;
+
+  std::int64_t groups;
+  std::int64_t keys;
+  Shape tiles;
+  std::int64_t items;
+  std::int64_t rounds;
+  std::int64_t steps;
+  std::int64_t stage_bytes;
+  std::int64_t stages;
+};
+
+/// Nothing if the kernel does not suit the step.
+std::optional<Schedule> schedule_of(const Step& step, std::int64_t groups, const Properties& properties) {
+  const AttentionSizes sizes(step);
+  if (std::max(sizes.depth, sizes.width) > 128 || (groups > 1 && sizes.queries <= 64)) return std::nullopt;
+  if (!satisfies(step.outputs[0].layout, {Form::lines, 8, DType::f16})) return std::nullopt;
+  for (const std::size_t input : {0, 1, 2}) {
+    const Layout& layout = step.inputs[input].layout;
+    for (const int axis : {0, 1, 2}) {
+      if (layout.shape[axis] > 1 && layout.strides[axis] <= 0) return std::nullopt;
     }
-    recipe.sweep("SPACE", tiles, axis_range(0, 3));
-    pass_scoring(recipe, own, 2);
-    recipe.view("OUTPUT", output_of(own, 0), {3, 8});
-    recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage + spare);
-    return recipe;
-  };
+  }
+  Schedule made{.groups = groups, .keys = step_of(step), .tiles = step.outputs[0].shape()};
+  made.tiles[2] = divide_up(sizes.queries, 64 * groups);
+  made.items = sizes.heads * made.tiles[2];
+  made.rounds = divide_up(made.items, properties.multiprocessors);
+  made.steps = divide_up(sizes.keys, made.keys);
+  made.stage_bytes =
+      128 * (divide_up(sizes.depth, panel) * (64 * groups + made.keys) + divide_up(sizes.width, panel) * made.keys);
+  made.stages = std::min({made.rounds * made.steps, std::int64_t{4},
+                          (properties.shared_bytes - Schedule::spare_bytes) / made.stage_bytes});
+  return made.stages > 0 ? std::optional(made) : std::nullopt;
+}
 
-  const auto work = static_cast<double>(keys * (sizes.depth + sizes.width + 128) * (groups + 2));
-  const double each = 0.3 + static_cast<double>(steps) * (0.2 + work / 200e3);
-  const double cost = std::max(2.5 + static_cast<double>(rounds) * each, 0.9 * moving_time(step, properties));
-  Candidate offered = offer_later(join("wgmma", groups, "_", keys), cost, toolkit, step, write);
-  // A step as long as the sequence would otherwise be compiled anew for many lengths.
-  offered.needs_timing = keys != 64 && keys != 128;
-  return offered;
+Recipe recipe_of(const Step& step, const Schedule& schedule) {
+  const auto& [groups, keys, tiles, items, rounds, steps, stage_bytes, stages] = schedule;
+  Recipe recipe("hopper_attention.cuh");
+  recipe.code([columns = keys] {
+    return Wgmma{.n = columns, .a_in_registers = true}.source("Score") +
+           Wgmma{.n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend");
+  });
+  recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
+  recipe.define("ONE_STEP", keys == round_up(AttentionSizes(step).keys, 16) ? 1 : 0);
+  for (const std::size_t input : {0, 1, 2}) {
+    recipe.derive([input, layout = step.inputs[input].layout, rows = input == 0 ? 64 * groups : keys](
+                      const Addresses& at) { return map_of(layout, rows, at.inputs[input]); });
+  }
+  recipe.sweep("SPACE", tiles, axis_range(0, 3));
+  pass_scoring(recipe, step, 2);
+  recipe.view("OUTPUT", output_of(step, 0), {3, 8});
+  recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage_bytes + Schedule::spare_bytes);
+  return recipe;
+}
+
+double cost_of(const Step& step, const Schedule& schedule, const Properties& properties) {
+  const AttentionSizes sizes(step);
+  const auto work = static_cast<double>(schedule.keys * (sizes.depth + sizes.width + 128) * (schedule.groups + 2));
+  const double each = 0.3 + static_cast<double>(schedule.steps) * (0.2 + work / 200e3);
+  return std::max(2.5 + static_cast<double>(schedule.rounds) * each, 0.9 * moving_time(step, properties));
 }
 
 }  // namespace
 
 std::vector<Candidate> hopper_attention_candidates(const Step& step, const Toolkit& toolkit) {
-  const AttentionSizes sizes(step);
-  const std::int64_t widest = std::max(sizes.depth, sizes.width);
-  if (toolkit.properties().tier != Tier::hopper || widest > 128) return {};
-  if (!satisfies(step.outputs[0].layout, {Form::lines, 8, DType::f16})) return {};
-  for (const std::size_t input : {0, 1, 2}) {
-    const Layout& layout = step.inputs[input].layout;
-    for (const int axis : {0, 1, 2}) {
-      if (layout.shape[axis] > 1 && layout.strides[axis] <= 0) return {};
-    }
-  }
-  // The longest steps that the registers hold.
-  const std::int64_t whole = round_up(sizes.keys, 16);
-  const bool takes_whole = whole <= (widest > 64 || step.has_input(3) ? 128 : 208);
-  const std::int64_t keys = takes_whole ? whole : widest > 64 ? 64 : 128;
+  const Properties& properties = toolkit.properties();
   std::vector<Candidate> all;
   for (const std::int64_t groups : {1, 2}) {
-    if (groups > 1 && sizes.queries <= 64) break;
-    if (std::optional<Candidate> found = candidate(step, groups, keys, toolkit)) all.push_back(std::move(*found));
+    const std::optional<Schedule> schedule =
+        properties.tier == Tier::hopper ? schedule_of(step, groups, properties) : std::nullopt;
+    if (!schedule) continue;
+    const auto write = [groups, keys = schedule->keys, &properties](const Step& own) {
+      const std::optional<Schedule> resized = schedule_of(own, groups, properties);
+      return resized && resized->keys == keys ? std::optional(recipe_of(own, *resized)) : std::nullopt;
+    };
+    all.push_back(offer_resizable(join("wgmma", groups, "_", schedule->keys), cost_of(step, *schedule, properties),
+                                  toolkit, step, write));
+    // A step as long as the sequence would otherwise be compiled anew for many lengths.
+    all.back().needs_timing = schedule->keys != 64 && schedule->keys != 128;
   }
   return all;
 }

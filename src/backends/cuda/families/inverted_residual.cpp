@@ -111,7 +111,7 @@ void define_activation(Recipe& recipe, std::string_view name, const Program& pro
     return;
   }
   const std::string function = join("activate_", name);
-  recipe.code(program_source(function, program, std::array{DType::f32}));
+  recipe.code([=] { return program_source(function, program, std::array{DType::f32}); });
   recipe.define(join(name, "(a, b)"), join("pack_halves(", function, "(a), ", function, "(b))"));
 }
 

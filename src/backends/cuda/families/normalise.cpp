@@ -89,7 +89,8 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
   const auto is_fixed = [&](const Bound& tensor) { return is_fixed_for_member(tensor, lines, teams); };
   recipe.define("FIXED", std::ranges::all_of(results.subspan(1), is_fixed) ? 1 : 0);
   recipe.pass(static_cast<float>(norm != nullptr ? norm->epsilon : 0)).pointer({Place::Kind::scratch});
-  return recipe.view("INPUT", lines.tensors[0], lines.lanes).result(affine_epilogue(step), results, lines.lanes);
+  recipe.view("INPUT", lines.tensors[0], lines.lanes).result(affine_epilogue(step), results, lines.lanes);
+  return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
@@ -98,8 +99,13 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   for (const Teams& teams : normalising_teams(lines, most_held(lines), toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
-      all.push_back(offer_later(teams.name(), cost, toolkit, step,
-                                [=](const Step& own) { return recipe_of(own, lines, teams, Stage::whole); }));
+      const auto write = [size = teams.size, &toolkit](const Step& own) -> std::optional<Recipe> {
+        const Lines resized = lines_of(own);
+        const std::optional<Teams> found =
+            whole_team_of(size, normalising_teams(resized, most_held(resized), toolkit.properties()));
+        return found ? std::optional(recipe_of(own, resized, *found, Stage::whole)) : std::nullopt;
+      };
+      all.push_back(offer_resizable(teams.name(), cost, toolkit, step, write));
       continue;
     }
     const std::int64_t moments = lines.outer * teams.parts * lines.lanes.count / lines.abreast;

@@ -8,14 +8,13 @@ namespace {
 
 constexpr std::int64_t most_elements = INT32_MAX - (1 << 20);
 
-std::vector<const Operand*> operands_of(const Step& step) {
-  std::vector<const Operand*> all;
+template <class Visit>
+void for_each_operand(const Step& step, const Visit& visit) {
   for (const auto* operands : {&step.inputs, &step.extras, &step.outputs}) {
     for (const Operand& operand : *operands) {
-      if (operand.present) all.push_back(&operand);
+      if (operand.present) visit(operand);
     }
   }
-  return all;
 }
 
 Bound bound_to(const std::vector<Operand>& operands, Place::Kind kind, std::size_t index) {
@@ -26,8 +25,9 @@ Bound bound_to(const std::vector<Operand>& operands, Place::Kind kind, std::size
 }  // namespace
 
 bool is_countable(const Step& step) {
-  return std::ranges::all_of(operands_of(step),
-                             [](const Operand* one) { return one->shape().count() <= most_elements; });
+  std::int64_t most = 0;
+  for_each_operand(step, [&](const Operand& operand) { most = std::max(most, operand.shape().count()); });
+  return most <= most_elements;
 }
 
 std::optional<Needs> any_layouts(const Step& step) {
@@ -52,7 +52,10 @@ Bound input_of(const Step& step, std::size_t input) { return bound_to(step.input
 Bound output_of(const Step& step, std::size_t output) { return bound_to(step.outputs, Place::Kind::output, output); }
 
 Bounds results_of(const Step& step) {
-  Bounds results{output_of(step, 0)};
+  Bounds results;
+  // Most callers add a few inputs.
+  results.reserve(step.extras.size() + 4);
+  results.push_back(output_of(step, 0));
   for (std::size_t i = 0; i < step.extras.size(); ++i) {
     results.push_back(bound_to(step.extras, Place::Kind::extra, i));
     results.back().layout = broadcast(results.back().layout, results[0].layout.shape);
@@ -107,6 +110,7 @@ Shape memory_order(const Layout& layout) {
 
 Bounds coalesced(Bounds tensors, const Shape& axes) {
   std::vector<Layout> layouts;
+  layouts.reserve(tensors.size());
   for (const Bound& tensor : tensors) layouts.push_back(transposed(tensor.layout, {axes.begin(), axes.end()}));
   coalesce(layouts);
   for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i].layout = layouts[i];
@@ -170,9 +174,9 @@ bool is_single_program(const Graph& graph, const Node& node) {
 double moving_time(const Step& step, const Properties& properties) {
   constexpr double bytes_per_multiprocessor = 20e3;
   double bytes = 0;
-  for (const Operand* operand : operands_of(step)) {
-    bytes += static_cast<double>(operand->shape().count() * size_of(operand->layout.dtype));
-  }
+  for_each_operand(step, [&](const Operand& operand) {
+    bytes += static_cast<double>(operand.shape().count() * size_of(operand.layout.dtype));
+  });
   return 2 + bytes / (bytes_per_multiprocessor * properties.multiprocessors);
 }
 

@@ -9,12 +9,14 @@ namespace {
 
 /// The output and then the inputs, coalesced in the output's order.
 Bounds tensors_of(const Step& step) {
-  Bounds tensors{output_of(step, 0)};
+  Bounds tensors;
+  tensors.reserve(1 + step.inputs.size());
+  tensors.push_back(output_of(step, 0));
   for (std::size_t i = 0; i < step.inputs.size(); ++i) {
     tensors.push_back(input_of(step, i));
     tensors.back().layout = broadcast(tensors.back().layout, tensors[0].layout.shape);
   }
-  return coalesced(tensors, axis_range(0, tensors[0].layout.shape.rank()));
+  return coalesced(std::move(tensors), axis_range(0, step.outputs[0].shape().rank()));
 }
 
 /// Passes input `head` as INPUT, and the rest as the Result.
@@ -26,7 +28,7 @@ void pass_tensors(Recipe& recipe, const Step& step, Bounds tensors, std::size_t 
 }
 
 /// Neighbouring threads move along `fastest`.
-Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest, const Properties& properties,
+Recipe direct(const Step& step, Bounds tensors, Lanes lanes, int fastest, const Properties& properties,
               bool is_general = false) {
   const Shape packets = in_packets(tensors[0].layout.shape, lanes);
   Shape order;
@@ -39,7 +41,7 @@ Recipe direct(const Step& step, const Bounds& tensors, Lanes lanes, int fastest,
   const std::int64_t items = !is_large || is_general ? 1 : lanes.count < 4 ? 4 : 2;
   Recipe recipe("pointwise.cuh");
   recipe.define("ITEMS", items).sweep("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
-  pass_tensors(recipe, step, tensors, 0, lanes, lanes);
+  pass_tensors(recipe, step, std::move(tensors), 0, lanes, lanes);
   return recipe;
 }
 
@@ -65,31 +67,56 @@ Recipe tiled(const Step& step, const Bounds& tensors, std::size_t head, int read
   return recipe;
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
-  const Bounds tensors = tensors_of(step);
-  const Shape& shape = tensors[0].layout.shape;
+/// An input that runs across the output, and the axis along which it does.
+struct Crossing {
+  std::size_t input = 0;
+  int axis = 0;
+};
+
+std::optional<Crossing> crossing_of(const Bounds& tensors) {
+  const int last = tensors[0].layout.shape.rank() - 1;
+  for (std::size_t input = 0; last > 0 && input + 1 < tensors.size(); ++input) {
+    const Layout& layout = tensors[input + 1].layout;
+    const auto inner = static_cast<int>(memory_order(layout)[-1]);
+    if (inner != last && layout.strides[last] != 0 && layout.strides[inner] != 0) return Crossing{input, inner};
+  }
+  return std::nullopt;
+}
+
+enum class Walk : std::uint8_t { direct, across, along, tiled };
+constexpr std::array walk_names = {"direct", "across", "along", "tiled"};
+
+/// The likeliest first. Where either side's lines are short, a thread can take a whole one.
+std::vector<Walk> walks_for(const Shape& shape, const std::optional<Crossing>& crossing) {
+  if (!crossing) return {Walk::direct};
+  if (shape[-1] < 8) return {Walk::across};
+  if (shape[crossing->axis] < 8) return {Walk::along};
+  return {Walk::tiled, Walk::across};
+}
+
+std::optional<Recipe> recipe_of(const Step& step, Walk walk, const Properties& properties) {
+  Bounds tensors = tensors_of(step);
+  const Shape shape = tensors[0].layout.shape;
+  const std::optional<Crossing> crossing = crossing_of(tensors);
+  if (std::ranges::count(walks_for(shape, crossing), walk) == 0) return std::nullopt;
   const int last = shape.rank() - 1;
-  const double time = moving_time(step, properties);
+  const auto [head, inner] = crossing.value_or(Crossing{0, last});
+  if (walk == Walk::tiled) return tiled(step, tensors, head, inner);
+  if (walk == Walk::along) return direct(step, std::move(tensors), {inner, shape[inner]}, last, properties);
   Lanes lanes{last};
   for (const Bound& tensor : tensors) lanes.count = std::max(lanes.count, lanes_along(tensor.layout, last).count);
+  if (walk == Walk::across && shape[last] < 8) lanes.count = shape[last];
+  return direct(step, std::move(tensors), lanes, inner, properties);
+}
 
-  for (std::size_t head = 0; head < step.inputs.size(); ++head) {
-    const Layout& layout = tensors[head + 1].layout;
-    const auto inner = static_cast<int>(memory_order(layout)[-1]);
-    if (inner == last || layout.strides[last] == 0 || layout.strides[inner] == 0) continue;
-    // This input runs across the output. Where either side's lines are short, a thread can take a whole one.
-    if (shape[last] < 8)
-      return {offer("across", time, toolkit, {direct(step, tensors, {last, shape[last]}, inner, properties)})};
-    if (shape[inner] < 8)
-      return {offer("along", time, toolkit, {direct(step, tensors, {inner, shape[inner]}, last, properties)})};
-    return {offer("tiled", time, toolkit, {tiled(step, tensors, head, inner)}),
-            offer("across", time * 1.2, toolkit, {direct(step, tensors, lanes, inner, properties)})};
-  }
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Bounds tensors = tensors_of(step);
   std::vector<Candidate> all;
-  all.push_back(offer_later("direct", time, toolkit, step, [=, &properties](const Step& own) {
-    return direct(own, tensors, lanes, last, properties);
-  }));
+  for (const Walk walk : walks_for(tensors[0].layout.shape, crossing_of(tensors))) {
+    const double time = moving_time(step, toolkit.properties()) * (all.empty() ? 1 : 1.2);
+    const auto write = [walk, &toolkit](const Step& own) { return recipe_of(own, walk, toolkit.properties()); };
+    all.push_back(offer_resizable(walk_names.at(static_cast<std::size_t>(walk)), time, toolkit, step, write));
+  }
   return all;
 }
 

@@ -1,6 +1,8 @@
 // Describes a launch before there are addresses: its source, its parameters and its grid.
 #pragma once
 
+#include <cstring>
+
 #include "backends/cuda/kernel.hpp"
 
 namespace ferrule::cuda {
@@ -36,14 +38,16 @@ struct Lanes {
 /// Each call that passes something appends one parameter. The types that it names are in kernels/view.cuh.
 class Recipe {
  public:
-  explicit Recipe(std::string file) : source_{std::move(file)} {}
+  explicit Recipe(const char* file);
 
   Recipe& define(std::string_view name, std::string_view value);
   Recipe& define(std::string_view name, std::int64_t value);
   /// Defines `name` as a List.
   Recipe& list(std::string_view name, const Shape& values);
-  /// Adds text to the prelude.
-  Recipe& code(std::string_view text);
+  /// Adds text to the prelude, after the definitions. It must be the same at all sizes that give the same definitions.
+  Recipe& code(std::function<std::string()> text);
+  /// That text for `program_source`.
+  Recipe& program(const char* name, Program program, std::vector<DType> inputs);
 
   template <class T>
   Recipe& pass(const T& value) {
@@ -53,15 +57,15 @@ class Recipe {
   template <class T, std::size_t count>
   Recipe& pass_all(std::span<T, count> values) {
     static_assert(std::is_trivially_copyable_v<T>);
-    parameters_.push_back({std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes())});
+    launch_.arguments.push_back({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     return *this;
   }
   Recipe& pointer(const Place& place);
   /// Passes what `make` gives for the step's Addresses.
   template <class Make>
   Recipe& derive(Make make) {
-    parameters_.push_back({.derive = [make](const Addresses& at) { return Launch().add(make(at)).arguments[0]; }});
-    return *this;
+    launch_.arguments.push_back({});
+    return extend_with(std::move(make));
   }
   Recipe& status();
   /// Passes a Space over `axes` of `extents`, and defines `name` as its type.
@@ -83,32 +87,46 @@ class Recipe {
   /// The launches run in order.
   static std::shared_ptr<const Kernel> kernel_of(std::vector<Recipe> launches, const Toolkit& toolkit,
                                                  std::int64_t scratch_bytes);
+  /// Gives the one launch of a step, or nothing if the kernel does not suit its sizes. It may keep no extent or stride.
+  using Writer = std::function<std::optional<Recipe>(const Step&)>;
+  /// A kernel for `step` that follows other sizes by writing its parameters again.
+  static std::shared_ptr<const Kernel> kernel_of(Writer write, const Step& step, const Toolkit& toolkit);
 
  private:
-  struct Parameter {
-    std::string bytes;
-    /// The pointers to fill in, by their offsets in `bytes`.
-    std::vector<std::pair<std::size_t, Place>> pointers;
-    std::function<std::string(const Addresses&)> derive;
-  };
+  class Variants;
 
-  /// Gives the view's type.
-  std::string append_view(Parameter& parameter, const Bound& tensor, Lanes lanes);
-  /// Packs the constants, which it appends to `packings`, and finds the module.
-  void make(const Toolkit& toolkit, Packings& packings);
-  Launch bind(const Addresses& addresses) const;
+  template <class Make>
+  Recipe& extend_with(Make make) {
+    derived_.emplace_back(launch_.arguments.end(), [fill = std::move(make)](const Addresses& at, char* bytes) {
+      const auto value = fill(at);
+      std::memcpy(bytes, &value, sizeof value);
+    });
+    launch_.arguments.extend(bytes_of(std::invoke_result_t<Make, const Addresses&>{}));
+    return *this;
+  }
+  void extend_with_pointer(const Place& place);
+  /// Adds the view to the last parameter, and its type to the definitions.
+  void extend_with_view(const Bound& tensor, Lanes lanes);
+  void pass_space(std::string_view name, std::string_view type, const Shape& extents, const Shape& axes);
+  /// Completes the definitions, and appends the packed constants to `packings`.
+  void finish(const Toolkit& toolkit, Packings& packings);
+  void find_module(const Toolkit& toolkit);
+  static Binder binder_of(std::vector<Recipe> launches);
 
-  Source source_;
-  std::vector<Parameter> parameters_;
+  const char* file_;
+  std::string definitions_;
+  std::vector<std::function<std::string()>> code_;
   Launch launch_;
+  /// What each run fills in, by its offset in the parameters.
+  std::vector<std::pair<std::size_t, Place>> pointers_;
+  std::vector<std::pair<std::size_t, std::function<void(const Addresses&, char*)>>> derived_;
   bool has_large_tensor_ = false;
 };
 
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
                 std::int64_t scratch_bytes = 0);
-/// The same for one launch that is only written out if it is chosen. A family that offers several is asked at each new
-/// size, while a request waits. `write` is given a copy of `step`.
-Candidate offer_later(std::string name, double cost, const Toolkit& toolkit, const Step& step,
-                      std::function<Recipe(const Step&)> write);
+/// The same for one launch, which is written only if it is chosen. It takes a new size several times as quickly.
+Candidate offer_resizable(std::string name, double cost, const Toolkit& toolkit, const Step& step,
+                          Recipe::Writer write);
 
 }  // namespace ferrule::cuda

@@ -53,7 +53,7 @@ std::string method_of(const Step& step, bool is_partial) {
 
 void define_term(Recipe& recipe, const Program& terms, const Lines& lines) {
   const std::array dtypes = {lines.tensors.front().layout.dtype, lines.tensors.back().layout.dtype};
-  if (!terms.empty()) recipe.code(program_source("term_of", terms, std::span(dtypes).first(terms.inputs)));
+  if (!terms.empty()) recipe.program("term_of", terms, {dtypes.begin(), dtypes.begin() + terms.inputs});
   recipe.define("TERM(a, b)", terms.empty() ? "a" : terms.inputs == 1 ? "term_of(a)" : "term_of(a, b)");
 }
 
@@ -74,10 +74,11 @@ Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, con
                                                      : 1);
   recipe.pass(static_cast<std::int32_t>(step.inputs[0].shape().count() / step.outputs[0].shape().count()));
   define_term(recipe, terms, lines);
-  return recipe.view("INPUT", lines.tensors[0], lines.lanes)
+  recipe.view("INPUT", lines.tensors[0], lines.lanes)
       .view("SECOND", lines.tensors.back(), lines.lanes)
       .result(is_partial ? Program{} : step.epilogue, std::span(lines.tensors).subspan(1, lines.tensors.size() - 2),
               lines.across ? lines.lanes : Lanes{}, step.op.is<ArgReduce>() ? DType::i64 : total_type(step, dtype));
+  return recipe;
 }
 
 /// The first launch leaves a result for each part in scratch memory, and the second reduces those.
@@ -109,13 +110,19 @@ Candidate in_two_launches(const Step& step, const Lines& lines, const Teams& tea
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  constexpr std::int64_t most_each = 64;
   const Lines lines = lines_of(step);
   std::vector<Candidate> all;
-  for (const Teams& teams : reducing_teams(lines, 64, toolkit.properties())) {
+  for (const Teams& teams : reducing_teams(lines, most_each, toolkit.properties())) {
     const double cost = moving_time(step, toolkit.properties()) + teams.delay;
     if (teams.parts == 1) {
-      all.push_back(offer_later(teams.name(), cost, toolkit, step,
-                                [=](const Step& own) { return recipe_of(own, terms_of(own), lines, teams); }));
+      const auto write = [size = teams.size, &toolkit](const Step& own) -> std::optional<Recipe> {
+        const Lines resized = lines_of(own);
+        const std::optional<Teams> found =
+            whole_team_of(size, reducing_teams(resized, most_each, toolkit.properties()));
+        return found ? std::optional(recipe_of(own, terms_of(own), resized, *found)) : std::nullopt;
+      };
+      all.push_back(offer_resizable(teams.name(), cost, toolkit, step, write));
     } else if (!step.op.is<ArgReduce>()) {
       all.push_back(in_two_launches(step, lines, teams, cost, toolkit));
     }

@@ -1,9 +1,22 @@
 // ScatterElements and ScatterND, where they replace. Their other modes have no order-free form for floats.
+#include <algorithm>
+
+#include "backends/cuda/divisor.hpp"
 #include "backends/cuda/families/operands.hpp"
 #include "ops/indexing.hpp"
 
 namespace ferrule::cuda {
 namespace {
+
+// The stages of kernels/scatter.cuh.
+constexpr std::uint32_t copies = 1;
+constexpr std::uint32_t clears = 2;
+constexpr std::uint32_t claims = 4;
+constexpr std::uint32_t writes = 8;
+
+constexpr std::int64_t threads = 512;
+/// One block moves this many packets in the time of another launch.
+constexpr std::int64_t most_for_block = 4 * threads;
 
 /// The data as a matrix with a row for each thing that an index can select.
 struct Rows {
@@ -20,7 +33,16 @@ Rows rows_of(const Step& step) {
   Layout& indices = rows.indices.layout;
   if (const auto* elements = step.op.as<ScatterElements>()) {
     const int axis = normalise_axis(elements->axis, data.rank());
-    Strides strides = dense_strides(data);
+    // Indices that are repeated along the last axes select whole rows.
+    int rank = data.rank();
+    const auto repeats = [&](int at) {
+      return indices.shape[at] == data[at] && (data[at] == 1 || indices.strides[at] == 0);
+    };
+    while (rank > axis + 1 && repeats(rank - 1)) --rank;
+    const auto outer = [&](const Shape& all) { return Shape(std::span(all.begin(), rank)); };
+    std::tie(indices.shape, indices.strides) = std::pair(outer(indices.shape), outer(indices.strides));
+    rows.count = outer(data).count();
+    Strides strides = dense_strides(outer(data));
     rows.indexed = {data[axis], strides[axis]};
     strides[axis] = 0;
     rows.indexed.insert(rows.indexed.end(), strides.begin(), strides.end());
@@ -49,19 +71,32 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const Bound output = as_matrix(output_of(step, 0));
   const Lanes lanes = lanes_along(output.layout, 1);
   const Lanes parts{rows.indices.layout.shape.rank() - 1, rows.indices.layout.shape[-1]};
+  const Shape space = in_packets(rows.indices.layout.shape, parts);
+  const std::int64_t packets = width / lanes.count;
+  Recipe recipe("scatter.cuh");
+  recipe.space("SPACE", space, axis_range(0, space.rank())).pass_all(std::span(rows.indexed));
+  recipe.pass(Divisor(packets)).pass(static_cast<std::uint32_t>(rows.count * packets));
+  recipe.status().pointer({Place::Kind::scratch}).view("INDICES", rows.indices, parts);
+  recipe.view("DATA", as_matrix(input_of(step, 0)), lanes).view("UPDATES", as_matrix(input_of(step, 2)), lanes);
+  recipe.view("OUTPUT", output, lanes);
+
   std::vector<Recipe> launches;
-  for (const Shape& space :
-       {Shape{rows.count}, in_packets(rows.indices.layout.shape, parts), in_packets(output.layout.shape, lanes)}) {
-    Recipe& recipe = launches.emplace_back("scatter.cuh");
-    recipe.define("STAGE", std::ssize(launches) - 1).space("SPACE", space, axis_range(0, space.rank()));
-    recipe.pass_all(std::span(rows.indexed))
-        .status()
-        .pointer({Place::Kind::scratch})
-        .view("INDICES", rows.indices, parts);
-    recipe.view("DATA", as_matrix(input_of(step, 0)), lanes).view("UPDATES", as_matrix(input_of(step, 2)), lanes);
-    recipe.view("OUTPUT", output, lanes).spread(space.count(), toolkit.properties());
+  const auto add = [&](std::uint32_t stages, std::int64_t items) {
+    const std::int64_t most_blocks = std::int64_t{8} * toolkit.properties().multiprocessors;
+    launches.emplace_back(recipe).pass(stages).grid(std::min(divide_up(items, threads), most_blocks), threads);
+  };
+  const bool is_in_place =
+      step.inputs[0].buffer == step.outputs[0].buffer && step.inputs[0].layout == step.outputs[0].layout;
+  const std::int64_t copied = is_in_place ? 0 : rows.count * packets;
+  if (space.count() * packets > most_for_block) {
+    add(copies | clears, std::max(copied, space.count()));
+    add(claims, space.count());
+    add(writes, space.count() * packets);
+  } else {
+    if (copied > most_for_block) add(copies, copied);
+    add((copied > most_for_block ? 0 : copies) | clears | claims | writes, 1);
   }
-  return {offer("owners", 4 + moving_time(step, toolkit.properties()), toolkit, launches, 4 * rows.count)};
+  return {offer("owners", 4 + moving_time(step, toolkit.properties()), toolkit, std::move(launches), 4 * rows.count)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

@@ -17,7 +17,8 @@ Recipe literal(const Step& step) {
   std::memcpy(bytes.data(), elements.data(), elements.byte_count());
   Recipe recipe("literal.cuh");
   recipe.define("BYTES", std::ssize(bytes)).pass_all(std::span(bytes));
-  return recipe.pass(static_cast<std::uint32_t>(elements.byte_count())).grid(1, 32);
+  recipe.pass(static_cast<std::uint32_t>(elements.byte_count())).grid(1, 32);
+  return recipe;
 }
 
 Recipe range(const Step& step, const Properties& properties) {
@@ -28,13 +29,17 @@ Recipe range(const Step& step, const Properties& properties) {
     const Tensor number = step.inputs[input].constant.tensor();
     is_float(output.dtype) ? recipe.pass(read_reals(number)[0]) : recipe.pass(read_integers(number)[0]);
   }
-  return recipe.pass(static_cast<std::uint32_t>(output.shape.count())).spread(output.shape.count(), properties);
+  recipe.pass(static_cast<std::uint32_t>(output.shape.count())).spread(output.shape.count(), properties);
+  return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  Recipe recipe = step.op.is<Range>() ? range(step, toolkit.properties()) : literal(step);
-  recipe.pointer(output_of(step, 0).place);
-  return {offer("parameters", moving_time(step, toolkit.properties()), toolkit, {recipe})};
+  const auto write = [&toolkit](const Step& own) {
+    Recipe recipe = own.op.is<Range>() ? range(own, toolkit.properties()) : literal(own);
+    recipe.pointer(output_of(own, 0).place);
+    return recipe;
+  };
+  return {offer_resizable("parameters", moving_time(step, toolkit.properties()), toolkit, step, write)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

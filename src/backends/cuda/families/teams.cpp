@@ -98,6 +98,11 @@ std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held,
   return quickest(std::move(all), is_long ? 6 : 3);
 }
 
+std::optional<Teams> whole_team_of(std::int64_t size, std::span<const Teams> all) {
+  const auto found = std::ranges::find_if(all, [&](const Teams& one) { return one.size == size && one.parts == 1; });
+  return found != all.end() ? std::optional(*found) : std::nullopt;
+}
+
 Teams general_teams(const Lines& lines) {
   return {.size = lines.across ? 16 : 128, .share = lines.inner, .is_general = true};
 }

@@ -6,8 +6,10 @@
 namespace ferrule::cuda {
 
 bool uses_tensor_cores(const Problem& problem, const Properties& device);
+KBlocking warp_blocking(const Problem& problem, const Properties& device);
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
+inline constexpr std::int64_t hopper_k_block_bytes = 128;
 bool suits_hopper(const Problem& problem, const Properties& device);
 /// Whether the Hopper kernel can read this window from a patch, which is also what lets it pool.
 bool suits_patches(const WindowAxis& y, const WindowAxis& x);

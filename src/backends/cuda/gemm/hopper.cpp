@@ -11,8 +11,6 @@
 namespace ferrule::cuda {
 namespace {
 
-constexpr std::int64_t widest_k_block = 128;
-
 /// Where the last window starts, relative to the last input.
 std::int64_t upper_corner(const WindowAxis& axis) {
   return (axis.output - 1) * axis.stride - axis.pad_begin - (axis.input - 1);
@@ -80,7 +78,7 @@ Source source_of(const Problem& problem, const KBlocking& blocking, const Hopper
 }
 
 Binder binder_of(const ProblemHandle& problem, const HopperTile& tile, const ModuleHandle& module) {
-  const KBlocking blocking(*problem, widest_k_block);
+  const KBlocking blocking(*problem, hopper_k_block_bytes);
   const Launch shape{.module = module,
                      .grid = {static_cast<unsigned>(tile.clusters * tile.cluster()), 1, 1},
                      .block = {static_cast<unsigned>(tile.threads()), 1, 1},
@@ -104,7 +102,7 @@ Binder binder_of(const ProblemHandle& problem, const HopperTile& tile, const Mod
 }
 
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTile& tile, const Toolkit& toolkit) {
-  const KBlocking blocking(*problem, widest_k_block);
+  const KBlocking blocking(*problem, hopper_k_block_bytes);
   const ModuleHandle module = toolkit.device->module(source_of(*problem, blocking, tile));
   const auto binder_for = [=, device = toolkit.device](const ProblemHandle& sized) -> Binder {
     const bool suits =
@@ -140,7 +138,7 @@ bool suits_patches(const WindowAxis& y, const WindowAxis& x) {
 std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {
   std::vector<Candidate> candidates;
   const std::vector<HopperTile> tiles =
-      hopper_tiles(*problem, KBlocking(*problem, widest_k_block), toolkit.properties());
+      hopper_tiles(*problem, KBlocking(*problem, hopper_k_block_bytes), toolkit.properties());
   candidates.reserve(tiles.size());
   for (const HopperTile& tile : tiles) {
     candidates.push_back({.name = tile.name(),

@@ -134,13 +134,13 @@ bool Problem::pads_weights() const {
 }
 
 double Problem::activation_bytes() const {
-  const auto bytes_of = [](const Layout& layout) {
+  const auto size_in_bytes = [](const Layout& layout) {
     return static_cast<double>(layout.shape.count()) * static_cast<double>(size_of(layout.dtype));
   };
-  double bytes =
-      bytes_of(main.layout) + (shortcut ? static_cast<double>(rows() * shortcut->channels() * element_bytes()) : 0);
-  for (const Layout& output : outputs) bytes += bytes_of(output);
-  for (const Layout& extra : extras) bytes += extra.strides[3] != 0 ? bytes_of(extra) : 0;
+  double bytes = size_in_bytes(main.layout) +
+                 (shortcut ? static_cast<double>(rows() * shortcut->channels() * element_bytes()) : 0);
+  for (const Layout& output : outputs) bytes += size_in_bytes(output);
+  for (const Layout& extra : extras) bytes += extra.strides[3] != 0 ? size_in_bytes(extra) : 0;
   return bytes;
 }
 

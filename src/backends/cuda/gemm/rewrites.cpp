@@ -184,7 +184,7 @@ bool sum_convolutions(Graph& graph, NodeId id) {
   const auto can_be_second = [](const ConvNode& one) {
     return one.is_pointwise() && (one.has_stride(1) || one.has_stride(2)) && one.weights[1] % 8 == 0;
   };
-  if (!can_be_second(*other)) std::swap(main, other);
+  if (!can_be_second(*other)) std::swap(*main, *other);
   if (!can_be_second(*other) || main->weights[1] <= 4) return false;
   const Parts parts{.head = SummedConvs{main->conv, other->conv},
                     .inputs = {main->data(), main->parts.input(1), main->parts.input(2), other->data(),

@@ -48,13 +48,6 @@ struct Choice {
   bool needs_timing = true;
 };
 
-/// Narrower rows let cards with little shared memory keep two blocks resident.
-KBlocking blocking_for(const Problem& problem, const Properties& device) {
-  const bool fills_wide_rows =
-      problem.summed_channels() * problem.element_bytes() % 128 == 0 || problem.summed_channels() > 256;
-  return {problem, device.architecture >= 80 && fills_wide_rows ? 128 : 64};
-}
-
 // The cost model, fitted to an H100; elsewhere only the order matters. Cycles are those of one multiprocessor.
 constexpr double cycles_per_microsecond = 1750;
 constexpr double launch_microseconds = 1.5;
@@ -130,7 +123,7 @@ std::vector<Choice> choices_for(const Problem& problem, const KBlocking& blockin
 
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const Tile& tile = choice.tile;
-  const KBlocking blocking = blocking_for(*problem, toolkit.properties());
+  const KBlocking blocking = warp_blocking(*problem, toolkit.properties());
   GemmSettings settings("WarpSettings", *problem, true);
   settings.set_blocking(*problem, blocking);
   settings.set("uses_tensor_cores", uses_tensor_cores(*problem, toolkit.properties()));
@@ -156,6 +149,13 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
 
 }  // namespace
 
+/// Narrower rows let cards with little shared memory keep two blocks resident.
+KBlocking warp_blocking(const Problem& problem, const Properties& device) {
+  const bool fills_wide_rows =
+      problem.summed_channels() * problem.element_bytes() % 128 == 0 || problem.summed_channels() > 256;
+  return {problem, device.architecture >= 80 && fills_wide_rows ? 128 : 64};
+}
+
 bool uses_tensor_cores(const Problem& problem, const Properties& device) {
   return device.tier != Tier::plain &&
          (problem.precision == Precision::fp16 || (problem.precision == Precision::tf32 && device.architecture >= 80));
@@ -164,7 +164,7 @@ bool uses_tensor_cores(const Problem& problem, const Properties& device) {
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {
   std::vector<Candidate> candidates;
   for (const Choice& choice :
-       choices_for(*problem, blocking_for(*problem, toolkit.properties()), toolkit.properties())) {
+       choices_for(*problem, warp_blocking(*problem, toolkit.properties()), toolkit.properties())) {
     const Tile& tile = choice.tile;
     candidates.push_back({.name = join("warps ", tile.rows(), "x", tile.columns(), " ", tile.warps_m, "x", tile.warps_n,
                                        "x", tile.warps_k, " s", choice.stages),

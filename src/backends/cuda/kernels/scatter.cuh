@@ -1,43 +1,68 @@
-// Replaces rows of dense data by updates, of which the last wins. Stage 0 clears each row's owner, stage 1 lets each
-// update claim its row, and stage 2 writes every element from the data or from its owner.
+// Replaces rows of dense data by updates, of which the last wins. The output may be the data itself.
+//
+// A launch does some of the stages, in order; only a single block can do any that depend on each other.
 #include "view.cuh"
 
 typedef INDICES Indices;
+
+enum Stage { copies = 1, clears = 2, claims = 4, writes = 8 };
 
 /// Strides count rows. `places` gives the part of a row's number that comes from the index's own position.
 struct Indexed {
   i64 extents[Indices::lanes], strides[Indices::lanes], places[Indices::rank];
 };
 
-/// In stage 1 `space` holds the indices, and otherwise rows by packets.
-extern "C" __global__ void __launch_bounds__(256) run(SPACE space, Indexed indexed, Status status, int* owners,
-                                                      Indices indices, DATA data, UPDATES updates, OUTPUT output) {
-  let_next_start();
-  Position<SPACE::rank> at;
-  space.locate(thread_index(), at);
-  wait_for_previous();
-  if (thread_index() >= space.count) return;
-#if STAGE == 0
-  owners[thread_index()] = -1;
-#elif STAGE == 1
-  const Indices::Lanes parts = indices.load(at);
-  i64 row = 0;
-#pragma unroll
-  for (int axis = 0; axis < Indices::rank; ++axis) row += at[axis] * indexed.places[axis];
-#pragma unroll
-  for (int i = 0; i < Indices::lanes; ++i) {
-    const i64 index = parts[i], extent = indexed.extents[i];
-    if (index < -extent || index >= extent) return status.bad_index(index, extent);
-    row += (index < 0 ? index + extent : index) * indexed.strides[i];
-  }
-  atomicMax(owners + row, (int)thread_index());
-#else
-  const int owner = owners[at[0]];
-  const auto kept = data.load(at);
-  const auto updated = updates.load(Position<2>{{max(owner, 0), at[1]}});
+template <class Lanes>
+DEVICE void store(const OUTPUT& output, const Position<2>& at, const Lanes& packet) {
   Value<OUTPUT::Element> values[OUTPUT::lanes];
 #pragma unroll
-  for (int lane = 0; lane < OUTPUT::lanes; ++lane) values[lane] = owner < 0 ? kept[lane] : updated[lane];
+  for (int lane = 0; lane < OUTPUT::lanes; ++lane) values[lane] = packet[lane];
   output.store(at, OUTPUT::Lanes::of(values));
-#endif
+}
+
+/// `space` holds the indices. The data has `count` packets, and a row has `packets`.
+extern "C" __global__ void __launch_bounds__(512)
+    run(SPACE space, Indexed indexed, Divisor packets, u32 count, Status status, int* owners, Indices indices,
+        DATA data, UPDATES updates, OUTPUT output, u32 stages) {
+  let_next_start();
+  const u32 threads = gridDim.x * blockDim.x;
+  // The row that an update selects, or -1 if its index is out of range.
+  const auto row_of = [&](u32 update) -> int {
+    Position<Indices::rank> at = {};
+    space.locate(update, at);
+    const Indices::Lanes parts = indices.load(at);
+    i64 row = 0;
+#pragma unroll
+    for (int axis = 0; axis < Indices::rank; ++axis) row += at[axis] * indexed.places[axis];
+#pragma unroll
+    for (int i = 0; i < Indices::lanes; ++i) {
+      const i64 index = parts[i], extent = indexed.extents[i];
+      if (index < -extent || index >= extent) return status.bad_index(index, extent), -1;
+      row += (index < 0 ? index + extent : index) * indexed.strides[i];
+    }
+    return (int)row;
+  };
+  const auto locate = [&](u32 number) {
+    const int packet = packets.peel(number);
+    return Position<2>{{(int)number, packet}};
+  };
+  wait_for_previous();
+
+  if ((stages & copies) && (const void*)data.data != output.data) {
+    for (u32 i = thread_index(); i < count; i += threads) store(output, locate(i), data.load(locate(i)));
+  }
+  for (u32 i = thread_index(); (stages & clears) && i < space.count; i += threads) {
+    const int row = row_of(i);
+    if (row >= 0) owners[row] = -1;
+  }
+  __syncthreads();
+  for (u32 i = thread_index(); (stages & claims) && i < space.count; i += threads) {
+    const int row = row_of(i);
+    if (row >= 0) atomicMax(owners + row, (int)i);
+  }
+  __syncthreads();
+  for (u32 i = thread_index(); (stages & writes) && i < space.count * packets.value; i += threads) {
+    const Position<2> from = locate(i), to = {{row_of(from[0]), from[1]}};
+    if (to[0] >= 0 && ((volatile int*)owners)[to[0]] == from[0]) store(output, to, updates.load(from));
+  }
 }
