@@ -17,9 +17,9 @@ constexpr std::size_t lookahead = 8;
 
 }  // namespace
 
-/// Recording a graph costs as much as tens of runs save by it.
+/// Recording a graph costs as much as several runs save by it.
 bool GpuExecutor::deserves_own_graph(const PlanHandle& plan) {
-  constexpr int frequent = 8;
+  constexpr int frequent = 4;
   const auto is_same = [&](const auto& visit) {
     return !visit.first.owner_before(plan) && !plan.owner_before(visit.first);
   };
@@ -127,10 +127,10 @@ void GpuExecutor::run(Piecewise& shared, Handle stream) {
     }
   };
   // A graph whose nodes nearly all change costs the host as much as plain launches do, and starts later.
-  if (4 * std::ranges::count(shared.is_outdated, true) > 3 * std::ssize(shared.is_outdated))
-    return launch_plainly(count);
+  const std::int64_t outdated = std::ranges::count(shared.is_outdated, true);
+  if (4 * outdated > 3 * std::ssize(shared.is_outdated)) return launch_plainly(count);
   // No run records more than one piece, so that none waits for long.
-  bool may_record = true;
+  bool may_record = outdated > 0;
   for (Piecewise::Piece& piece : shared.pieces) {
     launch_plainly(piece.first);
     if (!update(piece, current_tasks(shared, piece.first, piece.end), may_record)) continue;
