@@ -31,10 +31,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)
 set_target_properties(ferrule_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
 if(SKBUILD)
-  # The `cuda` extra puts NVRTC here. Unlike RUNPATH, RPATH also serves the library that NVRTC itself opens.
-  set(nvrtc nvidia/cuda_nvrtc/lib)
-  set_target_properties(ferrule_python PROPERTIES INSTALL_RPATH $ORIGIN/../${nvrtc})
-  set_target_properties(ferrule PROPERTIES INSTALL_RPATH $ORIGIN/../../${nvrtc})
+  # The extras put NVRTC here. Unlike RUNPATH, RPATH also serves the library that NVRTC itself opens.
+  foreach(nvrtc nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
+    set_property(TARGET ferrule_python APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${nvrtc})
+    set_property(TARGET ferrule APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../${nvrtc})
+  endforeach()
   target_link_options(ferrule_python PRIVATE LINKER:--disable-new-dtags)
   target_link_options(ferrule PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS ferrule_python DESTINATION ferrule COMPONENT python)
