@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "terminal.hpp"
@@ -127,7 +128,7 @@ class Command {
         ->allow_extra_args(false);
     parsed("--device", "auto|cpu|cuda[:N]", "Default: auto, the GPU if one works",
            [&to](const std::string& word) { to.device = parse_device(word); });
-    parsed("--precision", "fp32|tf32|fp16", "The arithmetic that a GPU may use. Default: fp32",
+    parsed("--precision", "TYPE", "fp32 (the default), tf32, fp16, bf16, int8 or fp8",
            [&to](const std::string& word) { to.precision = parse_precision(word); });
     count("--threads", to.threads, 1, 1024, "Default: the cores this process may use");
     count("--effort", to.effort, 0, 3, "From 0, which times no kernels, to 3. Default: 1");
@@ -142,6 +143,25 @@ class Command {
     app_->add_option("--keep-fp32", to.keep_fp32, "Layers that stay in FP32, by name or type, with * and ?; repeatable")
         ->type_name("PATTERN")
         ->allow_extra_args(false);
+    quantisation();
+  }
+
+  void quantisation() const {
+    Arguments& to = to_;
+    const auto store_bound = [&to](const std::string& word) {
+      to.max_error = word == "inf" ? HUGE_VAL : parse_real("--max-error", word, 100, 1e-6F);
+    };
+    for (CLI::Option* option : {
+             app_->add_option("--calibrate", to.calibrate,
+                              "Typical inputs: images, folders, videos, or arrays of many rows")
+                 ->type_name("[NAME=]FILE"),
+             parsed("--max-error", "E|inf", "The bound on each output's relative L2 error. Default: 0.1", store_bound),
+             app_->add_option("--keep-float", to.keep_float, "Layers that are not quantised, as for --keep-fp32")
+                 ->type_name("PATTERN")
+                 ->allow_extra_args(false),
+         }) {
+      option->group("INT8 and FP8");
+    }
   }
 
   CLI::Option* inputs(const char* help) const {
@@ -293,7 +313,7 @@ void add_compare(CLI::App& program, Arguments& to) {
   command.inputs("A .npy file or an image. Default: random data");
   command->add_option("--expect", to.expected, "An output's right values, in the place of the reference's")
       ->type_name("[NAME=]FILE.npy");
-  command.parsed("--tolerance", "X", "Relative L2 error. Default: 1e-4 in FP32, else 2e-2",
+  command.parsed("--tolerance", "X", "Relative L2 error. Default: 1e-4 in FP32, 2e-2 in FP16, 0.1 if quantised",
                  [&to](const std::string& word) { to.tolerance = parse_real("--tolerance", word, 1e6); });
   command.check_inputs();
   command.images();

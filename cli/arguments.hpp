@@ -43,6 +43,9 @@ struct Arguments {
   std::vector<std::string> keep_fp32;
   /// Each is `[NAME=]FILE`.
   std::vector<std::string> check_inputs;
+  std::vector<std::string> calibrate;
+  std::optional<double> max_error;
+  std::vector<std::string> keep_float;
   std::vector<std::string> expected;
   std::optional<double> tolerance;
 

@@ -2,7 +2,8 @@
 
 #include "api/access.hpp"
 #include "base/fail.hpp"
-#include "engine/runtime.hpp"
+#include "calibration.hpp"
+#include "engine/calibration/quantise.hpp"
 #include "files.hpp"
 #include "results.hpp"
 #include "terminal.hpp"
@@ -28,6 +29,20 @@ bool has_tensor_cores(const EngineInfo& info) {
   });
 }
 
+/// What would be faster on this device, if anything.
+std::string speed_hint(const Engine& engine, const EngineInfo& info) {
+  const Runtime& runtime = *Access::runtime(engine);
+  const bool is_wide = runtime.precision() == Precision::fp32 || runtime.precision() == Precision::tf32;
+  if (info.device != "cpu")
+    return is_wide && has_tensor_cores(info)
+               ? "--precision fp16 is usually much faster on this GPU; `ferrule compare` checks it"
+               : "";
+  if (info.precision == Precision::fp8) return "a CPU computes FP8's values in FP32; --precision int8 is faster here";
+  if (!is_wide || info.quantisation || rounds_activations(runtime.blueprint().graph)) return "";
+  return join(runtime.backend().traits().computes_bf16 ? "--precision bf16, or " : "",
+              "--precision int8 with --calibrate, is usually faster on this processor");
+}
+
 /// The plan for the sizes that the build guessed, if the model takes any.
 std::optional<PlanInfo> guessed_plan(const Engine& engine) {
   const Runtime& runtime = *Access::runtime(engine);
@@ -46,7 +61,8 @@ std::optional<PlanInfo> guessed_plan(const Engine& engine) {
 
 void add_plan_rows(Rows& rows, const EngineInfo& info, const PlanInfo& plan) {
   rows.push_back({"layers", join(info.layers, " in the model, ", plan.steps.size(), " after fusion")});
-  rows.push_back({"weights", format_bytes(plan.weight_bytes) + (info.has_random_weights ? ", random" : "")});
+  rows.push_back(
+      {"weights", format_bytes(plan.weight_bytes) + (info.has_random_weights && !info.quantisation ? ", random" : "")});
   rows.push_back({"arena", format_bytes(plan.arena_bytes)});
   std::vector<std::string> slow;
   for (const StepInfo& step : plan.steps) {
@@ -84,8 +100,8 @@ void build_command(const Arguments& arguments) {
       rows.push_back({"layers", join(info.layers, " in the model, to be fused at the first run")});
     }
   }
-  if (info.device != "cpu" && info.precision != Precision::fp16 && has_tensor_cores(info))
-    rows.push_back({"hint", "--precision fp16 is usually much faster on this GPU; `ferrule compare` checks it"});
+  if (const std::string hint = speed_hint(engine, info); !hint.empty()) rows.push_back({"hint", hint});
+  add_quantisation_rows(rows, info);
   if (!info.kept_fp32.empty()) rows.push_back({"kept in fp32", quote_all(info.kept_fp32, 12)});
   {
     const GentleStop finish_the_file;

@@ -41,6 +41,14 @@ void print_steps(const Comparison& result) {
   print_table(rows, 0b111);
 }
 
+void print_harm(const Comparison& result) {
+  if (result.harm.empty()) return;
+  Rows rows = {{"error alone", "quantised layers, the most harmful first"}};
+  for (const auto& [layer, error] : result.harm) rows.push_back({error_text(error), layer});
+  print("");
+  print_table(rows, 0b1);
+}
+
 void print_verdict(const Comparison& result) {
   Rows rows;
   for (const OutputError& output : result.outputs) {
@@ -73,7 +81,12 @@ void compare_command(const Arguments& arguments) {
   clear_status();
   print(describe_device(engine.info()));
   print_steps(result);
+  print_harm(result);
   print_verdict(result);
+  if (model.is_engine() && engine.info().quantisation)
+    note(
+        "the reference is the quantised network itself; compare the model, with --calibrate, to rank its layers by "
+        "harm");
   if (!result.matches) throw Mismatch();
 }
 

@@ -74,15 +74,20 @@ Shapes InputFiles::with_array_shapes(Shapes shapes) const {
   return shapes;
 }
 
+std::string file_of(const std::string& word, std::string& name) {
+  std::error_code error;
+  const std::size_t equals = fs::exists(word, error) ? std::string::npos : word.find('=');
+  if (equals != std::string::npos) name = word.substr(0, equals);
+  return word.substr(equals + 1);
+}
+
 InputFiles find_input_files(const std::vector<std::string>& words) {
   InputFiles files;
   // A file without a name goes to the input before it, so that a shell can expand `--input a=x.png y*.png`.
   std::string name;
   for (const std::string& word : words) {
     std::error_code error;
-    const std::size_t equals = fs::exists(word, error) ? std::string::npos : word.find('=');
-    if (equals != std::string::npos) name = word.substr(0, equals);
-    const std::string path = word.substr(equals + 1);
+    const std::string path = file_of(word, name);
     if (files.arrays.contains(name)) refuse_second_file(name);
     if (fs::is_directory(path, error)) {
       std::ranges::move(images_in(path), std::back_inserter(files.images[name]));

@@ -20,6 +20,8 @@ struct InputFiles {
   Shapes with_array_shapes(Shapes shapes) const;
 };
 
+/// The file of a `[NAME=]FILE`. Without a name, it leaves `name` as the word before has set it.
+std::string file_of(const std::string& word, std::string& name);
 /// Tells the file guard of each.
 InputFiles find_input_files(const std::vector<std::string>& words);
 

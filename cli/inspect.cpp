@@ -1,5 +1,6 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "calibration.hpp"
 #include "files.hpp"
 #include "html.hpp"
 #include "json.hpp"
@@ -43,6 +44,7 @@ void print_json(const Description& description) {
     result.set("layers", info.layers);
     result.set("random_weights", info.has_random_weights);
     result.set("precision", to_string(info.precision));
+    if (info.quantisation) result.set("quantisation", json_of(*info.quantisation));
     result.set("built_for", shapes);
     result.set("tuned_for", info.tuned_for);
   }
@@ -54,11 +56,14 @@ void print_text(const Description& description) {
   std::vector<std::vector<std::string>> rows = {
       {"format", description.is_engine ? join("Ferrule engine, from ", info.source) : info.source}};
   if (info.layers > 0) rows.push_back({"layers", join(info.layers)});
-  if (info.has_random_weights) rows.push_back({"weights", "missing from the model; random ones stand in"});
+  if (info.has_random_weights)
+    rows.push_back({"weights", info.quantisation ? "they or their ranges are random"
+                                                 : "missing from the model; random ones stand in"});
   add_tensor_rows(rows, "input", description.inputs);
   add_tensor_rows(rows, "output", description.outputs);
   if (description.is_engine) {
     rows.push_back({"precision", join(to_string(info.precision))});
+    add_quantisation_rows(rows, info);
     for (const auto& [name, shape] : info.shapes) rows.push_back({"built for", join(name, "  ", shape)});
     for (const std::string& target : info.tuned_for) rows.push_back({"tuned for", target});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "calibration.hpp"
 #include "feed.hpp"
 #include "ferrule/custom.hpp"
 #include "files.hpp"
@@ -80,24 +81,29 @@ std::vector<std::string> Model::output_names() const {
 Engine Model::engine(const Shapes& shapes) const {
   if (!engine_) return build(shapes);
   const bool same_precision = arguments_.precision.value_or(engine_->info().precision) == engine_->info().precision;
-  const bool same_pins = arguments_.keep_fp32.empty() && arguments_.check_inputs.empty();
+  const bool same_pins = arguments_.keep_fp32.empty() && arguments_.check_inputs.empty() &&
+                         arguments_.calibrate.empty() && !arguments_.max_error && arguments_.keep_float.empty();
   return same_precision && same_pins && arguments_.effort.value_or(0) == 0 ? *engine_ : build(shapes);
 }
 
 Engine Model::build(const Shapes& shapes, const Metadata& metadata) const {
-  const BuildOptions options{.device = arguments_.device.value_or("auto"),
-                             .precision = arguments_.precision,
-                             .shapes = shapes,
-                             .threads = arguments_.threads,
-                             .effort = arguments_.effort.value_or(BuildOptions{}.effort),
-                             .memory_limit = arguments_.memory_limit,
-                             .keep_fp32 = arguments_.keep_fp32,
-                             .check_inputs = samples_of(arguments_, *this),
-                             .metadata = metadata,
-                             .log = log_line,
-                             .progress = show_progress,
-                             .seed = arguments_.seed,
-                             .more_shapes = arguments_.more_shapes};
+  BuildOptions options{.device = arguments_.device.value_or("auto"),
+                       .precision = arguments_.precision,
+                       .shapes = shapes,
+                       .threads = arguments_.threads,
+                       .effort = arguments_.effort.value_or(BuildOptions{}.effort),
+                       .memory_limit = arguments_.memory_limit,
+                       .keep_fp32 = arguments_.keep_fp32,
+                       .check_inputs = samples_of(arguments_, *this),
+                       .metadata = metadata,
+                       .log = log_line,
+                       .progress = show_progress,
+                       .seed = arguments_.seed,
+                       .more_shapes = arguments_.more_shapes,
+                       .max_error = arguments_.max_error,
+                       .keep_float = arguments_.keep_float,
+                       .random_ranges = arguments_.random_weights};
+  add_calibration(options, *this, arguments_);
   Engine result = engine_ ? ferrule::build(*engine_, options) : ferrule::build(network_, options);
   clear_status();
   return result;
@@ -157,11 +163,15 @@ std::vector<std::string> labels_of(const Arguments& arguments, const Metadata& m
 }
 
 void warn_of_random_weights(const Engine& engine) {
-  if (engine.info().has_random_weights) log_line(Severity::warning, "the weights are random, so the results are too");
+  const EngineInfo info = engine.info();
+  if (!info.has_random_weights) return;
+  log_line(Severity::warning,
+           join("the weights ", info.quantisation ? "or ranges " : "", "are random, so the results are too"));
 }
 
 std::string describe_device(const EngineInfo& info) {
-  const bool is_promoted = info.device == "cpu" && info.precision != Precision::fp32;
+  const bool is_promoted = info.device == "cpu" && info.precision != Precision::fp32 &&
+                           info.precision != Precision::bf16 && info.precision != Precision::int8;
   return join(info.device, " (", info.device_name, "), ", to_string(info.precision),
               is_promoted ? ", which a CPU runs in fp32" : "");
 }

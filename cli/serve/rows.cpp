@@ -94,7 +94,8 @@ void check_batching(const Engine& engine, const Shapes& shapes) {
   const Tensors together = engine.run(inputs);
   if (row_count(together) != rows) fail(ErrorCode::unsupported, "the outputs do not have a row for each row of input");
   const EngineInfo info = engine.info();
-  const double tolerance = info.device == "cpu" || info.precision == Precision::fp32 ? 1e-4 : 2e-2;
+  const double tolerance =
+      (info.device == "cpu" && info.precision < Precision::bf16) || info.precision == Precision::fp32 ? 1e-4 : 2e-2;
   for (std::int64_t row = 0; row < rows; ++row) {
     const Tensors expected = rows_of(together, row, 1);
     for (const auto& [name, alone] : engine.run(rows_of(inputs, row, 1))) {

@@ -37,6 +37,8 @@ class Comparison(NamedTuple):
     first_fault: StepError | None
     #: What to try. Empty if nothing is wrong.
     advice: str
+    #: For an engine that was calibrated, given the model: the error that each layer causes alone, the largest first.
+    harm: dict[str, float]
 
     def __bool__(self) -> bool:
         return self.matches

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from . import _native
 from ._diagnosis import Comparison, Step, StepError, StepTime
 from ._errors import make_error
+from ._quantisation import Progress, Quantisation, samples_of, terminal_progress
 from ._torch_export import exported, is_pytorch
 
 Path = str | os.PathLike[str]
@@ -37,6 +38,8 @@ class EngineInfo(NamedTuple):
     tuned_for: tuple[str, ...]
     kept_fp32: tuple[str, ...]
     metadata: dict[str, str]
+    #: None unless the build quantised it.
+    quantisation: Quantisation | None = None
 
 
 def _by_name(given: Any) -> dict[str, Any]:
@@ -62,9 +65,12 @@ class Engine:
         self._options = dict(options)
         self.inputs = tuple(TensorInfo(*port) for port in native.inputs())
         self.outputs = tuple(TensorInfo(*port) for port in native.outputs())
-        self.info = EngineInfo(**native.info())
+        info = native.info()
+        report = info.pop("quantisation")
+        self.info = EngineInfo(**info, quantisation=report and Quantisation(*report))
         if self.info.has_random_weights:
-            logging.getLogger("ferrule").warning("the weights are random, so the results are too")
+            made_up = "weights or ranges" if report else "weights"
+            logging.getLogger("ferrule").warning("the %s are random, so the results are too", made_up)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Runs on inputs in the model's order, or by name. Gives the only output, or a tuple of them all."""
@@ -147,18 +153,25 @@ def build(
     shapes: Shapes | None = None,
     more_shapes: Iterable[Shapes] = (),
     device: str = "auto",
-    precision: Literal["fp32", "tf32", "fp16"] | None = None,
+    precision: Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"] | None = None,
     threads: int = 0,
     effort: int = 1,
     memory_limit: int = 0,
     keep_fp32: Iterable[str] = (),
     check_inputs: Iterable[Any] = (),
+    calibrate: Any = None,
+    max_error: float | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    keep_float: Iterable[str] = (),
+    progress: Progress | None = None,
     metadata: Mapping[str, str] | None = None,
     seed: int | None = None,
 ) -> Engine:
     """Builds a model in any format, given as a path, bytes or an onnx.ModelProto. An engine is tuned again.
 
     A PyTorch module is exported on `example_inputs`, with the open axes that `dynamic_shapes` names.
+
+    int8 and fp8 need `calibrate`: an array of many rows, arrays by input name, or an iterable of either.
     """
     options = {"device": device, "threads": threads, "memory_limit": memory_limit, "seed": seed}
     named_shapes = {} if shapes is None else _by_name(shapes)
@@ -169,6 +182,8 @@ def build(
         elif example_inputs is not None or dynamic_shapes is not None:
             message = "example_inputs and dynamic_shapes are for a PyTorch module"
             raise make_error("invalid_argument", message, hint="give the sizes to tune for as shapes=")
+        if progress is None:
+            progress = files.enter_context(terminal_progress(is_wanted=calibrate is not None))
         native = _native.build(
             _source(model, weights, random_weights, outputs, named_shapes),
             precision=precision,
@@ -177,6 +192,12 @@ def build(
             effort=effort,
             keep_fp32=keep_fp32,
             check_inputs=[_by_name(sample) for sample in check_inputs],
+            calibrate=samples_of(calibrate),
+            max_error=None if max_error is None else float(max_error),
+            ranges={name: (float(low), float(high)) for name, (low, high) in (ranges or {}).items()},
+            keep_float=keep_float,
+            random_ranges=bool(random_weights),
+            progress=progress,
             metadata=dict(metadata or {}),
             **options,
         )
@@ -201,11 +222,11 @@ def compare(
     if expected is not None and not isinstance(expected, Mapping):
         expected = {names[0] if len(names) == 1 else "": expected}
     on_host = {name: y.cpu() if hasattr(y, "cpu") else y for name, y in (expected or {}).items()}
-    matches, tolerance, outputs, found, first, advice = _native.compare(
+    matches, tolerance, outputs, found, first, advice, harm = _native.compare(
         engine._native, _by_name(inputs), network, on_host, tolerance
     )
     steps = tuple(StepError(Step(*step), own, accumulated) for step, own, accumulated in found)
-    return Comparison(matches, tolerance, outputs, steps, None if first is None else steps[first], advice)
+    return Comparison(matches, tolerance, outputs, steps, None if first is None else steps[first], advice, harm)
 
 
 def load_plugin(path: Path) -> tuple[str, ...]:

@@ -37,7 +37,10 @@ nb::tuple compare_engine(BoundEngine& bound, const nb::dict& given, nb::handle m
     steps.append(nb::make_tuple(to_tuple(step.step), step.own, step.accumulated));
   nb::dict outputs;
   for (const OutputError& output : result.outputs) outputs[to_python(output.name)] = output.error;
-  return nb::make_tuple(result.matches, result.tolerance, outputs, steps, result.first_fault, to_python(result.advice));
+  nb::dict harm;
+  for (const auto& [layer, error] : result.harm) harm[to_python(layer)] = error;
+  return nb::make_tuple(result.matches, result.tolerance, outputs, steps, result.first_fault, to_python(result.advice),
+                        harm);
 }
 
 }  // namespace

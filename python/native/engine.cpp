@@ -7,6 +7,7 @@
 #include "api/access.hpp"
 #include "backends/cuda/backend.hpp"
 #include "call.hpp"
+#include "ferrule/detection_check.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -25,6 +26,31 @@ LoadOptions load_options(const nb::kwargs& given) {
           .seed = seed.is_none() ? std::nullopt : std::optional(nb::cast<std::uint64_t>(seed))};
 }
 
+std::vector<Tensors> samples_of(nb::handle given) {
+  std::vector<Tensors> samples;
+  for (const nb::handle sample : given) {
+    Tensors& tensors = samples.emplace_back();
+    for (const auto [name, array] : nb::cast<nb::dict>(sample))
+      tensors[text_of(name)] = tensor_of(array, text_of(name));
+  }
+  return samples;
+}
+
+/// What `callback` raises stays set, as a signal handler's exception does. It must outlive the result.
+ProgressCallback progress_of(nb::handle callback) {
+  return [callback](const Progress& progress) {
+    if (!check_signals(progress)) return false;
+    const Locked locked;
+    try {
+      call(callback, to_python(progress.activity), progress.done, progress.total);
+    } catch (nb::python_error& error) {
+      error.restore();
+      return false;
+    }
+    return true;
+  };
+}
+
 BuildOptions build_options(const nb::kwargs& given) {
   const LoadOptions device = load_options(given);
   BuildOptions options{.device = device.device,
@@ -34,25 +60,31 @@ BuildOptions build_options(const nb::kwargs& given) {
                        .effort = nb::cast<int>(given["effort"]),
                        .memory_limit = device.memory_limit,
                        .keep_fp32 = texts_of(given["keep_fp32"]),
+                       .check_inputs = samples_of(given["check_inputs"]),
                        .log = log_line,
-                       .progress = check_signals,
-                       .seed = device.seed};
+                       .progress = progress_of(given["progress"]),
+                       .seed = device.seed,
+                       .calibrate = samples_of(given["calibrate"]),
+                       .keep_float = texts_of(given["keep_float"]),
+                       .random_ranges = nb::cast<bool>(given["random_ranges"])};
   for (const nb::handle more : nb::object(given["more_shapes"]))
     options.more_shapes.push_back(shapes_of(nb::cast<nb::dict>(more)));
   for (const auto [key, value] : nb::cast<nb::dict>(given["metadata"])) options.metadata[text_of(key)] = text_of(value);
-  for (const nb::handle sample : nb::object(given["check_inputs"])) {
-    Tensors& tensors = options.check_inputs.emplace_back();
-    for (const auto [name, array] : nb::cast<nb::dict>(sample))
-      tensors[text_of(name)] = tensor_of(array, text_of(name));
-  }
+  for (const auto [name, ends] : nb::cast<nb::dict>(given["ranges"]))
+    options.ranges[text_of(name)] = {nb::cast<double>(ends[0]), nb::cast<double>(ends[1])};
+  if (const nb::object bound = given["max_error"]; !bound.is_none()) options.max_error = nb::cast<double>(bound);
   return options;
 }
 
 BoundEngine build_engine(nb::handle source, const nb::kwargs& given) {
-  const BuildOptions options = build_options(given);
+  BuildOptions options = build_options(given);
   if (nb::isinstance<Network>(source)) {
     const auto network = nb::cast<Network>(source);
-    return BoundEngine(unlocked([&] { return build(network, options); }));
+    return BoundEngine(unlocked([&] {
+      const auto check = options.calibrate.empty() ? std::nullopt : vision::check_detections(network, options);
+      if (check) options.task_error = check->error;
+      return build(network, options);
+    }));
   }
   const Engine engine = nb::cast<const BoundEngine&>(source).engine();
   return BoundEngine(unlocked([&] { return build(engine, options); }));
@@ -67,6 +99,18 @@ BoundEngine load_engine(nb::handle source, const nb::kwargs& given) {
   }
   const std::string path = text_of(source);
   return BoundEngine(unlocked([&] { return Engine::load(path, options); }));
+}
+
+/// In the order of the fields of Python's Quantisation.
+nb::tuple to_tuple(const QuantisationReport& report) {
+  nb::dict errors;
+  for (const auto& [name, error] : report.errors) errors[to_python(name)] = error;
+  nb::dict widened;
+  for (const auto& [layer, error] : report.widened) widened[to_python(layer)] = error;
+  nb::dict ranges;
+  for (const auto& [name, range] : report.ranges) ranges[to_python(name)] = nb::make_tuple(range.low, range.high);
+  return nb::make_tuple(report.quantised_layers, report.calibration_samples, report.held_out_samples, report.max_error,
+                        errors, widened, ranges);
 }
 
 nb::dict info_of(const BoundEngine& bound) {
@@ -84,6 +128,7 @@ nb::dict info_of(const BoundEngine& bound) {
   dict["tuned_for"] = to_python(info.tuned_for);
   dict["kept_fp32"] = to_python(info.kept_fp32);
   dict["metadata"] = to_python(info.metadata);
+  dict["quantisation"] = info.quantisation ? nb::object(to_tuple(*info.quantisation)) : nb::none();
   return dict;
 }
 
@@ -100,9 +145,6 @@ BoundEngine::BoundEngine(Engine engine)
   for (std::size_t i = 0; i < rules().visible_inputs().size(); ++i)
     input_numbers_[to_python(rules().inputs[i].name)] = i;
   for (const std::string& name : rules().declared) positions_.push_back(rules().find(name));
-  if (rules().declared.empty() && (rules().unused.empty() || rules().visible_inputs().size() == 1)) {
-    for (std::size_t i = 0; i < rules().visible_inputs().size(); ++i) positions_.emplace_back(i);
-  }
   for (const Port& output : runtime_->blueprint().graph.outputs()) output_names_.push_back(to_python(output.name));
 }
 

@@ -2,41 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "api/access.hpp"
+#include "engine/build.hpp"
+#include "engine/calibration/errors.hpp"
+#include "engine/calibration/quantise.hpp"
 #include "ops/random.hpp"
 
 namespace ferrule {
 namespace {
 
-constexpr double infinite = std::numeric_limits<double>::infinity();
-
-double error_of(const Tensor& actual, const Tensor& expected) {
-  if (actual.shape() != expected.shape()) return infinite;
-  if (actual.count() == 0) return 0;
-  const auto count = static_cast<double>(actual.count());
-  if (!is_float(actual.dtype())) {
-    const Integers got = read_integers(actual);
-    const Integers wanted = read_integers(expected);
-    double differing = 0;
-    for (std::size_t i = 0; i < got.size(); ++i) differing += got[i] != wanted[i] ? 1 : 0;
-    return differing / count;
-  }
-  const Reals got = read_reals(actual);
-  const Reals wanted = read_reals(expected);
-  double difference = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    if (!std::isfinite(got[i]) || !std::isfinite(wanted[i])) {
-      if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) return infinite;
-      continue;
-    }
-    difference += (got[i] - wanted[i]) * (got[i] - wanted[i]);
-    size += wanted[i] * wanted[i];
-  }
-  // Against all zeros, the error is the root mean square.
-  return std::sqrt(difference / (size > 0 ? size : count));
+/// A code that is one out, as at a tie, is a small error, and not a wrong integer.
+double error_of(const Tensor& actual, const Tensor& expected, bool has_codes = false) {
+  Deviation deviation;
+  const bool are_codes = has_codes && is_code(actual.dtype());
+  deviation.add(are_codes ? actual.as(DType::f32) : actual, expected);
+  return deviation.value();
 }
 
 /// A tensor that a step wrote and the model names.
@@ -51,16 +32,17 @@ struct Trace {
   std::vector<StepError> steps;
   std::vector<Written> written;
   Tensors outputs;
+  bool has_codes = false;
 };
 
 Trace trace_engine(const Engine& engine, const Tensors& inputs) {
-  Trace trace;
+  Trace trace{.has_codes = rounds_activations(Access::runtime(engine)->blueprint().graph)};
   const auto observe = [&](const Step& step, std::span<const Tensor> read, std::span<const Tensor> written) {
     StepError error{.step = describe_step(step)};
     const std::vector<Tensor> expected = evaluate_step(step, read);
     for (std::size_t i = 0; i < written.size(); ++i) {
       if (!written[i]) continue;
-      error.own = std::max(error.own, error_of(written[i], expected[i]));
+      error.own = std::max(error.own, error_of(written[i], expected[i], trace.has_codes));
       if (step.outputs[i].name.empty()) continue;
       trace.written.push_back({trace.steps.size(), step.outputs[i].name, step.origin.names, host_copy(written[i])});
     }
@@ -110,8 +92,8 @@ Tensors run_beside(Graph graph, const Tensors& inputs, Trace& trace) {
   for (std::size_t i = 0; i < probed.size(); ++i) {
     const Tensor& expected = results[output_count + i];
     const Tensor& actual = probed[i]->tensor;
-    const double error =
-        error_of(actual.count() == expected.count() ? actual.reshaped(expected.shape()) : actual, expected);
+    const double error = error_of(actual.count() == expected.count() ? actual.reshaped(expected.shape()) : actual,
+                                  expected, trace.has_codes);
     std::optional<double>& accumulated = trace.steps[probed[i]->step].accumulated;
     accumulated = std::max(accumulated.value_or(0), error);
   }
@@ -121,7 +103,7 @@ Tensors run_beside(Graph graph, const Tensors& inputs, Trace& trace) {
 }
 
 std::vector<OutputError> compare_outputs(const Graph& graph, const Tensors& actual, const Tensors& expected,
-                                         double tolerance) {
+                                         double tolerance, bool has_codes) {
   std::vector<std::string> names;
   for (const Port& port : graph.outputs()) names.push_back(port.name);
   const auto name_of = [&](const std::string& key) { return key.empty() && names.size() == 1 ? names[0] : key; };
@@ -129,14 +111,18 @@ std::vector<OutputError> compare_outputs(const Graph& graph, const Tensors& actu
   for (const auto& [key, wanted] : expected) {
     const auto found = actual.find(name_of(key));
     if (found == actual.end()) refuse_name("output", key, names);
-    const double error = error_of(found->second, wanted.as(wanted.dtype()));
-    errors.push_back({found->first, error, error <= (is_float(found->second.dtype()) ? tolerance : 0)});
+    const double error = error_of(found->second, wanted.as(wanted.dtype()), has_codes);
+    errors.push_back({found->first, error, error <= (is_float(found->second.dtype()) || has_codes ? tolerance : 0)});
   }
   return errors;
 }
 
 std::string advise(const Comparison& result, Precision precision, bool has_expected) {
   const bool is_reduced = precision != Precision::fp32;
+  if (!result.matches && !result.harm.empty()) {
+    return join("add --keep-float ", quote(result.harm[0].layer.substr(0, result.harm[0].layer.find(" + "))),
+                ", lower --max-error, or calibrate on samples that are more like this one");
+  }
   if (result.first_fault) {
     const StepError& fault = result.steps[*result.first_fault];
     const std::string layer = quote(fault.step.name.substr(0, fault.step.name.find(" + ")));
@@ -167,13 +153,24 @@ std::optional<std::size_t> find_fault(const Comparison& result) {
   return fault != result.steps.end() ? std::optional<std::size_t>(fault - result.steps.begin()) : std::nullopt;
 }
 
+/// A code that rounds the other way at a tie changes later ones too, so even two right runs of a quantised network can
+/// differ by as much as quantising it does.
+double usual_tolerance(const Runtime& runtime) {
+  const Blueprint& blueprint = runtime.blueprint();
+  if (blueprint.quantisation && std::isfinite(blueprint.quantisation->max_error))
+    return blueprint.quantisation->max_error;
+  if (rounds_activations(blueprint.graph)) return usual_max_error;
+  if (runtime.precision() == Precision::bf16) return 5e-2;
+  return runtime.precision() == Precision::fp32 ? 1e-4 : 2e-2;
+}
+
 }  // namespace
 
 Comparison compare(const Engine& engine, const Tensors& inputs, const CompareOptions& options) {
   return guarded([&] {
     const Runtime& runtime = *Access::runtime(engine);
     const Graph& graph = runtime.blueprint().graph;
-    Comparison result{.tolerance = options.tolerance.value_or(runtime.precision() == Precision::fp32 ? 1e-4 : 2e-2)};
+    Comparison result{.tolerance = options.tolerance.value_or(usual_tolerance(runtime))};
     if (!std::isfinite(result.tolerance) || result.tolerance < 0) {
       fail(ErrorCode::invalid_argument, join("the tolerance cannot be ", result.tolerance), "give one such as 1e-3");
     }
@@ -185,9 +182,11 @@ Comparison compare(const Engine& engine, const Tensors& inputs, const CompareOpt
         !options.expected.empty()
             ? options.expected
             : run_beside(options.network ? Access::model(*options.network).graph : graph, shared, trace);
-    result.outputs = compare_outputs(graph, trace.outputs, expected, result.tolerance);
+    result.outputs = compare_outputs(graph, trace.outputs, expected, result.tolerance, trace.has_codes);
     result.matches = std::ranges::all_of(result.outputs, &OutputError::matches);
     result.steps = std::move(trace.steps);
+    if (options.network && runtime.blueprint().quantisation)
+      result.harm = rank_layers(make_blueprint(Access::model(*options.network).graph, {}), runtime.blueprint(), inputs);
     result.first_fault = find_fault(result);
     result.advice = advise(result, runtime.precision(), !options.expected.empty());
     return result;

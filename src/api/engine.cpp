@@ -185,7 +185,8 @@ EngineInfo Engine::info() const {
                     .layers = blueprint.layers,
                     .has_random_weights = blueprint.has_random_weights,
                     .shapes = blueprint.built_for,
-                    .metadata = blueprint.metadata};
+                    .metadata = blueprint.metadata,
+                    .quantisation = blueprint.quantisation};
     for (const auto& [target, tuning] : blueprint.tunings) info.tuned_for.push_back(target);
     if (blueprint.precision != Precision::fp32) info.kept_fp32 = kept_layers(blueprint.graph);
     return info;

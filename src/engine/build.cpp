@@ -6,6 +6,7 @@
 #include "backends/cpu/backend.hpp"
 #include "backends/cuda/backend.hpp"
 #include "base/fail.hpp"
+#include "engine/calibration/quantise.hpp"
 #include "engine/pinning.hpp"
 #include "engine/stage.hpp"
 #include "passes/passes.hpp"
@@ -53,6 +54,9 @@ std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadO
   const auto start = [&](std::shared_ptr<Backend> backend) {
     const std::string& handicap = backend->traits().handicap;
     if (options.log && !handicap.empty()) options.log(Severity::note, handicap);
+    if (options.log && blueprint.precision == Precision::bf16 && !backend->traits().computes_bf16)
+      options.log(Severity::note,
+                  join(backend->traits().description, " has no BF16 arithmetic, so it computes in FP32"));
     auto runtime = std::make_shared<Runtime>(blueprint, std::move(backend), options);
     settle(*runtime);
     return runtime;
@@ -102,6 +106,13 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
   report(options, "simplifying");
   Blueprint blueprint;
   blueprint.rules = InputRules::after_pruning(graph);
+  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const auto& [name, value] : *ports) {
+      if (!is_storage_only(graph.dtype(value))) continue;
+      fail(ErrorCode::invalid_type, join(quote(name), " is ", graph.dtype(value), ", which no input or output can be"),
+           "quantise and dequantise inside the network");
+    }
+  }
   simplify(graph);
   // Folding tells more of the shapes, and loading would find a fault in them that the build had not.
   check_types(graph);
@@ -112,13 +123,15 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
 
 std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOptions& options) {
   check_range("the effort", options.effort, 3);
+  check_range("the precision", static_cast<int>(options.precision.value_or(Precision::fp32)),
+              static_cast<int>(Precision::fp8));
+  check_quantisation_options(blueprint, options);
   blueprint.precision = options.precision.value_or(blueprint.precision);
-  check_range("the precision", static_cast<int>(blueprint.precision), static_cast<int>(Precision::bf16));
   for (const auto& [key, value] : options.metadata) blueprint.metadata[key] = value;
 
   blueprint.rules.widen(options.shapes);
   pin_by_name(blueprint.graph, options.keep_fp32);
-  if (blueprint.precision == Precision::fp16) {
+  if (blueprint.precision != Precision::fp32 && blueprint.precision != Precision::tf32) {
     for (const Pinned& pinned : pin_for_fp16(blueprint.graph)) {
       if (!options.log) continue;
       options.log(Severity::note, join("kept in FP32 for ", pinned.reason, ": ", quote_all(pinned.layers, 3)));
@@ -147,6 +160,11 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
       if (input.type.shape.is_concrete()) named[input.name] = input.type.shape;
     }
   }
+
+  quantise(blueprint, options, [&](const Blueprint& trial) {
+    return load_runtime(
+        trial, {.device = options.device, .threads = options.threads, .seed = 0, .allocator = options.allocator});
+  });
 
   report(options, "planning");
   const LoadOptions device{.device = options.device,

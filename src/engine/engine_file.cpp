@@ -11,6 +11,7 @@
 #include "base/file.hpp"
 #include "base/hash.hpp"
 #include "base/nibbles.hpp"
+#include "engine/migration.hpp"
 #include "engine/table.hpp"
 
 namespace ferrule {
@@ -21,7 +22,7 @@ constexpr std::string_view magic =
     "\x89"
     "FERRULE\r\n\x1a\n";
 constexpr std::string_view magic_name = magic.substr(1, 7);
-constexpr std::uint32_t format_version = 1;
+constexpr std::uint32_t format_version = 2;
 
 struct Header {
   std::array<char, magic.size()> signature{};
@@ -114,7 +115,7 @@ Blueprint read_engine(std::uint64_t size, const Read& read, const std::string& l
   if (header.checksum_with(table) != header.checksum) {
     fail(ErrorCode::corrupt_file, "the engine's table fails its checksum", copy_again);
   }
-  return decode_table(table, [&](WeightPlace place) {
+  Blueprint blueprint = decode_table(table, [&](WeightPlace place) {
     place.offset = checked_sum(place.offset, header.weights_start());
     const std::int64_t end = checked_sum(place.offset, place.bytes);
     if (std::cmp_greater(end, header.file_bytes)) refuse_short(header.file_bytes, end);
@@ -129,6 +130,8 @@ Blueprint read_engine(std::uint64_t size, const Read& read, const std::string& l
       return tensor;
     });
   });
+  migrate(blueprint, header.version);
+  return blueprint;
 }
 
 }  // namespace

@@ -23,14 +23,14 @@ std::string to_glob(std::string_view pattern) {
   return glob;
 }
 
-[[noreturn]] void refuse_pattern(const Graph& graph, const std::string& pattern) {
+[[noreturn]] void refuse_pattern(const Graph& graph, const std::string& pattern, std::string_view flag) {
   std::vector<std::string> names;
   for (const NodeId id : graph.order())
     names.insert(names.end(), graph[id].origin.names.begin(), graph[id].origin.names.end());
   std::ranges::sort(names);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   const std::vector<std::string> near = nearest_names(pattern, names);
-  fail(ErrorCode::unknown_name, join("no layer of the engine matches the --keep-fp32 pattern ", quote(pattern)),
+  fail(ErrorCode::unknown_name, join("no layer of the engine matches the ", flag, " pattern ", quote(pattern)),
        near.empty() ? "a pattern covers a whole name or type, as in \"*attention*\"; `ferrule compare` lists the names"
                     : join("the nearest names are ", quote_all(near)));
 }
@@ -45,18 +45,20 @@ bool nears_overflow(const Tensor& tensor) {
 
 }  // namespace
 
+std::vector<NodeId> nodes_named(const Graph& graph, const std::string& pattern, std::string_view flag) {
+  const std::string glob = to_glob(pattern);
+  const auto matches = [&](const std::string& name) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; };
+  std::vector<NodeId> nodes = graph.order();
+  std::erase_if(nodes, [&](NodeId id) {
+    return !matches(graph[id].origin.kind) && std::ranges::none_of(graph[id].origin.names, matches);
+  });
+  if (nodes.empty()) refuse_pattern(graph, pattern, flag);
+  return nodes;
+}
+
 void pin_by_name(Graph& graph, std::span<const std::string> patterns) {
   for (const std::string& pattern : patterns) {
-    const std::string glob = to_glob(pattern);
-    const auto matches = [&](const std::string& name) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; };
-    bool is_used = false;
-    for (const NodeId id : graph.order()) {
-      const Origin& origin = graph[id].origin;
-      if (!matches(origin.kind) && std::ranges::none_of(origin.names, matches)) continue;
-      graph.set_keep_fp32(id, true);
-      is_used = true;
-    }
-    if (!is_used) refuse_pattern(graph, pattern);
+    for (const NodeId id : nodes_named(graph, pattern, "--keep-fp32")) graph.set_keep_fp32(id, true);
   }
 }
 

@@ -46,10 +46,11 @@ class Encoder {
       const auto key_text = text(key);
       metadata.push_back(stored::CreatePair(out_, key_text, text(value)));
     }
+    const auto report = blueprint.quantisation ? quantisation(*blueprint.quantisation) : 0;
     out_.Finish(stored::CreateEngineDirect(out_, &graphs_, &weights, &accepted, &symbols, &unused, &built_for,
                                            static_cast<std::uint8_t>(blueprint.precision), &tunings, &metadata,
                                            blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights,
-                                           &declared, &defaulted, &also_built_for));
+                                           &declared, &defaulted, &also_built_for, report));
     result_.bytes.assign(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     return std::move(result_);
   }
@@ -97,6 +98,19 @@ class Encoder {
       kernels.push_back(text(kernel));
     }
     return stored::CreateTuningDirect(out_, target.c_str(), &steps, &kernels);
+  }
+
+  Offset<stored::Quantisation> quantisation(const QuantisationReport& report) {
+    Offsets<stored::Measure> errors;
+    for (const auto& [name, error] : report.errors) errors.push_back(stored::CreateMeasure(out_, text(name), error));
+    Offsets<stored::Measure> widened;
+    for (const auto& [layer, error] : report.widened)
+      widened.push_back(stored::CreateMeasure(out_, text(layer), error));
+    Offsets<stored::Range> ranges;
+    for (const auto& [name, range] : report.ranges)
+      ranges.push_back(stored::CreateRange(out_, text(name), range.low, range.high));
+    return stored::CreateQuantisationDirect(out_, report.calibration_samples, report.held_out_samples, report.max_error,
+                                            &errors, report.quantised_layers, &widened, &ranges);
   }
 
   std::int32_t weight(const Constant& constant) {
@@ -213,6 +227,7 @@ class Decoder {
     blueprint.source = text(engine.source());
     blueprint.layers = engine.layers();
     blueprint.has_random_weights = engine.has_random_weights();
+    if (engine.quantisation() != nullptr) blueprint.quantisation = quantisation(*engine.quantisation());
     return blueprint;
   }
 
@@ -303,6 +318,18 @@ class Decoder {
       named[text(input->name())] = shape;
     }
     return named;
+  }
+
+  QuantisationReport quantisation(const stored::Quantisation& stored) {
+    QuantisationReport report{.calibration_samples = stored.calibration_samples(),
+                              .held_out_samples = stored.held_out_samples(),
+                              .max_error = stored.max_error(),
+                              .quantised_layers = stored.quantised_layers()};
+    for (const stored::Measure* error : *stored.errors()) report.errors[text(error->name())] = error->value();
+    for (const stored::Measure* harm : *stored.widened()) report.widened.push_back({text(harm->name()), harm->value()});
+    for (const stored::Range* range : *stored.ranges())
+      report.ranges[text(range->tensor())] = {range->low(), range->high()};
+    return report;
   }
 
   Subgraph take_subgraph(const Integers& index) {

@@ -97,7 +97,7 @@ TEST(EngineFile, ThatIsWrongIsNamedForWhatItIs) {
       {good.substr(0, 30), ErrorCode::corrupt_file, "truncated"},
       {good.substr(0, 300), ErrorCode::corrupt_file, "truncated"},
       {good.substr(0, good.size() - 1), ErrorCode::corrupt_file, "truncated"},
-      {with_byte(good, 12, 2), ErrorCode::unsupported, "later release"},
+      {with_byte(good, 12, 3), ErrorCode::unsupported, "later release"},
       {with_byte(good, 31, 0x80), ErrorCode::corrupt_file, "header"},
       {with_byte(good, 100, ~good[100]), ErrorCode::corrupt_file, "checksum"},
       {with_byte(good, good.size() - 1, ~good.back()), ErrorCode::corrupt_file, "checksum"},

@@ -1,13 +1,12 @@
 """Models that other tools have quantised, against ONNX Runtime."""
 
+import ferrule
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnxruntime import quantization
 from quantised_models import convolutional, error_of, images, tokens, transformer
-
-import ferrule
 
 QUInt8, QInt8 = quantization.QuantType.QUInt8, quantization.QuantType.QInt8
 
@@ -67,9 +66,10 @@ def test_dynamic_convolutions(tmp_path):
 def test_blocks_of_weights_stay_packed(model, bits, has_zeros):
     rng = np.random.default_rng(0)
     depth, columns, blocks = 400, 384, 13
+    inputs = "x, w, s, z" if has_zeros else "x, w, s"
     made = model(
         f"""(float[N, {depth}] x) => (float[N, {columns}] y) {{
-            y = com.microsoft.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size=32>(x, w, s{", z" * has_zeros})
+            y = com.microsoft.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size=32>({inputs})
         }}""",
         w=rng.integers(0, 256, (columns, blocks, 4 * bits), np.uint8),
         s=rng.random(columns * blocks, np.float32),

@@ -1,0 +1,86 @@
+#include "engine/calibration/layers.hpp"
+
+#include <algorithm>
+
+#include "engine/pinning.hpp"
+#include "ops/convolution.hpp"
+#include "ops/matmul.hpp"
+
+namespace ferrule {
+namespace {
+
+bool can_quantise(const Graph& graph, const Node& node, DType codes) {
+  if (!is_product(node.op) || node.keep_fp32 || !graph.constant(node.input(1)) || graph.constant(node.input(0)))
+    return false;
+  if (node.inputs.size() > (graph.constant(node.input(2)) ? 3 : 2)) return false;
+  const TensorType& weights = graph.type(node.input(1));
+  if (!is_float(weights.dtype) || weights.dtype == DType::f64 || weights.shape.count() == 0) return false;
+  if (node.op.is<MatMul>()) return weights.shape.rank() == 2;
+  // Only whole tiles of FP8 are any quicker than FP16, so a stem or a depthwise filter would lose digits for nothing.
+  constexpr std::int64_t least_fp8_channels = 16;
+  if (is_float8(codes) && node.op.is<Conv>() && weights.shape[1] < least_fp8_channels) return false;
+  return weights.shape.rank() >= 3 && output_channel_axis(node.op, weights.shape.rank()) >= 0;
+}
+
+}  // namespace
+
+Layers find_layers(const Graph& graph, DType codes, std::span<const std::string> keep_float) {
+  Layers layers = graph.order();
+  std::erase_if(layers, [&](NodeId id) { return !can_quantise(graph, graph[id], codes); });
+  for (const std::string& pattern : keep_float) {
+    for (const NodeId id : nodes_named(graph, pattern, "--keep-float")) std::erase(layers, id);
+  }
+  return layers;
+}
+
+int input_channel_axis(const Op& layer) { return layer.is<MatMul>() ? -1 : 1; }
+
+Weights::Weights(const Graph& graph, const Node& layer)
+    : floats_(graph.constant(layer.input(1)).tensor().as(DType::f32)), rows_are_outputs_(layer.op.is<Conv>()) {
+  if (rows_are_outputs_) groups_ = layer.op.as<Conv>()->groups;
+  inputs_ = floats_.shape()[rows_are_outputs_ ? 1 : 0] * groups_;
+  outputs_ = floats_.shape()[rows_are_outputs_ ? 0 : 1];
+}
+
+Reals bias_of(const Graph& graph, const Node& layer, std::int64_t channels) {
+  const Constant& bias = graph.constant(layer.input(2));
+  return bias ? read_reals(bias.tensor()) : Reals(channels);
+}
+
+std::optional<QuantisedWeights> quantise_weights(const Graph& graph, const Node& layer, DType codes,
+                                                 const Statistics* input) {
+  const Weights weights(graph, layer);
+  std::vector<float> scales(weights.outputs());
+  bool is_finite = true;
+  weights.for_each([&](std::int64_t /*c*/, std::int64_t k, float weight) {
+    scales[k] = std::max(scales[k], std::abs(weight));
+    is_finite = is_finite && std::isfinite(weight);
+  });
+  if (!is_finite) return std::nullopt;
+  // A channel of zeros has codes of 0 under any scale.
+  for (float& scale : scales) scale = scale > 1e-30F ? scale / static_cast<float>(traits_of(codes).highest) : 1;
+
+  const Shape& shape = weights.floats().shape();
+  const DType dtype = graph.dtype(layer.output());
+  const Granularity granularity{output_channel_axis(layer.op, shape.rank())};
+  const Tensor steps = real_tensor({DType::f32, {weights.outputs()}}, Reals(scales.begin(), scales.end()));
+  const Tensor rounded = quantised(weights.floats(), granularity.spread(steps, shape), {}, codes);
+  QuantisedWeights result{StoredWeights{{granularity, dtype}, Constant(rounded), Constant(steps)},
+                          graph.constant(layer.input(2))};
+  // Each output of a transposed convolution meets only some of the weights.
+  if (input == nullptr || layer.op.is<ConvTranspose>() || input->axis() != input_channel_axis(layer.op) ||
+      std::ssize(input->channels()) != weights.inputs()) {
+    return result;
+  }
+  Reals means;
+  for (const Statistics::Channel& channel : input->channels()) means.push_back(channel.sum / input->count());
+  Reals bias = bias_of(graph, layer, weights.outputs());
+  const Tensor levels = rounded.as(DType::f32);
+  const float* level = levels.values<const float>().data();
+  weights.for_each(
+      [&](std::int64_t c, std::int64_t k, float weight) { bias[k] += (weight - *level++ * scales[k]) * means[c]; });
+  result.bias = Constant(real_tensor({dtype, {weights.outputs()}}, bias));
+  return result;
+}
+
+}  // namespace ferrule
