@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Missing.cmake)
 project(Ferrule VERSION 0.1.0 LANGUAGES CXX)
 
 option(FERRULE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -1,9 +1,5 @@
 # Libraries are used header-only or statically, so that a built binary travels.
 
-function(ferrule_missing what package)
-  message(FATAL_ERROR "${what} is missing. Install it with:\n  sudo apt-get install ${package}\n")
-endfunction()
-
 # Defines the target ferrule_dep::NAME.
 function(ferrule_dependency name)
   cmake_parse_arguments(ARG "" "HEADER;PACKAGE" "ARCHIVES;DEFINITIONS" ${ARGN})

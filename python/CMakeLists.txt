@@ -6,7 +6,10 @@ if(NOT SKBUILD)
   endif()
   set(Python_EXECUTABLE ${FERRULE_PYTHON})
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  ferrule_missing("Python 3.10 or later, with its headers," python3-dev)
+endif()
 execute_process(
   COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

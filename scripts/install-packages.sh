@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # install-packages.sh build|test|aarch64|fuzz|lint...: installs the Debian or Ubuntu packages that these jobs need and lack.
+# With --list first, it only prints their names.
 set -euo pipefail
 
 declare -A packages=(
@@ -7,6 +8,7 @@ declare -A packages=(
            flatbuffers-compiler nlohmann-json3-dev libcli11-dev libjpeg-dev libpng-dev zlib1g-dev libstb-dev
            libyaml-dev libboost-dev libtiff-dev libwebp-dev"
   [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg libpangocairo-1.0-0 fonts-dejavu-core"
+  [python]="python3-dev"
   [aarch64]="qemu-user googletest"
   [fuzz]="clang-19 libclang-rt-19-dev llvm-19"
   [lint]="git clang-format-19 clang-tidy-19"
@@ -15,6 +17,8 @@ declare -A packages=(
 # Elsewhere, CMake names what is missing.
 command -v apt-get >/dev/null || exit 0
 
+only_lists=false
+[[ $1 != --list ]] || { only_lists=true; shift; }
 missing=()
 for job in "$@"; do
   for package in ${packages[$job]}; do
@@ -22,6 +26,7 @@ for job in "$@"; do
   done
 done
 ((${#missing[@]} > 0)) || exit 0
+! $only_lists || { echo "${missing[*]}"; exit 0; }
 
 echo "Installing with apt-get: ${missing[*]}"
 as_root=()

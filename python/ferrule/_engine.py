@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 from . import _native
 from ._diagnosis import Comparison, Step, StepError, StepTime
 from ._errors import make_error
-from ._quantisation import Progress, Quantisation, samples_of, terminal_progress
+from ._progress import Progress, progress_bar
+from ._quantisation import Quantisation, samples_of
 from ._torch_export import exported, is_pytorch
 
 Path = str | os.PathLike[str]
@@ -183,7 +184,7 @@ def build(
             message = "example_inputs and dynamic_shapes are for a PyTorch module"
             raise make_error("invalid_argument", message, hint="give the sizes to tune for as shapes=")
         if progress is None:
-            progress = files.enter_context(terminal_progress(is_wanted=calibrate is not None))
+            progress = files.enter_context(progress_bar())
         native = _native.build(
             _source(model, weights, random_weights, outputs, named_shapes),
             precision=precision,

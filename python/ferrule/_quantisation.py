@@ -1,17 +1,12 @@
 """Calibration samples, and the report of a build in INT8 or FP8."""
 
-import contextlib
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._errors import make_error
-
-#: Takes the activity, the parts that are done and their total, which is 0 if unknown. What it raises ends the build.
-Progress = Callable[[str, int, int], object]
 
 
 class Quantisation(NamedTuple):
@@ -52,19 +47,3 @@ def samples_of(calibrate: Any) -> list[dict[str, Any]]:
     if not samples:
         raise make_error("invalid_argument", "calibrate= has no samples", hint="a generator can be used only once")
     return samples
-
-
-@contextlib.contextmanager
-def terminal_progress(*, is_wanted: bool) -> Iterator[Progress]:
-    """Keeps one line of a terminal up to date, and clears it at the end."""
-    shows = is_wanted and sys.stderr is not None and sys.stderr.isatty()
-
-    def show(activity: str, done: int, total: int) -> None:
-        if shows:
-            count = f" {done}/{total}" if total else ""
-            print(f"\r\033[K{activity}{count}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        show("", 0, 0)

@@ -85,6 +85,8 @@ Op with_extra_axis(const Op& op) {
 
 bool drop_idle_movement(const Site& site) {
   if (site.node.op.is<Concat>()) return drop_empty_parts(site);
+  if (site.node.op.is<ScatterElements>() || site.node.op.is<ScatterND>())
+    return site.graph.shape(site.node.input(2)).count() == 0 && site.bypass(site.node.input(0));
   if (site.node.input(0) == ValueId::none || site.input_shape() != site.shape()) return false;
   return keeps_places(site) && site.bypass(site.node.input(0));
 }

@@ -148,3 +148,17 @@ def test_counts_of_boxes(model, check):
     )
     counts = (40, 41, 7, 300, 2, 1, 1500, 40)
     check(network, [{"boxes": normal(n, 4, scale=20), "scores": normal(n)} for n in counts])
+
+
+def test_scatters_of_a_count_that_may_be_zero(model, check):
+    network = model(
+        """(float[6, 4] x, float[6] keep) => (float[6, 4] y) {
+        found = NonZero(keep)
+        places = Transpose(found)
+        rows = GatherND(x, places)
+        turned = Neg(rows)
+        doubled = Add(x, x)
+        y = ScatterND(doubled, places, turned) }"""
+    )
+    keeps = [[1, 0, 1, 1, 0, 0], [0] * 6, [0, 0, 0, 0, 1, 0], [1] * 6]
+    check(network, [{"x": normal(6, 4), "keep": np.float32(keep)} for keep in keeps])
