@@ -209,6 +209,10 @@ void add_build(CLI::App& program, Arguments& to) {
   command.images();
 }
 
+void add_host_decoding(const Command& command, Arguments& to) {
+  command->add_flag("--host-decoding", to.decodes_on_host, "Decode JPEG and video on the host, although the GPU could");
+}
+
 void add_run(CLI::App& program, Arguments& to) {
   const Command command(program, to, "run", run_command, "Run a model on arrays or images");
   command.model();
@@ -227,6 +231,7 @@ void add_run(CLI::App& program, Arguments& to) {
                    to.picture_range = {ends[0], ends[1]};
                  });
   command.count("--top", to.top, 1, 1 << 30, "The number of classes to print. Default: 5");
+  add_host_decoding(command, to);
   command.images();
 }
 
@@ -271,6 +276,17 @@ vision::Size parse_frame_size(const std::string& text) {
           .width = parse_bounded("--raw", sides[0], 1, 1 << 14)};
 }
 
+void parse_pixels(const std::string& text, vision::VideoOptions& to) {
+  to.is_raw_full_range = text.ends_with("-full");
+  const std::string name = text.substr(0, text.size() - (to.is_raw_full_range ? 5 : 0));
+  if (name == "nv12") to.raw_nv12 = vision::ColourMatrix::bt601;
+  if (name == "nv12-bt709") to.raw_nv12 = vision::ColourMatrix::bt709;
+  if (name == "nv12-bt2020") to.raw_nv12 = vision::ColourMatrix::bt2020;
+  if (to.raw_nv12 || text == "rgb24") return;
+  refuse(join(quote(text), " is not a value for --pixels"),
+         "give rgb24, nv12, nv12-bt709 or nv12-bt2020; add -full for the full range");
+}
+
 void add_detect(CLI::App& program, Arguments& to) {
   const Command command(program, to, "detect", detect_command, "Find objects in images or video");
   command.model();
@@ -293,8 +309,13 @@ void add_detect(CLI::App& program, Arguments& to) {
       .parsed("--boxes", "xyxy|yxyx", "The order of corners after a graph's own NMS",
               [&to](const std::string& word) { to.detector.y_first = word == "yxyx"; })
       ->check(CLI::IsMember({"xyxy", "yxyx"}).description(""));
-  command.parsed("--raw", "WIDTHxHEIGHT", "The source is bare rgb24 frames of this size",
+  command.parsed("--raw", "WIDTHxHEIGHT", "The source is bare frames of this size",
                  [&to](const std::string& word) { to.video.raw_size = parse_frame_size(word); });
+  command
+      .parsed("--pixels", "FORMAT", "Of raw frames: rgb24, the default, or nv12[-bt709|-bt2020][-full]",
+              [&to](const std::string& word) { parse_pixels(word, to.video); })
+      ->needs("--raw");
+  add_host_decoding(command, to);
   command.parsed("--fps", "RATE", "Of raw frames and of the video written. Default: the source's, else 25",
                  [&to](const std::string& word) { to.frame_rate = parse_real("--fps", word, 1000, 0.001F); });
   command->add_flag("--live", to.video.is_live, "Drop stale frames, as is done for cameras");

@@ -80,6 +80,7 @@ struct Arguments {
   vision::DetectorOptions detector;
   vision::VideoOptions video;
   std::optional<double> frame_rate;
+  bool decodes_on_host = false;
 
   Serving serving;
 

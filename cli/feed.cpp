@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/arithmetic.hpp"
+#include "base/cores.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "ferrule/companions.hpp"
@@ -117,6 +118,14 @@ Tensors adapt_arrays(const Tensors& arrays, const std::vector<TensorInfo>& input
   return result;
 }
 
+std::shared_ptr<vision::ImageQueue> read_ahead(const std::vector<std::string>& images,
+                                               const vision::FrameDevice* device, bool decodes_on_host) {
+  // A model on the CPU needs the cores itself.
+  const int threads = device == nullptr ? 1 : std::min(allowed_cores(), 16);
+  const auto gpu = device == nullptr || decodes_on_host ? nullptr : device->gpu();
+  return std::make_shared<vision::ImageQueue>(images, threads, gpu, log_line);
+}
+
 Shapes Batch::shapes() const {
   Shapes result;
   for (const auto& [name, tensor] : tensors) result[name] = tensor.shape();
@@ -171,7 +180,8 @@ void Feed::add_images(const TensorInfo& declared, const std::vector<std::string>
   const bool has_batch = vision::image_axes(input).batch >= 0 && input.type.shape[0] > 0;
   batch_size_ = has_batch ? input.type.shape[0] : 1;
   if (!arguments.batches.empty()) batch_size_ = arguments.batches[0];
-  image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings), ImageSettings{input, settings}});
+  image_inputs_.push_back({input.name, paths, vision::Preprocessor(input, settings), ImageSettings{input, settings},
+                           vision::InputLayout(input, settings)});
 }
 
 std::vector<std::string> Feed::names() const {
@@ -187,26 +197,57 @@ std::vector<std::string> Feed::images() const {
 
 std::int64_t Feed::batch_count() const { return std::max<std::int64_t>(1, divide_up(image_count_, batch_size_)); }
 
+Shapes Feed::shapes() const {
+  Shapes result = Batch{arrays_}.shapes();
+  for (const ImageInput& input : image_inputs_) {
+    const Tensor image = vision::read_image(input.paths[0]);
+    result[input.name] =
+        at_place([&] { return join("in ", input.paths[0]); },
+                 [&] { return input.preprocessor.type(std::min(batch_size_, image_count_), image).shape; });
+  }
+  return result;
+}
+
+void Feed::stream(std::shared_ptr<const vision::FrameDevice> device, bool decodes_on_host, bool keeps_pictures) {
+  device_ = std::move(device);
+  keeps_pictures_ = keeps_pictures;
+  for (ImageInput& input : image_inputs_) {
+    const bool needs_host = decodes_on_host || !vision::FrameDevice::can_fill(input.layout);
+    input.queue = read_ahead(input.paths, device_.get(), needs_host);
+  }
+}
+
+void Feed::add_to_batch(const ImageInput& input, std::int64_t first, std::int64_t count, Batch& batch) const {
+  const bool is_on_gpu = device_ && vision::FrameDevice::can_fill(input.layout);
+  Tensor& tensor = batch.tensors[input.name];
+  TensorType type;
+  std::vector<vision::PlacedFrame> placed;
+  for (std::int64_t row = 0; row < count; ++row) {
+    const std::string& path = input.paths[first + row];
+    const Tensor image = input.queue ? input.queue->next() : vision::read_image(path);
+    const auto add = [&] {
+      if (row == 0) type = input.preprocessor.type(count, image);
+      if (is_on_gpu) {
+        input.layout.check_fits(image, type.shape);
+        return placed.push_back(device_->place({image}, input.layout));
+      }
+      if (row == 0) tensor = Tensor(type);
+      input.preprocessor.fill(tensor, row, image);
+    };
+    at_place([&] { return join("in ", path); }, add);
+    if (&input != image_inputs_.data()) continue;
+    batch.paths.push_back(path);
+    if (keeps_pictures_) batch.images.push_back(vision::host_image({image}, device_.get()));
+    batch.placements.push_back(input.preprocessor.placement(image));
+  }
+  if (is_on_gpu) tensor = device_->batch(placed, input.layout);
+}
+
 Batch Feed::batch(std::int64_t index) const {
   Batch result{.tensors = arrays_};
   const std::int64_t first = index * batch_size_;
-  const std::int64_t count = std::min(batch_size_, image_count_ - first);
-  for (const ImageInput& input : image_inputs_) {
-    Tensor& tensor = result.tensors[input.name];
-    for (std::int64_t row = 0; row < count; ++row) {
-      const std::string& path = input.paths[first + row];
-      const Tensor image = vision::read_image(path);
-      at_place([&] { return join("in ", path); },
-               [&] {
-                 if (row == 0) tensor = Tensor(input.preprocessor.type(count, image));
-                 input.preprocessor.fill(tensor, row, image);
-               });
-      if (&input != image_inputs_.data()) continue;
-      result.paths.push_back(path);
-      result.images.push_back(image);
-      result.placements.push_back(input.preprocessor.placement(image));
-    }
-  }
+  for (const ImageInput& input : image_inputs_)
+    add_to_batch(input, first, std::min(batch_size_, image_count_ - first), result);
   return result;
 }
 

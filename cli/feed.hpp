@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "model.hpp"
+#include "vision/frame_device.hpp"
+#include "vision/image_queue.hpp"
 
 namespace ferrule::cli {
 
@@ -29,10 +31,15 @@ InputFiles find_input_files(const std::vector<std::string>& words);
 /// is left for the engine to judge, since it may be one that the outputs do not need.
 Tensors adapt_arrays(const Tensors& arrays, const std::vector<TensorInfo>& inputs);
 
+/// `device` is null unless the model runs on a GPU.
+std::shared_ptr<vision::ImageQueue> read_ahead(const std::vector<std::string>& images,
+                                               const vision::FrameDevice* device, bool decodes_on_host);
+
 /// The inputs of one run.
 struct Batch {
+  /// Those made of images may be on the GPU.
   Tensors tensors;
-  /// The first image input's files and pictures.
+  /// The first image input's files and, if they are kept, their pictures.
   std::vector<std::string> paths;
   std::vector<Tensor> images;
   std::vector<vision::Placement> placements;
@@ -60,7 +67,12 @@ class Feed {
   /// Of the first input that has images. There must be one.
   const ImageSettings& image_settings() const { return image_inputs_[0].settings; }
   std::int64_t batch_count() const;
+  /// Those of the first batch.
+  Shapes shapes() const;
   Batch batch(std::int64_t index) const;
+  /// From now on, images are read ahead, and prepared on `device` unless that is null. So batches must be taken in
+  /// order.
+  void stream(std::shared_ptr<const vision::FrameDevice> device, bool decodes_on_host, bool keeps_pictures);
 
  private:
   struct ImageInput {
@@ -68,8 +80,12 @@ class Feed {
     std::vector<std::string> paths;
     vision::Preprocessor preprocessor;
     ImageSettings settings;
+    vision::InputLayout layout;
+    std::shared_ptr<vision::ImageQueue> queue;
   };
 
+  /// Adds the tensor of `count` images from `first` on.
+  void add_to_batch(const ImageInput& input, std::int64_t first, std::int64_t count, Batch& batch) const;
   void add_images(const TensorInfo& declared, const std::vector<std::string>& paths, const Model& model,
                   const Arguments& arguments);
 
@@ -77,6 +93,8 @@ class Feed {
   std::vector<ImageInput> image_inputs_;
   std::int64_t image_count_ = 0;
   std::int64_t batch_size_ = 1;
+  std::shared_ptr<const vision::FrameDevice> device_;
+  bool keeps_pictures_ = true;
 };
 
 }  // namespace ferrule::cli

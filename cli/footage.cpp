@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "feed.hpp"
 #include "files.hpp"
 
 namespace ferrule::cli {
@@ -48,7 +49,9 @@ bool has_video_ending(const std::string& path) {
                              [name = vision::lower_case(path)](const char* ending) { return name.ends_with(ending); });
 }
 
-Footage::Footage(const Arguments& arguments) : options_(arguments.video) {
+Footage::Footage(const Arguments& arguments) : options_(arguments.video), decodes_on_host_(arguments.decodes_on_host) {
+  if (options_.raw_nv12 && (options_.raw_size->height % 2 != 0 || options_.raw_size->width % 2 != 0))
+    fail(ErrorCode::invalid_argument, "the sides of an NV12 frame are even", "check --raw");
   options_.log = log_line;
   if (arguments.frame_rate) options_.raw_rate = vision::exact_rate(*arguments.frame_rate);
   for (const std::string& word : arguments.inputs) {
@@ -80,9 +83,11 @@ std::string Footage::describe(const Frame& frame) const {
   return join("frame ", frame.index, videos_.size() > 1 ? " of " + shown_name(frame.source) : "");
 }
 
-std::vector<FrameSource> Footage::sources(const std::function<void(Frame&)>& prepare) {
+std::vector<FrameSource> Footage::sources(const vision::FrameDevice* device,
+                                          const std::function<void(Frame&)>& prepare) {
+  if (device != nullptr && !decodes_on_host_) options_.gpu = device->gpu();
   std::vector<FrameSource> result;
-  if (!images_.empty()) result.push_back(image_source(prepare));
+  if (!images_.empty()) result.push_back(image_source(device, prepare));
   for (std::size_t i = 0; i < videos_.size(); ++i) result.push_back(video_source(i, prepare));
   return result;
 }
@@ -92,14 +97,15 @@ void Footage::report_fault(const Exception& exception) {
   report(exception.error());
 }
 
-FrameSource Footage::image_source(const std::function<void(Frame&)>& prepare) {
+FrameSource Footage::image_source(const vision::FrameDevice* device, const std::function<void(Frame&)>& prepare) {
+  const auto queue = read_ahead(images_, device, decodes_on_host_);
   const auto next = std::make_shared<std::int64_t>(0);
-  return {[this, prepare, next](Frame& frame, const vision::StopCheck& stop) {
+  return {[this, prepare, queue, next](Frame& frame, const vision::StopCheck& stop) {
     while (*next < std::ssize(images_) && !stop()) {
       frame.index = (*next)++;
       frame.path = images_[frame.index];
       try {
-        frame.image = vision::read_image(frame.path);
+        frame.surface = {queue->next()};
         at_place([&] { return join("in ", frame.path); }, [&] { prepare(frame); });
         return true;
       } catch (const Exception& exception) {
@@ -119,7 +125,7 @@ FrameSource Footage::video_source(std::size_t index, const std::function<void(Fr
                                                                               const vision::StopCheck& stop) {
     try {
       if (!state->reader) frame_count_ += state->reader.emplace(videos_[index], options_).frame_count();
-      if (state->reader->read(frame.image, stop)) {
+      if (state->reader->read(frame.surface, stop)) {
         frame.index = state->next++;
         frame.timing = state->reader->timing();
         at_place([&] { return join("in ", describe(frame)); }, [&] { prepare(frame); });

@@ -7,6 +7,7 @@
 #include "arguments.hpp"
 #include "pipeline.hpp"
 #include "terminal.hpp"
+#include "vision/frame_device.hpp"
 
 namespace ferrule::cli {
 
@@ -27,19 +28,21 @@ class Footage {
   /// Of the sources that are open and know theirs.
   std::int64_t frame_count() const { return frame_count_; }
 
-  /// They call `prepare` on each frame. A bad image or video is reported at once, and costs only itself.
-  std::vector<FrameSource> sources(const std::function<void(Frame&)>& prepare);
+  /// They decode on `device` if it is not null, and call `prepare` on each frame. A bad image or video is reported at
+  /// once, and costs only itself.
+  std::vector<FrameSource> sources(const vision::FrameDevice* device, const std::function<void(Frame&)>& prepare);
   /// Whether any was.
   bool had_faults() const { return had_faults_; }
 
  private:
-  FrameSource image_source(const std::function<void(Frame&)>& prepare);
+  FrameSource image_source(const vision::FrameDevice* device, const std::function<void(Frame&)>& prepare);
   FrameSource video_source(std::size_t index, const std::function<void(Frame&)>& prepare);
   void report_fault(const Exception& exception);
 
   std::vector<std::string> images_;
   std::vector<std::string> videos_;
   vision::VideoOptions options_;
+  bool decodes_on_host_;
   std::atomic<std::int64_t> frame_count_ = 0;
   std::atomic<bool> had_faults_ = false;
 };

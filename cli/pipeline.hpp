@@ -18,7 +18,8 @@ struct Frame {
   /// Empty for a frame of a video.
   std::string path;
   vision::FrameTiming timing;
-  Tensor image;
+  /// On the host or on the GPU.
+  vision::Surface surface;
   Tensors inputs;
   Tensors outputs;
 };

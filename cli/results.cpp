@@ -29,8 +29,10 @@ void print_classes(const std::string& title, std::span<const double> scores, con
   std::iota(order.begin(), order.end(), 0);
   // NaN goes first, where it is seen.
   const auto rank = [&](std::size_t i) { return std::isnan(scores[i]) ? HUGE_VAL : scores[i]; };
-  std::ranges::stable_sort(order, std::greater<>(), rank);
-  order.resize(std::min(std::ssize(order), top));
+  const auto count = std::min(std::ssize(order), top);
+  std::partial_sort(order.begin(), order.begin() + count, order.end(),
+                    [&](std::size_t a, std::size_t b) { return rank(a) != rank(b) ? rank(a) > rank(b) : a < b; });
+  order.resize(count);
   std::vector<std::vector<std::string>> rows;
   rows.reserve(order.size());
   for (const std::size_t i : order) {

@@ -44,7 +44,7 @@ void run_command(const Arguments& arguments) {
   const InputFiles files = find_input_files(arguments.inputs);
   const Model model(arguments, files.with_array_shapes(arguments.shapes));
   const std::vector<std::string> labels = labels_of(arguments, model.metadata());
-  const Feed feed(files, model, arguments);
+  Feed feed(files, model, arguments);
   const std::vector<std::string> names = model.output_names();
   Archive inputs(arguments.save_input, "--save-input", feed.names(), feed.batch_count() > 1);
   Archive outputs(arguments.save, "--save", names, feed.batch_count() > 1);
@@ -52,17 +52,21 @@ void run_command(const Arguments& arguments) {
   const std::vector<std::string> pictures = claim_pictures(arguments.file, "-o", feed.images());
   std::optional<OutputPainter> painter;
   if (!pictures.empty()) painter.emplace(feed.image_settings().input, feed.image_settings().settings, arguments);
-  Batch batch = feed.batch(0);
-  const Engine engine = model.engine(batch.shapes());
+  const Engine engine = model.engine(feed.shapes());
   warn_of_random_weights(engine);
+  const auto device = feed.images().empty() ? nullptr : vision::FrameDevice::open(engine, log_line);
+  feed.stream(device, arguments.decodes_on_host, !masks.empty() || painter);
 
   std::size_t painted = 0;
   for (std::int64_t index = 0; index < feed.batch_count(); ++index) {
-    if (index > 0) batch = feed.batch(index);
+    const Batch batch = feed.batch(index);
     const Results results = run_batch(engine, batch, names);
     {
       const GentleStop keep_the_files_in_step;
-      for (const auto& [name, tensor] : batch.tensors) inputs.add(name, tensor);
+      for (const auto& [name, tensor] : batch.tensors) {
+        if (!arguments.save_input.empty())
+          inputs.add(name, tensor.memory() == Memory::host ? tensor : device->gpu()->fetch(tensor));
+      }
       for (const auto& [name, tensor] : results) outputs.add(name, tensor);
       for (std::int64_t row = 0; row < std::ssize(batch.images); ++row, ++painted) {
         if (!masks.empty()) vision::write_image(masks[painted], paint_mask(results, batch, row, labels.size()));

@@ -60,14 +60,16 @@ void print_table(const std::vector<std::vector<std::string>>& rows, unsigned rig
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], columns_of(row[i]));
   }
+  std::string text;
   for (const auto& row : rows) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - columns_of(row[i]), ' ');
       line += join((right_aligned >> i & 1) != 0 ? padding + row[i] : row[i] + padding, "  ");
     }
-    print(printable(line.substr(0, line.find_last_not_of(' ') + 1)));
+    text += printable(line.substr(0, line.find_last_not_of(' ') + 1)) + '\n';
   }
+  if (!text.empty()) print(std::string_view(text).substr(0, text.size() - 1));
 }
 
 void log_line(Severity severity, std::string_view text) {

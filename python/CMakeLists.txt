@@ -24,7 +24,7 @@ nanobind_add_module(ferrule_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_D
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core ferrule_dep::yaml)
 # Of the vision library it leaves the codecs, whose archives cannot go into a shared library.
-set(codecs "/(image_file|bmp|jpeg|png|pnm|tiff|webp|video_writer)\\.cpp\\.o$")
+set(codecs "/(image_file|image_queue|bmp|jpeg|nvjpeg|png|pnm|tiff|webp|video_writer)\\.cpp\\.o$")
 target_sources(ferrule_python PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferrule_vision>,EXCLUDE,${codecs}>")
 target_include_directories(ferrule_python PRIVATE ${PROJECT_BINARY_DIR}/layers/vision)
 target_compile_definitions(ferrule_python PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")

@@ -6,7 +6,7 @@ set -euo pipefail
 declare -A packages=(
   [build]="g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libprotozero-dev libhwy-dev libflatbuffers-dev
            flatbuffers-compiler nlohmann-json3-dev libcli11-dev libjpeg-dev libpng-dev zlib1g-dev libstb-dev
-           libyaml-dev libboost-dev libtiff-dev libwebp-dev"
+           libyaml-dev libboost-dev libtiff-dev libwebp-dev libffmpeg-nvenc-dev"
   [test]="libgtest-dev libgmock-dev python3-venv python3-dev ffmpeg libpangocairo-1.0-0 fonts-dejavu-core"
   [python]="python3-dev"
   [aarch64]="qemu-user googletest"

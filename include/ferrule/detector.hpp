@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ferrule/engine.hpp"
+#include "ferrule/surface.hpp"
 #include "ferrule/vision.hpp"
 
 namespace ferrule::vision {
@@ -73,7 +74,7 @@ struct DetectorOptions {
   std::vector<std::string> classes;
   /// The most images in one run of the engine, if its model allows a batch. Default: 16 on a GPU, and 1 on a CPU.
   int batch = 0;
-  /// Whether the engine's device normalises each image and picks each candidate's class. Default: on a GPU.
+  /// Whether an engine's GPU also prepares each image and chooses the boxes. Default: it does.
   std::optional<bool> on_device;
 };
 
@@ -86,16 +87,22 @@ class FERRULE_API Detector {
   /// The best come first. Throws if the outputs contradict the head, as a score above 1 or a NaN does. The image may
   /// be in the memory of the engine's GPU, and is then read on CUDA's default stream.
   std::vector<Detection> detect(const Tensor& image) const;
+  std::vector<Detection> detect(const Surface& frame) const;
   /// A list for each image. They may differ in size.
   std::vector<std::vector<Detection>> detect_all(std::span<const Tensor> images) const;
+  std::vector<std::vector<Detection>> detect_frames(std::span<const Surface> frames) const;
+  /// The image that a frame shows, on the host, as `draw_detections` needs it.
+  Tensor image_of(const Surface& frame) const;
 
   /// The three steps of `detect`, for callers who overlap them. `prepare` writes over the tensors that `inputs` holds
   /// from an earlier image of the same size, and else puts new ones there.
   void prepare(const Tensor& image, Tensors& inputs) const;
   /// The same, but it leaves to `run` what the device does faster, so Engine::run does not take these inputs.
   void prepare_for_run(const Tensor& image, Tensors& inputs) const;
+  void prepare_for_run(const Surface& frame, Tensors& inputs) const;
   /// Gives each image's outputs, for `decode`. It runs them in batches.
   std::vector<Tensors> run(std::span<const Tensors> inputs) const;
+  /// It reads only the image's size, so a Surface's `pixels` serve.
   std::vector<Detection> decode(const Tensors& outputs, const Tensor& image) const;
 
   /// Such as `SSD` or `YOLOv8`.

@@ -7,6 +7,7 @@ from ._diagnosis import Comparison, Step, StepError, StepTime
 from ._engine import Engine, EngineInfo, TensorInfo, build, compare, load, load_plugin
 from ._errors import DeviceError, Error, FileError, InputError, ModelError, ResourceError
 from ._frameworks import DeviceArray
+from ._images import Nv12
 from ._quantisation import Quantisation
 
 __version__: str = _native.version
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "Quantisation",
+    "Nv12",
     "ResourceError",
     "RotatedBox",
     "Step",

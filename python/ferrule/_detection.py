@@ -1,7 +1,6 @@
 """What a detector finds."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,18 +58,15 @@ class Detection(_Box):
         whole[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
         return whole
 
-
-def from_native(fields: tuple[Any, ...], labels: Sequence[str], image_size: tuple[int, ...]) -> Detection:
-    left, top, right, bottom, score, class_id, patch, keypoints, rotated = fields
-    label = labels[class_id] if class_id < len(labels) else ""
-    found = Detection(left, top, right, bottom, score, class_id, label or f"class {class_id}")
-    if patch is not None:
-        found._patch, found._image_size = patch, image_size
-    if keypoints:
-        found.keypoints = np.array(keypoints, np.float32)
-    if rotated is not None:
-        found.rotated = RotatedBox(*rotated)
-    return found
+    def _add_details(
+        self,
+        patch: tuple[int, int, NDArray[np.bool_]] | None,
+        keypoints: NDArray[np.float32] | None,
+        rotated: tuple[float, ...] | None,
+        image_size: tuple[int, ...],
+    ) -> None:
+        self._patch, self._image_size, self.keypoints = patch, image_size, keypoints
+        self.rotated = None if rotated is None else RotatedBox(*rotated)
 
 
 def to_native(found: Detection) -> tuple[Any, ...]:

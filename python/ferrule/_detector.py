@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._detection import Detection, from_native, to_native
+from ._detection import Detection, to_native
 from ._engine import Engine
 from ._errors import InputError
 from ._images import is_batch, pixels_of
@@ -23,11 +23,11 @@ _MOST_CLASSES = 1 << 20
 
 
 class Frame(NamedTuple):
-    """A frame of a video, with its place in it, its seconds since the first, and its RGB pixels."""
+    """A frame of a video, with its place in it, its seconds since the first, and its RGB pixels if they were wanted."""
 
     number: int
     time: float
-    image: NDArray[np.uint8]
+    image: NDArray[np.uint8] | None
     detections: list[Detection]
 
 
@@ -101,7 +101,7 @@ class Detector:
     @overload
     def __call__(self, image: Any) -> list[Any]: ...
     def __call__(self, image: Any) -> list[Any]:
-        """Takes a PIL image, or grey or RGB pixels as uint8 [height, width, channels]. The best come first.
+        """Takes a PIL image, an Nv12, or grey or RGB pixels as uint8 [height, width, channels]. The best come first.
 
         For a list of images, or an array with an image in each row, it gives a list for each.
         """
@@ -112,24 +112,24 @@ class Detector:
         return [found for first in range(0, len(image), step) for found in self._detect(image[first : first + step])]
 
     def _detect(self, images: Iterable[Any]) -> list[list[Detection]]:
-        arrays = [pixels_of(image) for image in images]
-        return [
-            [from_native(fields, self.labels, tuple(array.shape[:2])) for fields in found]
-            for array, found in zip(arrays, self._native.detect(arrays), strict=True)
-        ]
+        return self._native.detect([pixels_of(image) for image in images], Detection)
 
     def draw(self, image: Any, detections: Iterable[Detection] | None = None) -> NDArray[np.uint8]:
         """An RGB copy of the image with these detections drawn on it; by default, with its own."""
         pixels = pixels_of(image)
-        found = list(self(pixels) if detections is None else detections)
+        found = list(self._native.detect([pixels], Detection)[0] if detections is None else detections)
         labels = _names({box.class_id: box.label for box in found})
-        return _native.draw(pixels, [to_native(box) for box in found], labels)
+        return self._native.draw(pixels, [to_native(box) for box in found], labels)
 
-    def video(self, source: str | os.PathLike[str], *, timeout: float = 15, reconnect: float = 30) -> Iterator[Frame]:
-        """Yields every frame of a file, a camera or a URL. It needs FFmpeg, and the keywords are in seconds."""
-        reader = _native.open_video(os.fspath(source), float(timeout), float(reconnect))
+    def video(
+        self, source: str | os.PathLike[str], *, images: bool = True, timeout: float = 15, reconnect: float = 30
+    ) -> Iterator[Frame]:
+        """Yields every frame of a file, a camera or a URL. It needs FFmpeg, and the last two keywords are in seconds.
+
+        Without `images`, frames that the GPU decodes never visit the host.
+        """
+        reader = self._native.open_video(os.fspath(source), float(timeout), float(reconnect))
         for number in itertools.count():
-            if (frame := reader.read()) is None:
+            if (frame := self._native.detect_next(reader, bool(images), Detection)) is None:
                 return
-            time, image = frame
-            yield Frame(number, time, image, self(image))
+            yield Frame(number, *frame)

@@ -101,6 +101,12 @@ def _cuda_array(interface: dict[str, Any], is_written: bool) -> CudaArray:
     return CudaArray(address or 0, tuple(interface["shape"]), dtype.name, steps, interface.get("stream"))
 
 
+def is_on_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return array.__dlpack_device__()[0] in _ON_GPU
+    return hasattr(array, "__cuda_array_interface__")
+
+
 def export(array: Any, stream: int, is_written: bool) -> Any:
     """For a GPU array of any other library: a DLPack capsule that is ready on `stream`, or else a CudaArray."""
     if not hasattr(array, "__dlpack_device__"):

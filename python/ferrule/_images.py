@@ -1,5 +1,6 @@
 """Images as callers hold them, turned into the pixels that a viewer shows."""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -7,8 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InputError
+from ._frameworks import is_on_gpu
 
-_DLPACK_CUDA = 2
+#: In the order of the library's ColourMatrix.
+_MATRICES = ("bt601", "bt709", "bt2020")
+
+
+@dataclasses.dataclass(frozen=True)
+class Nv12:
+    """A frame as cameras and video decoders give it, on the host or on the GPU.
+
+    `planes` is uint8 [height * 3 / 2, width], with the rows of chroma after those of luma. With `full_range`, luma runs
+    from 0 to 255, and not from 16 to 235.
+    """
+
+    planes: Any
+    matrix: str = "bt601"
+    full_range: bool = False
+
+    def __post_init__(self) -> None:
+        if self.matrix not in _MATRICES:
+            hint = f"give one of {', '.join(_MATRICES)}"
+            raise InputError("invalid_argument", f"there is no colour matrix {self.matrix!r}", hint=hint)
 
 
 def _is_pil(image: Any) -> bool:
@@ -43,10 +64,10 @@ def _has_clear_palette(image: Any) -> bool:
 
 
 def pixels_of(image: Any) -> Any:
-    """[height, width, channels], which shares an array's memory."""
-    if hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA:
-        # This has the array's library order its work before CUDA's default stream, on which the image is read.
-        image.__dlpack__(stream=1)
+    """[height, width, channels], which shares an array's memory. For an Nv12, a tuple of its planes and its colours."""
+    if isinstance(image, Nv12):
+        return pixels_of(image.planes), _MATRICES.index(image.matrix), bool(image.full_range)
+    if is_on_gpu(image):
         return image
     pixels = _from_pil(image) if _is_pil(image) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):

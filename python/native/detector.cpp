@@ -1,12 +1,22 @@
 #include "ferrule/detector.hpp"
 
+#include "arrays.hpp"
+#include "base/elements.hpp"
 #include "engine.hpp"
+#include "vision/frame_device.hpp"
 #include "vision/video.hpp"
 
 namespace ferrule::python {
 namespace {
 
-vision::Detector make_detector(const BoundEngine& engine, const nb::kwargs& given) {
+struct BoundDetector {
+  vision::Detector detector;
+  /// Null on the CPU, and with `on_device` false.
+  std::shared_ptr<const vision::FrameDevice> device;
+  nb::tuple labels;
+};
+
+BoundDetector make_detector(const BoundEngine& engine, const nb::kwargs& given) {
   vision::DetectorOptions options{.preprocessing = vision::Preprocessing{.resize = text_of(given["resize"]),
                                                                          .crop = text_of(given["crop"]),
                                                                          .filter = text_of(given["filter"]),
@@ -23,20 +33,76 @@ vision::Detector make_detector(const BoundEngine& engine, const nb::kwargs& give
   if (!given["threshold"].is_none()) options.threshold = nb::cast<float>(given["threshold"]);
   if (!given["y_first"].is_none()) options.y_first = nb::cast<bool>(given["y_first"]);
   for (const nb::handle anchor : nb::object(given["anchors"])) options.anchors.push_back(nb::cast<float>(anchor));
-  return unlocked([&] { return vision::Detector(engine.engine(), options); });
+  const auto detector = unlocked([&] { return vision::Detector(engine.engine(), options); });
+  const auto open = [&] { return vision::FrameDevice::open(engine.engine(), log_line); };
+  return {detector, options.on_device.value_or(true) ? unlocked(open) : nullptr, to_python(detector.labels())};
 }
 
-/// The box, its score and its class; then its mask, key points and rotated box, as _detector.py reads them.
-nb::tuple to_tuple(const vision::Detection& box) {
+/// An array on the GPU is ready for CUDA's default stream, on which the detector reads it.
+Tensor pixels_of(const BoundDetector& self, nb::handle array) {
+  if (!self.device || PyObject_CheckBuffer(array.ptr()) != 0) return tensor_of(array, "image");
+  Gpu& gpu = *self.device->gpu();
+  Foreign pixels;
+  if (const Library* library = Library::of(array)) {
+    pixels = {library->view(array, "image", Use::read, gpu.ordinal()), library->current_stream(gpu.ordinal())};
+  } else {
+    pixels = foreign_tensor(array, "image", Use::read, gpu.ordinal(), nullptr);
+  }
+  if (pixels.producer.value_or(nullptr) != nullptr) unlocked([&] { gpu.wait(*pixels.producer); });
+  return pixels.tensor;
+}
+
+/// From an array, or from a tuple of NV12's planes, the number of its matrix and whether it has the full range.
+vision::Surface surface_of(const BoundDetector& self, nb::handle frame) {
+  if (nb::isinstance<nb::tuple>(frame)) {
+    return vision::nv12_surface(pixels_of(self, frame[0]), static_cast<vision::ColourMatrix>(nb::cast<int>(frame[1])),
+                                nb::cast<bool>(frame[2]));
+  }
+  const Tensor pixels = pixels_of(self, frame);
+  const Shape& shape = pixels.shape();
+  if (shape.rank() != 2) return {pixels};
+  return {strided_view(pixels, {shape[0], shape[1], 1}, {pixels.strides()[0], pixels.strides()[1], 1})};
+}
+
+void add_details(nb::handle found, const vision::Detection& box, const Shape& image) {
   nb::object mask = nb::none();
   nb::object rotated = nb::none();
-  nb::list points;
+  nb::object points = nb::none();
   if (box.mask) mask = nb::make_tuple(box.mask->left, box.mask->top, to_numpy(box.mask->pixels));
-  for (const auto [x, y, score] : box.keypoints) points.append(nb::make_tuple(x, y, score));
+  if (!box.keypoints.empty()) {
+    Reals numbers;
+    for (const auto [x, y, score] : box.keypoints) numbers.insert(numbers.end(), {x, y, score});
+    points = to_numpy(real_tensor({DType::f32, {std::ssize(box.keypoints), 3}}, numbers));
+  }
   if (const auto& turned = box.rotated) {
     rotated = nb::make_tuple(turned->centre_x, turned->centre_y, turned->width, turned->height, turned->angle);
   }
-  return nb::make_tuple(box.left, box.top, box.right, box.bottom, box.score, box.class_id, mask, points, rotated);
+  call(found.attr("_add_details"), mask, points, rotated, nb::make_tuple(image[0], image[1]));
+}
+
+/// A crowd has hundreds, and `type`'s own constructor would take longer for them than the network does.
+nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<const vision::Detection> boxes,
+                       const Shape& image) {
+  nb::list list;
+  // Each is copied from this one tuple, which nothing else refers to.
+  const nb::tuple arguments = nb::make_tuple(nb::make_tuple(0, 0, 0, 0, 0, 0, 0));
+  PyObject* const fields = PyTuple_GET_ITEM(arguments.ptr(), 0);
+  for (const vision::Detection& box : boxes) {
+    nb::object label = std::cmp_less(box.class_id, self.labels.size()) ? self.labels[box.class_id] : nb::object();
+    if (!label.is_valid() || PyUnicode_GetLength(label.ptr()) == 0)
+      label = to_python(vision::class_name(box.class_id, {}));
+    Py_ssize_t index = 0;
+    const auto put = [&](nb::object field) { PyTuple_SetItem(fields, index++, field.release().ptr()); };
+    for (const float number : {box.left, box.top, box.right, box.bottom, box.score}) put(nb::float_(number));
+    put(nb::int_(box.class_id));
+    put(std::move(label));
+    const nb::object found =
+        nb::steal(PyTuple_Type.tp_new(reinterpret_cast<PyTypeObject*>(type.ptr()), arguments.ptr(), nullptr));
+    if (!found.is_valid()) throw nb::python_error();
+    if (box.mask || !box.keypoints.empty() || box.rotated) add_details(found, box, image);
+    list.append(found);
+  }
+  return list;
 }
 
 vision::Detection from_tuple(nb::handle fields) {
@@ -55,36 +121,34 @@ vision::Detection from_tuple(nb::handle fields) {
   return box;
 }
 
-nb::list detect(const vision::Detector& detector, const nb::list& arrays) {
-  std::vector<Tensor> images;
-  for (const nb::handle array : arrays) images.push_back(tensor_of(array, "image"));
+nb::list detect(const BoundDetector& self, const nb::list& arrays, nb::handle type) {
+  std::vector<vision::Surface> frames;
+  for (const nb::handle array : arrays) frames.push_back(surface_of(self, array));
+  const auto found = unlocked([&] { return self.detector.detect_frames(frames); });
   nb::list lists;
-  for (const auto& found : unlocked([&] { return detector.detect_all(images); })) {
-    nb::list boxes;
-    for (const vision::Detection& box : found) boxes.append(to_tuple(box));
-    lists.append(boxes);
-  }
+  for (std::size_t i = 0; i < frames.size(); ++i)
+    lists.append(to_detections(self, type, found[i], frames[i].pixels.shape()));
   return lists;
 }
 
-nb::object draw(nb::handle array, const nb::list& boxes, nb::handle names) {
-  const Tensor image = tensor_of(array, "image");
+nb::object draw(const BoundDetector& self, nb::handle array, const nb::list& boxes, nb::handle names) {
+  const vision::Surface frame = surface_of(self, array);
   const std::vector<std::string> labels = texts_of(names);
   std::vector<vision::Detection> found;
   for (const nb::handle box : boxes) found.push_back(from_tuple(box));
-  return to_numpy(unlocked([&] { return vision::draw_detections(image, found, labels); }));
+  return to_numpy(unlocked([&] { return vision::draw_detections(self.detector.image_of(frame), found, labels); }));
 }
 
 /// A generator owns it, so one thread uses it at a time.
-vision::VideoReader* open_video(nb::handle source, double timeout, double reconnect) {
+vision::VideoReader* open_video(const BoundDetector& self, nb::handle source, double timeout, double reconnect) {
   const std::string name = text_of(source);
-  return unlocked(
-      [&] { return new vision::VideoReader(name, {.timeout = timeout, .reconnect = reconnect, .log = log_line}); });
+  const vision::VideoOptions options{
+      .timeout = timeout, .reconnect = reconnect, .gpu = self.device ? self.device->gpu() : nullptr, .log = log_line};
+  return unlocked([&] { return new vision::VideoReader(name, options); });
 }
 
-/// The frame's time and pixels, or None at the end.
-nb::object read_frame(vision::VideoReader& reader) {
-  Tensor image;
+/// False at the end.
+bool read_frame(vision::VideoReader& reader, vision::Surface& frame) {
   bool is_interrupted = false;
   auto next_check = std::chrono::steady_clock::now();
   const vision::StopCheck stop = [&] {
@@ -94,24 +158,38 @@ nb::object read_frame(vision::VideoReader& reader) {
     next_check = now;
     return is_interrupted = !check_signals({});
   };
-  const bool has_frame = unlocked([&] { return reader.read(image, stop); });
+  const bool has_frame = unlocked([&] { return reader.read(frame, stop); });
   if (is_interrupted) throw nb::python_error();
-  return has_frame ? nb::object(nb::make_tuple(reader.timing().seconds, to_numpy(image))) : nb::none();
+  return has_frame;
+}
+
+/// The next frame's time, its pixels if they are wanted, and its detections; or None at the end.
+nb::object detect_next(const BoundDetector& self, vision::VideoReader& reader, bool wants_image, nb::handle type) {
+  vision::Surface frame;
+  if (!read_frame(reader, frame)) return nb::none();
+  const std::vector<vision::Detection> found = unlocked([&] { return self.detector.detect(frame); });
+  const nb::object image = wants_image ? to_numpy(unlocked([&] { return self.detector.image_of(frame); })) : nb::none();
+  return nb::make_tuple(reader.timing().seconds, image, to_detections(self, type, found, frame.pixels.shape()));
 }
 
 }  // namespace
 
 void bind_detector(nb::module_& module) {
-  nb::class_<vision::Detector>(module, "Detector")
+  // The benchmark times decoding alone with this.
+  nb::class_<vision::VideoReader>(module, "VideoReader").def("skip", [](vision::VideoReader& reader) {
+    vision::Surface frame;
+    return read_frame(reader, frame);
+  });
+  nb::class_<BoundDetector>(module, "Detector")
       .def("detect", detect)
+      .def("draw", draw)
+      .def("open_video", open_video, nb::rv_policy::take_ownership)
+      .def("detect_next", detect_next)
       .def("preprocessing",
-           [](const vision::Detector& detector) { return to_python(vision::to_metadata(detector.preprocessing())); })
-      .def("head", [](const vision::Detector& detector) { return to_python(detector.head()); })
-      .def("labels", [](const vision::Detector& detector) { return to_python(detector.labels()); });
-  nb::class_<vision::VideoReader>(module, "VideoReader").def("read", read_frame);
+           [](const BoundDetector& self) { return to_python(vision::to_metadata(self.detector.preprocessing())); })
+      .def("head", [](const BoundDetector& self) { return to_python(self.detector.head()); })
+      .def("labels", [](const BoundDetector& self) { return self.labels; });
   module.def("make_detector", make_detector);
-  module.def("draw", draw);
-  module.def("open_video", open_video, nb::rv_policy::take_ownership);
   module.def("read_labels", [](nb::handle path) { return to_python(vision::read_labels(text_of(path))); });
 }
 

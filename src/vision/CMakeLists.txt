@@ -6,12 +6,14 @@ ferrule_dependency(stb HEADER stb/stb_image.h PACKAGE libstb-dev)
 # one of them under the GPL, and each JetPack has other versions of both.
 ferrule_dependency(tiff HEADER tiffio.h PACKAGE libtiff-dev)
 ferrule_dependency(webp HEADER webp/demux.h PACKAGE libwebp-dev)
+# NVIDIA's video decoder comes with its driver, and is opened at run time too.
+ferrule_dependency(nvdec HEADER ffnvcodec/dynlink_nvcuvid.h PACKAGE libffmpeg-nvenc-dev)
 
 # Of the core it sees the public API, and the base layer's helpers for messages and files.
 ferrule_layer(vision HOT USES base LIBRARIES ferrule_dep::jpeg ferrule_dep::png ferrule_dep::stb ferrule_dep::tiff
-  ferrule_dep::webp ferrule_dep::yaml ferrule_dep::json ${CMAKE_DL_LIBS})
+  ferrule_dep::webp ferrule_dep::nvdec ferrule_dep::yaml ferrule_dep::json ${CMAKE_DL_LIBS})
 # Every frame passes through these loops, which GCC vectorises only at this level.
-set_source_files_properties(instances.cpp resize.cpp suppress.cpp table_decoders.cpp PROPERTIES
+set_source_files_properties(instances.cpp resize.cpp suppress.cpp surface.cpp table_decoders.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
 # This holds a large header-only library, and runs once.
 set_source_files_properties(config.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "vision/batches.hpp"
 #include "vision/device_chain.hpp"
+#include "vision/gpu_masks.hpp"
 #include "vision/image_axes.hpp"
 #include "vision/implied.hpp"
 #include "vision/instances.hpp"
@@ -75,15 +76,6 @@ bool takes_batches(const Engine& engine, const DetectorInput& input) {
     // The model has its batch baked in.
     return false;
   }
-}
-
-/// Nothing if the fragments cannot serve this model.
-std::shared_ptr<const DeviceChain> chain_for(const Engine& engine, const DetectorInput& input, const Head& head) {
-  if (!input.others.empty() || !can_prepare(input.image, parse_settings(head.preprocessing))) return nullptr;
-  // Masks and key points need the whole table.
-  const ScoredRows* scored = head.completions.empty() ? head.decode.target<ScoredRows>() : nullptr;
-  return std::make_shared<DeviceChain>(engine, input, head.preprocessing,
-                                       scored == nullptr ? std::nullopt : std::optional(*scored));
 }
 
 std::vector<int> class_numbers(const std::vector<std::string>& wanted, const std::vector<std::string>& labels) {
@@ -168,15 +160,42 @@ struct Detector::State {
   std::vector<std::string> labels;
   std::vector<int> classes;
   std::size_t batch = 1;
+  std::shared_ptr<const FrameDevice> device;
   std::shared_ptr<const DeviceChain> chain;
   std::unique_ptr<SpareInputs> spare = std::make_unique<SpareInputs>();
 
-  Tensors run(const Tensors& inputs) const {
-    return chain && DeviceChain::takes(inputs) ? chain->run(inputs) : engine.run(inputs);
+  void move_to_gpu() {
+    device = FrameDevice::open(engine);
+    const InputLayout layout(input.image, head.preprocessing);
+    if (!device || !FrameDevice::can_fill(layout)) return;
+    chain = std::make_shared<DeviceChain>(engine, device, input, layout, selector());
   }
+
+  /// Null unless the GPU can decode this head. It then makes the masks too.
+  std::shared_ptr<const BoxSelector> selector() {
+    const auto* scored = head.decode.target<ScoredRows>();
+    auto* masks = head.completions.empty() ? nullptr : head.completions[0].target<PrototypeMasks>();
+    if (scored == nullptr || !input.others.empty() || !BoxSelector::suits(*scored)) return nullptr;
+    if (masks != nullptr && masks->prototypes.type.dtype != scored->table.output.type.dtype) return nullptr;
+    try {
+      if (masks != nullptr) masks->on_gpu = std::make_shared<GpuMasks>(device->gpu());
+      return std::make_shared<BoxSelector>(device->gpu(),
+                                           Selection{*scored, head.threshold, iou, classes, std::ssize(labels),
+                                                     masks != nullptr ? masks->prototypes.name : ""});
+    } catch (const Exception& exception) {
+      // Without NVRTC, the cache may lack these kernels.
+      if (exception.error().code != ErrorCode::no_device) throw;
+      return nullptr;
+    }
+  }
+
+  bool is_chained(const Tensors& inputs) const { return chain && DeviceChain::takes(inputs); }
 
   /// Checked, of the wanted classes, and with the best first.
   Candidates choose(const Outputs& outputs) const {
+    if (const auto* scored = head.decode.target<ScoredRows>()) {
+      if (std::optional<Candidates> kept = scored->kept(outputs)) return *std::move(kept);
+    }
     Candidates found = head.decode(outputs);
     for (const Candidate& box : found) {
       const float sum = box.left + box.top + box.right + box.bottom + box.angle;
@@ -230,18 +249,29 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
 
   const std::vector<std::string> labels = options.labels.empty() ? stored_labels(info.metadata) : options.labels;
   const std::size_t batch = options.batch > 0 ? options.batch : info.device == "cpu" ? 1 : 16;
-  state_ = std::make_shared<State>(
-      State{engine, input, head, Preprocessor(input.image, head.preprocessing), options.iou, labels,
-            class_numbers(options.classes, labels), batch > 1 && takes_batches(engine, trial) ? batch : 1,
-            options.on_device.value_or(info.device != "cpu") ? chain_for(engine, input, head) : nullptr});
+  State state{engine,
+              input,
+              head,
+              Preprocessor(input.image, head.preprocessing),
+              options.iou,
+              labels,
+              class_numbers(options.classes, labels),
+              batch > 1 && takes_batches(engine, trial) ? batch : 1};
+  if (options.on_device.value_or(true)) state.move_to_gpu();
+  state_ = std::make_shared<State>(std::move(state));
 }
 
-void Detector::prepare_for_run(const Tensor& image, Tensors& inputs) const {
-  if (!state_->chain) return prepare(image, inputs);
-  state_->chain->prepare(image, inputs);
+Tensor Detector::image_of(const Surface& frame) const { return host_image(frame, state_->device.get()); }
+
+void Detector::prepare_for_run(const Tensor& image, Tensors& inputs) const { prepare_for_run(Surface{image}, inputs); }
+
+void Detector::prepare_for_run(const Surface& frame, Tensors& inputs) const {
+  if (!state_->chain) return prepare(image_of(frame), inputs);
+  state_->chain->prepare(frame, inputs);
 }
 
 void Detector::prepare(const Tensor& image, Tensors& inputs) const {
+  if (state_->is_chained(inputs)) inputs.clear();
   Tensor& input = inputs[state_->input.image.name];
   const TensorType type = state_->preprocessor.type(1, image);
   if (input.type() != type) input = uninitialised_tensor(type);
@@ -250,16 +280,27 @@ void Detector::prepare(const Tensor& image, Tensors& inputs) const {
 }
 
 std::vector<Tensors> Detector::run(std::span<const Tensors> inputs) const {
-  return run_in_batches(inputs, state_->batch, [&](const Tensors& batch) { return state_->run(batch); });
+  const State& state = *state_;
+  const auto can_join = [&](const Tensors& one, const Tensors& other) {
+    const bool are_chained = state.is_chained(one) && state.is_chained(other);
+    return are_chained ? DeviceChain::can_join(one, other) : can_join_rows(one, other);
+  };
+  return run_in_batches(inputs, state.batch, can_join, [&](std::span<const Tensors> batch) {
+    if (state.is_chained(batch[0])) return state.chain->run(batch);
+    return split_rows(state.engine.run(join_rows(batch)), batch.size());
+  });
 }
 
 std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& image) const {
   const Head& head = state_->head;
   const Placement placement = state_->preprocessor.placement(image);
   const Outputs run{outputs, head.name, placement, Size{image.shape()[0], image.shape()[1]}, head.threshold};
+  const Candidates chosen = state_->choose(run);
   Candidates seen;
   std::vector<Detection> found;
-  for (const Candidate& box : state_->choose(run)) {
+  seen.reserve(chosen.size());
+  found.reserve(chosen.size());
+  for (const Candidate& box : chosen) {
     Detection object = in_image(box, run, head.is_rotated);
     if (object.right <= object.left || object.bottom <= object.top) continue;
     seen.push_back(box);
@@ -271,23 +312,30 @@ std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& im
   return found;
 }
 
-std::vector<Detection> Detector::detect(const Tensor& image) const { return std::move(detect_all({&image, 1})[0]); }
+std::vector<Detection> Detector::detect(const Tensor& image) const { return detect(Surface{image}); }
+
+std::vector<Detection> Detector::detect(const Surface& frame) const { return std::move(detect_frames({&frame, 1})[0]); }
 
 std::vector<std::vector<Detection>> Detector::detect_all(std::span<const Tensor> images) const {
+  std::vector<Surface> frames;
+  frames.reserve(images.size());
+  for (const Tensor& image : images) frames.push_back({image});
+  return detect_frames(frames);
+}
+
+std::vector<std::vector<Detection>> Detector::detect_frames(std::span<const Surface> frames) const {
   std::vector<std::vector<Detection>> found;
-  // A caller's frames on the GPU are not held past the call, and no thread waits for another.
+  // The chain's inputs would hold a caller's frames past the call. No thread waits for another.
   std::unique_lock lock(state_->spare->mutex, std::defer_lock);
-  const bool are_on_host =
-      std::ranges::all_of(images, [](const Tensor& image) { return image.memory() == Memory::host; });
   std::vector<Tensors> own;
-  std::vector<Tensors>& inputs = are_on_host && lock.try_lock() ? state_->spare->inputs : own;
-  while (found.size() < images.size()) {
+  std::vector<Tensors>& inputs = !state_->chain && lock.try_lock() ? state_->spare->inputs : own;
+  while (found.size() < frames.size()) {
     const std::size_t first = found.size();
-    inputs.resize(std::min(state_->batch, images.size() - first));
+    inputs.resize(std::min(state_->batch, frames.size() - first));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      at_place([&] { return join("in image ", first + i); }, [&] { prepare_for_run(images[first + i], inputs[i]); });
+      at_place([&] { return join("in image ", first + i); }, [&] { prepare_for_run(frames[first + i], inputs[i]); });
     }
-    for (const Tensors& outputs : run(inputs)) found.push_back(decode(outputs, images[found.size()]));
+    for (const Tensors& outputs : run(inputs)) found.push_back(decode(outputs, frames[found.size()].pixels));
   }
   return found;
 }

@@ -58,15 +58,15 @@ Shapes DetectorInput::shapes(std::int64_t rows) const {
   return result;
 }
 
-void DetectorInput::complete(Tensors& inputs) const {
+void DetectorInput::complete(Tensors& inputs, std::int64_t rows) const {
   const ImageAxes axes = image_axes(image);
   const Shape prepared = inputs.at(image.name).shape();
   const Size size{prepared[axes.height], prepared[axes.width]};
   for (const TensorInfo& other : others) {
-    const TensorType type{other.type.dtype, shape_of(other, 1, size)};
+    const TensorType type{other.type.dtype, shape_of(other, rows, size)};
     Tensor& tensor = inputs[other.name];
     if (is_target_size(other)) {
-      tensor = integer_tensor(type, Integers{size.width, size.height});
+      tensor = broadcast_view(integer_tensor(Integers{size.width, size.height}), type.shape).as(type.dtype);
     } else if (tensor.type() != type) {
       tensor = uninitialised_tensor(type);
       copy_elements(broadcast_view(scalar_tensor(type.dtype, 1), type.shape), tensor);

@@ -20,8 +20,8 @@ struct DetectorInput {
   void fill_size(Size size);
   /// Of all the inputs, for a batch of `rows`.
   Shapes shapes(std::int64_t rows) const;
-  /// Adds the other inputs to the prepared image, unless they are there from an image of its size.
-  void complete(Tensors& inputs) const;
+  /// Adds the other inputs to the prepared images, unless they are there from images of that size.
+  void complete(Tensors& inputs, std::int64_t rows = 1) const;
 
   TensorInfo image;
   std::vector<TensorInfo> others;

@@ -3,54 +3,59 @@
 #include <memory>
 
 #include "base/fork.hpp"
+#include "vision/box_selector.hpp"
 #include "vision/detector_input.hpp"
-#include "vision/fragments.hpp"
+#include "vision/frame_device.hpp"
 
 namespace ferrule::vision {
 
-/// Runs a detector's engine between its two fragments, with everything between them in the device's memory. So bytes
-/// go to a GPU, not floats, and only each row's best class comes back. Any thread may use it.
+/// Runs a detector on a GPU: the frames' preparation, the network and, for a YOLO, the choice of boxes follow each
+/// other on one stream. Any thread may use it.
 class DeviceChain {
  public:
-  /// The input must be one that can_prepare. `scored` is the head's only decoder, if it has such a one.
-  DeviceChain(Engine engine, const DetectorInput& input, const Preprocessing& settings,
-              const std::optional<ScoredRows>& scored);
+  /// The device must be able to fill the input. Without a `selector`, all the outputs come back.
+  DeviceChain(Engine engine, std::shared_ptr<const FrameDevice> device, DetectorInput input, InputLayout layout,
+              std::shared_ptr<const BoxSelector> selector);
 
-  /// Stands in for Detector::prepare. A host image is resized there, which is cheaper than sending all of it.
-  void prepare(const Tensor& image, Tensors& inputs) const;
+  /// Stands in for Detector::prepare.
+  void prepare(const Surface& frame, Tensors& inputs) const;
   /// Whether `prepare` made these.
   static bool takes(const Tensors& inputs);
-  /// They may have been joined into a batch.
-  Tensors run(const Tensors& inputs) const;
+  /// Whether two of those come to one size.
+  static bool can_join(const Tensors& one, const Tensors& other);
+  /// Runs them as one batch, and gives each one's outputs.
+  std::vector<Tensors> run(std::span<const Tensors> inputs) const;
 
  private:
-  /// What one run needs for itself. The addresses stay the same from run to run.
-  struct Lane {
-    /// The source's key, its shape, and the preparation of frames of that shape.
-    std::map<std::string, Context> preparations;
-    std::optional<Context> network;
-    std::optional<Context> summary;
-    /// By the size of the batch.
-    std::map<std::int64_t, Tensors> inputs;
-    std::map<std::int64_t, Tensors> outputs;
+  /// For batches of one shape. The addresses stay the same from run to run.
+  struct Buffers {
+    Tensors inputs;
+    /// Empty if their shapes depend on data.
+    Tensors outputs;
+    BoxSelector::Workspace workspace;
   };
 
-  Engine build_fragment(const Network& fragment) const;
-  FrameGeometry geometry_of(Size frame) const;
-  /// What `to_canvas_` does, on several threads and in one pass. False for an image or settings that need more.
-  bool fill_canvas_quickly(const Tensor& canvas, const Tensor& image) const;
-  Context& preparation(Lane& lane, const std::string& key, const Shape& frames) const;
-  Tensors run_in(Lane& lane, const std::string& key, const Tensor& frames) const;
+  /// What one run needs for itself.
+  struct Lane {
+    /// By the batch, the height and the width.
+    std::map<std::array<std::int64_t, 3>, Buffers> buffers;
+    Context context;
+    /// It comes last, so that its work ends before the buffers go.
+    std::shared_ptr<void> stream;
+  };
+
+  std::vector<Tensors> run_network(std::span<const PlacedFrame> frames) const;
+  const Buffers& buffers_for(Lane& lane, std::int64_t rows, Size size) const;
+  std::vector<Tensors> run_and_select(Lane& lane, std::span<const PlacedFrame> frames) const;
+  Tensors results_of(const Buffers& buffers, std::int64_t image) const;
 
   Engine engine_;
+  std::shared_ptr<const FrameDevice> device_;
   DetectorInput input_;
-  Settings settings_;
-  /// Resizes into uint8[1, height, width, 3], and does nothing else.
-  Preprocessor to_canvas_;
-  std::optional<ScoredRows> scored_;
-  std::optional<Engine> summary_;
+  InputLayout layout_;
+  std::shared_ptr<const BoxSelector> selector_;
   mutable Mutex mutex_;
-  mutable std::vector<Lane> idle_;
+  mutable std::vector<std::unique_ptr<Lane>> idle_;
 };
 
 }  // namespace ferrule::vision

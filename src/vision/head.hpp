@@ -133,6 +133,13 @@ void check_corners(const Candidates& found, const Outputs& outputs);
 
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
+/// A low threshold lets thousands of doubtful boxes through, of which evaluations take this many. A box with a likely
+/// score is never cut.
+constexpr int usual_box_count = 300;
+constexpr float likely_score = 0.25F;
+/// The Bhattacharyya distance at which two rotated boxes have this ProbIoU.
+inline double rotated_distance_limit(float iou) { return -std::log1p(-std::pow(1.0 - iou, 2)); }
+
 /// Non-maximum suppression within each class, of candidates with the best first.
 Candidates suppress(const Candidates& best_first, float iou);
 Candidates suppress_rotated(const Candidates& best_first, float iou);

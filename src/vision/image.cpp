@@ -33,7 +33,7 @@ Pixels::Pixels(const Tensor& image) {
   check_image(image);
   if (image.memory() != Memory::host) {
     fail(ErrorCode::invalid_argument, join("the ", image.type(), " image is in a GPU's memory"),
-         "copy it to the host; only a detector on that GPU, with a float input of known size, takes it there");
+         "copy it to the host; only a detector on that GPU takes it there");
   }
   tensor = image.as(DType::u8);
   height = image.shape()[0];

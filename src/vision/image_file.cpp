@@ -5,6 +5,7 @@
 #include "base/file.hpp"
 #include "vision/codecs.hpp"
 #include "vision/settings.hpp"
+#include "vision/surface.hpp"
 
 namespace ferrule::vision {
 namespace {
@@ -63,17 +64,15 @@ std::string_view describe_other(std::string_view bytes) {
   return "this is not an image in a known format";
 }
 
-Pixels upright(const Pixels& image, unsigned code) {
-  if (code < 2 || code > 8) return image;
-  const bool transposed = code >= 5;
-  const bool mirror_x = code == 2 || code == 3 || code == 7 || code == 8;
-  const bool mirror_y = code == 3 || code == 4 || code == 6 || code == 7;
-  Pixels result(transposed ? image.width : image.height, transposed ? image.height : image.width, image.channels);
-  for (std::int64_t y = 0; y < image.height; ++y) {
-    for (std::int64_t x = 0; x < image.width; ++x) {
-      std::copy_n(image.at(mirror_y ? image.height - 1 - y : y, mirror_x ? image.width - 1 - x : x), image.channels,
-                  transposed ? result.at(x, y) : result.at(y, x));
-    }
+Pixels upright(const Pixels& image, unsigned orientation) {
+  const Tensor view = upright_view(image.tensor, orientation);
+  if (view.is_dense()) return Pixels(view);
+  Pixels result(view.shape()[0], view.shape()[1], image.channels);
+  const Strides steps = view.strides();
+  const auto* corner = static_cast<const std::uint8_t*>(view.data());
+  for (std::int64_t y = 0; y < result.height; ++y) {
+    for (std::int64_t x = 0; x < result.width; ++x)
+      std::copy_n(corner + y * steps[0] + x * steps[1], image.channels, result.at(y, x));
   }
   return result;
 }

@@ -5,18 +5,10 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "vision/gpu_masks.hpp"
 
 namespace ferrule::vision {
 namespace {
-
-/// The cells of a plane that a pixel's value is a sum of, in order.
-struct Sample {
-  std::array<std::int64_t, 3> cells{};
-  std::array<float, 3> weights{};
-
-  /// Of these cells' values.
-  float sum(float a, float b, float c) const { return a * weights[0] + b * weights[1] + c * weights[2]; }
-};
 
 struct Span {
   double from = 0;
@@ -48,7 +40,7 @@ struct PlaneAxis {
     for (int i = 0; i < 3; ++i) {
       const double cell = std::floor(before) + i;
       const auto tent = [&](double place) { return std::max(0.0, 1 - std::abs(place - cell)); };
-      result.cells[i] = std::min(static_cast<std::int64_t>(cell), cells - 1);
+      result.cells[i] = static_cast<std::int32_t>(std::min(static_cast<std::int64_t>(cell), cells - 1));
       result.weights[i] = static_cast<float>((1 - share) * tent(before) + share * tent(after));
     }
     return result;
@@ -152,7 +144,43 @@ const float* values_of(const Outputs& outputs, const Tensor& output, const Candi
   return output.values<const float>().data() + box.row * count;
 }
 
+void sum_prototypes(const Outputs& outputs, const Tensor& prototypes, std::span<const float> weights,
+                    std::span<Detection> found) {
+  const Tensor planes = prototypes.as(DType::f32);
+  const std::int64_t count = planes.shape()[1];
+  const Size size{planes.shape()[2], planes.shape()[3]};
+  const float* values = values_of(outputs, planes, {}, planes.count());
+  std::vector<float> sums(size.height * size.width);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const MaskSampler sampler(found[i], plane_over_input(outputs, size));
+    const std::int64_t left = sampler.across.first_cell();
+    const std::int64_t right = sampler.across.end_cell();
+    for (std::int64_t y = sampler.down.first_cell(); y < sampler.down.end_cell(); ++y) {
+      float* sum = sums.data() + y * size.width;
+      std::fill(sum + left, sum + right, 0.0F);
+      for (std::int64_t k = 0; k < count; ++k) {
+        const float weight = weights[i * count + k];
+        const float* row = values + (k * size.height + y) * size.width;
+        for (std::int64_t x = left; x < right; ++x) sum[x] += weight * row[x];
+      }
+    }
+    found[i].mask = sampler.above(sums.data(), 0, outputs);
+  }
+}
+
 }  // namespace
+
+TableValues::TableValues(const Outputs& outputs, const Table& table) {
+  const auto kept = outputs.tensors.find(table.kept_name());
+  const bool is_whole = kept == outputs.tensors.end();
+  const bool is_transposed = is_whole && table.is_transposed;
+  tensor_ = is_whole ? outputs.reals(table.output, is_transposed ? -2 : -1) : kept->second;
+  values_ = tensor_.values<const float>().data();
+  fields_ = tensor_.shape()[is_transposed ? -2 : -1];
+  rows_ = tensor_.count() / fields_;
+  row_step_ = is_transposed ? 1 : fields_;
+  field_step_ = is_transposed ? rows_ : 1;
+}
 
 float image_x(const Outputs& outputs, double x) {
   const double moved = (x - outputs.placement.offset_x) / outputs.placement.scale_x;
@@ -164,31 +192,30 @@ float image_y(const Outputs& outputs, double y) {
   return static_cast<float>(std::clamp(moved, 0.0, static_cast<double>(outputs.image.height)));
 }
 
-Completion prototype_masks(const Table& table, const TensorInfo& prototypes, bool channels_last) {
-  return [=](const Outputs& outputs, std::span<const Candidate> boxes, std::span<Detection> found) {
-    const TableValues weights(outputs, table);
-    Tensor planes = outputs.reals(prototypes, channels_last ? 3 : 1);
-    if (channels_last) planes = permuted_view(planes, Integers{0, 3, 1, 2}).as(DType::f32);
-    const std::int64_t count = planes.shape()[1];
-    const Size size{planes.shape()[2], planes.shape()[3]};
-    const float* values = values_of(outputs, planes, {}, planes.count());
-    std::vector<float> sums(size.height * size.width);
-    for (std::size_t i = 0; i < boxes.size(); ++i) {
-      const MaskSampler sampler(found[i], plane_over_input(outputs, size));
-      const std::int64_t left = sampler.across.first_cell();
-      const std::int64_t right = sampler.across.end_cell();
-      for (std::int64_t y = sampler.down.first_cell(); y < sampler.down.end_cell(); ++y) {
-        float* sum = sums.data() + y * size.width;
-        std::fill(sum + left, sum + right, 0.0F);
-        for (std::int64_t k = 0; k < count; ++k) {
-          const float weight = weights.at(boxes[i].row, table.fields() - count + k);
-          const float* row = values + (k * size.height + y) * size.width;
-          for (std::int64_t x = left; x < right; ++x) sum[x] += weight * row[x];
-        }
-      }
-      found[i].mask = sampler.above(sums.data(), 0, outputs);
-    }
+std::vector<Sample> samples_over_input(const Outputs& outputs, Size size) {
+  const Plane plane = plane_over_input(outputs, size);
+  std::vector<Sample> samples = MaskAxis(plane.across.within, plane.across).samples;
+  std::ranges::copy(MaskAxis(plane.down.within, plane.down).samples, std::back_inserter(samples));
+  return samples;
+}
+
+void PrototypeMasks::operator()(const Outputs& outputs, std::span<const Candidate> boxes,
+                                std::span<Detection> found) const {
+  const TableValues values(outputs, table);
+  const std::int64_t count = prototypes.type.shape[channels_last ? 3 : 1];
+  std::vector<float> weights;
+  for (const Candidate& box : boxes) {
+    for (std::int64_t k = 0; k < count; ++k) weights.push_back(values.at(box.row, values.fields() - count + k));
+  }
+  const auto as_planes = [&](const Tensor& output) {
+    return channels_last ? permuted_view(output, Integers{0, 3, 1, 2}) : output;
   };
+  const auto given = outputs.tensors.find(prototypes.name);
+  if (!on_gpu || given == outputs.tensors.end() || given->second.memory() == Memory::host)
+    return sum_prototypes(outputs, as_planes(outputs.reals(prototypes, channels_last ? 3 : 1)), weights, found);
+  if (on_gpu->make(outputs, as_planes(given->second), weights, found)) return;
+  // The host says what is wrong.
+  sum_prototypes(outputs, as_planes(on_gpu->gpu().fetch(given->second)), weights, found);
 }
 
 Completion plane_masks(const TensorInfo& planes) {
@@ -215,7 +242,7 @@ Completion table_keypoints(const Table& table, std::int64_t points, std::int64_t
   return [=](const Outputs& outputs, std::span<const Candidate> boxes, std::span<Detection> found) {
     const TableValues values(outputs, table);
     for (std::size_t i = 0; i < boxes.size(); ++i) {
-      for (std::int64_t first = table.fields() - points * fields; first < table.fields(); first += fields) {
+      for (std::int64_t first = values.fields() - points * fields; first < values.fields(); first += fields) {
         const auto field = [&](int offset) { return values.at(boxes[i].row, first + offset); };
         found[i].keypoints.push_back(keypoint(outputs, boxes[i], field(0), field(1), fields == 3 ? field(2) : 1));
       }

@@ -12,19 +12,18 @@ struct Table {
 
   std::int64_t rows() const { return output.type.shape[is_transposed ? -1 : -2]; }
   std::int64_t fields() const { return output.type.shape[is_transposed ? -2 : -1]; }
+  /// What BoxSelector gives in its place: float32[1, boxes, fields], with the corners, the score, the class, and then
+  /// the fields that follow the classes.
+  std::string kept_name() const { return output.name + " (kept)"; }
 };
 
-/// A Table in one run's outputs.
+/// A Table in one run's outputs, or its kept rows.
 class TableValues {
  public:
-  TableValues(const Outputs& outputs, const Table& table)
-      : tensor_(outputs.reals(table.output, table.is_transposed ? -2 : -1)),
-        values_(tensor_.values<const float>().data()),
-        rows_(tensor_.count() / table.fields()),
-        row_step_(table.is_transposed ? 1 : table.fields()),
-        field_step_(table.is_transposed ? rows_ : 1) {}
+  TableValues(const Outputs& outputs, const Table& table);
 
   std::int64_t rows() const { return rows_; }
+  std::int64_t fields() const { return fields_; }
   const float& at(std::int64_t row, std::int64_t field) const { return values_[row * row_step_ + field * field_step_]; }
   std::array<float, 4> box(std::int64_t row) const { return {at(row, 0), at(row, 1), at(row, 2), at(row, 3)}; }
 
@@ -32,12 +31,36 @@ class TableValues {
   Tensor tensor_;
   const float* values_;
   std::int64_t rows_;
+  std::int64_t fields_;
   std::int64_t row_step_;
   std::int64_t field_step_;
 };
 
+/// The cells of a plane that a pixel's value is a sum of, in order.
+struct Sample {
+  std::array<std::int32_t, 3> cells{};
+  std::array<float, 3> weights{};
+
+  /// Of these cells' values.
+  float sum(float a, float b, float c) const { return a * weights[0] + b * weights[1] + c * weights[2]; }
+};
+
+/// For a plane of `size` that covers the input: one for each column of the image, and then one for each row.
+std::vector<Sample> samples_over_input(const Outputs& outputs, Size size);
+
+class GpuMasks;
+
 /// Each mask is a sum of the prototypes, with the last fields of the candidate's row as weights, cut to its box.
-Completion prototype_masks(const Table& table, const TensorInfo& prototypes, bool channels_last);
+struct PrototypeMasks {
+  Table table;
+  TensorInfo prototypes;
+  bool channels_last = false;
+  /// With this, the prototypes may be on the GPU.
+  std::shared_ptr<const GpuMasks> on_gpu;
+
+  void operator()(const Outputs& outputs, std::span<const Candidate> boxes, std::span<Detection> found) const;
+};
+
 /// The last fields of a row are `points` key points, each with x, y and, if it has 3 `fields`, a score.
 Completion table_keypoints(const Table& table, std::int64_t points, std::int64_t fields);
 /// A plane of probabilities for each candidate, which covers the input if it has its size, and else the box.

@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "base/fail.hpp"
 #include "vision/codecs.hpp"
@@ -66,22 +68,75 @@ Pixels from_inks(const Pixels& inks, bool inverted) {
   return result;
 }
 
-}  // namespace
+/// A file whose header has been read.
+struct Reader {
+  explicit Reader(std::string_view bytes) {
+    codec.err = &errors;
+    errors.attempt([&] {
+      jpeg_create_decompress(&codec);
+      jpeg_mem_src(&codec, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+      jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
+      jpeg_read_header(&codec, TRUE);
+    });
+  }
 
-Decoded decode_jpeg(std::string_view bytes) {
   Errors errors;
   jpeg_decompress_struct codec{};
-  codec.err = &errors;
-  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner(&codec, jpeg_destroy_decompress);
-  errors.attempt([&] {
-    jpeg_create_decompress(&codec);
-    jpeg_mem_src(&codec, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-    jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
-    jpeg_read_header(&codec, TRUE);
+  std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner{&codec, jpeg_destroy_decompress};
+};
+
+bool has_plain_format(const jpeg_decompress_struct& codec) {
+  const std::span components(codec.comp_info, codec.num_components);
+  const auto has_tables = [&](const jpeg_component_info& part) {
+    return part.dc_tbl_no < 2 && part.ac_tbl_no < 2 && codec.dc_huff_tbl_ptrs[part.dc_tbl_no] != nullptr &&
+           codec.ac_huff_tbl_ptrs[part.ac_tbl_no] != nullptr;
+  };
+  const auto has_plain_sampling = [&](const jpeg_component_info& part) {
+    return std::max(part.h_samp_factor, part.v_samp_factor) <= (part.component_index == 0 ? 2 : 1);
+  };
+  constexpr JDIMENSION longest_side = 16384;
+  return (codec.jpeg_color_space == JCS_YCbCr || codec.jpeg_color_space == JCS_GRAYSCALE) &&
+         codec.data_precision == 8 && codec.progressive_mode == FALSE && codec.arith_code == FALSE &&
+         codec.comps_in_scan == codec.num_components &&
+         std::max(codec.image_width, codec.image_height) <= longest_side &&
+         std::ranges::all_of(components, has_tables) && std::ranges::all_of(components, has_plain_sampling);
+}
+
+/// Hardware makes up the pixels that a damaged file lacks, and does not say so. At an eighth of the size and in grey,
+/// libjpeg does little but follow the codes.
+void check_coded_data(Reader& reader) {
+  jpeg_decompress_struct& codec = reader.codec;
+  codec.scale_denom = 8;
+  codec.out_color_space = JCS_GRAYSCALE;
+  std::vector<JSAMPLE> pixels(codec.image_width);
+  reader.errors.attempt([&] {
+    jpeg_start_decompress(&codec);
+    JSAMPROW row = pixels.data();
+    while (codec.output_scanline < codec.output_height) jpeg_read_scanlines(&codec, &row, 1);
   });
+}
+
+}  // namespace
+
+std::optional<JpegHeader> plain_jpeg_header(std::string_view bytes) {
+  try {
+    Reader reader(bytes);
+    const jpeg_decompress_struct& codec = reader.codec;
+    if (!has_plain_format(codec)) return std::nullopt;
+    check_coded_data(reader);
+    return JpegHeader{{codec.image_height, codec.image_width}, codec.num_components, orientation_of(codec)};
+  } catch (const Exception&) {
+    // decode_jpeg says what is wrong.
+    return std::nullopt;
+  }
+}
+
+Decoded decode_jpeg(std::string_view bytes) {
+  Reader reader(bytes);
+  jpeg_decompress_struct& codec = reader.codec;
   if (codec.out_color_space == JCS_UNKNOWN) refuse_image("JPEG", join("it has ", codec.num_components, " channels"));
   Decoded result{Pixels(codec.image_height, codec.image_width, codec.num_components), orientation_of(codec)};
-  errors.attempt([&] {
+  reader.errors.attempt([&] {
     jpeg_start_decompress(&codec);
     while (codec.output_scanline < codec.output_height) {
       JSAMPROW row = result.pixels.row(codec.output_scanline);

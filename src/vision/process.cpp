@@ -45,17 +45,23 @@ int spawn(std::vector<std::string>& command, int data, int data_target, int erro
   return cause;
 }
 
+/// 0 at the end, or once `stop` says so.
+std::size_t read_some(int descriptor, char* target, std::size_t size, const StopCheck& stop) {
+  while (!stop()) {
+    if (!is_ready(descriptor, POLLIN, patience_ms)) continue;
+    const ssize_t got = ::read(descriptor, target, size);
+    if (got >= 0) return static_cast<std::size_t>(got);
+    if (errno != EINTR && errno != EAGAIN) break;
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::size_t read_fully(int descriptor, void* target, std::size_t size, const StopCheck& stop) {
   std::size_t done = 0;
-  while (done < size && !stop()) {
-    if (!is_ready(descriptor, POLLIN, patience_ms)) continue;
-    const ssize_t got = ::read(descriptor, static_cast<char*>(target) + done, size - done);
-    if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
-    if (got <= 0) break;
-    done += static_cast<std::size_t>(got);
-  }
+  for (std::size_t got = 1; done < size && got > 0; done += got)
+    got = read_some(descriptor, static_cast<char*>(target) + done, size - done, stop);
   return done;
 }
 
@@ -100,23 +106,26 @@ bool Process::gather_errors() {
 }
 
 std::size_t Process::read(void* target, std::size_t size, const StopCheck& stop) {
-  return read_from(data_, target, size, stop);
+  return read_fully(data_, target, size, draining(stop));
 }
 
 std::optional<std::string> Process::read_line(const StopCheck& stop) {
-  std::string line;
-  for (char letter = 0; read_from(side_, &letter, 1, stop) == 1; line += letter) {
-    if (letter == '\n') return line;
+  while (lines_.find('\n') == std::string::npos) {
+    std::array<char, 4096> text{};
+    const std::size_t got = read_some(side_, text.data(), text.size(), draining(stop));
+    if (got == 0) return std::nullopt;
+    lines_.append(text.data(), got);
   }
-  return std::nullopt;
+  std::string line = lines_.substr(0, lines_.find('\n'));
+  lines_.erase(0, line.size() + 1);
+  return line;
 }
 
-std::size_t Process::read_from(int descriptor, void* target, std::size_t size, const StopCheck& stop) {
-  return read_fully(descriptor, target, size, [&] {
-    // It would block if its standard error filled up.
+StopCheck Process::draining(const StopCheck& stop) {
+  return [this, &stop] {
     if (is_ready(errors_, POLLIN, 0)) gather_errors();
     return stop();
-  });
+  };
 }
 
 bool Process::write(const void* source, std::size_t size) {

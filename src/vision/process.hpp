@@ -44,7 +44,8 @@ class Process {
  private:
   /// Gives false at the end of its standard error.
   bool gather_errors();
-  std::size_t read_from(int descriptor, void* target, std::size_t size, const StopCheck& stop);
+  /// `stop`, which also keeps its standard error from filling up.
+  StopCheck draining(const StopCheck& stop);
 
   Pipe direction_;
   pid_t id_ = -1;
@@ -54,6 +55,8 @@ class Process {
   /// As waitpid gives it.
   int status_ = 0;
   std::string said_;
+  /// What has been read of the side pipe, and not yet given.
+  std::string lines_;
 };
 
 }  // namespace ferrule::vision

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/cores.hpp"
+#include "base/thread_pool.hpp"
 #include "vision/resize.hpp"
 
 namespace ferrule::vision {
@@ -163,13 +165,37 @@ void blend_rows(const Pixels& image, std::span<const Pair> down, std::span<const
   }
 }
 
+/// Where the factor is odd and whole, as from 1920 to 640, each pixel is one of the image's.
+template <int Channels>
+void pick_rows(const Pixels& image, std::span<const Pair> down, std::span<const Pair> across, std::uint16_t* /*mixed*/,
+               std::uint8_t* corner, std::int64_t pitch) {
+  for (const Pair rows : down) {
+    std::uint8_t* target = std::exchange(corner, corner + pitch);
+    const std::uint8_t* source = image.row(rows.first);
+    for (const Pair& pair : across)
+      std::memcpy(std::exchange(target, target + Channels), source + pair.first, Channels);
+  }
+}
+
+/// Never destroyed, as detectors may outlive every static object. Other cores are left to decode video.
+ThreadPool& resizing_pool() {
+  static ThreadPool& pool = *new ThreadPool(std::clamp(allowed_cores() / 2, 1, 8));
+  return pool;
+}
+
 }  // namespace
 
+int resizing_threads() { return resizing_pool().threads(); }
+
 void resize_linear(const Pixels& image, std::int64_t height, std::int64_t width, std::uint8_t* corner,
-                   std::int64_t pitch, ThreadPool& pool) {
+                   std::int64_t pitch) {
+  ThreadPool& pool = resizing_pool();
   const std::vector<Pair> down = make_pairs(image.height, height, 1, down_bits);
   const std::vector<Pair> across = make_pairs(image.width, width, image.channels, across_bits);
-  const auto blend = image.channels == 3 ? blend_rows<3> : blend_rows<1>;
+  auto blend = image.channels == 3 ? blend_rows<3> : blend_rows<1>;
+  const auto is_whole = [](const Pair& pair) { return pair.weight == 0; };
+  if (std::ranges::all_of(down, is_whole) && std::ranges::all_of(across, is_whole))
+    blend = image.channels == 3 ? pick_rows<3> : pick_rows<1>;
   // A task must not throw, so each thread's row is allocated here.
   const std::int64_t row = image.width * image.channels + 64;
   std::vector<std::uint16_t> rows(row * pool.threads());
@@ -183,8 +209,7 @@ Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filt
   check_image_size(height, width);
   if (filter == Filter::linear && (height != image.height || width != image.width)) {
     Pixels result(height, width, image.channels);
-    ThreadPool alone(1);
-    resize_linear(image, height, width, result.row(0), width * image.channels, alone);
+    resize_linear(image, height, width, result.row(0), width * image.channels);
     return result;
   }
   return resize_down(resize_across(image, width, filter), height, filter);

@@ -6,8 +6,9 @@
 namespace ferrule::vision {
 namespace {
 
-/// A low threshold lets thousands of doubtful boxes through, of which evaluations take 300. A likely box is never cut.
-bool is_surplus(const Candidate& box, const Candidates& kept) { return kept.size() >= 300 && box.score < 0.25F; }
+bool is_surplus(const Candidate& box, const Candidates& kept) {
+  return std::ssize(kept) >= usual_box_count && box.score < likely_score;
+}
 
 /// A rotated box as the Gaussian with its moments.
 struct Gaussian {
@@ -73,7 +74,7 @@ Candidates suppress(const Candidates& best_first, float iou) {
 // As such models are evaluated: the overlap is ProbIoU, which is 1 less the Hellinger distance of two Gaussians, and a
 // box yields to a better one even if that has yielded too.
 Candidates suppress_rotated(const Candidates& best_first, float iou) {
-  const double limit = -std::log1p(-std::pow(1.0 - iou, 2));
+  const double limit = rotated_distance_limit(iou);
   const std::vector<Gaussian> shapes(best_first.begin(), best_first.end());
   Candidates kept;
   for (std::size_t i = 0; i < best_first.size() && !is_surplus(best_first[i], kept); ++i) {

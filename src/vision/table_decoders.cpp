@@ -69,15 +69,19 @@ bool has_corners_out_of_order(const TableValues& values) {
 
 }  // namespace
 
-ScoredRows ScoredRows::summarised() const {
-  ScoredRows summary{table, 1, has_objectness, has_angle, boxes, true};
-  summary.table.output.name += " (best classes)";
-  summary.table.output.type.shape[table.is_transposed ? 1 : 2] = 6 + int{has_objectness} + int{has_angle};
-  return summary;
+std::optional<Candidates> ScoredRows::kept(const Outputs& outputs) const {
+  if (!outputs.tensors.contains(table.kept_name())) return std::nullopt;
+  const TableValues values(outputs, table);
+  Candidates found;
+  found.reserve(values.rows());
+  for (std::int64_t row = 0; row < values.rows(); ++row) {
+    found.push_back(from_corners(values.box(row).data(), values.at(row, 4), static_cast<int>(values.at(row, 5)), row));
+    if (has_angle) found.back().angle = values.at(row, values.fields() - 1);
+  }
+  return found;
 }
 
 Candidates ScoredRows::operator()(const Outputs& outputs) const {
-  if (!is_summary && outputs.tensors.contains(summarised().table.output.name)) return summarised()(outputs);
   const TableValues values(outputs, table);
   const std::int64_t first_score = has_objectness ? 5 : 4;
   Candidates found;
@@ -92,7 +96,6 @@ Candidates ScoredRows::operator()(const Outputs& outputs) const {
     }
     if (has_objectness) score *= values.at(row, 4);
     if (!outputs.passes(score, 2)) return;
-    if (is_summary) best = outputs.class_number(values.at(row, first_score + 1));
     std::array box = values.box(row);
     if (boxes == Boxes::relative_to_cells) box = box_from_cell(box, row, outputs.size());
     // Without objectness a side is a sum of two distances, which a poor row may make negative.

@@ -22,13 +22,10 @@ struct ScoredRows {
   /// In the last field.
   bool has_angle = false;
   Boxes boxes = Boxes::of_cells;
-  /// Whether the one score is the best class's, and that class's number follows it.
-  bool is_summary = false;
 
-  /// It reads the summary in the table's place, if the outputs hold one.
   Candidates operator()(const Outputs& outputs) const;
-  /// For the table that summary_fragment makes of this one.
-  ScoredRows summarised() const;
+  /// The boxes that the GPU has chosen, with the best first, if the outputs hold those in the table's place.
+  std::optional<Candidates> kept(const Outputs& outputs) const;
 };
 
 /// A box, a score, a class number, and then any other fields.

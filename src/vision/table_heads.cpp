@@ -113,7 +113,7 @@ class TableMatcher {
   std::optional<Head> with_task(Head head, const Table& table, std::int64_t fields) const {
     if (task_.kind == Task::Kind::segment) {
       head.name += " segmentation";
-      head.completions.push_back(prototype_masks(table, *task_.prototypes, task_.channels_last));
+      head.completions.emplace_back(PrototypeMasks{table, *task_.prototypes, task_.channels_last});
     } else if (task_.kind == Task::Kind::pose) {
       if (fields == 0 || fields % task_.point_fields != 0) return {};
       head.name += " pose";

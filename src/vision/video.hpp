@@ -5,9 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "ferrule/options.hpp"
-#include "vision/process.hpp"
-#include "vision/settings.hpp"
+#include "ferrule/error.hpp"
+#include "vision/gpu_video.hpp"
 
 namespace ferrule::vision {
 
@@ -20,13 +19,6 @@ bool is_live_source(const std::string& source);
 std::string local_path(const std::string& name);
 /// `text`, without the user's name and password that the URL `source` may hold.
 std::string without_password(std::string text, const std::string& source);
-
-struct Ratio {
-  std::int64_t above = 1;
-  std::int64_t below = 1;
-
-  double value() const { return static_cast<double>(above) / static_cast<double>(below); }
-};
 
 /// 29.97 is 30000/1001.
 Ratio exact_rate(double frames_a_second);
@@ -42,8 +34,11 @@ struct FrameTiming {
 };
 
 struct VideoOptions {
-  /// The source is a file or pipe of bare RGB frames of this size, and needs no ffmpeg.
+  /// The source is a file or pipe of bare frames of this size, and needs no ffmpeg.
   std::optional<Size> raw_size;
+  /// Bare frames are RGB, or else NV12 with these colours.
+  std::optional<ColourMatrix> raw_nv12;
+  bool is_raw_full_range = false;
   /// Of bare frames.
   Ratio raw_rate{25, 1};
   /// Whether frames come at their own pace, although the source's name does not show it.
@@ -52,7 +47,9 @@ struct VideoOptions {
   double timeout = 15;
   /// The seconds for which a live camera or URL that has dropped out is tried again.
   double reconnect = 30;
-  /// Hears of each drop-out.
+  /// Decodes what it can, and those frames stay in its memory.
+  std::shared_ptr<Gpu> gpu;
+  /// Hears of each drop-out, and of why the GPU does not decode.
   Log log;
 };
 
@@ -67,22 +64,27 @@ class VideoReader {
   bool is_live() const { return options_.is_live || is_live_source(source_); }
   /// 0 if unknown.
   std::int64_t frame_count() const { return frame_count_; }
-  /// Writes over `image` if it has the frame's size. False at the end, or once `stop` says so. Throws at the end if
-  /// the video was damaged or cut short.
-  bool read(Tensor& image, const StopCheck& stop);
+  /// Writes over a frame on the host if it has the frame's size. False at the end, or once `stop` says so. Throws at
+  /// the end if the video was damaged or cut short.
+  bool read(Surface& frame, const StopCheck& stop);
   /// Of the frame that was read last.
   const FrameTiming& timing() const { return timing_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void probe();
+  /// Gives what ffprobe said.
+  std::string probe();
+  void choose_decoder(std::string_view probed);
+  void leave_gpu(const Error& cause);
   void start_decoder();
   /// These give the frame's own time stamp in seconds, or nothing at the end.
-  std::optional<double> read_raw(Tensor& image, const StopCheck& stop);
-  std::optional<double> read_stamp(const StopCheck& stop);
-  std::optional<double> read_decoded(Tensor& image, const StopCheck& stop);
-  std::optional<double> read_reconnecting(Tensor& image, const StopCheck& stop);
+  std::optional<double> read_raw(Surface& frame, const StopCheck& stop);
+  std::optional<ListedFrame> read_on_host(Surface& frame, const StopCheck& stop);
+  std::optional<ListedFrame> read_on_gpu(Surface& frame, const StopCheck& stop);
+  double stamp_of(const ListedFrame& listed);
+  std::optional<double> read_decoded(Surface& frame, const StopCheck& stop);
+  std::optional<double> read_reconnecting(Surface& frame, const StopCheck& stop);
   void check_end();
   std::string name() const;
 
@@ -91,7 +93,10 @@ class VideoReader {
   bool is_file_ = false;
   int raw_descriptor_ = -1;
   std::optional<Process> decoder_;
-  Size size_;
+  FrameList list_;
+  std::optional<StoredVideo> stored_;
+  /// Absent while the host decodes.
+  std::optional<GpuVideo> on_gpu_;
   bool knows_rate_ = false;
   /// False for a bare stream such as H.264, for which FFmpeg makes up stamps that are not always even.
   bool has_stamps_ = true;

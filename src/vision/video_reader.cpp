@@ -1,4 +1,5 @@
-// ffmpeg gives each frame twice: as a line with its time stamp on a side pipe, and then as bare pixels.
+// ffmpeg gives each frame twice: as a line with its time stamp on a side pipe, and then as bare pixels, or as a packet
+// for the GPU to decode.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -6,19 +7,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 #include <thread>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "vision/ffmpeg.hpp"
 #include "vision/video.hpp"
 
 namespace ferrule::vision {
 namespace {
-
-constexpr double ticks_a_second = 1e6;
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -28,16 +27,6 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
   fail(errno == ENOENT ? ErrorCode::file_not_found : ErrorCode::file_access,
        join("cannot open ", quote(path), ": ", std::generic_category().message(errno)),
        "name an image, a video, a camera such as /dev/video0, a URL, or - for standard input");
-}
-
-/// Two positive numbers with one character between them, after `key`.
-std::optional<Ratio> ratio_after(std::string_view key, std::string_view line) {
-  long long above = 0;
-  long long below = 0;
-  if (!line.starts_with(key)) return std::nullopt;
-  const std::string rest(line.substr(key.size()));
-  if (std::sscanf(rest.c_str(), "%10lld%*c%10lld", &above, &below) != 2 || above < 1 || below < 1) return std::nullopt;
-  return Ratio{above, below};
 }
 
 bool is_plausible_rate(double rate) { return rate >= 1e-3 && rate <= 1000; }
@@ -51,8 +40,16 @@ Ratio rate_from_duration(double seconds) {
   return exact_rate(1 / seconds);
 }
 
-void fit(Tensor& image, Size size) {
-  if (image.shape() != Shape{size.height, size.width, 3}) image = Pixels(size.height, size.width, 3).tensor;
+const Tensor& fit(Surface& frame, Size size) {
+  if (frame.pixels.shape() != Shape{size.height, size.width, 3} || frame.pixels.memory() != Memory::host)
+    frame = {Pixels(size.height, size.width, 3).tensor};
+  return frame.pixels;
+}
+
+/// Whether it can be opened again for the host, should its codec turn out not to suit the GPU.
+bool can_be_rejoined(const std::string& source) {
+  return std::ranges::any_of(std::array{"rtsp://", "rtsps://", "rtp://", "udp://", "srt://"},
+                             [&](const char* scheme) { return source.starts_with(scheme); });
 }
 
 }  // namespace
@@ -80,7 +77,8 @@ VideoReader::VideoReader(const std::string& source, VideoOptions options)
     timing_.rate = options_.raw_rate;
     return;
   }
-  if (is_file_) probe();
+  const std::string probed = is_file_ ? probe() : "";
+  if (options_.gpu) choose_decoder(probed);
   start_decoder();
 }
 
@@ -90,15 +88,16 @@ VideoReader::~VideoReader() {
 
 std::string VideoReader::name() const { return quote(without_password(source_, source_)); }
 
-void VideoReader::probe() {
-  Process ffprobe({"ffprobe", "-v", "error", "-select_streams", "V:0", "-show_entries",
-                   "stream=avg_frame_rate,nb_frames,start_time:format=duration", "-of", "default=noprint_wrappers=1",
-                   address_of(source_)},
+std::string VideoReader::probe() {
+  const std::string entries = join("format=duration:stream=avg_frame_rate,nb_frames,start_time",
+                                   options_.gpu ? join(",", StoredVideo::entries) : "");
+  Process ffprobe({"ffprobe", "-v", "error", "-select_streams", "V:0", "-show_entries", entries, "-of",
+                   "default=noprint_wrappers=1", address_of(source_)},
                   Process::Pipe::from_it);
-  std::string text(1000, '\0');
+  std::string text(16384, '\0');
   text.resize(ffprobe.read(text.data(), text.size(), [] { return false; }));
   has_stamps_ = text.find("start_time=N/A") == std::string::npos || text.find("duration=N/A") == std::string::npos;
-  if (!has_stamps_) return;
+  if (!has_stamps_) return text;
   for (const std::string_view line : split(text, '\n')) {
     if (line.starts_with("nb_frames=")) frame_count_ = std::atoll(std::string(split(line, '=').back()).c_str());
     const std::optional<Ratio> rate = ratio_after("avg_frame_rate=", line);
@@ -106,31 +105,57 @@ void VideoReader::probe() {
     timing_.rate = exact_rate(rate->value());
     knows_rate_ = true;
   }
+  return text;
+}
+
+void VideoReader::choose_decoder(std::string_view probed) {
+  // What is not a video at all gets its error from ffmpeg, and no note.
+  if (is_file_ && probed.find("codec_name=") == std::string_view::npos) return options_.gpu.reset();
+  try {
+    Nvdec::check_library();
+    if (is_file_) stored_ = StoredVideo::from_probe(probed);
+    if (!is_file_ && !can_be_rejoined(source_))
+      fail(ErrorCode::unsupported, "only files, RTSP, RTP, UDP and SRT go to NVDEC");
+  } catch (const Exception& exception) {
+    leave_gpu(exception.error());
+  }
+}
+
+void VideoReader::leave_gpu(const Error& cause) {
+  if (options_.log)
+    options_.log(Severity::note, join(name(), " is decoded on the host, which is slower: ", cause.message));
+  options_.gpu.reset();
 }
 
 void VideoReader::start_decoder() {
   Words command = {"ffmpeg", "-nostdin", "-v", "error"};
   if (is_camera(source_)) add(command, {"-f", "v4l2"});
+  on_gpu_.reset();
+  if (options_.gpu) add(command, on_gpu_.emplace(options_.gpu, stored_).input_options());
   add(command, {"-i", address_of(source_)});
   // A capital V passes over cover pictures. An encoder with threads would hold frames back.
-  const Words every_frame = {"-map",           "0:V:0",     frame_timing_option(), "passthrough",
-                             "-enc_time_base", "1:1000000", "-flush_packets",      "1",
-                             "-threads",       "1"};
-  add(command, every_frame);
-  add(command, {"-c:v", "wrapped_avframe", "-f", "framecrc", join("pipe:", Process::side_descriptor)});
-  add(command, every_frame);
-  // This muxer, unlike the other, complains of time stamps that do not grow.
-  add(command, {"-vf", "settb=1/1000000,setpts='if(gte(PREV_OUTPTS,PTS),PREV_OUTPTS+1,PTS)'"});
-  add(command, {"-c:v", "rawvideo", "-pix_fmt", "rgb24", "-f", "rawvideo", "pipe:1"});
+  Words each = {"-map", "0:V:0", "-flush_packets", "1"};
+  add(each, on_gpu_ ? on_gpu_->packet_options()
+                    : Words{frame_timing_option(), "passthrough", "-enc_time_base", "1:1000000", "-threads", "1"});
+  add(command, each);
+  if (!on_gpu_) add(command, {"-c:v", "wrapped_avframe"});
+  add(command, {"-f", "framecrc", join("pipe:", Process::side_descriptor)});
+  add(command, each);
+  if (!on_gpu_) {
+    // This muxer, unlike the other, complains of time stamps that do not grow.
+    add(command, {"-vf", "settb=1/1000000,setpts='if(gte(PREV_OUTPTS,PTS),PREV_OUTPTS+1,PTS)'"});
+    add(command, {"-c:v", "rawvideo", "-pix_fmt", "rgb24"});
+  }
+  add(command, {"-f", "rawvideo", "pipe:1"});
   decoder_.emplace(command, Process::Pipe::from_it);
   shift_.reset();
 }
 
-bool VideoReader::read(Tensor& image, const StopCheck& stop) {
+bool VideoReader::read(Surface& frame, const StopCheck& stop) {
   const bool is_remote = is_camera(source_) || is_url(source_);
-  const std::optional<double> stamp = options_.raw_size                       ? read_raw(image, stop)
-                                      : is_remote && is_live() && frames_ > 0 ? read_reconnecting(image, stop)
-                                                                              : read_decoded(image, stop);
+  const std::optional<double> stamp = options_.raw_size                       ? read_raw(frame, stop)
+                                      : is_remote && is_live() && frames_ > 0 ? read_reconnecting(frame, stop)
+                                                                              : read_decoded(frame, stop);
   if (!stamp) return false;
   if (frames_ == 0) first_arrival_ = Clock::now();
   const double arrival = frames_ == 0 ? 0 : seconds_since(first_arrival_);
@@ -143,33 +168,55 @@ bool VideoReader::read(Tensor& image, const StopCheck& stop) {
   return true;
 }
 
-std::optional<double> VideoReader::read_raw(Tensor& image, const StopCheck& stop) {
-  fit(image, *options_.raw_size);
-  const std::size_t got = read_fully(raw_descriptor_, image.data(), image.byte_count(), stop);
-  if (got == image.byte_count()) return static_cast<double>(frames_) / timing_.rate.value();
+std::optional<double> VideoReader::read_raw(Surface& frame, const StopCheck& stop) {
+  const Size size = *options_.raw_size;
+  const Tensor bytes =
+      options_.raw_nv12 ? uninitialised_tensor({DType::u8, {size.height * 3 / 2, size.width}}) : fit(frame, size);
+  if (options_.raw_nv12) frame = nv12_surface(bytes, *options_.raw_nv12, options_.is_raw_full_range);
+  const std::size_t got = read_fully(raw_descriptor_, bytes.data(), bytes.byte_count(), stop);
+  if (got == bytes.byte_count()) return static_cast<double>(frames_) / timing_.rate.value();
   if (stop() || (got == 0 && frames_ > 0)) return std::nullopt;
   fail(ErrorCode::corrupt_file,
-       join(name(), " ends ", got, " bytes into frame ", frames_, "; a frame has ", image.byte_count()),
-       "check the size, and that the frames are rgb24");
+       join(name(), " ends ", got, " bytes into frame ", frames_, "; a frame has ", bytes.byte_count()),
+       join("check the size, and that the frames are ", options_.raw_nv12 ? "nv12" : "rgb24"));
 }
 
-std::optional<double> VideoReader::read_stamp(const StopCheck& stop) {
-  while (const std::optional<std::string> line = decoder_->read_line(stop)) {
-    if (const auto sides = ratio_after("#dimensions 0:", *line)) size_ = {sides->below, sides->above};
-    if (const auto aspect = ratio_after("#sar 0:", *line)) timing_.pixel_aspect = *aspect;
-    long long time = 0;
-    long long duration = 0;
-    if (std::sscanf(line->c_str(), "0, %*d, %lld, %lld", &time, &duration) != 2) continue;
-    const double seconds = static_cast<double>(duration) / ticks_a_second;
-    if (!knows_rate_ && is_plausible_rate(1 / seconds)) timing_.rate = rate_from_duration(seconds);
-    knows_rate_ = true;
-    return has_stamps_ ? static_cast<double>(time) / ticks_a_second
-                       : static_cast<double>(frames_) / timing_.rate.value();
+std::optional<ListedFrame> VideoReader::read_on_host(Surface& frame, const StopCheck& stop) {
+  const std::optional<ListedFrame> listed = list_.next(*decoder_, stop);
+  if (!listed) return std::nullopt;
+  const Tensor& image = fit(frame, list_.size);
+  return decoder_->read(image.data(), image.byte_count(), stop) == image.byte_count() ? listed : std::nullopt;
+}
+
+std::optional<ListedFrame> VideoReader::read_on_gpu(Surface& frame, const StopCheck& stop) {
+  try {
+    const std::optional<ListedFrame> listed = on_gpu_->read(*decoder_, list_, frame, stop);
+    if (listed || frames_ > 0 || !is_file_ || stop()) return listed;
+    fail(ErrorCode::unsupported, "NVDEC finds no frame in it");
+  } catch (const Exception& exception) {
+    const ErrorCode code = exception.error().code;
+    if (code != ErrorCode::unsupported && code != ErrorCode::out_of_memory) throw;
+    leave_gpu(exception.error());
   }
-  return std::nullopt;
+  // The host takes over where the GPU left off.
+  start_decoder();
+  for (std::int64_t skipped = 0; is_file_ && skipped < frames_; ++skipped) {
+    const std::optional<ListedFrame> listed = read_on_host(frame, stop);
+    if (!listed) return std::nullopt;
+    if (skipped == 0) shift_ = has_stamps_ ? -listed->time : 0;
+  }
+  return read_on_host(frame, stop);
 }
 
-std::optional<double> VideoReader::read_decoded(Tensor& image, const StopCheck& stop) {
+double VideoReader::stamp_of(const ListedFrame& listed) {
+  const Ratio aspect = list_.pixel_aspect;
+  timing_.pixel_aspect = on_gpu_ && on_gpu_->is_turned() ? Ratio{aspect.below, aspect.above} : aspect;
+  if (!knows_rate_ && is_plausible_rate(1 / listed.duration)) timing_.rate = rate_from_duration(listed.duration);
+  knows_rate_ = true;
+  return has_stamps_ ? listed.time : static_cast<double>(frames_) / timing_.rate.value();
+}
+
+std::optional<double> VideoReader::read_decoded(Surface& frame, const StopCheck& stop) {
   // FFmpeg's own time-outs differ by protocol and by version, and some protocols have none.
   const bool is_watched = is_camera(source_) || is_url(source_);
   const Clock::time_point start = Clock::now();
@@ -178,10 +225,7 @@ std::optional<double> VideoReader::read_decoded(Tensor& image, const StopCheck& 
     is_silent = is_watched && seconds_since(start) > options_.timeout;
     return is_silent || stop();
   };
-  if (const std::optional<double> stamp = read_stamp(watch)) {
-    fit(image, size_);
-    if (decoder_->read(image.data(), image.byte_count(), watch) == image.byte_count()) return stamp;
-  }
+  if (const auto listed = on_gpu_ ? read_on_gpu(frame, watch) : read_on_host(frame, watch)) return stamp_of(*listed);
   if (stop()) return std::nullopt;
   if (is_silent) {
     decoder_.reset();
@@ -193,11 +237,11 @@ std::optional<double> VideoReader::read_decoded(Tensor& image, const StopCheck& 
   return std::nullopt;
 }
 
-std::optional<double> VideoReader::read_reconnecting(Tensor& image, const StopCheck& stop) {
+std::optional<double> VideoReader::read_reconnecting(Surface& frame, const StopCheck& stop) {
   std::exception_ptr failure;
   std::string cause = join(name(), " has ended");
   try {
-    if (const std::optional<double> stamp = read_decoded(image, stop)) return stamp;
+    if (const std::optional<double> stamp = read_decoded(frame, stop)) return stamp;
   } catch (const Exception& exception) {
     failure = std::current_exception();
     cause = exception.error().message;
@@ -214,7 +258,7 @@ std::optional<double> VideoReader::read_reconnecting(Tensor& image, const StopCh
     if (seconds_since(lost) < next_try) continue;
     try {
       start_decoder();
-      if (const std::optional<double> stamp = read_decoded(image, stop)) return stamp;
+      if (const std::optional<double> stamp = read_decoded(frame, stop)) return stamp;
     } catch (const Exception&) {
       // The cause that is reported is that of the drop-out.
     }
@@ -226,7 +270,9 @@ std::optional<double> VideoReader::read_reconnecting(Tensor& image, const StopCh
 
 void VideoReader::check_end() {
   const bool succeeded = decoder_->finish();
-  const std::string complaint = without_password(decoder_->complaint(), source_);
+  std::string complaint = without_password(decoder_->complaint(), source_);
+  if (complaint.empty() && on_gpu_ && on_gpu_->damaged_frames() > 0)
+    complaint = join("NVDEC found errors in ", on_gpu_->damaged_frames(), " of them");
   const std::string cause = complaint.empty() ? "ffmpeg gave no reason" : complaint;
   if (frames_ == 0) {
     fail(ErrorCode::wrong_format, join("no frame can be read from ", name(), ": ", cause),

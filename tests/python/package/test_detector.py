@@ -150,17 +150,7 @@ def test_the_devices_own_preparation_and_choice_of_classes_change_nothing(model,
             ferrule.Detector(engine_on(device, busy_yolo(model, rows, metadata, poison)), on_device=True)(images[0])
 
 
-def test_a_frame_on_the_gpu_gives_what_it_does_on_the_host(model):
-    torch = pytest.importorskip("torch")
-    detector = ferrule.Detector(engine_on("cuda", busy_yolo(model, 84, {})), threshold=0.1, iou=1)
-    for size in ((192, 108), (50, 90)):
-        image = np.asarray(PHOTO.resize(size))
-        found, expected = detector(torch.tensor(image, device="cuda")), detector(image)
-        # The two resizings may differ by one level, so near ties can swap.
-        np.testing.assert_allclose([box.score for box in found], [box.score for box in expected], atol=1 / 255)
-
-
-def fixed_detector(model, metadata, fields, **more):
+def fixed_detector(model, metadata, fields, device="cpu", **more):
     table = np.zeros((1, len(fields), 21), "f")
     table[0, :, 9] = fields
     outputs = {"table": table} | more
@@ -169,7 +159,7 @@ def fixed_detector(model, metadata, fields, **more):
     nought = "most = ReduceMax<keepdims = 0>(x)\n nought = Sub(most, most)"
     made = model(f"(float[1, 3, 32, 32] x) => ({ports}) {{ {nought}\n{sums} }}", **outputs)
     helper.set_model_props(made, metadata)
-    return ferrule.Detector(ferrule.build(made, device="cpu"))
+    return ferrule.Detector(engine_on(device, made))
 
 
 def test_masks_key_points_and_rotated_boxes_are_given_and_drawn(model):

@@ -1,20 +1,15 @@
 #include "backends/cuda/runtime/parallel.hpp"
 
-#include <sched.h>
-
 #include <atomic>
 #include <exception>
 
+#include "base/cores.hpp"
 #include "base/thread_pool.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-int threads_for(std::size_t count) {
-  cpu_set_t cores;
-  const std::size_t available = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  return static_cast<int>(std::min(count, available));
-}
+int threads_for(std::size_t count) { return static_cast<int>(std::min<std::size_t>(count, allowed_cores())); }
 
 void share(ThreadPool& pool, std::size_t count, const Work& work) {
   std::atomic<bool> has_failed = false;
