@@ -1,6 +1,7 @@
 """Real exports, against the post-processing of those who made them, on the same outputs and a wide photograph."""
 
 import os
+import types
 
 import ferrule
 import numpy as np
@@ -50,9 +51,9 @@ def letterboxed(photograph):
 
 
 @pytest.mark.parametrize("options", [{}, {"nms": True}], ids=["raw", "nms"])
-@pytest.mark.parametrize("task", ["seg", "pose", "obb"])
+@pytest.mark.parametrize("task", ["detect", "seg", "pose", "obb"])
 def test_ultralytics_heads(photograph, tmp_path, options, task):
-    path, classes = exported_yolo(f"yolo11n-{task}", tmp_path, photograph, **options)
+    path, classes = exported_yolo("yolo11n" if task == "detect" else f"yolo11n-{task}", tmp_path, photograph, **options)
     from ultralytics.utils import nms, ops
 
     # The oracle's own letterbox feeds one run, whose outputs a second model then gives for any image.
@@ -127,26 +128,50 @@ def test_torchvisions_rcnns(photograph, tmp_path, kind):
         np.testing.assert_allclose(points[..., 2], expected["keypoints_scores"], atol=1e-3)
 
 
-def test_a_trained_detr_finds_the_cat(photograph, tmp_path):
+def test_a_trained_detr_finds_the_objects(corpus, tmp_path):
     transformers = pytest.importorskip("transformers")
     try:
         model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
         processor = transformers.AutoImageProcessor.from_pretrained("facebook/detr-resnet-50")
     except OSError as error:
         pytest.skip(f"facebook/detr-resnet-50 cannot be downloaded: {error}")
-    inputs = processor(photograph, size={"height": 300, "width": 448}, return_tensors="pt")
     names = {"input_names": ["pixel_values", "pixel_mask"], "output_names": ["logits", "pred_boxes"]}
-    with torch.no_grad():
-        outputs = model(**inputs)
-        torch.onnx.export(
-            model, tuple(inputs[name] for name in names["input_names"]), tmp_path / "m.onnx", dynamo=False, **names
-        )
-    (expected,) = processor.post_process_object_detection(outputs, 0.5, [photograph.size[::-1]])
-    engine = ferrule.build(tmp_path / "m.onnx", device="cpu", effort=0)
-    found = ferrule.Detector(engine, labels=model.config.id2label)(photograph)
-    assert found[0].label == "cat"
+    detector = None
+    for name, label in (("chelsea", "cat"), ("coffee", "cup"), ("astronaut", "person")):
+        photograph = Image.open(corpus / f"images/photos/{name}.png").convert("RGB")
+        inputs = processor(photograph, size={"height": 300, "width": 448}, return_tensors="pt")
+        with torch.no_grad():
+            outputs = model(**inputs)
+            if detector is None:
+                arrays = tuple(inputs[port] for port in names["input_names"])
+                torch.onnx.export(model, arrays, tmp_path / "m.onnx", dynamo=False, **names)
+                engine = ferrule.build(tmp_path / "m.onnx", device="cpu", effort=0)
+                detector = ferrule.Detector(engine, labels=model.config.id2label)
+        found = detector(photograph)
+        assert label in [box.label for box in found if box.score > 0.9]
+        (expected,) = processor.post_process_object_detection(outputs, 0.5, [photograph.size[::-1]])
+        assert_boxes_agree(found, expected, photograph, 5e-3)
+
+
+def assert_boxes_agree(found, expected, photograph, score_error):
     order = expected["scores"].argsort(descending=True)
-    np.testing.assert_allclose(
-        rows_of(found)[:, :4], expected["boxes"][order].numpy().clip(0, photograph.size * 2), atol=0.5
-    )
-    np.testing.assert_allclose(rows_of(found)[:, 4], expected["scores"][order], atol=5e-3)
+    boxes = expected["boxes"][order].numpy().clip(0, photograph.size * 2)
+    np.testing.assert_allclose(rows_of(found)[:, :4], boxes, atol=0.5)
+    np.testing.assert_allclose(rows_of(found)[:, 4], expected["scores"][order], atol=score_error)
+    np.testing.assert_array_equal(rows_of(found)[:, 5], expected["labels"][order])
+
+
+def test_rt_detrs_logits_are_read_as_transformers_does(photograph, model, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    random = np.random.default_rng(0)
+    outputs = {
+        "logits": random.normal(-6, 2, (1, 300, 80)).astype("f"),
+        "pred_boxes": random.uniform(0.1, 0.9, (1, 300, 4)).astype("f"),
+    }
+    ports = "(float[1, 3, 64, 64] pixel_values) => (float[1, 300, 80] logits, float[1, 300, 4] pred_boxes) {}"
+    (tmp_path / "m.onnx").write_bytes(model(ports).SerializeToString())
+    found = ferrule.Detector(replay(tmp_path / "m.onnx", outputs))(photograph)
+    given = types.SimpleNamespace(**{name: torch.tensor(array) for name, array in outputs.items()})
+    (expected,) = transformers.RTDetrImageProcessor().post_process_object_detection(given, 0.5, [photograph.size[::-1]])
+    assert len(found) > 10
+    assert_boxes_agree(found, expected, photograph, 1e-5)
