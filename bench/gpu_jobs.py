@@ -18,7 +18,7 @@ import torch
 import torchvision
 from export import OpenAxes, onnxruntime_session, write_onnx
 from jobs import Figures, parser_for, run_jobs, verdict, worst_error
-from networks import NETWORKS, EncoderLayer, Network
+from networks import NETWORKS, EncoderLayer
 from torch import Tensor, nn
 
 Run = Callable[[Any], object]
@@ -181,29 +181,6 @@ def calls(trial: Trial) -> Figures:
     return figures | trial.check(engine, [[x]])
 
 
-class Yolo(nn.Module):
-    def __init__(self) -> None:
-        from ultralytics.nn.tasks import DetectionModel
-
-        super().__init__()
-        self.model = DetectionModel("yolo11n.yaml", verbose=False)
-        self.model.model[-1].export, self.model.model[-1].format = True, "onnx"
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.model(x)
-
-
-def frames(trial: Trial) -> Figures:
-    """YOLO11n from a 1080p frame in host memory to boxes. The floor is the network alone."""
-    network = Network(Yolo, (3, 640, 640))
-    x = network.sample(1)
-    trial.export(network.module(), {"x": x}, {})
-    engine = trial.build({"x": tuple(x.shape)})
-    frame = np.random.default_rng(1).integers(256, size=(1080, 1920, 3), dtype=np.uint8)
-    figures: Figures = {"floor": trial.steady_ms(engine, x.to(trial.device))}
-    return figures | {"frame": trial.steady_ms(ferrule.Detector(engine), frame)} | trial.check(engine, [[x]])
-
-
 def two_stage(trial: Trial) -> Figures:
     """Faster R-CNN on 20 images of one size, whose counts of boxes differ.
 
@@ -223,7 +200,7 @@ def two_stage(trial: Trial) -> Figures:
         return figures | {"eager": summary(trial.each_ms(module.to(trial.device), images)[1:])}
 
 
-JOBS = {job.__name__: job for job in (sentences, photographs, decoding, calls, frames, two_stage)}
+JOBS = {job.__name__: job for job in (sentences, photographs, decoding, calls, two_stage)}
 
 
 def start(job: Callable[[Trial], Figures], device: str) -> Figures:
