@@ -37,10 +37,10 @@ void add_frames(std::vector<Tensors>& samples, const std::string& path,
   constexpr std::size_t least_frames = 128;
   vision::VideoReader reader(path, {.log = log_line});
   std::vector<Tensors> kept;
-  Tensor frame;
+  vision::Surface frame;
   for (std::size_t number = 0, step = 1; reader.read(frame, [] { return false; }); ++number) {
     if (number % step != 0) continue;
-    kept.push_back(prepare(frame));
+    kept.push_back(prepare(frame.pixels));
     if (kept.size() < 2 * least_frames) continue;
     for (std::size_t i = 1; i < least_frames; ++i) kept[i] = std::move(kept[2 * i]);
     kept.resize(least_frames);
