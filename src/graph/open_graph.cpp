@@ -1,7 +1,9 @@
 #include "graph/open_graph.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <utility>
 
 #include "base/hash.hpp"
 #include "graph/define_op.hpp"
@@ -32,6 +34,13 @@ Numbers take(Numbers& numbers, std::int64_t count) {
   return first;
 }
 
+Partial known_elements(Numbers numbers) {
+  Partial elements;
+  elements.reserve(numbers.size());
+  for (const std::int64_t number : numbers) elements.push_back({true, number});
+  return elements;
+}
+
 /// A node's shape rule, as a formula over its inputs' extents and the elements of those that are SizeValues.
 class ShapeRule {
  public:
@@ -44,9 +53,13 @@ class ShapeRule {
       const bool may_be_read = op_.is_shape_input(i) || input.fact.type.shape.count() <= longest_partial;
       if (!may_be_read) input.fact.constant = {};
       append(arguments, sizes_of(graph.extents(value)));
+      // A rule reads a list from a Partial much sooner than from a tensor.
+      input.is_list = op_.is_shape_input(i) && is_integer(graph.dtype(value)) && graph.shape(value).rank() == 1;
       if (const auto* size_value = graph.producer_as<SizeValue>(value)) {
         input.is_size_value = true;
         append(arguments, size_value->elements);
+      } else if (input.is_list && input.fact.constant) {
+        input.fact.partial = known_elements(read_integers(std::exchange(input.fact.constant, {}).tensor()));
       }
     }
   }
@@ -54,7 +67,7 @@ class ShapeRule {
   std::uint64_t key() const {
     std::uint64_t key = hash_text(op_.describe());
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      const auto& [fact, is_present, is_size_value] = inputs_[i];
+      const auto& [fact, is_present, is_size_value, is_list] = inputs_[i];
       const int rank = fact.type.shape.has_rank() ? fact.type.shape.rank() : -1;
       const bool may_decide = op_.is_shape_input(i) || !is_float(fact.type.dtype);
       key = hash_text(join(is_present, is_size_value, fact.type.dtype, rank),
@@ -66,20 +79,24 @@ class ShapeRule {
   }
 
   void operator()(Numbers numbers, Integers& results) const {
-    std::vector<Fact> facts(inputs_.size());
+    std::vector<Fact> facts;
+    facts.reserve(inputs_.size());
     std::vector<const Fact*> present(inputs_.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      if (!inputs_[i].is_present) continue;
-      Fact& fact = facts[i] = inputs_[i].fact;
-      if (fact.type.shape.has_rank()) fact.type.shape = Shape(take(numbers, fact.type.shape.rank()));
+      const Input& input = inputs_[i];
+      if (!input.is_present) continue;
+      const Shape& example = input.fact.type.shape;
+      const Numbers extents = take(numbers, example.rank());
+      present[i] = &input.fact;
+      if (!input.is_size_value && std::ranges::equal(extents, example)) continue;
+      Fact& fact = facts.emplace_back(input.fact);
       present[i] = &fact;
-      if (!inputs_[i].is_size_value) continue;
+      for (int axis = 0; axis < example.rank(); ++axis) fact.type.shape[axis] = extents[axis];
+      if (!input.is_size_value) continue;
       const Numbers elements = take(numbers, fact.type.shape.count());
-      // A rule reads a list of extents from either, and a tensor takes much longer to make.
-      if (op_.is_shape_input(i) && is_integer(fact.type.dtype) && fact.type.shape.rank() == 1) {
+      if (input.is_list) {
         fact.constant = {};
-        fact.partial.emplace().reserve(elements.size());
-        for (const std::int64_t element : elements) fact.partial->push_back({true, element});
+        fact.partial = known_elements(elements);
       } else {
         fact.constant = Constant(tensor_of_sizes(fact.type, elements));
       }
@@ -98,12 +115,35 @@ class ShapeRule {
     Fact fact;
     bool is_present = false;
     bool is_size_value = false;
+    bool is_list = false;
   };
 
   Op op_;
   std::vector<Input> inputs_;
   Types outputs_;
 };
+
+/// The extents of a result that only takes over its inputs' extents. Such a rule holds for all sizes, so no request
+/// need work it out. Nothing for any other, or if an open extent happens to equal a fixed one.
+std::optional<Shape> inherited_extents(const Graph& graph, const Node& node, const Types& types) {
+  constexpr auto heirs = std::to_array<std::string_view>({"Cast", "Elementwise", "Pointwise", "Transpose", "Unsqueeze"});
+  if (std::ranges::count(heirs, node.op.name()) == 0 || !types[0].shape.is_concrete()) return std::nullopt;
+  if (node.op.is_shape_input(1) && !graph.constant(node.input(1))) return std::nullopt;
+  Shape extents = types[0].shape;
+  for (int axis = 0; axis < extents.rank(); ++axis) {
+    std::optional<std::int64_t> found;
+    for (const ValueId input : node.inputs) {
+      const Shape& example = graph.shape(input);
+      const Shape open = graph.extents(input);
+      for (int own = 0; own < example.rank(); ++own) {
+        if (example[own] == types[0].shape[axis] && std::exchange(found, open[own]).value_or(open[own]) != open[own])
+          return std::nullopt;
+      }
+    }
+    extents[axis] = found.value_or(extents[axis]);
+  }
+  return extents;
+}
 
 /// A rule that finds an open extent equal to a fixed one must not take that for a law.
 void fix_coincidences(const Graph& graph, const Node& node, Partial extents) {
@@ -277,6 +317,7 @@ std::vector<Shape> follow_extents(const Graph& graph, const Node& node, const Ty
     return input != ValueId::none && (is_open(graph, input) || graph.producer_as<SizeValue>(input) != nullptr);
   };
   if (std::ranges::none_of(node.inputs, varies)) return {};
+  if (const std::optional<Shape> extents = inherited_extents(graph, node, types)) return {*extents};
   const ShapeRule rule(graph, node, types);
   const Partial sizes = graph.sizes()->derive(rule.arguments, rule, Sizes::Kind::extent, rule.key());
   fix_coincidences(graph, node, sizes);

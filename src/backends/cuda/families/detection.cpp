@@ -21,7 +21,7 @@ Shape pairs_of(const Step& step) {
   return {scores[0], round_up(scores[1] * scores[2], 32)};
 }
 
-Candidate suppression(const Step& step, const Toolkit& toolkit) {
+Launches suppression(const Step& step, const Properties& properties) {
   struct Settings {
     std::array<std::int32_t, 8> numbers;
     std::array<float, 7> reals;
@@ -62,9 +62,9 @@ Candidate suppression(const Step& step, const Toolkit& toolkit) {
     recipe.view("LABELS", output_of(step, 2), {}).view("COUNTS", output_of(step, 3), {});
   }
   Recipe peaks = recipe;
-  peaks.define("STAGE", 1).spread(pairs.count(), toolkit.properties());
+  peaks.define("STAGE", 1).spread(pairs.count(), properties);
   recipe.define("STAGE", 2).grid(walks, block_threads);
-  return offer("ranked", 30, toolkit, {peaks, recipe}, scratch);
+  return {{peaks, recipe}, scratch};
 }
 
 Candidate clustering(const Step& step, const ClusterBoxes& op, const Toolkit& toolkit) {
@@ -92,7 +92,9 @@ Candidate clustering(const Step& step, const ClusterBoxes& op, const Toolkit& to
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const auto* clusters = step.op.as<ClusterBoxes>();
-  return {clusters != nullptr ? clustering(step, *clusters, toolkit) : suppression(step, toolkit)};
+  if (clusters != nullptr) return {clustering(step, *clusters, toolkit)};
+  const auto write = [&toolkit](const Step& own) { return suppression(own, toolkit.properties()); };
+  return {offer_resizable("ranked", 30, toolkit, step, write)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

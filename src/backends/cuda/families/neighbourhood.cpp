@@ -78,7 +78,8 @@ Recipe recipe_of(const Step& step, const Properties& properties) {
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  return {offer("direct", moving_time(step, toolkit.properties()), toolkit, {recipe_of(step, toolkit.properties())})};
+  const auto write = [&toolkit](const Step& own) { return recipe_of(own, toolkit.properties()); };
+  return {offer_resizable("direct", moving_time(step, toolkit.properties()), toolkit, step, write)};
 }
 
 bool suits(const Step& step) {

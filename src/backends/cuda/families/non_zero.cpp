@@ -5,7 +5,7 @@
 namespace ferrule::cuda {
 namespace {
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+Launches launches_of(const Step& step) {
   constexpr std::int64_t threads = 512;
   constexpr std::int64_t least_span = 8 * threads;
   constexpr std::int64_t most_blocks = 1024;
@@ -19,12 +19,17 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     for (const std::int64_t value : {span, blocks == 1 ? 0 : blocks, step.outputs[0].shape()[-1]})
       recipe.pass(static_cast<std::uint32_t>(value));
     recipe.pointer(input_of(step, 0).place).pointer({Place::Kind::scratch}).pointer(output_of(step, 0).place);
-    return recipe.grid(grid, threads);
+    recipe.grid(grid, threads);
+    return recipe;
   };
   std::vector<Recipe> launches;
   if (blocks > 1) launches.push_back(stage(1, blocks));
   launches.push_back(lists ? stage(3, blocks) : stage(2, 1));
-  return {offer("blocks", moving_time(step, toolkit.properties()), toolkit, launches, 4 * blocks)};
+  return {std::move(launches), 4 * blocks};
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  return {offer_resizable("blocks", moving_time(step, toolkit.properties()), toolkit, step, launches_of)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

@@ -253,16 +253,17 @@ class Recipe::Variants : public std::enable_shared_from_this<Variants> {
   Variants(Writer write, const Toolkit& toolkit) : write_(std::move(write)), toolkit_(toolkit) {}
 
   std::shared_ptr<const Kernel> make(const Step& step) {
-    std::optional<Recipe> recipe = write_(step);
-    if (!recipe) return nullptr;
+    std::optional<Launches> launches = write_(step);
+    if (!launches) return nullptr;
     Packings packings;
-    recipe->finish(toolkit_, packings);
-    find_module(*recipe);
-    KernelCode code{.modules = {recipe->launch_.module},
+    KernelCode code{.scratch_bytes = launches->scratch_bytes,
                     .remake = [self = shared_from_this()](const Step& other) { return self->make(other); }};
-    std::vector<Recipe> launches;
-    launches.push_back(*std::move(recipe));
-    code.bind = binder_of(std::move(launches));
+    for (Recipe& recipe : launches->recipes) {
+      recipe.finish(toolkit_, packings);
+      find_module(recipe);
+      code.modules.push_back(recipe.launch_.module);
+    }
+    code.bind = binder_of(std::move(launches->recipes));
     return make_kernel(std::move(code), std::move(packings));
   }
 

@@ -35,6 +35,8 @@ struct Lanes {
   std::int64_t count = 1;
 };
 
+struct Launches;
+
 /// Each call that passes something appends one parameter. The types that it names are in kernels/view.cuh.
 class Recipe {
  public:
@@ -87,8 +89,8 @@ class Recipe {
   /// The launches run in order.
   static std::shared_ptr<const Kernel> kernel_of(std::vector<Recipe> launches, const Toolkit& toolkit,
                                                  std::int64_t scratch_bytes);
-  /// Gives the one launch of a step, or nothing if the kernel does not suit its sizes. It may keep no extent or stride.
-  using Writer = std::function<std::optional<Recipe>(const Step&)>;
+  /// Gives a step's launches, or nothing if the kernel does not suit its sizes. It may keep no extent or stride.
+  using Writer = std::function<std::optional<Launches>(const Step&)>;
   /// A kernel for `step` that follows other sizes by writing its parameters again.
   static std::shared_ptr<const Kernel> kernel_of(Writer write, const Step& step, const Toolkit& toolkit);
 
@@ -123,9 +125,18 @@ class Recipe {
   bool has_large_tensor_ = false;
 };
 
+/// They run in order.
+struct Launches {
+  Launches(Recipe only) { recipes.push_back(std::move(only)); }  // NOLINT(google-explicit-constructor)
+  Launches(std::vector<Recipe> all, std::int64_t scratch) : recipes(std::move(all)), scratch_bytes(scratch) {}
+
+  std::vector<Recipe> recipes;
+  std::int64_t scratch_bytes = 0;
+};
+
 Candidate offer(std::string name, double cost, const Toolkit& toolkit, std::vector<Recipe> launches,
                 std::int64_t scratch_bytes = 0);
-/// The same for one launch, which is written only if it is chosen. It takes a new size several times as quickly.
+/// The same, written only if it is chosen. It takes a new size several times as quickly.
 Candidate offer_resizable(std::string name, double cost, const Toolkit& toolkit, const Step& step,
                           Recipe::Writer write);
 

@@ -60,7 +60,7 @@ Rows rows_of(const Step& step) {
   return rows;
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+Launches launches_of(const Step& step, const Properties& properties) {
   const Rows rows = rows_of(step);
   const std::int64_t width = step.inputs[0].shape().count() / rows.count;
   const auto as_matrix = [&](Bound tensor) {
@@ -82,7 +82,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 
   std::vector<Recipe> launches;
   const auto add = [&](std::uint32_t stages, std::int64_t items) {
-    const std::int64_t most_blocks = std::int64_t{8} * toolkit.properties().multiprocessors;
+    const std::int64_t most_blocks = std::int64_t{8} * properties.multiprocessors;
     launches.emplace_back(recipe).pass(stages).grid(std::min(divide_up(items, threads), most_blocks), threads);
   };
   const bool is_in_place =
@@ -96,7 +96,12 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     if (copied > most_for_block) add(copies, copied);
     add((copied > most_for_block ? 0 : copies) | clears | claims | writes, 1);
   }
-  return {offer("owners", 4 + moving_time(step, toolkit.properties()), toolkit, std::move(launches), 4 * rows.count)};
+  return {std::move(launches), 4 * rows.count};
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const auto write = [&toolkit](const Step& own) { return launches_of(own, toolkit.properties()); };
+  return {offer_resizable("owners", 4 + moving_time(step, toolkit.properties()), toolkit, step, write)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
