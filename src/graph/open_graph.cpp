@@ -126,7 +126,8 @@ class ShapeRule {
 /// The extents of a result that only takes over its inputs' extents. Such a rule holds for all sizes, so no request
 /// need work it out. Nothing for any other, or if an open extent happens to equal a fixed one.
 std::optional<Shape> inherited_extents(const Graph& graph, const Node& node, const Types& types) {
-  constexpr auto heirs = std::to_array<std::string_view>({"Cast", "Elementwise", "Pointwise", "Transpose", "Unsqueeze"});
+  constexpr auto heirs =
+      std::to_array<std::string_view>({"Cast", "Elementwise", "Pointwise", "Transpose", "Unsqueeze"});
   if (std::ranges::count(heirs, node.op.name()) == 0 || !types[0].shape.is_concrete()) return std::nullopt;
   if (node.op.is_shape_input(1) && !graph.constant(node.input(1))) return std::nullopt;
   Shape extents = types[0].shape;

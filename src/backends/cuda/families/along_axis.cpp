@@ -25,7 +25,13 @@ Bounds lines_of(const Step& step, std::int64_t axis) {
 /// The longest line that TopK ranks by counting. The other way packs a value and its index into 64 bits.
 std::int64_t longest_counted(DType dtype) { return size_of(dtype) > 4 ? 16384 : 256; }
 
-Candidate top_k(const Step& step, const TopK& op, const Toolkit& toolkit) {
+bool is_counted(const Step& step) {
+  const Layout& input = step.inputs[0].layout;
+  return input.shape[static_cast<int>(step.op.as<TopK>()->axis)] <= longest_counted(input.dtype);
+}
+
+Launches top_k(const Step& step, const Properties& properties) {
+  const TopK& op = *step.op.as<TopK>();
   const Bounds tensors = lines_of(step, op.axis);
   const Shape& shape = tensors[0].layout.shape;
   const std::int64_t length = shape[-1];
@@ -41,14 +47,15 @@ Candidate top_k(const Step& step, const TopK& op, const Toolkit& toolkit) {
         .view("INPUT", tensors[0], {})
         .view("VALUES", tensors[1], {})
         .view("INDICES", tensors[2], {});
-    return number == 2 ? recipe.grid(positions.count(), 512) : recipe.spread(positions.count(), toolkit.properties());
+    return number == 2 ? recipe.grid(positions.count(), 512) : recipe.spread(positions.count(), properties);
   };
-  if (length <= longest_counted(tensors[0].layout.dtype)) return offer("counted", 5, toolkit, {stage(0, length)});
+  if (is_counted(step)) return stage(0, length);
   const std::int64_t groups = divide_up(length, 32);
-  return offer("ranked", 15, toolkit, {stage(1, 32 * groups), stage(2, 1)}, shape.count() / length * groups * 8);
+  return {{stage(1, 32 * groups), stage(2, 1)}, shape.count() / length * groups * 8};
 }
 
-Candidate cumulative(const Step& step, const Cumulative& op, const Toolkit& toolkit) {
+Recipe cumulative(const Step& step, const Properties& properties) {
+  const Cumulative& op = *step.op.as<Cumulative>();
   const Bounds tensors = lines_of(step, read_integers(step.inputs[1].constant.tensor())[0]);
   const Layout& input = tensors[0].layout;
   const int last = input.shape.rank() - 1;
@@ -60,13 +67,21 @@ Candidate cumulative(const Step& step, const Cumulative& op, const Toolkit& tool
   recipe.define("EXCLUSIVE", op.exclusive ? 1 : 0).define("REVERSE", op.reverse ? 1 : 0);
   recipe.space("SPACE", input.shape, axis_range(0, last)).pass(static_cast<std::int32_t>(input.shape[last]));
   recipe.view("INPUT", tensors[0], {}).result({}, std::span(tensors).subspan(1), {}, total);
-  return offer("lines", moving_time(step, toolkit.properties()), toolkit,
-               {recipe.spread(lines * team, toolkit.properties())});
+  recipe.spread(lines * team, properties);
+  return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const auto* ranks = step.op.as<TopK>();
-  return {ranks != nullptr ? top_k(step, *ranks, toolkit) : cumulative(step, *step.op.as<Cumulative>(), toolkit)};
+  const Properties& properties = toolkit.properties();
+  if (step.op.is<Cumulative>()) {
+    return {offer_resizable("lines", moving_time(step, properties), toolkit, step,
+                            [&properties](const Step& own) { return cumulative(own, properties); })};
+  }
+  const bool counts = is_counted(step);
+  return {offer_resizable(counts ? "counted" : "ranked", counts ? 5 : 15, toolkit, step,
+                          [counts, &properties](const Step& own) {
+                            return is_counted(own) == counts ? std::optional(top_k(own, properties)) : std::nullopt;
+                          })};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

@@ -35,26 +35,33 @@ void pass_operands(Recipe& recipe, const Step& step, const Convolution& conv, La
   recipe.result(step.epilogue, results_of(step), written);
 }
 
+Lanes direct_lanes(const Convolution& conv, std::int64_t pixels) {
+  return {1, std::gcd(conv.filters, pixels > 1 ? 8 : 4)};
+}
+
+Recipe direct_recipe(const Step& step, const Convolution& conv, std::int64_t pixels, const Properties& properties) {
+  const Lanes read{1, std::gcd(conv.channels, 4)};
+  const Lanes written = direct_lanes(conv, pixels);
+  Shape packets = in_packets(conv.steps, written);
+  packets[-1] = divide_up(packets[-1], pixels);
+  Recipe recipe("direct_conv.cuh");
+  recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
+  recipe.sweep("SPACE", packets, pixel_order(packets.rank())).spread(packets.count(), properties, 256, conv.phases);
+  pass_operands(recipe, step, conv, read, written, {1, written.count});
+  return recipe;
+}
+
 Candidate direct(const Step& step, const Convolution& conv, std::int64_t pixels, const Toolkit& toolkit) {
   const Properties& properties = toolkit.properties();
-  const Lanes written{1, std::gcd(conv.filters, pixels > 1 ? 8 : 4)};
-  // Most convolutions have a better kernel, so the recipe is written only if this one is chosen.
-  auto make = [=, &toolkit] {
-    const Lanes read{1, std::gcd(conv.channels, 4)};
-    Shape packets = in_packets(conv.steps, written);
-    packets[-1] = divide_up(packets[-1], pixels);
-    Recipe recipe("direct_conv.cuh");
-    recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
-    recipe.sweep("SPACE", packets, pixel_order(packets.rank()))
-        .spread(packets.count(), toolkit.properties(), 256, conv.phases);
-    pass_operands(recipe, step, conv, read, written, {1, written.count});
-    return offer({}, 0, toolkit, {recipe}).make();
-  };
+  const Lanes written = direct_lanes(conv, pixels);
   const double overhead = 1.5 + 8.0 / static_cast<double>(pixels) + 4.0 / static_cast<double>(written.count);
   const double rounds = static_cast<double>(conv.taps * divide_up(conv.channels, 4)) / static_cast<double>(conv.phases);
   const double cost = moving_time(step, properties) + issuing_time(conv.multiplications() * overhead, properties) +
                       rounds * (pixels > 1 ? 0.4 : 0.25);
-  return {.name = join("direct", pixels), .cost = cost, .make = std::move(make)};
+  return offer_resizable(join("direct", pixels), cost, toolkit, step, [pixels, &properties](const Step& own) {
+    const std::optional<Convolution> sized = Convolution::of(own);
+    return sized ? std::optional(direct_recipe(own, *sized, pixels, properties)) : std::nullopt;
+  });
 }
 
 struct Tile {
@@ -79,22 +86,33 @@ Tile fitted(const Convolution& conv, Tile tile) {
   return tile;
 }
 
-Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
-  const Lanes written{1, tile.lanes};
-  Shape packets = in_packets(conv.steps, written);
+/// The tiles along each axis.
+Shape tiles_of(const Convolution& conv, const Tile& tile) {
+  Shape packets = in_packets(conv.steps, {1, tile.lanes});
   const auto tiles_along = [](const WindowAxis& axis, std::int64_t length) {
     return length == 1 ? axis.output : divide_up(axis.output, length * axis.dilation) * axis.dilation;
   };
   packets[2] = tiles_along(conv.axes[0], tile.rows);
   packets[3] = tiles_along(conv.axes[1], tile.columns);
+  return packets;
+}
+
+Recipe depthwise_recipe(const Step& step, const Convolution& conv, const Tile& tile, const Properties& properties) {
+  const Lanes written{1, tile.lanes};
+  const Shape packets = tiles_of(conv, tile);
   const bool holds = holds_weights(conv, tile);
   Recipe recipe("depthwise_conv.cuh");
   recipe.define("TILE_Y", tile.rows).define("TILE_X", tile.columns).define("HOLDS_WEIGHTS", holds ? 1 : 0);
   recipe.define("MULTIPLIER", conv.filters).define("FILTERS", conv.steps[1]);
   recipe.sweep("SPACE", packets, pixel_order(4)).spread(packets.count(), properties, 128);
   pass_operands(recipe, step, conv, {1, divide_up(tile.lanes, conv.filters)}, written, {0, tile.lanes});
+  return recipe;
+}
 
+Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const Shape packets = tiles_of(conv, tile);
+  const bool holds = holds_weights(conv, tile);
   const std::int64_t rows = (tile.rows - 1) * conv.axes[0].stride + conv.axes[0].kernel;
   const std::int64_t loads = rows * ((tile.columns - 1) * conv.axes[1].stride + conv.axes[1].kernel);
   const auto each = static_cast<double>(60 + loads * (5 + tile.lanes) + conv.taps * (4 + tile.lanes) +
@@ -104,7 +122,12 @@ Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile,
   const double cost = moving_time(step, properties) +
                       issuing_time(crowding * each * static_cast<double>(packets.count()), properties) + each / 800 +
                       (holds ? 0 : 0.25 * static_cast<double>(rows));
-  return offer(join("depthwise", tile.lanes, "_", tile.rows, "x", tile.columns), cost, toolkit, {recipe});
+  const auto write = [tile, &properties](const Step& own) {
+    const std::optional<Convolution> sized = Convolution::of(own);
+    const bool suits = sized && fitted(*sized, tile) == tile;
+    return suits ? std::optional(depthwise_recipe(own, *sized, tile, properties)) : std::nullopt;
+  };
+  return offer_resizable(join("depthwise", tile.lanes, "_", tile.rows, "x", tile.columns), cost, toolkit, step, write);
 }
 
 bool is_depthwise(const Step& step, const Convolution& conv) {

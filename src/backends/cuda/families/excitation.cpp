@@ -60,8 +60,19 @@ bool in_one_line(Bounds& tensors) {
   return true;
 }
 
-Candidate candidate(const Step& step, const ExcitationSizes& sizes, const ExcitationTiling& tiling,
-                    const Toolkit& toolkit) {
+ExcitationSizes sizes_of(const Step& step) {
+  return {step.inputs[0].shape(), step.inputs[Excitation::hidden_weights].shape(), step.precision};
+}
+
+/// Nothing if the blocks would leave too many terms, or half of them have no pixel.
+std::optional<ExcitationTiling> tiling_of(const ExcitationSizes& sizes, std::int64_t across, std::int64_t parts) {
+  const std::int64_t down = threads / across;
+  const std::int64_t slices = divide_up(sizes.channels / sizes.lanes, across);
+  if (sizes.images * slices * parts * sizes.hidden > 1 << 24 || parts / 2 * down >= sizes.pixels) return std::nullopt;
+  return ExcitationTiling{across, slices, parts, divide_up(sizes.pixels, parts * down)};
+}
+
+Launches launches_of(const Step& step, const ExcitationSizes& sizes, const ExcitationTiling& tiling) {
   const Excitation& op = *step.op.as<Excitation>();
   const Shape blocks{sizes.images, tiling.slices, tiling.parts};
   const Lanes lanes{1, sizes.lanes};
@@ -86,15 +97,19 @@ Candidate candidate(const Step& step, const ExcitationSizes& sizes, const Excita
   excite.view("HIDDEN_BIAS", parameter(step, Excitation::hidden_weights + 1, {sizes.hidden}), {});
   excite.view("GATE_BIAS", parameter(step, Excitation::gate_weights + 1, {sizes.channels}), {});
   excite.result(step.epilogue, std::span(tensors).first(tensors.size() - 1), lanes);
-  return offer(join("slices", tiling.across, "_", tiling.parts), tiling.cost, toolkit, {squeeze, excite},
-               blocks.count() * sizes.hidden * std::int64_t{sizeof(float)});
+  return {{squeeze, excite}, blocks.count() * sizes.hidden * std::int64_t{sizeof(float)}};
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const ExcitationSizes sizes(step.inputs[0].shape(), step.inputs[Excitation::hidden_weights].shape(), step.precision);
   std::vector<Candidate> all;
-  for (const ExcitationTiling& tiling : likely_tilings(sizes, toolkit.properties()))
-    all.push_back(candidate(step, sizes, tiling, toolkit));
+  for (const ExcitationTiling& tiling : likely_tilings(sizes_of(step), toolkit.properties())) {
+    const auto write = [across = tiling.across, parts = tiling.parts](const Step& own) {
+      const ExcitationSizes sizes = sizes_of(own);
+      const std::optional<ExcitationTiling> fitted = tiling_of(sizes, across, parts);
+      return fitted ? std::optional(launches_of(own, sizes, *fitted)) : std::nullopt;
+    };
+    all.push_back(offer_resizable(join("slices", tiling.across, "_", tiling.parts), tiling.cost, toolkit, step, write));
+  }
   return all;
 }
 
@@ -125,11 +140,9 @@ std::vector<ExcitationTiling> likely_tilings(const ExcitationSizes& sizes, const
   for (std::int64_t across = 1; across <= 32 && across < 2 * packets; across *= 2) {
     const std::int64_t down = threads / across;
     for (std::int64_t parts = 1; sizes.hidden <= most_rounds * down && parts <= 128; parts *= 2) {
-      ExcitationTiling tiling{across, divide_up(packets, across), parts, divide_up(sizes.pixels, parts * down)};
-      if (sizes.images * tiling.slices * parts * sizes.hidden > 1 << 24) break;
-      tiling.cost = estimate(sizes, tiling, properties);
-      tilings.push_back(tiling);
-      if (tiling.items == 1) break;
+      const std::optional<ExcitationTiling> tiling = tiling_of(sizes, across, parts);
+      if (!tiling) break;
+      tilings.emplace_back(*tiling).cost = estimate(sizes, *tiling, properties);
     }
   }
   std::ranges::stable_sort(tilings, {}, &ExcitationTiling::cost);

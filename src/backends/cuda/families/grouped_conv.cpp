@@ -47,13 +47,16 @@ Tensor pack(const Convolution& conv, const Tensor& weights) {
   return packed;
 }
 
-Candidate candidate(const Step& step, const Convolution& conv, std::int64_t tiles, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
+std::int64_t warps_of(const Convolution& conv, std::int64_t tiles) {
+  return divide_up(conv.steps.count() / conv.steps[1], 16 * tiles);
+}
+
+Recipe recipe_of(const Step& step, const Convolution& conv, std::int64_t tiles, const Properties& properties) {
   const Constant& weights = step.inputs[1].constant;
   const Lanes written{1, std::gcd(conv.steps[1], 8)};
   Shape axes{0};
   for (const std::int64_t axis : axis_range(2, conv.steps.rank())) axes.push_back(axis);
-  const std::int64_t warps = divide_up(conv.steps.count() / conv.steps[1], 16 * tiles);
+  const std::int64_t warps = warps_of(conv, tiles);
   const std::int64_t together =
       warps * bands_of(conv) * conv.phases > std::int64_t{4} * properties.multiprocessors ? 4 : 2;
   const std::int64_t chunks = chunks_of(conv);
@@ -67,12 +70,20 @@ Candidate candidate(const Step& step, const Convolution& conv, std::int64_t tile
   recipe.view("BIAS", parameter(step, 2, {conv.steps[1]}), {0, written.count})
       .result(step.epilogue, results_of(step), written);
   recipe.grid(divide_up(warps, together) * bands_of(conv), 32 * together, conv.phases);
+  return recipe;
+}
 
-  const auto rounds = static_cast<double>(conv.taps * chunks);
+Candidate candidate(const Step& step, const Convolution& conv, std::int64_t tiles, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const std::int64_t warps = warps_of(conv, tiles);
+  const auto rounds = static_cast<double>(conv.taps * chunks_of(conv));
   const double instructions = rounds * static_cast<double>(warps * bands_of(conv) * 32 * (40 + 50 * tiles));
   const double cost = moving_time(step, properties) + issuing_time(instructions, properties) +
                       rounds * 0.05 * static_cast<double>(tiles) / static_cast<double>(conv.phases);
-  return offer(join("bands", tiles), cost, toolkit, {recipe});
+  return offer_resizable(join("bands", tiles), cost, toolkit, step, [tiles, &properties](const Step& own) {
+    const std::optional<Convolution> sized = Convolution::of(own);
+    return sized ? std::optional(recipe_of(own, *sized, tiles, properties)) : std::nullopt;
+  });
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {

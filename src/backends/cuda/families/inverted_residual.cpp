@@ -115,8 +115,7 @@ void define_activation(Recipe& recipe, std::string_view name, const Program& pro
   recipe.define(join(name, "(a, b)"), join("pack_halves(", function, "(a), ", function, "(b))"));
 }
 
-Candidate candidate(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling,
-                    const Toolkit& toolkit) {
+Recipe recipe_of(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling) {
   const InvertedResidual& op = *step.op.as<InvertedResidual>();
   Shape tiles = step.outputs[0].shape();
   tiles[1] = tiling.parts;
@@ -141,17 +140,29 @@ Candidate candidate(const Step& step, const ResidualSizes& sizes, const Residual
                      .place);
   recipe.result(step.epilogue, results_of(step), {1, 4});
   recipe.grid(tiles.count(), 32 * tiling.teams * tiling.team_warps).shared_bytes(tiling.shared_bytes);
-  return offer(
-      join("fused", tiling.tile_y, "x", tiling.tile_x, "_", tiling.teams, "x", tiling.team_warps, "_", tiling.parts),
-      tiling.cost, toolkit, {recipe});
+  return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const ResidualSizes sizes = sizes_of(step);
   std::vector<Candidate> all;
-  for (const ResidualTiling& tiling : likely_tilings(sizes, toolkit.properties()))
-    all.push_back(candidate(step, sizes, tiling, toolkit));
+  for (const ResidualTiling& tiling : likely_tilings(sizes_of(step), toolkit.properties())) {
+    const auto write = [tiling, &toolkit](const Step& own) {
+      const ResidualSizes sizes = sizes_of(own);
+      const std::optional<ResidualTiling> fitted = tiling_for(tiling, sizes, toolkit.properties());
+      return fitted ? std::optional(recipe_of(own, sizes, *fitted)) : std::nullopt;
+    };
+    all.push_back(offer_resizable(
+        join("fused", tiling.tile_y, "x", tiling.tile_x, "_", tiling.teams, "x", tiling.team_warps, "_", tiling.parts),
+        tiling.cost, toolkit, step, write));
+  }
   return all;
+}
+
+Candidate general(const Step& step, const Toolkit& toolkit) {
+  const ResidualSizes sizes = sizes_of(step);
+  const std::vector<ResidualTiling> tilings = likely_tilings(with_large_image(sizes), toolkit.properties());
+  if (tilings.empty()) return candidates(step, toolkit).at(0);
+  return offer("general", 0, toolkit, {recipe_of(step, sizes, tilings[0])});
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
@@ -164,6 +175,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
+                                         .general = general,
                                          .rewrite = fuse_inverted_residuals,
                                          .priority = 9,
                                          .name = "inverted residual"});

@@ -67,6 +67,12 @@ struct ResidualTiling {
 /// A few that fit the device, the quickest first. There may be none.
 std::vector<ResidualTiling> likely_tilings(const ResidualSizes& sizes, const Properties& properties);
 
+/// The sizes with an image so large that no span is cut short. A tiling for those suits every image.
+ResidualSizes with_large_image(ResidualSizes sizes);
+/// `tiling` for another image: itself if its spans cover that, or else with whole spans if those fit the device.
+std::optional<ResidualTiling> tiling_for(ResidualTiling tiling, const ResidualSizes& sizes,
+                                         const Properties& properties);
+
 /// Makes an InvertedResidual of each chain that should be quicker so.
 void fuse_inverted_residuals(Graph& graph, const Properties& properties, Precision precision);
 

@@ -101,6 +101,23 @@ std::optional<ResidualTiling> best_teams(ResidualTiling tiling, std::int64_t lea
 
 }  // namespace
 
+ResidualSizes with_large_image(ResidualSizes sizes) {
+  constexpr std::int64_t side = 32;
+  sizes.images = 1;
+  for (WindowAxis& axis : sizes.axes) std::tie(axis.output, axis.input) = std::pair(side, halo_of(axis, side));
+  return sizes;
+}
+
+std::optional<ResidualTiling> tiling_for(ResidualTiling tiling, const ResidualSizes& sizes,
+                                         const Properties& properties) {
+  const auto covers = [](const WindowAxis& axis, std::int64_t tile, std::int64_t span) {
+    return span >= std::min(halo_of(axis, tile), axis.input);
+  };
+  if (covers(sizes.axes[0], tiling.tile_y, tiling.span_y) && covers(sizes.axes[1], tiling.tile_x, tiling.span_x))
+    return tiling;
+  return complete(tiling, with_large_image(sizes), properties) ? std::optional(tiling) : std::nullopt;
+}
+
 std::vector<ResidualTiling> likely_tilings(const ResidualSizes& sizes, const Properties& properties) {
   constexpr std::array<std::array<std::int64_t, 2>, 11> tiles = {
       {{4, 4}, {4, 7}, {4, 8}, {7, 7}, {8, 8}, {7, 14}, {8, 14}, {8, 16}, {14, 14}, {16, 16}, {8, 28}}};

@@ -93,25 +93,24 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
   return recipe;
 }
 
+Launches launches_of(const Step& step, const Lines& lines, const Teams& teams) {
+  if (teams.parts == 1) return recipe_of(step, lines, teams, Stage::whole);
+  const std::int64_t moments = lines.outer * teams.parts * lines.lanes.count / lines.abreast;
+  return {{recipe_of(step, lines, teams, Stage::measures), recipe_of(step, lines, teams, Stage::merges)},
+          moments * 2 * std::int64_t{sizeof(float)}};
+}
+
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
   const Lines lines = lines_of(step);
   std::vector<Candidate> all;
-  for (const Teams& teams : normalising_teams(lines, most_held(lines), toolkit.properties())) {
-    const double cost = moving_time(step, toolkit.properties()) + teams.delay;
-    if (teams.parts == 1) {
-      const auto write = [size = teams.size, &toolkit](const Step& own) -> std::optional<Recipe> {
-        const Lines resized = lines_of(own);
-        const std::optional<Teams> found =
-            whole_team_of(size, normalising_teams(resized, most_held(resized), toolkit.properties()));
-        return found ? std::optional(recipe_of(own, resized, *found, Stage::whole)) : std::nullopt;
-      };
-      all.push_back(offer_resizable(teams.name(), cost, toolkit, step, write));
-      continue;
-    }
-    const std::int64_t moments = lines.outer * teams.parts * lines.lanes.count / lines.abreast;
-    all.push_back(offer(teams.name(), cost, toolkit,
-                        {recipe_of(step, lines, teams, Stage::measures), recipe_of(step, lines, teams, Stage::merges)},
-                        moments * 2 * std::int64_t{sizeof(float)}));
+  for (const Teams& teams : normalising_teams(lines, most_held(lines), properties)) {
+    const auto write = [teams, &properties](const Step& own) {
+      const Lines resized = lines_of(own);
+      const std::optional<Teams> found = namesake(teams, normalising_teams(resized, most_held(resized), properties));
+      return found ? std::optional(launches_of(own, resized, *found)) : std::nullopt;
+    };
+    all.push_back(offer_resizable(teams.name(), moving_time(step, properties) + teams.delay, toolkit, step, write));
   }
   return all;
 }

@@ -24,7 +24,8 @@ Recipe recipe_of(const Step& step, std::int64_t rows, std::int64_t columns, cons
   recipe.define("BATCH", divide_up(taps, divide_up(taps, 13))).define("TILE_Y", rows).define("TILE_X", columns);
   recipe.define("MAXIMUM", pool.mode == Pool::Mode::max ? 1 : 0)
       .define("COUNTS_PADDING", pool.mode == Pool::Mode::average_padded ? 1 : 0);
-  return recipe.view("INPUT", input, lanes).result(step.epilogue, results_of(step), lanes, input.layout.dtype);
+  recipe.view("INPUT", input, lanes).result(step.epilogue, results_of(step), lanes, input.layout.dtype);
+  return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
@@ -35,16 +36,18 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     const double threads = static_cast<double>(step.outputs[0].shape().count()) / static_cast<double>(outputs);
     return moving_time(step, properties) + issuing_time(each * threads, properties) + each / 100;
   };
-  std::vector<Candidate> all{offer("direct", cost(Shape(step.op.as<Pool>()->kernel).count(), 1), toolkit,
-                                   {recipe_of(step, 1, 1, properties)})};
+  const auto tile = [&](std::string name, std::int64_t loads, std::int64_t rows, std::int64_t columns) {
+    return offer_resizable(std::move(name), cost(loads, rows * columns), toolkit, step,
+                           [=, &properties](const Step& own) { return recipe_of(own, rows, columns, properties); });
+  };
+  std::vector<Candidate> all{tile("direct", Shape(step.op.as<Pool>()->kernel).count(), 1, 1)};
   const auto overlaps = [](const WindowAxis& axis) { return axis.dilation == 1 && axis.stride < axis.kernel; };
   if (axes.size() != 2 || !std::ranges::all_of(axes, overlaps)) return all;
   for (const auto& [rows, columns] : {std::pair{2, 1}, {2, 2}, {4, 2}}) {
     const std::int64_t loads =
         ((rows - 1) * axes[0].stride + axes[0].kernel) * ((columns - 1) * axes[1].stride + axes[1].kernel);
     if (loads > 36) break;
-    all.push_back(offer(join("tile", rows, "x", columns), cost(loads, std::int64_t{rows} * columns), toolkit,
-                        {recipe_of(step, rows, columns, properties)}));
+    all.push_back(tile(join("tile", rows, "x", columns), loads, rows, columns));
   }
   return all;
 }

@@ -82,8 +82,7 @@ Recipe recipe_of(const Step& step, const Program& terms, const Lines& lines, con
 }
 
 /// The first launch leaves a result for each part in scratch memory, and the second reduces those.
-Candidate in_two_launches(const Step& step, const Lines& lines, const Teams& teams, double cost,
-                          const Toolkit& toolkit) {
+Launches in_two_launches(const Step& step, const Lines& lines, const Teams& teams, const Properties& properties) {
   const int outer_rank = lines.outer_axes.rank();
   const Layout& input = lines.tensors[0].layout;
   Shape shape(std::span(input.shape.begin(), outer_rank));
@@ -103,29 +102,25 @@ Candidate in_two_launches(const Step& step, const Lines& lines, const Teams& tea
   std::vector<bool> is_inner(shape.rank(), true);
   std::fill_n(is_inner.begin(), outer_rank, false);
   const Lines second(tensors, is_inner);
-  const Teams last = reducing_teams(second, 8, toolkit.properties()).front();
-  return offer(teams.name(), cost, toolkit,
-               {recipe_of(step, terms_of(step), first, teams), recipe_of(step, {}, second, last)},
-               shape.count() * static_cast<std::int64_t>(size_of(partial.layout.dtype)));
+  const Teams last = reducing_teams(second, 8, properties).front();
+  return {{recipe_of(step, terms_of(step), first, teams), recipe_of(step, {}, second, last)},
+          shape.count() * static_cast<std::int64_t>(size_of(partial.layout.dtype))};
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   constexpr std::int64_t most_each = 64;
-  const Lines lines = lines_of(step);
+  const Properties& properties = toolkit.properties();
   std::vector<Candidate> all;
-  for (const Teams& teams : reducing_teams(lines, most_each, toolkit.properties())) {
-    const double cost = moving_time(step, toolkit.properties()) + teams.delay;
-    if (teams.parts == 1) {
-      const auto write = [size = teams.size, &toolkit](const Step& own) -> std::optional<Recipe> {
-        const Lines resized = lines_of(own);
-        const std::optional<Teams> found =
-            whole_team_of(size, reducing_teams(resized, most_each, toolkit.properties()));
-        return found ? std::optional(recipe_of(own, terms_of(own), resized, *found)) : std::nullopt;
-      };
-      all.push_back(offer_resizable(teams.name(), cost, toolkit, step, write));
-    } else if (!step.op.is<ArgReduce>()) {
-      all.push_back(in_two_launches(step, lines, teams, cost, toolkit));
-    }
+  for (const Teams& teams : reducing_teams(lines_of(step), most_each, properties)) {
+    if (teams.parts > 1 && step.op.is<ArgReduce>()) continue;
+    const auto write = [teams, &properties](const Step& own) -> std::optional<Launches> {
+      const Lines lines = lines_of(own);
+      const std::optional<Teams> found = namesake(teams, reducing_teams(lines, most_each, properties));
+      if (!found) return std::nullopt;
+      return found->parts > 1 ? in_two_launches(own, lines, *found, properties)
+                              : Launches(recipe_of(own, terms_of(own), lines, *found));
+    };
+    all.push_back(offer_resizable(teams.name(), moving_time(step, properties) + teams.delay, toolkit, step, write));
   }
   return all;
 }

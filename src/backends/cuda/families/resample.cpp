@@ -73,7 +73,8 @@ Recipe recipe_of(const Step& step, const Tables& tables, Lanes lanes, const Prop
   recipe.define("BLENDS", blends(step) ? 1 : 0).sweep("SPACE", packets, memory_order(output));
   pass_tables(recipe, tables);
   recipe.view("FILL", fill_of(step), {}).view("INPUT", input, lanes);
-  return recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype).spread(packets.count(), properties);
+  recipe.result(step.epilogue, results_of(step), lanes, input.layout.dtype).spread(packets.count(), properties);
+  return recipe;
 }
 
 /// A constant Pad of the innermost axis can move packets, if none is part data and part fill.
@@ -86,27 +87,43 @@ Lanes padded_lanes(const Step& step) {
   return {axis, std::gcd(lanes_along(output, axis).count, std::gcd(before, step.inputs[0].shape()[axis]))};
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
-  const Tables tables = tables_of(step);
+/// Lanes lie along an axis that does not change, where that is the innermost on either side.
+Lanes lanes_of(const Step& step, const Tables& tables) {
+  Lanes lanes;
+  for (const Layout* layout : {&step.outputs[0].layout, &step.inputs[0].layout}) {
+    const auto axis = static_cast<int>(memory_order(*layout)[-1]);
+    if (tables[axis].sources.empty()) lanes = lanes_along(*layout, axis);
+  }
+  return lanes;
+}
+
+/// A segmenter ends in planes of an odd number of classes, and finding the sources takes longer than blending them.
+std::optional<Lanes> planes_of(const Step& step, const Tables& tables) {
   const Layout& output = step.outputs[0].layout;
   const auto stays = [&](std::int64_t axis) { return tables[axis].sources.empty(); };
-  // Lanes lie along an axis that does not change, where that is the innermost on either side.
-  Lanes lanes;
-  for (const Layout* layout : {&output, &step.inputs[0].layout}) {
-    const auto axis = static_cast<int>(memory_order(*layout)[-1]);
-    if (stays(axis)) lanes = lanes_along(*layout, axis);
-  }
-  const double cost = moving_time(step, properties);
-  if (const Lanes padded = padded_lanes(step); padded.count > lanes.count)
-    return {offer("tables", cost, toolkit, {recipe_of(step, tables_of(step, padded), padded, properties)})};
-  std::vector<Candidate> all{offer("tables", cost, toolkit, {recipe_of(step, tables, lanes, properties)})};
-  if (!step.op.is<Resize>() || output.shape.rank() < 4 || !stays(1) || stays(memory_order(output)[-1])) return all;
-  // A segmenter ends in planes of an odd number of classes, and finding the sources takes longer than blending them.
+  if (!step.op.is<Resize>() || output.shape.rank() < 4 || !stays(1) || stays(memory_order(output)[-1]))
+    return std::nullopt;
   Lanes planes{1, std::min<std::int64_t>(output.shape[1], 24)};
   while (output.shape[1] % planes.count != 0) --planes.count;
-  if (planes.count > lanes.count && lanes.count < 8)
-    all.push_back(offer("planes", 0.9 * cost, toolkit, {recipe_of(step, tables, planes, properties)}));
+  return lanes_of(step, tables).count < std::min<std::int64_t>(planes.count, 8) ? std::optional(planes) : std::nullopt;
+}
+
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const double cost = moving_time(step, properties);
+  std::vector<Candidate> all{offer_resizable("tables", cost, toolkit, step, [&properties](const Step& own) {
+    const Tables tables = tables_of(own);
+    const Lanes lanes = lanes_of(own, tables);
+    const Lanes padded = padded_lanes(own);
+    return padded.count > lanes.count ? recipe_of(own, tables_of(own, padded), padded, properties)
+                                      : recipe_of(own, tables, lanes, properties);
+  })};
+  if (!planes_of(step, tables_of(step))) return all;
+  all.push_back(offer_resizable("planes", 0.9 * cost, toolkit, step, [&properties](const Step& own) {
+    const Tables tables = tables_of(own);
+    const std::optional<Lanes> planes = planes_of(own, tables);
+    return planes ? std::optional(recipe_of(own, tables, *planes, properties)) : std::nullopt;
+  }));
   return all;
 }
 

@@ -42,17 +42,23 @@ void pass_operand(Recipe& recipe, std::string_view name, Bound operand, bool dep
   recipe.view(name, operand, lanes_along(layout, layout.shape.rank() - 1, most_lanes));
 }
 
-std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
-  const Properties& properties = toolkit.properties();
+bool takes_halves(const Bounds& tensors, const Properties& properties) {
+  return properties.tier != Tier::plain && tensors[0].layout.dtype == DType::f16 &&
+         tensors[1].layout.dtype == DType::f16;
+}
+
+Shape tiles_of(Shape result) {
+  for (const int axis : {-2, -1}) result[axis] = divide_up(result[axis], tile_side);
+  return result;
+}
+
+Recipe recipe_of(const Step& step, const Properties& properties) {
   const Bounds tensors = tensors_of(step);
-  const bool halves =
-      properties.tier != Tier::plain && tensors[0].layout.dtype == DType::f16 && tensors[1].layout.dtype == DType::f16;
+  const bool halves = takes_halves(tensors, properties);
   const Shape& shape = tensors[2].layout.shape;
   const std::int64_t terms = tensors[0].layout.shape[-1];
   const Lanes written{shape.rank() - 1, std::gcd(shape[-1], halves ? 2 : 4)};
-  Shape tiles = shape;
-  for (const int axis : {-2, -1}) tiles[axis] = divide_up(shape[axis], tile_side);
-
+  const Shape tiles = tiles_of(shape);
   Recipe recipe("strided_product.cuh");
   recipe.define("HALVES", halves ? 1 : 0)
       .space("SPACE", tiles, axis_range(0, tiles.rank()))
@@ -62,11 +68,19 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   pass_operand(recipe, "RIGHT", tensors[1], false, halves ? 8 : 4);
   recipe.view("BIAS", parameter(step, 2, {shape[-1]}), {0, written.count});
   recipe.result(step.epilogue, std::span(tensors).subspan(2), written);
+  return recipe;
+}
 
-  const double products = static_cast<double>(tiles.count() * tile_side * tile_side) * static_cast<double>(terms);
+std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
+  const Properties& properties = toolkit.properties();
+  const bool halves = takes_halves(tensors_of(step), properties);
+  const std::int64_t terms = step.inputs[0].shape()[-1];
+  const double products = static_cast<double>(tiles_of(step.outputs[0].shape()).count() * tile_side * tile_side) *
+                          static_cast<double>(terms);
   const double cost = moving_time(step, properties) + issuing_time(products * (halves ? 0.3 : 1.5), properties) +
                       static_cast<double>(terms) * (halves ? 0.015 : 0.04);
-  return {offer("strided", cost, toolkit, {recipe})};
+  return {offer_resizable("strided", cost, toolkit, step,
+                          [&properties](const Step& own) { return recipe_of(own, properties); })};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

@@ -98,8 +98,9 @@ std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held,
   return quickest(std::move(all), is_long ? 6 : 3);
 }
 
-std::optional<Teams> whole_team_of(std::int64_t size, std::span<const Teams> all) {
-  const auto found = std::ranges::find_if(all, [&](const Teams& one) { return one.size == size && one.parts == 1; });
+std::optional<Teams> namesake(const Teams& teams, std::span<const Teams> all) {
+  const auto key = [](const Teams& one) { return std::tuple(one.size, one.parts > 1, one.variant); };
+  const auto found = std::ranges::find(all, key(teams), key);
   return found != all.end() ? std::optional(*found) : std::nullopt;
 }
 

@@ -46,8 +46,8 @@ std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, co
 /// A few for measuring each line and then mapping it. A member with more than `most_held` packets reads them thrice.
 std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties);
 
-/// The one among `all` that has this size and is not split.
-std::optional<Teams> whole_team_of(std::int64_t size, std::span<const Teams> all);
+/// The one among `all` that has the name of `teams`.
+std::optional<Teams> namesake(const Teams& teams, std::span<const Teams> all);
 Teams general_teams(const Lines& lines);
 
 /// Sets the grid, defines THREADS, TEAM and ACROSS, and passes the Spaces OUTER and INNER and the share.

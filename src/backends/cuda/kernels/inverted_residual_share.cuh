@@ -87,18 +87,19 @@ struct Share {
   }
 
   /// The block reads SPAN_Y x SPAN_X pixels of the image, which cover all that its windows have inside it. The rest
-  /// of each plane stays zero, which is the padding.
+  /// of each plane stays zero, which is the padding. The image may be smaller than that.
   DEVICE void locate(const Input& input, const Window& window, const Result::At& corner) {
     const int top = corner[2] * stride_y - window.pad_begin[0], left = corner[3] * stride_x - window.pad_begin[1];
-    const int first_y = min(max(top, 0), window.input[0] - SPAN_Y),
-              first_x = min(max(left, 0), window.input[1] - SPAN_X);
+    const int first_y = max(min(top, window.input[0] - SPAN_Y), 0),
+              first_x = max(min(left, window.input[1] - SPAN_X), 0);
     const Offset first = input.offset(Result::At{{corner[0], 0, first_y, first_x}});
 #pragma unroll
     for (int i = 0; i < 2 * INPUT_TILES; ++i) {
       const u32 index = min(pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2), SPAN_Y * SPAN_X - 1);
       const int row = index / SPAN_X, column = index % SPAN_X, y = first_y - top + row, x = first_x - left + column;
-      const bool is_own = pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2) < SPAN_Y * SPAN_X;
-      sources[i / 2][i % 2] = first + row * input.stride(2) + column * input.stride(3);
+      const bool exists = row < window.input[0] && column < window.input[1];
+      const bool is_own = exists && pixel(i / 2, EXPANDS ? i % 2 * 8 + lane / 4 : lane / 2) < SPAN_Y * SPAN_X;
+      sources[i / 2][i % 2] = first + (exists ? row * input.stride(2) + column * input.stride(3) : 0);
       targets[i / 2][i % 2] = is_own && within(y, halo_y) && within(x, halo_x) ? cell_bytes(y, x) : -1;
     }
   }
