@@ -105,6 +105,9 @@ std::vector<Layer> layers() {
       {"depthwise", conv(2, 1, 1, 150), {2, 150, 15, 31}, {150, 1, 3, 3}, u8, 13},
       {"depthwise_strided", conv(2, 2, 2, 24), {1, 24, 33, 9}, {24, 1, 5, 5}, i8, -20, 30},
       {"depthwise_dilated", conv(2, 1, 5, 16, 2), {1, 16, 3, 9}, {16, 1, 3, 3}, u8, 100},
+      {"depthwise_halving", conv(2, 2, 1, 40), {1, 40, 8, 11}, {40, 1, 3, 3}, i8, -77},
+      {"depthwise_padded_after", Conv{{{2, 2}, {}, {4, 0}, {1, 4}}, 17}, {1, 17, 5, 6}, {17, 1, 3, 3}, u8, 200, 9},
+      {"depthwise_one_pixel", conv(2, 1, 1, 300), {2, 300, 1, 1}, {300, 1, 3, 3}, u8, 50},
       {"depthwise_line", conv(1, 1, 3, 32), {2, 32, 50}, {32, 1, 7}, u8, 100},
       {"transposed", ConvTranspose{upwards}, {2, 20, 4, 5}, {20, 18, 3, 4}, u8, 90},
       {"transposed_sparse", ConvTranspose{{{3, 3}}, 2}, {1, 8, 1, 3}, {8, 3, 2, 2}, i8, 4},
@@ -144,6 +147,8 @@ ValueId epilogues(Sample& s, const Layer& layer) {
   const ValueId gated = rounded(s, result(), 16, 128);
   s.output(quantise(s, s.apply(mul, {gated, rounded(s, s.apply(sigmoid, {gated}), 0x1p-8, 0)}), 1, 5));
   s.output(s.apply(mul, {s.apply(add, {result(), s.scalar(3)}), residual()}));
+  const ValueId shifted = rounded(s, s.apply(add, {rounded(s, result(), 8, 128), residual()}), 8, 100);
+  s.output(quantise(s, s.apply(tanh, {s.apply(mul, {shifted, s.scalar(0x1p-6)})}), 0x1p-7, 128));
   s.output(quantise(s, s.apply(abs, {result()}), 1, 0));
   return quantise(s, s.apply(add, {result(), dequantise(s, s.input(codes({u8, shape}, Spread::wide)), 0.25, 100)}), 1,
                   99);
@@ -164,6 +169,11 @@ ValueId conversions(Sample& s, const Shape& shape) {
   s.output(quantise(s, s.apply(add, {real(u8, 0.013), real(i8, 0.021)}), 0.027, 60));
   s.output(s.apply(tanh, {real(i8, 0.02)}));
   return quantise(s, s.apply(gelu, {real(u8, 0.03)}), 0.017, 11);
+}
+
+ValueId transposed_conversions(Sample& s) {
+  s.output(s.transpose(quantise(s, s.input({3, 1500}), 0.01, 100), {1, 0}));
+  return s.transpose(dequantise(s, s.input(codes({i8, {90, 75}}, Spread::wide)), 0.01, 3), {1, 0});
 }
 
 ValueId neighbours(Sample& s, DType dtype, Index channels) {
@@ -235,6 +245,7 @@ void add_integer_product_cases(Cases& cases) {
   for (const Index count : {3, 21, 1003}) {
     add(join("conversions_", count), [=](Sample& s) { return conversions(s, {count}); });
   }
+  add("conversions_transposed", transposed_conversions);
   add("dynamic", [](Sample& s) { return dynamic_product(s, 70, -2); });
   add("dynamic_positive", [](Sample& s) { return dynamic_product(s, 1, 1); });
   const std::vector<Weights> all = {

@@ -48,7 +48,8 @@ class ProgramKernel final : public CpuKernel {
         tiling_(layouts_of(step)),
         inputs_(input_types(step)),
         output_(step.outputs[0].layout.dtype) {
-    if (converts_codes(program_of(step)) && tiling_.has_lines_of(simd_->lanes))
+    is_turned_ = !tiling_.reads_lines(simd_->lanes, false);
+    if (converts_codes(program_of(step)) && tiling_.reads_lines(simd_->lanes, is_turned_))
       chain_ = Chain::of(program_of(step), inputs_, false);
     if (!chain_) interpreter_.emplace(*simd_, program_of(step), inputs_);
   }
@@ -62,13 +63,26 @@ class ProgramKernel final : public CpuKernel {
           inputs[i] = {tiling_.grid(i + 1, call.reads[i], tile), inputs_[i]};
         const auto from = std::span(inputs).first(inputs_.size());
         const TypedGrid to{tiling_.grid(0, call.writes[0], tile), output_};
-        chain_ ? simd_->narrow->chain(chain_->call(from, to, tile.rows, tile.columns))
-               : interpreter_->run(from, to, tile.rows, tile.columns);
+        chain_ ? run_chain(from, to, tile.rows, tile.columns) : interpreter_->run(from, to, tile.rows, tile.columns);
       }
     });
   }
 
  private:
+  /// It goes along the inputs' lines, and by way of a copy if those are not the output's.
+  void run_chain(std::span<TypedGrid> inputs, TypedGrid output, Index rows, Index columns) const {
+    if (is_turned_) {
+      for (TypedGrid& input : inputs) std::swap(input.grid.row, input.grid.column);
+      std::swap(output.grid.row, output.grid.column);
+      std::swap(rows, columns);
+    }
+    if (output.grid.column == 1) return chain_->run(*simd_->narrow, inputs, output, rows, columns);
+    alignas(line_bytes) float spare[Tiling::most_elements];
+    const TypedGrid results{TypedGrid::of(spare, columns, 1).grid, output_};
+    chain_->run(*simd_->narrow, inputs, results, rows, columns);
+    copy_grid(*simd_, results, output, rows, columns);
+  }
+
   static std::vector<Layout> layouts_of(const Step& step) {
     std::vector<Layout> layouts{step.outputs[0].layout};
     for (const Operand& input : step.inputs) layouts.push_back(broadcast(input.layout, step.outputs[0].shape()));
@@ -79,6 +93,7 @@ class ProgramKernel final : public CpuKernel {
   Tiling tiling_;
   std::vector<DType> inputs_;
   DType output_;
+  bool is_turned_ = false;
   /// It has one of these.
   std::optional<Chain> chain_;
   std::optional<Interpreter> interpreter_;

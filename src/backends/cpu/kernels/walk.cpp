@@ -60,7 +60,8 @@ Tiling::Tiling(std::vector<Layout> layouts) {
   for (int axis = last - 1; axis >= 0 && shape[row_axis] * shape[last] < 64; --axis) {
     if (shape[axis] > shape[row_axis]) row_axis = axis;
   }
-  constexpr Index tile_size = 4096;
+  // Rounding the pieces up to whole lines may pass this.
+  constexpr Index tile_size = most_elements / 2;
   const Index rows = row_axis < 0 ? 1 : layouts[0].shape[row_axis];
   columns_ = Pieces::of(layouts[0].shape[last], transposes ? tile_size / std::min<Index>(rows, 64) : tile_size, 16);
   rows_ = Pieces::of(rows, tile_size / columns_.longest(), transposes ? 16 : 1);
@@ -69,6 +70,11 @@ Tiling::Tiling(std::vector<Layout> layouts) {
                          row_axis < 0 ? 0 : layout.strides[row_axis], stride_along(layout, last),
                          static_cast<Index>(size_of(layout.dtype))});
   }
+}
+
+bool Tiling::reads_lines(Index length, bool are_rows) const {
+  const auto is_line = [&](const Strided& operand) { return (are_rows ? operand.row : operand.column) == 1; };
+  return (are_rows ? rows_ : columns_).total >= length && std::all_of(operands_.begin() + 1, operands_.end(), is_line);
 }
 
 Tiling::Tile Tiling::tile(Index number) const {

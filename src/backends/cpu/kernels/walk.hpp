@@ -73,15 +73,15 @@ class Tiling {
     Index columns = 0;
   };
 
+  static constexpr Index most_elements = 8192;
+
   explicit Tiling(std::vector<Layout> layouts);
 
   Index count() const { return operands_[0].outer.count() * rows_.count * columns_.count; }
   Index tile_elements() const { return rows_.size * columns_.size; }
   Tile tile(Index number) const;
-  /// Whether a whole row has so many columns, which are neighbours in every operand.
-  bool has_lines_of(Index columns) const {
-    return columns_.total >= columns && std::ranges::count(operands_, 1, &Strided::column) == std::ssize(operands_);
-  }
+  /// Whether there are so many columns, or else rows, and they are neighbours in every operand but the first.
+  bool reads_lines(Index length, bool are_rows) const;
   /// The part of operand `index` that the tile covers. Its strides stay in elements.
   Grid<char> grid(std::size_t index, void* data, const Tile& tile) const;
 

@@ -15,10 +15,11 @@ bool is_moderate(double factor) { return factor > 1e-12 && factor < 1e12; }
 
 class ChainWriter {
  public:
-  ChainWriter(const Program& program, std::span<const DType> inputs, bool follows_product, bool uses_table)
+  /// A table is indexed by the register `table_index`, unless that is negative.
+  ChainWriter(const Program& program, std::span<const DType> inputs, bool follows_product, int table_index)
       : program_(program),
         merges_(follows_product),
-        uses_table_(uses_table),
+        table_index_(table_index),
         registers_(program.result() + 1),
         current_(follows_product ? 0 : -1) {
     for (int i = 0; i < program.inputs; ++i) registers_[i] = {.dtype = inputs[i], .input = i == current_ ? -1 : i};
@@ -28,9 +29,9 @@ class ChainWriter {
   std::optional<Chain> write() {
     const auto is_held = [](const Register& held) { return held.dtype == DType::f32 || is_integer_code(held.dtype); };
     if (!std::ranges::all_of(registers_, is_held)) return std::nullopt;
-    if (uses_table_ && current_ < 0 && program_.inputs == 1 && is_integer_code(registers_[0].dtype)) start_with(0);
+    if (current_ < 0 && table_index_ >= 0 && table_index_ < program_.inputs) start_with(table_index_);
     for (int number = program_.inputs; number <= program_.result(); ++number) {
-      if (uses_table_ && !chain_.table && current_ >= 0 && is_integer_code(registers_[current_].dtype)) add_table();
+      if (table_index_ >= 0 && current_ == table_index_) add_table();
       if (!registers_[number].is_tabulated && !at(number).is_literal && !add(number)) return std::nullopt;
     }
     if (current_ < 0 && registers_.back().input >= 0) start_with(program_.result());
@@ -186,7 +187,7 @@ class ChainWriter {
 
   const Program& program_;
   bool merges_;
-  bool uses_table_;
+  int table_index_;
   std::vector<Register> registers_;
   Chain chain_;
   /// The register that the value stands for. A code is the value plus `zero_`.
@@ -195,30 +196,27 @@ class ChainWriter {
   bool is_unrounded_ = false;
 };
 
-Plane plane_of(const TypedGrid& matrix) {
-  return {matrix.grid.data, matrix.grid.row * traits_of(matrix.dtype).bytes, matrix.dtype};
-}
+Plane plane_of(const TypedGrid& matrix) { return {matrix.grid.data, matrix.grid.row, matrix.dtype}; }
 
 }  // namespace
 
 std::optional<Chain> Chain::of(const Program& program, std::span<const DType> inputs, bool follows_product) {
-  std::optional<Chain> chain = ChainWriter(program, inputs, follows_product, false).write();
-  return chain ? chain : ChainWriter(program, inputs, follows_product, true).write();
+  if (std::optional<Chain> chain = ChainWriter(program, inputs, follows_product, -1).write()) return chain;
+  for (int number = 0; number < program.result(); ++number) {
+    if (!is_integer_code(number < program.inputs ? inputs[number]
+                                                 : program.instructions[number - program.inputs].dtype))
+      continue;
+    if (std::optional<Chain> chain = ChainWriter(program, inputs, follows_product, number).write()) return chain;
+  }
+  return std::nullopt;
 }
 
-ChainCall Chain::call(std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows, Index columns) const {
-  static_assert(ChainCall::most_operands == Program::most_inputs);
-  ChainCall made{.first = plane_of(inputs[first]),
-                 .first_zero = first_zero,
-                 .scale_factor = factor,
-                 .bias_factor = factor,
-                 .steps = steps,
-                 .target = plane_of(target),
-                 .target_zero = target_zero,
-                 .rows = rows,
-                 .columns = columns};
-  std::ranges::transform(inputs, made.operands.begin(), plane_of);
-  return made;
+void Chain::run(const NarrowRoutines& simd, std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows,
+                Index columns, const ChainCall::Scaling* scaling) const {
+  Plane operands[Program::most_inputs];
+  std::ranges::transform(inputs, operands, plane_of);
+  simd.chain(
+      {operands, plane_of(inputs[first]), first_zero, scaling, steps, plane_of(target), target_zero, rows, columns});
 }
 
 }  // namespace ferrule::cpu

@@ -24,7 +24,8 @@ struct Chain {
   static std::optional<Chain> of(const Program& program, std::span<const DType> inputs, bool follows_product);
 
   /// The inputs and the target have neighbouring columns.
-  ChainCall call(std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows, Index columns) const;
+  void run(const NarrowRoutines& simd, std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows,
+           Index columns, const ChainCall::Scaling* scaling = nullptr) const;
 };
 
 inline bool is_integer_code(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }

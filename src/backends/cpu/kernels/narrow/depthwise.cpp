@@ -1,5 +1,6 @@
 // A depthwise convolution of codes. Its sums are so short that floats hold them exactly, and one instruction multiplies
-// and adds those, so the input's rows become floats in a small ring and the float routine does the work.
+// and adds those. The commonest filter has a routine of its own. For others, the input's rows become floats in a small
+// ring, and the float routine does the work.
 #include "backends/cpu/kernels/narrow/kernels.hpp"
 #include "base/hash.hpp"
 
@@ -35,6 +36,12 @@ std::vector<WindowAxis> image_axes(const Step& step) {
   return axes;
 }
 
+bool is_common(const std::vector<WindowAxis>& axes) {
+  const WindowAxis& across = axes[1];
+  return axes[0].kernel == 3 && across.kernel == 3 && across.stride <= 2 && across.dilation == 1 &&
+         (across.pad_begin == 0 || across.pad_begin == 1);
+}
+
 class IntegerDepthwiseKernel final : public CpuKernel {
  public:
   IntegerDepthwiseKernel(const Step& step, const Device& device)
@@ -46,10 +53,12 @@ class IntegerDepthwiseKernel final : public CpuKernel {
         input_zero_(step),
         weights_(centred_weights(step, device)),
         epilogue_(step, Form::pixels, *simd_),
-        ring_rows_(std::min((axes_[0].kernel - 1) * axes_[0].dilation + 1, axes_[0].input)),
-        channels_(Pieces::of(input_.shape[1],
-                             std::max<Index>(device.caches.first / 4 / ((ring_rows_ + 1) * axes_[1].input), 32),
-                             line_floats, line_floats)),
+        slides_(is_common(axes_)),
+        ring_rows_(slides_ ? 0 : std::min((axes_[0].kernel - 1) * axes_[0].dilation + 1, axes_[0].input)),
+        channels_(Pieces::of(
+            input_.shape[1],
+            std::clamp<Index>(device.caches.first / 6 / (ring_rows_ * axes_[1].input + axes_[1].output), 32, 192), 32,
+            line_floats)),
         ring_(workspace_.add(ring_rows_ * axes_[1].input * channels_.longest() * 4)),
         sums_(workspace_.add(axes_[1].output * channels_.longest() * 4)) {}
 
@@ -64,42 +73,76 @@ class IntegerDepthwiseKernel final : public CpuKernel {
                                                           divide_up(height, 7));
     call.pool->run(parts * bands, [&](Index task, int thread) {
       const Index band = task / channels_.count % bands;
-      run_band(call, thread, task / channels_.count / bands, height * band / bands, height * (band + 1) / bands,
-               task % channels_.count);
+      const Index image = task / channels_.count / bands;
+      const Index piece = task % channels_.count;
+      Part part{
+          static_cast<Byte*>(call.reads[0]) + image * axes_[0].input * axes_[1].input * pitch_ + channels_.begin(piece),
+          static_cast<const float*>(weights_.get()) + channels_.begin(piece),
+          channels_.length(piece),
+          input_zero_.as_unsigned(call) - input_zero_.flip(),
+          workspace_.at<float>(call, thread, ring_),
+          workspace_.at<float>(call, thread, sums_)};
+      const Index width = axes_[1].output;
+      for (Index y = height * band / bands; y < height * (band + 1) / bands; ++y) {
+        slides_ ? slide(part, y) : sum_from_ring(part, y);
+        epilogue_.apply(call, TypedGrid::of(part.sums, part.channels, 1),
+                        {(image * height + y) * width, width, channels_.begin(piece), part.channels});
+      }
     });
   }
 
  private:
-  void run_band(const Call& call, int thread, Index image, Index first, Index last, Index piece) const {
+  /// Some channels of one image.
+  struct Part {
+    Byte* input;
+    const float* weights;
+    Index channels;
+    int zero;
+    float* ring;
+    float* sums;
+    /// The input's next row that the ring lacks.
+    Index widened = 0;
+  };
+
+  void slide(const Part& part, Index y) const {
     const WindowAxis& down = axes_[0];
     const WindowAxis& across = axes_[1];
-    const Index channel = channels_.begin(piece);
-    const Index channels = channels_.length(piece);
-    auto* ring = workspace_.at<float>(call, thread, ring_);
-    auto* sums = workspace_.at<float>(call, thread, sums_);
-    ChainCall widening{.first = {nullptr, pitch_, input_.dtype},
-                       .first_zero = input_zero_.as_unsigned(call) - input_zero_.flip(),
-                       .target = {nullptr, channels * 4},
-                       .rows = across.input,
-                       .columns = channels};
-    Index widened = 0;
-    for (Index y = first; y < last; ++y) {
-      const Index top = y * down.stride - down.pad_begin;
-      const Index bottom = std::min(top + (down.kernel - 1) * down.dilation + 1, down.input);
-      for (widened = std::max(widened, top); widened < bottom; ++widened) {
-        widening.first.data =
-            static_cast<char*>(call.reads[0]) + (image * down.input + widened) * across.input * pitch_ + channel;
-        widening.target.data = reinterpret_cast<char*>(ring + widened % ring_rows_ * across.input * channels);
-        simd_->narrow->chain(widening);
-      }
-      DepthwiseRow row = depthwise_row(down, across, y, {ring, across.input * channels, channels}, ring_rows_,
-                                       static_cast<const float*>(weights_.get()) + channel, channels_.total);
-      row.channels = row.to_pitch = channels;
-      row.to = sums;
-      simd_->depthwise(row);
-      epilogue_.apply(call, TypedGrid::of(sums, channels, 1),
-                      {(image * down.output + y) * across.output, across.output, channel, channels});
+    const auto row = [&](Index tap) {
+      const Index at = y * down.stride - down.pad_begin + tap * down.dilation;
+      return at >= 0 && at < down.input ? part.input + at * across.input * pitch_ : nullptr;
+    };
+    simd_->narrow->depthwise({.from = {row(0), row(1), row(2)},
+                              .pitch = pitch_,
+                              .dtype = input_.dtype,
+                              .zero = static_cast<float>(part.zero),
+                              .inputs = across.input,
+                              .outputs = across.output,
+                              .stride = across.stride,
+                              .pad = across.pad_begin,
+                              .weights = {part.weights, channels_.total},
+                              .channels = part.channels,
+                              .to = {part.sums, part.channels}});
+  }
+
+  void sum_from_ring(Part& part, Index y) const {
+    const WindowAxis& down = axes_[0];
+    const WindowAxis& across = axes_[1];
+    const Index top = y * down.stride - down.pad_begin;
+    const Index bottom = std::min(top + (down.kernel - 1) * down.dilation + 1, down.input);
+    for (part.widened = std::max(part.widened, top); part.widened < bottom; ++part.widened) {
+      float* slot = part.ring + part.widened % ring_rows_ * across.input * part.channels;
+      simd_->narrow->chain(
+          {.first = {reinterpret_cast<char*>(part.input + part.widened * across.input * pitch_), pitch_, input_.dtype},
+           .first_zero = part.zero,
+           .target = {reinterpret_cast<char*>(slot), part.channels, DType::f32},
+           .rows = across.input,
+           .columns = part.channels});
     }
+    DepthwiseRow row = depthwise_row(down, across, y, {part.ring, across.input * part.channels, part.channels},
+                                     ring_rows_, part.weights, channels_.total);
+    row.channels = row.to_pitch = part.channels;
+    row.to = part.sums;
+    simd_->depthwise(row);
   }
 
   const Routines* simd_;
@@ -110,6 +153,7 @@ class IntegerDepthwiseKernel final : public CpuKernel {
   InputZero input_zero_;
   std::shared_ptr<const void> weights_;
   NarrowEpilogue epilogue_;
+  bool slides_;
   Index ring_rows_;
   Pieces channels_;
   Workspace workspace_;

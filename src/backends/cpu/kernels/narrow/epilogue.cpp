@@ -50,28 +50,22 @@ void NarrowEpilogue::apply(const Call& call, const TypedGrid& sums, const Place&
 void NarrowEpilogue::apply_evenly(const Call& call, std::span<TypedGrid> inputs, const Place& place) const {
   TypedGrid target = TypedGrid{{static_cast<char*>(call.writes[0]), pitch_, 1}, dtype_}.at(place.row, place.column);
   target.grid.row *= place.row_step;
-  const auto run_chain = [&](std::span<const TypedGrid> from, const TypedGrid& to, Index rows, Index column,
-                             Index columns) {
-    ChainCall chain = chain_.call(from, to, rows, columns);
-    if (has_bias_) chain.bias = call.input(QuantisedProduct::bias) + column;
-    if (is_quantised_) chain.scales = call.input(QuantisedProduct::scales) + column;
-    if (is_dynamic_) chain.scale_factor *= *call.input(QuantisedProduct::dynamic_scale);
-    simd_->narrow->chain(chain);
-  };
-  if (!interpreter_) return run_chain(inputs, target, place.rows, place.column, place.columns);
+  ChainCall::Scaling scaling{.scale_factor = chain_.factor, .bias_factor = chain_.factor};
+  if (has_bias_) scaling.bias = call.input(QuantisedProduct::bias) + place.column;
+  if (is_quantised_) scaling.scales = call.input(QuantisedProduct::scales) + place.column;
+  if (is_dynamic_) scaling.scale_factor *= *call.input(QuantisedProduct::dynamic_scale);
+  if (!interpreter_) return chain_.run(*simd_->narrow, inputs, target, place.rows, place.columns, &scaling);
 
   constexpr Index most_floats = 2048;
   alignas(line_bytes) float floats[most_floats];
+  const TypedGrid reals = TypedGrid::of(floats, place.columns, 1);
   std::array<TypedGrid, Program::most_inputs> parts;
-  for (Index column = 0; column < place.columns; column += most_floats) {
-    const Index columns = std::min(most_floats, place.columns - column);
-    for (Index row = 0; row < place.rows; row += most_floats / columns) {
-      const Index rows = std::min(most_floats / columns, place.rows - row);
-      for (std::size_t i = 0; i < inputs.size(); ++i) parts[i] = inputs[i].at(row, column);
-      run_chain(std::span(parts).first(1), TypedGrid::of(floats, columns, 1), rows, place.column + column, columns);
-      parts[0] = TypedGrid::of(floats, columns, 1);
-      interpreter_->run(std::span(parts).first(inputs.size()), target.at(row, column), rows, columns);
-    }
+  for (Index row = 0; row < place.rows; row += most_floats / place.columns) {
+    const Index rows = std::min(most_floats / place.columns, place.rows - row);
+    for (std::size_t i = 0; i < inputs.size(); ++i) parts[i] = inputs[i].at(row, 0);
+    chain_.run(*simd_->narrow, std::span(parts).first(1), reals, rows, place.columns, &scaling);
+    parts[0] = reals;
+    interpreter_->run(std::span(parts).first(inputs.size()), target.at(row, 0), rows, place.columns);
   }
 }
 

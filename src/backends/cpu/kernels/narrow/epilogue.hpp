@@ -22,7 +22,7 @@ class NarrowEpilogue {
   /// The output has the form `rows` or `pixels`.
   NarrowEpilogue(const Step& step, Form form, const Routines& simd);
 
-  /// `sums` are 32-bit integers or floats.
+  /// `sums` are 32-bit integers or floats, in at most `ChainCall::Scaling::most_columns` columns.
   void apply(const Call& call, const TypedGrid& sums, const Place& place) const;
 
  private:

@@ -177,29 +177,27 @@ class IntegerGemmKernel final : public GemmKernel {
       narrow.copy_rows(codes, spare, rows, depth);
       codes = {spare.data, spare.row};
     }
-    auto* sums = own<std::uint32_t>(task, row_sums_);
-    auto* terms = own<std::uint32_t>(task, row_terms_);
+    auto* sums = own<std::int32_t>(task, row_sums_);
+    auto* terms = own<std::int32_t>(task, row_terms_);
     if (is_ready) {
       *own<Left>(task, left_) = {codes};
       std::fill_n(terms, rows, 0);
       return;
     }
-    const Centring centring = narrow.centre_rows({codes, spare, rows, depth, input_zero_.flip(),
-                                                  own<std::int32_t>(task, row_sums_), own<Outlier>(task, outliers_)});
+    const Centring centring = narrow.centre_rows(
+        {codes, spare, rows, depth, task.gemm.right.columns, input_zero_.flip(), sums, own<Outlier>(task, outliers_)});
     *own<Left>(task, left_) = {{spare.data, spare.row}, centring};
-    const std::uint32_t factor = -narrow.weight_offset - shared_zero_;
-    for (Index row = 0; row < rows; ++row) terms[row] = sums[row] * factor;
+    narrow.scale_words(sums, 0, -narrow.weight_offset - shared_zero_, terms, rows);
   }
 
   TypedGrid multiply(const Task& task) const override {
     const NarrowRoutines& narrow = *simd_->narrow;
     const auto [a, centring] = *own<Left>(task, left_);
     const Index columns = task.block.columns;
-    const std::uint32_t shift = centring.centre - input_zero_.as_unsigned(task.call);
-    const auto depth = static_cast<std::uint32_t>(task.gemm.left.row_bytes());
-    const std::uint32_t shared = depth * shared_zero_;
-    auto* terms = own<std::uint32_t>(task, column_terms_);
-    for (Index i = 0; i < columns; ++i) terms[i] = shift * (task.right.column_sums[i] - shared);
+    const int shift = centring.centre - input_zero_.as_unsigned(task.call);
+    const auto depth = static_cast<int>(task.gemm.left.row_bytes());
+    narrow.scale_words(task.right.column_sums, -depth * shared_zero_, shift, own<std::int32_t>(task, column_terms_),
+                       columns);
 
     const WordKernel& kernel = centring.is_paired ? narrow.paired_quads : narrow.quads;
     WordProduct product = product_for(task, kernel, a);
@@ -209,8 +207,8 @@ class IntegerGemmKernel final : public GemmKernel {
     if (centring.outliers > 0)
       narrow.add_outliers(std::span(own<Outlier>(task, outliers_), centring.outliers), product);
     if (!further_zeros_.empty()) {
-      narrow.subtract_outer_product(own<std::int32_t>(task, row_sums_), static_cast<std::int32_t>(shift * depth),
-                                    &further_zeros_[task.column()], {product.c, sums_pitch_}, product.rows, columns);
+      narrow.subtract_outer_product(own<std::int32_t>(task, row_sums_), shift * depth, &further_zeros_[task.column()],
+                                    {product.c, sums_pitch_}, product.rows, columns);
     }
     return sums_in(product.c, sums_pitch_);
   }

@@ -82,7 +82,7 @@ class DynamicQuantizeKernel final : public CpuKernel {
     const std::array steps = {ChainStep{ChainStep::Kind::divide, scale}};
     call.pool->split(pieces_.count, pieces_.size, [&](Index first, Index last, int /*thread*/) {
       const Index start = pieces_.begin(first);
-      simd_->narrow->chain({.first = {static_cast<char*>(call.reads[0]) + start * 4},
+      simd_->narrow->chain({.first = {static_cast<char*>(call.reads[0]) + start * 4, 0, DType::f32},
                             .steps = steps,
                             .target = {static_cast<char*>(call.writes[0]) + start, 0, DType::u8},
                             .target_zero = zero,

@@ -29,8 +29,11 @@ std::vector<bool> find_segment_ends(const Tensor& weights) {
     for (Index filter = 0; filter < weights.shape()[0]; ++filter) {
       const std::int8_t* part = values + (filter * channels + number * chunk) * taps;
       int magnitudes = 0;
-      for (Index i = 0; i < std::min(chunk, channels - number * chunk) * taps; i += 8) {
-        for (int j = 0; j < 8; ++j) magnitudes += std::abs(part[i + j]);
+      // Fixed counts, which the compiler vectorises.
+      constexpr Index run = 8 * taps;
+      for (Index i = 0; i < std::min(chunk, channels - number * chunk) * taps; i += run) {
+        for (Index j = 0; j < 64; ++j) magnitudes += std::abs(part[i + j]);
+        for (Index j = 64; j < run; ++j) magnitudes += std::abs(part[i + j]);
       }
       largest = std::max(largest, magnitudes);
     }
@@ -151,7 +154,7 @@ class IntegerWinogradKernel final : public CpuKernel {
                         .ahead_step = fetch_step(right.panel_words * 4 - 1, all_turns)};
     // The transform takes the codes as signed.
     std::int32_t* terms = own(terms_);
-    for (Index i = 0; i < panel; ++i) terms[i] = (128 - input_zero_.as_unsigned(call)) * right.column_sums[i];
+    narrow.scale_words(right.column_sums, 0, 128 - input_zero_.as_unsigned(call), terms, panel);
     for (Index number = 0; number < std::ssize(*ends_); ++number) {
       product.turns = std::min(chunk, channels - number * chunk) / 4;
       for (int set = 0; set < IntegerWinograd::sets; ++set) {

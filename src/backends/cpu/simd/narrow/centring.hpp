@@ -20,16 +20,22 @@ HWY_INLINE Bytes unsigned_codes(const Byte* row, Index at, Index depth, Bytes fl
 HWY_INLINE Words add_bytes(Words sum, Bytes bytes) { return sum + hn::BitCast(word_tag, hn::SumsOf8(bytes)); }
 HWY_INLINE std::int32_t total_of(Words sums) { return hn::GetLane(hn::SumOfLanes(word_tag, sums)); }
 
-/// Which pairs must be taken out. Of two that share a lane, the larger answers for both.
+/// Which pairs must be taken out: those that are too large alone, and the first of two that are so together.
 template <class Dot>
 HWY_INLINE hn::Mask<HalfTag> outlying_pairs(Bytes codes, Bytes centre) {
-  const auto reach = [](Bytes sizes) __attribute__((always_inline)) {
-    const Words own = Dot::narrow_product(hn::BitCast(word_tag, sizes), hn::Set(word_tag, 0x01010101));
-    const Halves size = hn::BitCast(half_tag, own);
-    return Dot::narrow_words == 1 ? size : size + hn::Min(size, hn::BitCast(half_tag, hn::Shuffle2301(own)));
+  const auto pair_sums = [](Bytes sizes) __attribute__((always_inline)) {
+    return hn::BitCast(half_tag, Dot::narrow_product(hn::BitCast(word_tag, sizes), hn::Set(word_tag, 0x01010101)));
   };
-  const Halves larger = hn::Max(reach(hn::SaturatedSub(codes, centre)), reach(hn::SaturatedSub(centre, codes)));
-  return larger > hn::Set(half_tag, 127);
+  const Halves limit = hn::Set(half_tag, 127);
+  const Halves above = pair_sums(hn::SaturatedSub(codes, centre));
+  const Halves below = pair_sums(hn::SaturatedSub(centre, codes));
+  const auto alone = hn::Max(above, below) > limit;
+  if constexpr (Dot::narrow_words == 1) return alone;
+  const auto with_next = [&](Halves sums) __attribute__((always_inline)) {
+    const auto kept = hn::BitCast(hn::ScalableTag<std::uint64_t>(), hn::IfThenZeroElse(alone, sums));
+    return sums + hn::BitCast(half_tag, hn::ShiftRight<32>(kept));
+  };
+  return hn::Max(with_next(above), with_next(below)) > limit;
 }
 
 /// Notes where the outliers are. The first two take no branch, which could not be foretold.
@@ -102,35 +108,57 @@ Centring centre_saturating_rows(const CodeRows& job) {
   const int paired_centre = std::clamp(mean, 31, 224);
   const int single_centre = std::clamp(mean, 63, 192);
   const Bytes centres = hn::Set(byte_tag, paired_centre);
+  // Pairing saves a seventh of the multiplications. It costs longer tests, and its outliers.
   Index outliers = 0;
-  each_sampled(centres,
-               [&](Bytes codes) { outliers += hn::CountTrue(half_tag, outlying_pairs<Paired>(codes, centres)); });
-  constexpr Index codes_per_outlier = 48;
-  if (outliers * codes_per_outlier <= sampled)
+  const auto count = [&](Bytes codes) { outliers += hn::CountTrue(half_tag, outlying_pairs<Paired>(codes, centres)); };
+  const double vectors = static_cast<double>(job.columns) / lanes;
+  const double saved = vectors * (Single::cycles - Paired::cycles) / 4 - 2.0 / vector_bytes;
+  constexpr double listing_cycles = 8;
+  constexpr double vector_cycles = 1.3;
+  if (saved > 0) each_sampled(centres, count);
+  if (static_cast<double>(outliers) * (listing_cycles + vectors * vector_cycles) <
+      saved * static_cast<double>(sampled)) {
     return {paired_centre, true, subtract_centre<Paired>(job, paired_centre)};
+  }
   return {single_centre, false, subtract_centre<Single>(job, single_centre)};
 }
 
-template <class Dot>
-void add_outliers(std::span<const Outlier> outliers, const WordProduct& given) {
+template <class Dot, int Panels>
+void add_outlier_panels(std::span<const Outlier> outliers, const WordProduct& product, Index first) {
   // These widen the first or the second pair of each quad.
   alignas(16) static constexpr std::int8_t picks[2][16] = {
       {0, -1, 1, -1, 4, -1, 5, -1, 8, -1, 9, -1, 12, -1, 13, -1},
       {2, -1, 3, -1, 6, -1, 7, -1, 10, -1, 11, -1, 14, -1, 15, -1}};
-  const WordProduct product = given;
+  const Index b_next = product.b_next;
+  const Index c_pitch = product.c_pitch;
+  const std::int32_t* first_b = product.b + first * b_next;
+  std::int32_t* first_c = product.c + first * panel;
   for (const Outlier& outlier : outliers) {
-    const Words pick =
-        hn::BitCast(word_tag, hn::LoadDup128(hn::ScalableTag<std::int8_t>(), picks[outlier.pair() & 1U]));
+    const Words pick = hn::BitCast(word_tag, hn::LoadDup128(hn::ScalableTag<std::int8_t>(), picks[outlier.pair() & 1]));
     const Words values = broadcast_word(outlier.values.data());
-    const std::int32_t* b = product.b + outlier.pair() / 2 * panel;
-    std::int32_t* c = product.c + outlier.row() * product.c_pitch;
-    for (Index number = 0; number < product.count; ++number, b += product.b_next, c += product.c_next) {
-      FERRULE_UNROLL
-      for (Index at = 0; at < panel; at += lanes) {
-        store(Dot::add(load(c + at), hn::TableLookupBytesOr0(load(b + at), pick), values), c + at);
-      }
+    const std::int32_t* b = first_b + outlier.pair() / 2 * panel;
+    std::int32_t* c = first_c + outlier.row() * c_pitch;
+    FERRULE_UNROLL
+    for (int v = 0; v < Panels * panel_vectors; ++v) {
+      const Words weights = load(b + v / panel_vectors * b_next + v % panel_vectors * lanes);
+      store(Dot::add(load(c + v * lanes), hn::TableLookupBytesOr0(weights, pick), values), c + v * lanes);
     }
   }
+}
+
+template <class Dot>
+void add_outliers(std::span<const Outlier> outliers, const WordProduct& product) {
+  static constexpr std::array functions = {add_outlier_panels<Dot, 1>, add_outlier_panels<Dot, 2>,
+                                           add_outlier_panels<Dot, 3>, add_outlier_panels<Dot, 4>};
+  for (Index first = 0; first < product.count; first += 4) {
+    functions[std::min<Index>(product.count - first, 4) - 1](outliers, product, first);
+  }
+}
+
+inline void scale_words(const std::int32_t* from, std::int32_t shift, std::int32_t factor, std::int32_t* to,
+                        Index count) {
+  for (Index i = 0; i < count; i += lanes)
+    store((load(from + i) + hn::Set(word_tag, shift)) * hn::Set(word_tag, factor), to + i);
 }
 
 inline void subtract_outer_product(const std::int32_t* row_factors, std::int32_t shift,

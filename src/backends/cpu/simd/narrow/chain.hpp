@@ -17,33 +17,64 @@ HWY_INLINE Vector load_less(const T* from, Words zero) {
   }
 }
 
-template <class T, int Vectors>
-HWY_INLINE void store_codes(const Vector (&values)[Vectors], int zero, T* to) {
 #if HWY_TARGET == HWY_AVX2
-  if constexpr (Vectors % 2 == 0) {
+/// The codes of four vectors, in order.
+template <class T>
+HWY_INLINE __m256i pack_codes(const Vector* values, int zero) {
+  // What is too large for an integer would become the lowest.
+  const auto nearest = [&](int v) __attribute__((always_inline)) {
+    return _mm256_cvtps_epi32(hn::Min(values[v], all(1024)).raw);
+  };
+  const __m256i zeros = hn::Set(half_tag, zero).raw;
+  const __m256i low = _mm256_adds_epi16(_mm256_packs_epi32(nearest(0), nearest(1)), zeros);
+  const __m256i high = _mm256_adds_epi16(_mm256_packs_epi32(nearest(2), nearest(3)), zeros);
+  const __m256i bytes = std::is_signed_v<T> ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+  return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+#endif
+
+template <int Vectors, class T, int Count>
+HWY_INLINE void store_rows(const Vector (&values)[Count], int zero, T* to, Index pitch) {
+  const auto place = [&](int i) { return to + i / Vectors * pitch + i % Vectors * lanes; };
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(T) == 1 && Vectors > 1) {
     FERRULE_UNROLL
-    for (int v = 0; v < Vectors; v += 2) {
-      // What is too large for an integer would become the lowest.
-      const __m256i first = _mm256_cvtps_epi32(hn::Min(values[v], all(1024)).raw);
-      const __m256i second = _mm256_cvtps_epi32(hn::Min(values[v + 1], all(1024)).raw);
-      const __m256i halves = _mm256_adds_epi16(_mm256_packs_epi32(first, second), hn::Set(half_tag, zero).raw);
-      const __m256i bytes =
-          std::is_signed_v<T> ? _mm256_packs_epi16(halves, halves) : _mm256_packus_epi16(halves, halves);
-      const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + v * lanes), _mm256_castsi256_si128(ordered));
+    for (int i = 0; i < Count; i += 4) {
+      const __m256i codes = pack_codes<T>(values + i, zero);
+      Vectors == 2
+          ? _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(place(i + 2)), reinterpret_cast<__m128i*>(place(i)), codes)
+          : _mm256_storeu_si256(reinterpret_cast<__m256i*>(place(i)), codes);
     }
     return;
   }
 #endif
-  const Vector low = all(static_cast<float>(std::numeric_limits<T>::min() - zero));
-  const hn::Rebind<Byte, Tag> codes;
   FERRULE_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
-    // The addition rounds to a whole number, which is then the low bits.
-    const Vector shifted = hn::Min(hn::Max(values[v], low), low + all(255)) + all(0x1.8p23F);
-    const auto bits =
-        hn::BitCast(hn::RebindToUnsigned<Tag>(), hn::BitCast(word_tag, shifted) + hn::Set(word_tag, zero));
-    hn::StoreU(hn::TruncateTo(codes, bits), codes, reinterpret_cast<Byte*>(to) + v * lanes);
+  for (int i = 0; i < Count; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      store(values[i], place(i));
+    } else {
+      // The addition rounds to a whole number, which is then the low bits.
+      const Vector low = all(static_cast<float>(std::numeric_limits<T>::min() - zero));
+      const Vector shifted = hn::Min(hn::Max(values[i], low), low + all(255)) + all(0x1.8p23F);
+      const auto bits =
+          hn::BitCast(hn::RebindToUnsigned<Tag>(), hn::BitCast(word_tag, shifted) + hn::Set(word_tag, zero));
+      const hn::Rebind<Byte, Tag> codes;
+      hn::StoreU(hn::TruncateTo(codes, bits), codes, reinterpret_cast<Byte*>(place(i)));
+    }
+  }
+}
+
+/// A Scaling, with its factors applied.
+struct ColumnScales {
+  HWY_ALIGN float scales[ChainCall::Scaling::most_columns];
+  HWY_ALIGN float bias[ChainCall::Scaling::most_columns];
+};
+
+HWY_INLINE void scale_line(const float* from, float otherwise, float factor, float* to, Index count) {
+  if (count < lanes) return store((from != nullptr ? load_first(from, count) : all(otherwise)) * all(factor), to);
+  for (Index next = 0; next < count; next += lanes) {
+    const Index at = std::min(next, count - lanes);
+    store((from != nullptr ? load(from + at) : all(otherwise)) * all(factor), to + at);
   }
 }
 
@@ -53,11 +84,17 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
  public:
   HWY_INLINE ChainBlock(const ChainCall& call, Index row, Index column) : call_(call), row_(row), column_(column) {}
 
-  HWY_INLINE void run() {
+  HWY_INLINE void run(const ColumnScales& columns) {
     const auto take = [](Vector, Vector x) { return x; };
     call_.first.dtype == DType::i32 ? combine_as<std::int32_t>(call_.first, 0, take)
                                     : combine(call_.first, call_.first_zero, take);
-    if (call_.scales != nullptr || call_.bias != nullptr) scale_columns();
+    if (call_.scaling != nullptr) {
+      FERRULE_UNROLL
+      for (int i = 0; i < count; ++i) {
+        const Index at = column_ + i % Vectors * lanes;
+        values_[i] = hn::MulAdd(values_[i], load(columns.scales + at), load(columns.bias + at));
+      }
+    }
     for (const ChainStep& step : call_.steps) apply(step);
     call_.target.dtype == DType::u8   ? store_as<Byte>()
     : call_.target.dtype == DType::i8 ? store_as<std::int8_t>()
@@ -65,36 +102,28 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
   }
 
  private:
+  static constexpr int count = Rows * Vectors;
+
   template <class Change>
   HWY_INLINE void each(const Change& change) {
     FERRULE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v) values_[r][v] = change(values_[r][v]);
-    }
+    for (Vector& value : values_) value = change(value);
   }
 
   template <class T>
-  HWY_INLINE T* row_of(const Plane& plane, int r) const {
-    return reinterpret_cast<T*>(plane.data + (row_ + r) * plane.pitch) + column_;
-  }
-
-  template <class T>
-  HWY_INLINE Vector read(const T* from, Words zero) const {
-    if constexpr (!Partial) return load_less(from, zero);
-    T spare[lanes] = {};
-    std::memcpy(spare, from, call_.columns * sizeof(T));
-    return load_less(spare, zero);
+  HWY_INLINE T* start_in(const Plane& plane) const {
+    return reinterpret_cast<T*>(plane.data) + row_ * plane.pitch + column_;
   }
 
   template <class T, class Change>
   HWY_INLINE void combine_as(const Plane& plane, int zero, const Change& change) {
     const Words zeros = hn::Set(word_tag, zero);
+    const T* from = start_in<T>(plane);
+    T spare[lanes] = {};
+    if (Partial) from = static_cast<T*>(std::memcpy(spare, from, call_.columns * sizeof(T)));
     FERRULE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        values_[r][v] = change(values_[r][v], read(row_of<T>(plane, r) + v * lanes, zeros));
+    for (int i = 0; i < count; ++i) {
+      values_[i] = change(values_[i], load_less(from + i / Vectors * plane.pitch + i % Vectors * lanes, zeros));
     }
   }
 
@@ -103,18 +132,6 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     plane.dtype == DType::u8   ? combine_as<Byte>(plane, zero, change)
     : plane.dtype == DType::i8 ? combine_as<std::int8_t>(plane, zero, change)
                                : combine_as<float>(plane, zero, change);
-  }
-
-  HWY_INLINE void scale_columns() {
-    const Words none = hn::Zero(word_tag);
-    FERRULE_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const Index at = column_ + v * lanes;
-      const Vector scale = (call_.scales != nullptr ? read(call_.scales + at, none) : all(1)) * all(call_.scale_factor);
-      const Vector bias = call_.bias != nullptr ? read(call_.bias + at, none) * all(call_.bias_factor) : all(0);
-      FERRULE_UNROLL
-      for (int r = 0; r < Rows; ++r) values_[r][v] = hn::MulAdd(values_[r][v], scale, bias);
-    }
   }
 
   HWY_INLINE void apply(const ChainStep& step) {
@@ -138,47 +155,44 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
 
   template <class T>
   HWY_INLINE void store_as() const {
-    const Plane target = call_.target;
-    const int zero = call_.target_zero;
-    FERRULE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      T spare[lanes];
-      T* to = Partial ? spare : row_of<T>(target, r);
-      if constexpr (std::is_same_v<T, float>) {
-        FERRULE_UNROLL
-        for (int v = 0; v < Vectors; ++v) store(values_[r][v], to + v * lanes);
-      } else {
-        store_codes(values_[r], zero, to);
-      }
-      if (Partial) std::memcpy(row_of<T>(target, r), spare, call_.columns * sizeof(T));
-    }
+    T spare[lanes];
+    store_rows<Vectors>(values_, call_.target_zero, Partial ? spare : start_in<T>(call_.target), call_.target.pitch);
+    if (Partial) std::memcpy(start_in<T>(call_.target), spare, call_.columns * sizeof(T));
   }
 
   const ChainCall& call_;
   Index row_;
   Index column_;
-  Vector values_[Rows][Vectors];
+  Vector values_[count];
 };
 
-/// The last blocks overlap those before them.
+/// Columns [first, end). The last blocks overlap those before them.
 template <int Rows, int Vectors, bool Partial = false>
-HWY_FLATTEN void run_chain(const ChainCall& call) {
-  const Index rows = call.rows;
-  const Index columns = Partial ? lanes : call.columns;
-  for (Index row = 0; row < rows; row += Rows) {
-    for (Index column = 0; column < columns; column += Vectors * lanes) {
-      ChainBlock<Rows, Vectors, Partial>(call, std::min(row, rows - Rows), std::min(column, columns - Vectors * lanes))
-          .run();
+HWY_FLATTEN HWY_NOINLINE void run_chain(const ChainCall& given, const ColumnScales& scales, Index first, Index end) {
+  const ChainCall call = given;
+  for (Index next = 0; next < call.rows; next += Rows) {
+    const Index row = std::min(next, call.rows - Rows);
+    for (Index column = first; column < end; column += Vectors * lanes) {
+      ChainBlock<Rows, Vectors, Partial>(call, row, std::min(column, end - Vectors * lanes)).run(scales);
     }
   }
 }
 
 inline void chain(const ChainCall& call) {
-  if (call.columns < lanes) return run_chain<1, 1, true>(call);
-  if (call.rows >= 4 && call.columns < 32 * lanes) {
-    return call.columns >= 2 * lanes ? run_chain<4, 2>(call) : run_chain<4, 1>(call);
+  const Index columns = call.columns;
+  ColumnScales scales;  // NOLINT(cppcoreguidelines-pro-type-member-init): it is read only if it is filled
+  if (const ChainCall::Scaling* scaling = call.scaling) {
+    scale_line(scaling->scales, 1, scaling->scale_factor, scales.scales, columns);
+    scale_line(scaling->bias, 0, scaling->bias_factor, scales.bias, columns);
   }
-  call.columns >= 8 * lanes ? run_chain<1, 8>(call) : run_chain<1, 1>(call);
+  if (columns < lanes) return run_chain<1, 1, true>(call, scales, 0, lanes);
+  if (call.rows < 4) return (columns >= 8 * lanes ? run_chain<1, 8> : run_chain<1, 1>)(call, scales, 0, columns);
+  // The widest blocks have the fewest addresses to work out.
+  const Index wide = columns & -(8 * lanes);
+  const Index middle = columns & -(4 * lanes);
+  if (wide > 0) run_chain<1, 8>(call, scales, 0, wide);
+  if (middle > wide) run_chain<2, 4>(call, scales, wide, middle);
+  if (columns > middle) (columns >= 2 * lanes ? run_chain<4, 2> : run_chain<4, 1>)(call, scales, middle, columns);
 }
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE

@@ -62,6 +62,8 @@ struct CodeRows {
   Grid<Byte> to;
   Index rows = 0;
   Index depth = 0;
+  /// How many columns of B they will meet.
+  Index columns = 0;
   /// The bits that make the codes unsigned.
   Byte flip = 0;
   std::int32_t* row_sums = nullptr;
@@ -77,11 +79,11 @@ struct Centring {
   Index outliers = 0;
 };
 
-/// A matrix of floats, 32-bit integers or codes, with neighbouring columns. Its pitch is in bytes.
+/// A matrix of floats, 32-bit integers or codes, with neighbouring columns. Its pitch is in elements.
 struct Plane {
-  char* data = nullptr;
-  Index pitch = 0;
-  DType dtype = DType::f32;
+  char* data;
+  Index pitch;
+  DType dtype;
 };
 
 /// One step of a chain, which changes the value v.
@@ -108,22 +110,46 @@ struct ChainStep {
 /// Elementwise steps on values that stay in registers. Some elements are computed twice, so the target overlaps
 /// nothing.
 struct ChainCall {
-  static constexpr int most_operands = 8;
-  std::array<Plane, most_operands> operands{};
+  /// For the columns of a product, of which there are at most `most_columns`. Either array may be null.
+  struct Scaling {
+    static constexpr Index most_columns = 256;
+    const float* scales = nullptr;
+    const float* bias = nullptr;
+    float scale_factor = 1;
+    float bias_factor = 1;
+  };
+
+  const Plane* operands = nullptr;
   /// v starts as this less `first_zero`.
-  Plane first;
+  Plane first{};
   int first_zero = 0;
-  /// If either is given, v then becomes v * (scales * scale_factor) + bias * bias_factor, with one for each column.
-  const float* scales = nullptr;
-  const float* bias = nullptr;
-  float scale_factor = 1;
-  float bias_factor = 1;
+  /// With this, v then becomes v * (scales * scale_factor) + bias * bias_factor.
+  const Scaling* scaling = nullptr;
   std::span<const ChainStep> steps;
   /// A code is v rounded to even, plus `target_zero`, saturated.
-  Plane target;
+  Plane target{};
   int target_zero = 0;
   Index rows = 0;
   Index columns = 0;
+};
+
+/// One output row of a depthwise convolution of codes with 3 by 3 taps, whose columns are neighbours and start at most
+/// one before the input. It has at least a vector of channels.
+struct CodeDepthwiseRow {
+  /// The input's rows under the filter, which are null outside it.
+  std::array<const Byte*, 3> from{};
+  Index pitch = 0;
+  DType dtype = DType::u8;
+  float zero = 0;
+  Index inputs = 0;
+  Index outputs = 0;
+  /// 1 or 2.
+  Index stride = 1;
+  Index pad = 0;
+  /// [taps, channels].
+  Grid<const float> weights;
+  Index channels = 0;
+  Grid<float> to;
 };
 
 /// The transforms of Winograd's F(4x4, 3x3) in integers. A tile's 36 positions come in three sets of two rows.
@@ -192,8 +218,11 @@ struct NarrowRoutines {
   WordKernel bf16;
 
   Centring (*centre_rows)(const CodeRows&) = nullptr;
-  /// Adds their products to the C of a series with one A.
+  /// Adds their products to the C of a series with one A, whose panels are side by side.
   void (*add_outliers)(std::span<const Outlier>, const WordProduct&) = nullptr;
+  /// to = (from + shift) * factor, in whole vectors. It may wrap round.
+  void (*scale_words)(const std::int32_t* from, std::int32_t shift, std::int32_t factor, std::int32_t* to,
+                      Index count) = nullptr;
   /// C(m, n) -= (row_factors[m] + shift) * column_factors[n].
   void (*subtract_outer_product)(const std::int32_t* row_factors, std::int32_t shift,
                                  const std::int32_t* column_factors, Grid<std::int32_t> c, Index rows,
@@ -206,6 +235,7 @@ struct NarrowRoutines {
   /// A maximum, where the pointers and distances are those of codes, which the bits `flip` make unsigned.
   void (*largest_codes)(const Combine&, Byte flip) = nullptr;
   void (*chain)(const ChainCall&) = nullptr;
+  void (*depthwise)(const CodeDepthwiseRow&) = nullptr;
   IntegerWinograd winograd;
 
   /// Of one row. Three digits keep what a float has, and one rounds to 8 bits.

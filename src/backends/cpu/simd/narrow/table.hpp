@@ -4,6 +4,7 @@
 #include "backends/cpu/simd/narrow/bytes.hpp"
 #include "backends/cpu/simd/narrow/centring.hpp"
 #include "backends/cpu/simd/narrow/chain.hpp"
+#include "backends/cpu/simd/narrow/depthwise.hpp"
 #include "backends/cpu/simd/narrow/gemm.hpp"
 #include "backends/cpu/simd/narrow/nibbles.hpp"
 #include "backends/cpu/simd/narrow/winograd.hpp"
@@ -18,12 +19,14 @@ constexpr NarrowRoutines make_narrow_routines(WordKernel bf16 = {}) {
       .quads = word_kernel<Quads>,
       .pairs = word_kernel<Pairs>,
       .bf16 = bf16,
+      .scale_words = scale_words,
       .subtract_outer_product = subtract_outer_product,
       .round_rows = round_rows,
       .copy_rows = copy_rows<>,
       .pack_panel = pack_panel,
       .largest_codes = largest_codes<>,
       .chain = chain,
+      .depthwise = depthwise_codes,
       .winograd = {transform_integer_input, transform_integer_filters<Quads::weight_offset>, transform_integer_output},
       .split_digits = split_digits,
       .multiply_nibbles = multiply_nibbles<Quads>,

@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Times Q/DQ files on the CPU, in turns with ONNX Runtime and OpenVINO, and prints the speed-ups.
+
+The error is the relative L2 distance of the worst output from that of the float network. It needs the `ferrule` package.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import ferrule
+import numpy as np
+from common import ROOT
+from cpu import PAUSE_S
+from cpu_peers import load_onnxruntime, load_openvino
+from export import prepare_all, reference_path
+
+NETWORKS = ["resnet50", "mobilenet_v2", "yolov3", "bert_base"]
+PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+
+
+def write_quantised(source: Path, path: Path, activations: str) -> None:
+    """As ONNX Runtime's own tool does it, with a scale for each channel of the weights."""
+    from onnxruntime import quantization
+
+    rows = iter(np.load(reference_path(source))["input"][1:3])
+
+    class Samples(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({"input": row[None]} for row in rows), None)
+
+    partial = path.with_suffix(".partial")
+    kind = quantization.QuantType.QUInt8 if activations == "uint8" else quantization.QuantType.QInt8
+    # Where a transformer's other operators are quantised too, the peers are much slower.
+    operators = ["MatMul", "Gemm"] if source.stem == "bert_base" else None
+    quantization.quantize_static(
+        source, partial, Samples(), per_channel=True, activation_type=kind, op_types_to_quantize=operators
+    )
+    partial.rename(path)
+
+
+def median_ms(run: Callable[[], object], seconds: float) -> float:
+    time.sleep(PAUSE_S)
+    run()
+    times: list[float] = []
+    while sum(times) < seconds:
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1e3
+
+
+def error_of(outputs: Iterable[np.ndarray], wanted: list[np.ndarray]) -> float:
+    return max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in zip(outputs, wanted))
+
+
+def time_file(source: Path, path: Path, threads: int, options: argparse.Namespace) -> float:
+    """Prints a row of the table, and gives the speed-up over the faster peer."""
+    reference = np.load(reference_path(source))
+    x = reference["input"][:1]
+    engine = ferrule.build(path, device="cpu", threads=threads, shapes={"input": x.shape})
+    runs = {"Ferrule": lambda: engine.run({"input": x})} | {name: PEERS[name](path, x, threads) for name in PEERS}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for index in range(options.rounds):
+        for name in reversed(runs) if index % 2 else runs:
+            times[name].append(median_ms(runs[name], options.seconds))
+    speed_up = min(statistics.median(a / b for a, b in zip(times[peer], times["Ferrule"])) for peer in PEERS)
+    wanted = [reference[name][:1] for name in reference.files if name != "input"]
+    results = {name: run() for name, run in runs.items()}
+    errors = [error_of(each.values() if hasattr(each, "values") else each, wanted) for each in results.values()]  # type: ignore[arg-type]
+    cells = [source.stem, str(threads), *(f"{statistics.median(each):.3g}" for each in times.values())]
+    print("|", " | ".join([*cells, f"{speed_up:.2f}x", ", ".join(f"{error:.2g}" for error in errors)]), "|", flush=True)
+    return speed_up
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--networks", nargs="+", choices=NETWORKS, default=NETWORKS, metavar="NAME")
+    add("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2")
+    add("--activations", choices=["uint8", "int8"], default="uint8", help="default: uint8, which suits the peers")
+    add("--rounds", type=int, default=7)
+    add("--seconds", type=float, default=0.1, help="the length of one timing")
+    add("--folder", type=Path, default=ROOT / "build/bench", help="where the ONNX files are kept")
+    options = parser.parse_args()
+
+    options.folder.mkdir(parents=True, exist_ok=True)
+    sources = [options.folder / f"{network}.onnx" for network in options.networks]
+    prepare_all(sources)
+    print("| Network | Threads | Ferrule |", " | ".join(PEERS), "| Speed-up | Errors |")
+    speed_ups = []
+    for source in sources:
+        path = source.with_suffix(f".{options.activations}.onnx")
+        if not path.exists():
+            write_quantised(source, path, options.activations)
+        speed_ups += [time_file(source, path, threads, options) for threads in options.threads]
+    print(f"The geometric mean is {statistics.geometric_mean(speed_ups):.2f}x, and the least {min(speed_ups):.2f}x.")
+
+
+if __name__ == "__main__":
+    main()

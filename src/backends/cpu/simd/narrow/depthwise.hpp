@@ -1,0 +1,105 @@
+// The commonest depthwise filter, straight from codes. Its weights stay in registers while it slides along a row.
+#pragma once
+
+#include "backends/cpu/simd/conversions.hpp"
+#include "backends/cpu/simd/narrow/dots.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferrule::cpu::HWY_NAMESPACE {
+
+/// For one vector of channels.
+template <class T>
+class SlidingFilter {  // NOLINT(cppcoreguidelines-pro-type-member-init): the loops fill the arrays
+ public:
+  /// A row outside the input has zeros for weights, and reads `any_row`.
+  HWY_INLINE SlidingFilter(const CodeDepthwiseRow& row, Index channel, const Byte* any_row) : zero_(row.zero) {
+    Vector totals[3];
+    FERRULE_UNROLL
+    for (int y = 0; y < 3; ++y) {
+      rows_[y] = reinterpret_cast<const T*>(row.from[y] != nullptr ? row.from[y] : any_row) + channel;
+      const float* weights = row.weights.data + 3 * y * row.weights.row + channel;
+      FERRULE_UNROLL
+      for (int x = 0; x < 3; ++x)
+        weights_[y][x] = row.from[y] != nullptr ? load(weights + x * row.weights.row) : all(0);
+      totals[y] = weights_[y][0] + weights_[y][1] + weights_[y][2];
+    }
+    start_ = (totals[0] + totals[1] + totals[2]) * all(-zero_);
+  }
+
+  /// What a sum starts as, so that the codes need not lose their zero point.
+  HWY_INLINE Vector start() const { return start_; }
+
+  HWY_INLINE void read(Index offset) {
+    FERRULE_UNROLL
+    for (int y = 0; y < 3; ++y) column_[y] = load_as_floats(rows_[y] + offset);
+  }
+  HWY_INLINE void read_or_pad(Index x, const CodeDepthwiseRow& row) {
+    if (x >= 0 && x < row.inputs) return read(x * row.pitch);
+    column_[0] = column_[1] = column_[2] = all(zero_);
+  }
+
+  /// Adds what was last read, as the filter's column `x`.
+  HWY_INLINE Vector plus(Vector sum, int x) const {
+    FERRULE_UNROLL
+    for (int y = 0; y < 3; ++y) sum = hn::MulAdd(column_[y], weights_[y][x], sum);
+    return sum;
+  }
+
+ private:
+  const T* rows_[3];
+  float zero_;
+  Vector weights_[3][3];
+  Vector column_[3];
+  Vector start_;
+};
+
+template <class T, int Stride>
+void slide_filters(const CodeDepthwiseRow& given, const Byte* any_row) {
+  const CodeDepthwiseRow row = given;
+  // The outputs whose last column lies inside the input.
+  const Index inside = std::clamp<Index>((row.inputs + row.pad - 3 + Stride) / Stride, 0, row.outputs);
+  for (Index next = 0; next < row.channels; next += lanes) {
+    const Index channel = std::min(next, row.channels - lanes);
+    SlidingFilter<T> filter(row, channel, any_row);
+    float* to = row.to.data + channel;
+    // The sums of the next output and, at stride 1, of the one after it.
+    filter.read_or_pad(-row.pad, row);
+    Vector first = filter.plus(filter.start(), 0);
+    Vector second = first;
+    if (Stride == 1) {
+      filter.read_or_pad(1 - row.pad, row);
+      first = filter.plus(first, 1);
+      second = filter.plus(filter.start(), 0);
+    }
+    const auto advance = [&](const auto& read) __attribute__((always_inline)) {
+      if (Stride == 2) {
+        read(1);
+        first = filter.plus(first, 1);
+      }
+      read(2);
+      store(filter.plus(first, 2), to);
+      to += row.to.row;
+      first = Stride == 1 ? filter.plus(second, 1) : filter.plus(filter.start(), 0);
+      if (Stride == 1) second = filter.plus(filter.start(), 0);
+    };
+    for (Index x = 0, offset = (2 - row.pad) * row.pitch; x < inside; ++x, offset += Stride * row.pitch) {
+      advance([&](int tap) { filter.read(offset - (2 - tap) * row.pitch); });
+    }
+    for (Index x = inside; x < row.outputs; ++x)
+      advance([&](int tap) { filter.read_or_pad(x * Stride - row.pad + tap, row); });
+  }
+}
+
+inline void depthwise_codes(const CodeDepthwiseRow& row) {
+  const Byte* any_row = row.from[0] != nullptr ? row.from[0] : row.from[1] != nullptr ? row.from[1] : row.from[2];
+  if (any_row == nullptr) {
+    for (Index x = 0; x < row.outputs; ++x) std::fill_n(row.to.data + x * row.to.row, row.channels, 0.0F);
+  } else if (row.dtype == DType::u8) {
+    (row.stride == 1 ? slide_filters<Byte, 1> : slide_filters<Byte, 2>)(row, any_row);
+  } else {
+    (row.stride == 1 ? slide_filters<std::int8_t, 1> : slide_filters<std::int8_t, 2>)(row, any_row);
+  }
+}
+
+}  // namespace ferrule::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
