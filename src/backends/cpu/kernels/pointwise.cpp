@@ -50,7 +50,7 @@ class ProgramKernel final : public CpuKernel {
         output_(step.outputs[0].layout.dtype) {
     is_turned_ = !tiling_.reads_lines(simd_->lanes, false);
     if (converts_codes(program_of(step)) && tiling_.reads_lines(simd_->lanes, is_turned_))
-      chain_ = Chain::of(program_of(step), inputs_, false);
+      chain_ = Chain::of(*simd_, program_of(step), inputs_, false);
     if (!chain_) interpreter_.emplace(*simd_, program_of(step), inputs_);
   }
 

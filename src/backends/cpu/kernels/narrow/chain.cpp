@@ -15,11 +15,13 @@ bool is_moderate(double factor) { return factor > 1e-12 && factor < 1e12; }
 
 class ChainWriter {
  public:
-  /// A table is indexed by the register `table_index`, unless that is negative.
-  ChainWriter(const Program& program, std::span<const DType> inputs, bool follows_product, int table_index)
+  /// A table is indexed by the register `table_index`, unless that is negative. With `simd`, steps may call its maps.
+  ChainWriter(const Program& program, std::span<const DType> inputs, bool follows_product, int table_index,
+              const Routines* simd = nullptr)
       : program_(program),
         merges_(follows_product),
         table_index_(table_index),
+        simd_(simd),
         registers_(program.result() + 1),
         current_(follows_product ? 0 : -1) {
     for (int i = 0; i < program.inputs; ++i) registers_[i] = {.dtype = inputs[i], .input = i == current_ ? -1 : i};
@@ -136,9 +138,12 @@ class ChainWriter {
       is_unrounded_ = true;
       return true;
     }
-    chain_.steps.push_back(
-        {function == Function::clamp ? Kind::clamp : Kind::leaky, static_cast<float>(alpha), static_cast<float>(beta)});
-    return function == Function::clamp || function == Function::leaky_relu;
+    const Kind kind = function == Function::clamp        ? Kind::clamp
+                      : function == Function::leaky_relu ? Kind::leaky
+                                                         : Kind::function;
+    const Map map = simd_ != nullptr && arity(function) == 1 ? simd_->map_for(function, DType::f32) : nullptr;
+    chain_.steps.push_back({.kind = kind, .a = static_cast<float>(alpha), .b = static_cast<float>(beta), .map = map});
+    return kind != Kind::function || map != nullptr;
   }
 
   bool add_binary(Function function, int other) {
@@ -188,6 +193,7 @@ class ChainWriter {
   const Program& program_;
   bool merges_;
   int table_index_;
+  const Routines* simd_;
   std::vector<Register> registers_;
   Chain chain_;
   /// The register that the value stands for. A code is the value plus `zero_`.
@@ -200,7 +206,8 @@ Plane plane_of(const TypedGrid& matrix) { return {matrix.grid.data, matrix.grid.
 
 }  // namespace
 
-std::optional<Chain> Chain::of(const Program& program, std::span<const DType> inputs, bool follows_product) {
+std::optional<Chain> Chain::of(const Routines& simd, const Program& program, std::span<const DType> inputs,
+                               bool follows_product) {
   if (std::optional<Chain> chain = ChainWriter(program, inputs, follows_product, -1).write()) return chain;
   for (int number = 0; number < program.result(); ++number) {
     if (!is_integer_code(number < program.inputs ? inputs[number]
@@ -208,7 +215,7 @@ std::optional<Chain> Chain::of(const Program& program, std::span<const DType> in
       continue;
     if (std::optional<Chain> chain = ChainWriter(program, inputs, follows_product, number).write()) return chain;
   }
-  return std::nullopt;
+  return ChainWriter(program, inputs, follows_product, -1, &simd).write();
 }
 
 void Chain::run(const NarrowRoutines& simd, std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows,

@@ -21,7 +21,8 @@ struct Chain {
 
   /// After a product, whose result is input 0, scales are merged and divisions become multiplications. Elsewhere the
   /// arithmetic is the reference's.
-  static std::optional<Chain> of(const Program& program, std::span<const DType> inputs, bool follows_product);
+  static std::optional<Chain> of(const Routines& simd, const Program& program, std::span<const DType> inputs,
+                                 bool follows_product);
 
   /// The inputs and the target have neighbouring columns.
   void run(const NarrowRoutines& simd, std::span<const TypedGrid> inputs, const TypedGrid& target, Index rows,

@@ -22,10 +22,28 @@ NarrowEpilogue::NarrowEpilogue(const Step& step, Form form, const Routines& simd
   }
   if (step.epilogue.empty()) return;
   const bool has_lines = std::ranges::all_of(extras_, [](const Extra& extra) { return extra.column == 1; });
-  if (std::optional<Chain> chain = has_lines ? Chain::of(step.epilogue, types, true) : std::nullopt) {
+  if (std::optional<Chain> chain = has_lines ? Chain::of(simd, step.epilogue, types, true) : std::nullopt) {
     chain_ = std::move(*chain);
   } else {
     interpreter_.emplace(simd, step.epilogue, types);
+  }
+}
+
+void NarrowEpilogue::fetch(const Call& call, const Place& place) const {
+  const auto each_line = [&](void* data, DType dtype, Index first, Index step, const auto& fetch_line) {
+    const Index size = traits_of(dtype).bytes;
+    const char* start = static_cast<char*>(data) + (first + place.column) * size;
+    for (Index row = 0; row < place.rows; ++row, start += step * place.row_step * size) {
+      for (Index at = 0; at < place.columns * size; at += line_bytes)
+        fetch_line(reinterpret_cast<const float*>(start + at));
+    }
+  };
+  each_line(call.writes[0], dtype_, place.row * pitch_, pitch_, [](const float* line) { fetch_to_write(line); });
+  for (std::size_t i = 0; i < extras_.size(); ++i) {
+    const Extra& extra = extras_[i];
+    if (extra.column != 1 || !extra.rows.is_even() || extra.rows.step() == 0) continue;
+    each_line(call.reads[first_extra_ + i], extra.dtype, place.row * extra.rows.step(), extra.rows.step(),
+              [](const float* line) { __builtin_prefetch(line, 0, 2); });
   }
 }
 

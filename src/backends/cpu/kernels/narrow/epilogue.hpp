@@ -22,6 +22,8 @@ class NarrowEpilogue {
   /// The output has the form `rows` or `pixels`.
   NarrowEpilogue(const Step& step, Form form, const Routines& simd);
 
+  /// Asks for the cache lines that `apply` will need.
+  void fetch(const Call& call, const Place& place) const;
   /// `sums` are 32-bit integers or floats, in at most `ChainCall::Scaling::most_columns` columns.
   void apply(const Call& call, const TypedGrid& sums, const Place& place) const;
 

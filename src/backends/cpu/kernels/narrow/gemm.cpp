@@ -23,7 +23,10 @@ class GemmKernel : public CpuKernel {
       const Task task{call, thread, gemms_[phase], block, panels_.matrix(packed, phase, block.matrix, block.column)};
       const Index rows_id = number - number % most_tasks_ + block.first_task;
       if (std::exchange(workspace_.resident(call, thread), rows_id) != rows_id) prepare(task);
-      finish(task, multiply(task));
+      each_run(task, [&](Index /*row*/, const NarrowEpilogue::Place& place) { epilogue_.fetch(call, place); });
+      const TypedGrid sums = multiply(task);
+      each_run(task,
+               [&](Index row, const NarrowEpilogue::Place& place) { epilogue_.apply(call, sums.at(row, 0), place); });
     });
   }
 
@@ -118,13 +121,14 @@ class GemmKernel : public CpuKernel {
   Index sums_ = 0;
 
  private:
-  void finish(const Task& task, const TypedGrid& sums) const {
+  /// Of the block's rows that are evenly spaced in the output.
+  template <class Visit>
+  static void each_run(const Task& task, const Visit& visit) {
     const Walk& outputs = task.gemm.outputs;
     for (Index done = 0, run = 0; done < task.block.rows; done += run) {
       run = std::min(outputs.run_from(task.row() + done), task.block.rows - done);
-      epilogue_.apply(task.call, sums.at(done, 0),
-                      {task.gemm.first_output + outputs.offset(task.row() + done), run, task.column(),
-                       task.block.columns, std::max<Index>(outputs.step(), 1)});
+      visit(done, {task.gemm.first_output + outputs.offset(task.row() + done), run, task.column(), task.block.columns,
+                   std::max<Index>(outputs.step(), 1)});
     }
   }
 
@@ -156,7 +160,7 @@ class IntegerGemmKernel final : public GemmKernel {
     row_terms_ = workspace_.add(most_rows_ * 4);
     column_terms_ = workspace_.add(sums_pitch_ * 4);
     const bool has_outliers = simd_->narrow->add_outliers != nullptr;
-    outliers_ = workspace_.add(has_outliers ? (most_rows_ * a_pitch_ / 2 + 2) * Index{sizeof(Outlier)} : 0);
+    outliers_ = workspace_.add(has_outliers ? most_rows_ * a_pitch_ / 2 * Index{sizeof(Outlier)} : 0);
   }
 
  private:

@@ -38,20 +38,43 @@ HWY_INLINE hn::Mask<HalfTag> outlying_pairs(Bytes codes, Bytes centre) {
   return hn::Max(with_next(above), with_next(below)) > limit;
 }
 
-/// Notes where the outliers are. The first two take no branch, which could not be foretold.
-HWY_INLINE Outlier* list_outliers(hn::Mask<HalfTag> mask, Index first_place, Outlier* next) {
-  std::uint64_t bits = 0;
-  hn::StoreMaskBits(half_tag, mask, reinterpret_cast<std::uint8_t*>(&bits));
-  const auto note = [&]() __attribute__((always_inline)) {
-    next->place = static_cast<std::uint32_t>(first_place + __builtin_ctzll(bits | std::uint64_t{1} << 63U));
-    next += bits != 0 ? 1 : 0;
-    bits &= bits - 1;
+/// Takes the outliers out of A. Which vectors have any cannot be foretold, so those are first noted without a branch.
+class OutlierList {  // NOLINT(cppcoreguidelines-pro-type-member-init): only what was noted is read
+ public:
+  struct Note {
+    std::uint32_t first_place;
+    std::uint32_t pairs;
   };
-  note();
-  note();
-  while (HWY_UNLIKELY(bits != 0)) note();
-  return next;
-}
+
+  OutlierList(const CodeRows& job, int centre) : a_(job.to), next_(job.outliers), centre_(centre) {}
+
+  Note* begin() { return notes_.data(); }
+  Note* end() { return notes_.data() + notes_.size(); }
+  const Outlier* outliers_end() const { return next_; }
+
+  /// Of the notes before `last`.
+  HWY_NOINLINE void take_out(const Note* last) {
+    const Grid<Byte> a = a_;
+    const int centre = centre_;
+    Outlier* next = next_;
+    for (const Note* note = begin(); note != last; ++note) {
+      for (std::uint32_t pairs = note->pairs; pairs != 0; pairs &= pairs - 1) {
+        Outlier outlier{note->first_place + __builtin_ctz(pairs)};
+        Byte* pair = a.data + outlier.row() * a.row + 2 * outlier.pair();
+        for (int i = 0; i < 2; ++i) outlier.values[i] = static_cast<std::int16_t>(((pair[i] + centre) & 255) - centre);
+        std::memset(pair, 0, 2);
+        *next++ = outlier;
+      }
+    }
+    next_ = next;
+  }
+
+ private:
+  Grid<Byte> a_;
+  Outlier* next_;
+  int centre_;
+  std::array<Note, 128> notes_;
+};
 
 /// Gives the number of outliers.
 template <class Dot>
@@ -59,7 +82,8 @@ Index subtract_centre(const CodeRows& given, int centre) {
   const CodeRows job = given;
   const Bytes flip = hn::Set(byte_tag, job.flip);
   const Bytes centres = hn::Set(byte_tag, centre);
-  Outlier* next = job.outliers;
+  OutlierList list(job, centre);
+  OutlierList::Note* note = list.begin();
   for (Index row = 0; row < job.rows; ++row) {
     const Byte* from = job.from.data + row * job.from.row;
     Byte* to = job.to.data + row * job.to.row;
@@ -70,17 +94,17 @@ Index subtract_centre(const CodeRows& given, int centre) {
       hn::StoreU(codes - centres, byte_tag, to + at);
       sums = add_bytes(sums, codes);
       if constexpr (Dot::narrow_words > 0) {
-        next = list_outliers(outlying_pairs<Dot>(codes, centres), row << 16 | at >> 1, next);
+        std::uint64_t pairs = 0;
+        hn::StoreMaskBits(half_tag, outlying_pairs<Dot>(codes, centres), reinterpret_cast<std::uint8_t*>(&pairs));
+        *note = {static_cast<std::uint32_t>(row << 16 | at >> 1), static_cast<std::uint32_t>(pairs)};
+        note += pairs != 0 ? 1 : 0;
+        if (HWY_UNLIKELY(note == list.end())) list.take_out(std::exchange(note, list.begin()));
       }
     }
     job.row_sums[row] = total_of(sums) - static_cast<std::int32_t>(at) * centre;
   }
-  for (Outlier& outlier : std::span(job.outliers, next)) {
-    Byte* pair = job.to.data + outlier.row() * job.to.row + 2 * outlier.pair();
-    for (int i = 0; i < 2; ++i) outlier.values[i] = static_cast<std::int16_t>(((pair[i] + centre) & 255) - centre);
-    std::memset(pair, 0, 2);
-  }
-  return next - job.outliers;
+  if (Dot::narrow_words > 0 && note != list.begin()) list.take_out(note);
+  return list.outliers_end() - job.outliers;
 }
 
 template <class Dot>

@@ -134,6 +134,15 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
                                : combine_as<float>(plane, zero, change);
   }
 
+  HWY_INLINE void apply_map(const ChainStep& step) {
+    HWY_ALIGN float spilled[count * lanes];
+    FERRULE_UNROLL
+    for (int i = 0; i < count; ++i) store(values_[i], spilled + i * lanes);
+    step.map({{spilled, spilled}, spilled, count * lanes, step.a, step.b});
+    FERRULE_UNROLL
+    for (int i = 0; i < count; ++i) values_[i] = load(spilled + i * lanes);
+  }
+
   HWY_INLINE void apply(const ChainStep& step) {
     using enum ChainStep::Kind;
     const Vector a = all(step.a);
@@ -146,6 +155,7 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     if (step.kind == lookup) {
       return each([&](Vector v) { return hn::GatherIndex(tag, step.table, hn::ConvertTo(word_tag, v)); });
     }
+    if (step.kind == function) return apply_map(step);
     const Vector c = all(step.c);
     const Plane& operand = call_.operands[step.operand];
     step.kind == add

@@ -45,6 +45,12 @@ class SlidingFilter {  // NOLINT(cppcoreguidelines-pro-type-member-init): the lo
     return sum;
   }
 
+  /// The same by way of a sum of its own. Nine products in a row would wait too long for each other.
+  HWY_INLINE Vector plus_apart(Vector sum, int x) const {
+    const Vector upper = hn::MulAdd(column_[1], weights_[1][x], column_[0] * weights_[0][x]);
+    return sum + hn::MulAdd(column_[2], weights_[2][x], upper);
+  }
+
  private:
   const T* rows_[3];
   float zero_;
@@ -77,9 +83,9 @@ void slide_filters(const CodeDepthwiseRow& given, const Byte* any_row) {
         first = filter.plus(first, 1);
       }
       read(2);
-      store(filter.plus(first, 2), to);
+      store(filter.plus_apart(first, 2), to);
       to += row.to.row;
-      first = Stride == 1 ? filter.plus(second, 1) : filter.plus(filter.start(), 0);
+      first = Stride == 1 ? filter.plus_apart(second, 1) : filter.plus(filter.start(), 0);
       if (Stride == 1) second = filter.plus(filter.start(), 0);
     };
     for (Index x = 0, offset = (2 - row.pad) * row.pitch; x < inside; ++x, offset += Stride * row.pitch) {

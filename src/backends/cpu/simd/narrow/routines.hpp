@@ -67,7 +67,7 @@ struct CodeRows {
   /// The bits that make the codes unsigned.
   Byte flip = 0;
   std::int32_t* row_sums = nullptr;
-  /// With room for one for each pair, and two more.
+  /// With room for one for each pair.
   Outlier* outliers = nullptr;
 };
 
@@ -97,6 +97,7 @@ struct ChainStep {
     round,     ///< to a whole number in [a, b]
     leaky,     ///< with the slope a
     lookup,    ///< table[v]
+    function,  ///< map(v), with the parameters a and b
   };
   Kind kind = Kind::affine;
   float a = 1;
@@ -105,6 +106,7 @@ struct ChainStep {
   int operand = 0;
   int zero = 0;
   const float* table = nullptr;
+  Map map = nullptr;
 };
 
 /// Elementwise steps on values that stay in registers. Some elements are computed twice, so the target overlaps
