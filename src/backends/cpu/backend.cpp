@@ -47,7 +47,8 @@ const Family* family_of(const Op& op) {
                                &range_family,
                                &quantised_product_family,
                                &dynamic_quantize_family,
-                               &weight_only_family}) {
+                               &weight_only_family,
+                               &banded_family}) {
     if (family->op == op.name()) return family;
   }
   return nullptr;

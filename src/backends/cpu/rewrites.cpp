@@ -1,6 +1,7 @@
 #include "backends/cpu/rewrites.hpp"
 
 #include "backends/cpu/kernels/convolution.hpp"
+#include "backends/cpu/kernels/narrow/banded.hpp"
 #include "backends/cpu/kernels/separable.hpp"
 #include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
@@ -114,7 +115,8 @@ bool split_pool(Graph& graph, NodeId id) {
 }  // namespace
 
 void apply_rewrites(Graph& graph, const Device& device) {
-  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); }, split_pool};
+  const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); },
+                                   [&](Graph& g, NodeId id) { return join_banded(g, id, device); }, split_pool};
   apply_rules(graph, rules);
 }
 

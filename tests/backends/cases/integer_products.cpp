@@ -155,6 +155,20 @@ ValueId epilogues(Sample& s, const Layer& layer) {
                   99);
 }
 
+/// It is large enough to be run in bands.
+ValueId inverted_residual(Sample& s, const Shape& input, Index first_taps, Index taps, Index stride) {
+  constexpr Index wide = 96;
+  const auto layer = [&](ValueId x, Index zero, const Conv& op, const Shape& weights, double scale) {
+    return s.add(QuantisedProduct{op, zero},
+                 {x, s.constant_of(codes({i8, weights}, Spread::wide)), ValueId::none, filled(s, weights[0], scale)});
+  };
+  const ValueId x = s.input(codes({u8, input}, Spread::outliers));
+  ValueId y = layer(x, 100, conv(2, 1, first_taps / 2), {wide, input[1], first_taps, first_taps}, 0x1p-7);
+  y = layer(quantise(s, y, 1, 70), 70, conv(2, stride, taps / 2, wide), {wide, 1, taps, taps}, 0x1p-8);
+  y = layer(quantise(s, y, 1, -9, i8), -9, conv(2, 1, 0), {input[1], wide, 1, 1}, 0x1p-9);
+  return quantise(s, stride == 1 ? s.apply(Function::add, {y, dequantise(s, x, 0.5, 100)}) : y, 1, 128);
+}
+
 ValueId conversions(Sample& s, const Shape& shape) {
   using enum Function;
   // Many of these are ties.
@@ -247,6 +261,8 @@ void add_integer_product_cases(Cases& cases) {
     add(join("conversions_", count), [=](Sample& s) { return conversions(s, {count}); });
   }
   add("conversions_transposed", transposed_conversions);
+  add("inverted_residual", [](Sample& s) { return inverted_residual(s, {2, 16, 47, 40}, 1, 3, 1); });
+  add("inverted_halving", [](Sample& s) { return inverted_residual(s, {1, 3, 70, 61}, 3, 5, 2); });
   add("dynamic", [](Sample& s) { return dynamic_product(s, 70, -2); });
   add("dynamic_positive", [](Sample& s) { return dynamic_product(s, 1, 1); });
   const std::vector<Weights> all = {

@@ -28,6 +28,7 @@ struct Family {
 
 extern const Family arg_reduce_family;
 extern const Family attention_family;
+extern const Family banded_family;
 extern const Family conv_family;
 extern const Family conv_transpose_family;
 extern const Family count_family;

@@ -39,9 +39,18 @@ void poison(const Operand& operand, void* address) {
   copy_elements(broadcast_view(bad, operand.shape()), view_of(operand.layout, address));
 }
 
-/// Floats of ordinary size, and for other types zeros, which are valid indices.
+/// Floats of ordinary size, codes of the usual spread, and for other types zeros, which are valid indices.
 std::shared_ptr<void> sample_buffer(std::int64_t bytes, DType dtype) {
   std::shared_ptr<void> memory = allocate_bytes(bytes);
+  if (dtype == DType::u8 || dtype == DType::i8) {
+    std::uint32_t random = 1;
+    for (std::uint8_t& code : std::span(static_cast<std::uint8_t*>(memory.get()), bytes)) {
+      random = random * 1664525 + 1013904223;
+      code = static_cast<std::uint8_t>((random >> 26U) + (random >> 20U & 63U) + (random >> 14U & 63U) -
+                                       (dtype == DType::i8 ? 96 : 0));
+    }
+    return memory;
+  }
   if (dtype != DType::f32) {
     std::memset(memory.get(), 0, bytes);
     return memory;
@@ -99,7 +108,7 @@ class CpuExecutor final : public Executor {
                                    std::span<const std::shared_ptr<const Kernel>> kernels, int effort) override {
     std::int64_t scratch_bytes = 0;
     for (const auto& kernel : kernels) scratch_bytes = std::max(scratch_bytes, kernel->scratch_bytes());
-    const std::shared_ptr<void> scratch = sample_buffer(scratch_bytes, DType::u8);
+    const std::shared_ptr<void> scratch = sample_buffer(scratch_bytes, DType::i32);
     const Samples samples = bind_samples(*plan, plan->steps[step]);
     const Call call{reads_, writes_, static_cast<float*>(scratch.get()), pool_.get()};
     const bool weights_go_cold = plan->weight_bytes > caches_.last / 2;

@@ -84,9 +84,10 @@ class IntegerDepthwiseKernel final : public CpuKernel {
           workspace_.at<float>(call, thread, sums_)};
       const Index width = axes_[1].output;
       for (Index y = height * band / bands; y < height * (band + 1) / bands; ++y) {
+        const NarrowEpilogue::Place place{(image * height + y) * width, width, channels_.begin(piece), part.channels};
+        if (threads_ > 1) epilogue_.fetch(call, place);
         slides_ ? slide(part, y) : sum_from_ring(part, y);
-        epilogue_.apply(call, TypedGrid::of(part.sums, part.channels, 1),
-                        {(image * height + y) * width, width, channels_.begin(piece), part.channels});
+        epilogue_.apply(call, TypedGrid::of(part.sums, part.channels, 1), place);
       }
     });
   }

@@ -84,17 +84,19 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
  public:
   HWY_INLINE ChainBlock(const ChainCall& call, Index row, Index column) : call_(call), row_(row), column_(column) {}
 
+  /// For a call with a scaling, no steps, and unsigned codes for a target.
+  template <class First>
+  HWY_INLINE void requantise(const ColumnScales& columns) {
+    combine_as<First>(call_.first, 0, [](Vector, Vector x) { return x; });
+    scale(columns);
+    store_as<Byte>();
+  }
+
   HWY_INLINE void run(const ColumnScales& columns) {
     const auto take = [](Vector, Vector x) { return x; };
     call_.first.dtype == DType::i32 ? combine_as<std::int32_t>(call_.first, 0, take)
                                     : combine(call_.first, call_.first_zero, take);
-    if (call_.scaling != nullptr) {
-      FERRULE_UNROLL
-      for (int i = 0; i < count; ++i) {
-        const Index at = column_ + i % Vectors * lanes;
-        values_[i] = hn::MulAdd(values_[i], load(columns.scales + at), load(columns.bias + at));
-      }
-    }
+    if (call_.scaling != nullptr) scale(columns);
     for (const ChainStep& step : call_.steps) apply(step);
     call_.target.dtype == DType::u8   ? store_as<Byte>()
     : call_.target.dtype == DType::i8 ? store_as<std::int8_t>()
@@ -132,6 +134,14 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     plane.dtype == DType::u8   ? combine_as<Byte>(plane, zero, change)
     : plane.dtype == DType::i8 ? combine_as<std::int8_t>(plane, zero, change)
                                : combine_as<float>(plane, zero, change);
+  }
+
+  HWY_INLINE void scale(const ColumnScales& columns) {
+    FERRULE_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const Index at = column_ + i % Vectors * lanes;
+      values_[i] = hn::MulAdd(values_[i], load(columns.scales + at), load(columns.bias + at));
+    }
   }
 
   HWY_INLINE void apply_map(const ChainStep& step) {
@@ -180,11 +190,23 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
 template <int Rows, int Vectors, bool Partial = false>
 HWY_FLATTEN HWY_NOINLINE void run_chain(const ChainCall& given, const ColumnScales& scales, Index first, Index end) {
   const ChainCall call = given;
-  for (Index next = 0; next < call.rows; next += Rows) {
-    const Index row = std::min(next, call.rows - Rows);
-    for (Index column = first; column < end; column += Vectors * lanes) {
-      ChainBlock<Rows, Vectors, Partial>(call, row, std::min(column, end - Vectors * lanes)).run(scales);
+  const auto each_block = [&](const auto& visit) __attribute__((always_inline)) {
+    for (Index next = 0; next < call.rows; next += Rows) {
+      const Index row = std::min(next, call.rows - Rows);
+      for (Index column = first; column < end; column += Vectors * lanes) {
+        visit(ChainBlock<Rows, Vectors, Partial>(call, row, std::min(column, end - Vectors * lanes)));
+      }
     }
+  };
+  // The commonest chain is so short that even choosing its types would count.
+  const bool is_plain =
+      Rows * Vectors > 1 && call.scaling != nullptr && call.steps.empty() && call.target.dtype == DType::u8;
+  if (is_plain && call.first.dtype == DType::i32) {
+    each_block([&](auto&& block) { block.template requantise<std::int32_t>(scales); });
+  } else if (is_plain && call.first.dtype == DType::f32) {
+    each_block([&](auto&& block) { block.template requantise<float>(scales); });
+  } else {
+    each_block([&](auto&& block) { block.run(scales); });
   }
 }
 
