@@ -1,6 +1,7 @@
 #include "engine/calibration/calibrator.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/runtime/machine.hpp"
@@ -26,9 +27,11 @@ Calibrator::Calibrator(const Blueprint& blueprint, const BuildOptions& options, 
     for (const auto& [name, tensor] : samples[0]) blueprint_.built_for[name] = tensor.shape();
   }
   Observations observed = observe("calibrating", samples);
-  ranges_ = choose_ranges(observed);
-  for (const auto& [value, range] : ranges_) {
-    if (!graph[value].name.empty()) named_ranges_[graph[value].name] = range;
+  constexpr std::array clippings = {Clipping::least_error, Clipping::none};
+  for (const Clipping clipping : clippings) {
+    ValueRanges& named = named_ranges_[clipping];
+    for (const auto& [value, range] : choose_ranges(observed, clipping)) named[graph[value].name] = range;
+    named.erase("");
   }
   Layers smoothable = layers_;
   std::erase_if(smoothable,
@@ -37,8 +40,8 @@ Calibrator::Calibrator(const Blueprint& blueprint, const BuildOptions& options, 
   if (codes_ == DType::i8 && smooth_outliers(graph, smoothable, observed)) {
     layers_ = find_layers(graph, codes_, options.keep_float);
     observed = observe("calibrating the smoothed network", samples);
-    ranges_ = choose_ranges(observed);
   }
+  for (const Clipping clipping : clippings) ranges_[clipping] = choose_ranges(observed, clipping);
   prepare_layers(observed);
 }
 
@@ -83,7 +86,7 @@ Observations Calibrator::observe(std::string_view activity, std::span<const Tens
   return observed;
 }
 
-Ranges Calibrator::choose_ranges(const Observations& observed) const {
+Ranges Calibrator::choose_ranges(const Observations& observed, Clipping clipping) const {
   constexpr ValueRange made_up{-4, 4};
   const Graph& graph = blueprint_.graph;
   Ranges ranges;
@@ -94,7 +97,8 @@ Ranges Calibrator::choose_ranges(const Observations& observed) const {
     } else if (const std::optional<ValueRange> exact = range_of_bytes(graph, value)) {
       ranges[value] = *exact;
     } else if (seen != observed.end() && seen->second.is_usable()) {
-      ranges[value] = codes_ == DType::i8 ? seen->second.least_error_range() : seen->second.extremes();
+      const bool clips = codes_ == DType::i8 && clipping == Clipping::least_error;
+      ranges[value] = clips ? seen->second.least_error_range() : seen->second.extremes();
     } else if (observed.empty() && options_.random_ranges) {
       ranges[value] = reachable(graph, value, made_up);
     }
@@ -111,7 +115,7 @@ void Calibrator::prepare_layers(const Observations& observed) {
     const auto seen = observed.find(layer.input(0));
     const Statistics* input = seen != observed.end() && seen->second.is_usable() ? &seen->second : nullptr;
     const auto weights =
-        ranges_.contains(layer.input(0)) ? quantise_weights(graph, layer, codes_, input) : std::nullopt;
+        ranges_.at(clipping_).contains(layer.input(0)) ? quantise_weights(graph, layer, codes_, input) : std::nullopt;
     if (weights) weights_.emplace(layers_[i], *weights);
     if (!weights) left_out.push_back(layer.origin.label());
   }
@@ -132,7 +136,7 @@ void Calibrator::prepare_layers(const Observations& observed) {
 
 Blueprint Calibrator::with_quantised(const Layers& layers) const {
   Blueprint copy = blueprint_;
-  copy.graph = Placement(blueprint_.graph, layers, codes_).apply(ranges_, weights_);
+  copy.graph = Placement(blueprint_.graph, layers, codes_).apply(ranges_.at(clipping_), weights_);
   return copy;
 }
 

@@ -6,6 +6,10 @@
 
 namespace ferrule {
 
+/// Whether a range is the one with the least error in the tensor itself, or holds every value that was seen. The rare
+/// large values are noise in some networks, and decide the result in others.
+enum class Clipping : std::uint8_t { least_error, none };
+
 /// A floating-point network with a range for each tensor that may become codes, from which it makes and tries copies
 /// with any of its layers quantised. It runs them on the CPU.
 class Calibrator {
@@ -17,7 +21,8 @@ class Calibrator {
   const Layers& layers() const { return layers_; }
   std::string name_of(NodeId layer) const { return blueprint_.graph[layer].origin.label(); }
   /// Of the model's own tensors, by name.
-  const ValueRanges& named_ranges() const { return named_ranges_; }
+  const ValueRanges& named_ranges() const { return named_ranges_.at(clipping_); }
+  void set_clipping(Clipping clipping) { clipping_ = clipping; }
   const OutputComparison& comparison() const { return comparison_; }
 
   /// A copy with these layers quantised. It has the outputs that `comparison` needs.
@@ -32,7 +37,7 @@ class Calibrator {
  private:
   std::shared_ptr<const Runtime> start(Blueprint blueprint) const;
   Observations observe(std::string_view activity, std::span<const Tensors> samples) const;
-  Ranges choose_ranges(const Observations& observed) const;
+  Ranges choose_ranges(const Observations& observed, Clipping clipping) const;
   void prepare_layers(const Observations& observed);
 
   const BuildOptions& options_;
@@ -41,8 +46,9 @@ class Calibrator {
   DType codes_;
   std::shared_ptr<Backend> cpu_;
   Layers layers_;
-  Ranges ranges_;
-  ValueRanges named_ranges_;
+  Clipping clipping_ = Clipping::least_error;
+  std::map<Clipping, Ranges> ranges_;
+  std::map<Clipping, ValueRanges> named_ranges_;
   std::map<NodeId, QuantisedWeights> weights_;
   /// Its packed weights serve the next copy too.
   std::shared_ptr<const Runtime> latest_;

@@ -22,6 +22,32 @@ bool can_quantise(const Graph& graph, const Node& node, DType codes) {
   return weights.shape.rank() >= 3 && output_channel_axis(node.op, weights.shape.rank()) >= 0;
 }
 
+/// Neighbouring pixels are alike, so what matters most of a filter's rounding errors is their sum. As in SQuant, the
+/// taps that were nearest to a tie round the other way until that is within half a step.
+void balance_filters(const Tensor& weights, std::span<const float> scales, const Tensor& rounded) {
+  const std::span exact = weights.values<const float>();
+  const std::span codes = rounded.values<std::int8_t>();
+  const std::size_t per_output = exact.size() / scales.size();
+  std::vector<float> errors(per_output / weights.shape()[1]);
+  for (std::size_t first = 0; errors.size() > 1 && first < exact.size(); first += errors.size()) {
+    float total = 0;
+    for (std::size_t tap = 0; tap < errors.size(); ++tap) {
+      const float code = codes[first + tap];
+      const float error = exact[first + tap] / scales[first / per_output] - code;
+      total += error;
+      errors[tap] = std::abs(code) < 127 ? error : 0;
+    }
+    const int step = total > 0 ? 1 : -1;
+    for (long flips = std::lround(std::abs(total)); flips > 0; --flips) {
+      const auto nearest = step > 0 ? std::ranges::max_element(errors) : std::ranges::min_element(errors);
+      if (*nearest == 0) break;
+      std::int8_t& code = codes[first + (nearest - errors.begin())];
+      code = static_cast<std::int8_t>(code + step);
+      *nearest = 0;
+    }
+  }
+}
+
 }  // namespace
 
 Layers find_layers(const Graph& graph, DType codes, std::span<const std::string> keep_float) {
@@ -65,6 +91,7 @@ std::optional<QuantisedWeights> quantise_weights(const Graph& graph, const Node&
   const Granularity granularity{output_channel_axis(layer.op, shape.rank())};
   const Tensor steps = real_tensor({DType::f32, {weights.outputs()}}, Reals(scales.begin(), scales.end()));
   const Tensor rounded = quantised(weights.floats(), granularity.spread(steps, shape), {}, codes);
+  if (codes == DType::i8 && layer.op.is<Conv>()) balance_filters(weights.floats(), scales, rounded);
   QuantisedWeights result{StoredWeights{{granularity, dtype}, Constant(rounded), Constant(steps)},
                           graph.constant(layer.input(2))};
   // Each output of a transposed convolution meets only some of the weights.

@@ -56,7 +56,6 @@ Placement::Placement(const Graph& graph, const Layers& layers, DType codes)
     for (const ValueId output : graph[*id].outputs) visit(output);
   }
   for (const Port& input : graph.inputs()) visit(input.value);
-  for (const NodeId id : order) narrow_shortcut(graph[id]);
 }
 
 bool Placement::needs_codes(NodeId reader, std::uint32_t input) const {
@@ -98,20 +97,6 @@ void Placement::visit(ValueId value) {
   const auto tolerates = [&](const Node* reader) { return tensors_.at(value) == 1 && tolerates_codes(*reader); };
   if (tensors_.contains(value) && !graph_.is_output(value) && std::ranges::all_of(others, tolerates))
     narrow_.insert(value);
-}
-
-/// Of two convolutions that are added, the later one makes the sum, and the earlier hands on codes.
-void Placement::narrow_shortcut(const Node& sum) {
-  if (!applies(&sum, Function::add) || !tolerates_codes(sum)) return;
-  const auto is_convolved = [&](ValueId input) {
-    return private_producer(graph_, input) != nullptr && layers_.contains(graph_[input].producer) &&
-           input_channel_axis(graph_.producer(input)->op) == 1;
-  };
-  if (!std::ranges::all_of(sum.inputs, is_convolved)) return;
-  const ValueId earlier =
-      std::ranges::min(sum.inputs, {}, [&](ValueId input) { return graph_.producer(input)->position; });
-  tensors_[earlier] = 1;
-  narrow_.insert(earlier);
 }
 
 ValueId Placement::leader_of(ValueId value) const {

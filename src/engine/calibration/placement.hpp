@@ -25,7 +25,6 @@ class Placement {
   bool needs_codes(NodeId reader, std::uint32_t input) const;
   bool tolerates_codes(const Node& reader) const;
   void visit(ValueId value);
-  void narrow_shortcut(const Node& sum);
   ValueId leader_of(ValueId value) const;
   /// By leader.
   std::map<ValueId, Encoding> choose_encodings(const Ranges& ranges) const;

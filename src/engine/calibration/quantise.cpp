@@ -38,8 +38,8 @@ class Widening {
 
   /// By bisection, as the error nearly always falls with each layer.
   void search() {
-    errors_ = errors_on_cpu(0);
-    if (worst_of(errors_) <= bound_) return;
+    choose_clipping();
+    if (worst_of(errors_) <= bound_ || calibrator_.layers().empty()) return;
     rank();
     std::size_t failing = 0;
     widened_ = harms_.size();
@@ -82,9 +82,19 @@ class Widening {
   }
 
  private:
+  void choose_clipping() {
+    errors_ = errors_on_cpu(0);
+    calibrator_.set_clipping(Clipping::none);
+    if (Errors unclipped = errors_on_cpu(0); worst_of(unclipped) < worst_of(errors_)) {
+      errors_ = std::move(unclipped);
+    } else {
+      calibrator_.set_clipping(Clipping::least_error);
+    }
+  }
+
   /// Each layer costs a run of these, and the held-out samples stay out of the choice.
   void rank() {
-    constexpr std::size_t most_samples = 4;
+    const std::size_t most_samples = std::clamp<std::size_t>(256 / calibrator_.layers().size(), 4, 32);
     const std::size_t count = std::min(most_samples, samples_.calibration.size());
     std::vector<Tensors> few;
     for (std::size_t i = 0; i < count; ++i)
@@ -214,8 +224,7 @@ void quantise(Blueprint& blueprint, const BuildOptions& options, const OpenOnDev
   Calibrator calibrator(blueprint, own, samples.calibration);
   QuantisationReport report{.calibration_samples = rows_of(samples.calibration),
                             .held_out_samples = rows_of(samples.held_out),
-                            .max_error = samples.held_out.empty() ? HUGE_VAL : bound,
-                            .ranges = own.random_ranges ? ValueRanges() : calibrator.named_ranges()};
+                            .max_error = samples.held_out.empty() ? HUGE_VAL : bound};
   Layers layers = calibrator.layers();
   if (!samples.held_out.empty()) {
     Widening widening(calibrator, options, samples, bound);
@@ -223,6 +232,7 @@ void quantise(Blueprint& blueprint, const BuildOptions& options, const OpenOnDev
     if (options.device != "cpu") widening.confirm(open);
     layers = widening.finish(report);
   }
+  if (!own.random_ranges) report.ranges = calibrator.named_ranges();
   report.quantised_layers = std::ssize(layers);
   if (layers.empty()) {
     say(options, Severity::warning,

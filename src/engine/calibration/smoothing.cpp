@@ -6,15 +6,19 @@
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalise.hpp"
+#include "ops/pool.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
 namespace {
 
-double median_of(Reals values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+/// As multiples of their median.
+Reals relative(Reals values) {
+  Reals sorted = values;
+  std::ranges::sort(sorted);
+  const double usual = std::max(sorted[sorted.size() / 2], sorted.back() / 1024);
+  for (double& value : values) value = usual > 0 ? value / usual : 1;
+  return values;
 }
 
 /// Each channel becomes (x - shift) / divisor.
@@ -38,21 +42,25 @@ class NoiseModel {
 
   Smoothing none() const { return {Reals(peaks_.size()), Reals(peaks_.size(), 1)}; }
 
-  /// Divisors of reach ^ `strength` / weight ^ `balance`. Quiet channels are not magnified much: other inputs may well
-  /// wake them.
+  /// Divisors of size ^ `strength` / weight ^ `balance`. A channel counts as large only if its typical values are large
+  /// as well as its extremes. One that a few samples excite is like any other, which other inputs will excite as much.
   Smoothing propose(bool shifts, double strength, double balance) const {
     Smoothing result = none();
     Reals reaches;
+    Reals spreads;
     for (const Statistics::Channel& channel : input_.channels()) {
+      const double mean = channel.sum / input_.count();
       const double shift = result.shifts[reaches.size()] = shifts ? (channel.low + channel.high) / 2 : 0;
       reaches.push_back(std::max(channel.high - shift, shift - channel.low));
+      spreads.push_back(std::sqrt(variance(channel) + (mean - shift) * (mean - shift)));
     }
-    const double usual_reach = std::max(median_of(reaches), std::ranges::max(reaches) / 1024);
-    const double usual_peak = std::max(median_of(peaks_), std::ranges::max(peaks_) / 1024);
-    for (std::size_t c = 0; c < reaches.size() && usual_reach > 0 && usual_peak > 0; ++c) {
-      const double divisor = std::pow(std::max(reaches[c] / usual_reach, 0.5), strength) /
-                             std::pow(std::max(peaks_[c] / usual_peak, 1.0 / 16), balance);
-      result.divisors[c] = std::clamp(divisor, 0.25, 256.0);
+    reaches = relative(std::move(reaches));
+    spreads = relative(std::move(spreads));
+    const Reals peaks = relative(peaks_);
+    for (std::size_t c = 0; c < reaches.size(); ++c) {
+      const double size = std::max(std::min(reaches[c], spreads[c]), 1.0);
+      result.divisors[c] =
+          std::clamp(std::pow(size, strength) / std::pow(std::max(peaks[c], 1 / size), balance), 1.0, 256.0);
     }
     return result;
   }
@@ -117,15 +125,18 @@ class Smoother {
   bool run(const Statistics& input) {
     const Node* source = graph_.producer(x_);
     const auto fits = [&](const Weights& own) { return own.inputs() == std::ssize(input.channels()); };
-    if (!input.is_usable() || !std::ranges::all_of(weights_, fits)) return false;
+    // A few values tell little of what a channel can hold.
+    constexpr double least_values = 256;
+    if (!input.is_usable() || input.count() < least_values || !std::ranges::all_of(weights_, fits)) return false;
+    const bool is_free = foldable_norm() != nullptr || !commuting_chain().empty();
     // Between convolutions, a multiplication that joins no kernel would cost more than the quantising saves.
-    if (input.axis() == 1 && (!is_private_ || source == nullptr || moved_inputs(graph_, *source) > 0)) return false;
+    if (input.axis() == 1 && !is_free && (!is_private_ || source == nullptr || moved_inputs(graph_, *source) > 0))
+      return false;
     const NoiseModel model(input, weights_);
     const double plain = model.noise(model.none());
-    const bool is_free = foldable_norm() != nullptr || rectified_product() != nullptr;
     constexpr double negligible = 0.015 * 0.015;
-    if (!is_free && plain < negligible * model.signal()) return false;
-    double least = plain * (is_free ? 0.8 : 0.5);
+    if (foldable_norm() == nullptr && plain < negligible * model.signal()) return false;
+    double least = plain * (foldable_norm() != nullptr ? 0.8 : 0.4);
     std::optional<Smoothing> best;
     for (const auto& [strength, balance] : {std::pair(0.5, 0.5), {0.5, 0.0}, {0.75, 0.25}, {1.0, 0.0}}) {
       Smoothing smoothing =
@@ -154,18 +165,24 @@ class Smoother {
     return is_row(node->input(1)) && is_row(node->input(2)) ? node : nullptr;
   }
 
-  /// A ReLU commutes with a positive factor, which can then go into the weights before it.
-  const Node* rectified_product() const {
-    const auto* op = is_private_ ? graph_.producer_as<Elementwise>(x_) : nullptr;
-    const bool commutes =
-        op != nullptr && (op->function == Function::leaky_relu ||
-                          (op->function == Function::clamp && op->alpha == 0 && std::isinf(op->beta)));
-    const Node* product = commutes ? private_producer(graph_, graph_.producer(x_)->input(0)) : nullptr;
-    return product != nullptr && is_product(product->op) ? graph_.producer(x_) : nullptr;
+  /// The ReLUs and maximum pools between a product and the tensor, the last first. They commute with a positive factor,
+  /// which can then go into that product's weights. Empty if anything else lies between.
+  std::vector<const Node*> commuting_chain() const {
+    std::vector<const Node*> chain;
+    const Node* node = is_private_ ? graph_.producer(x_) : nullptr;
+    for (; node != nullptr && !is_product(node->op); node = private_producer(graph_, node->input(0))) {
+      const auto* op = node->op.as<Elementwise>();
+      const bool is_relu = applies(node, Function::clamp) && op->alpha == 0 && std::isinf(op->beta);
+      const bool is_pool =
+          node->op.is<Pool>() && moved_inputs(graph_, *node) > 0 && !graph_[readers_[0]].op.is<MatMul>();
+      if (!is_relu && !is_pool && !applies(node, Function::leaky_relu)) return {};
+      chain.push_back(node);
+    }
+    return node != nullptr ? chain : std::vector<const Node*>();
   }
 
-  ValueId add(const Op& op, ValueIds inputs) {
-    const Node* source = graph_.producer(x_);
+  /// On behalf of `source`, which may be null.
+  ValueId add(const Node* source, const Op& op, ValueIds inputs) {
     const NodeId id = graph_.add_node(op, std::move(inputs), source != nullptr ? source->origin : Origin{});
     graph_.set_position(id, source != nullptr ? source->position : 0);
     graph_.set_keep_fp32(id, source != nullptr && source->keep_fp32);
@@ -190,11 +207,13 @@ class Smoother {
       factors[c] /= smoothing.divisors[c];
       offsets[c] = (offsets[c] - smoothing.shifts[c]) / smoothing.divisors[c];
     }
-    if (norm != nullptr) return add(norm->op, {norm->input(0), constant(factors), constant(offsets)});
-    if (const Node* rectifier = rectified_product())
-      return add(rectifier->op, {add(Elementwise{Function::mul}, {rectifier->input(0), constant(factors)})});
-    const ValueId scaled = add(Elementwise{Function::mul}, {x_, constant(factors)});
-    return offsets == Reals(channels) ? scaled : add(Elementwise{Function::add}, {scaled, constant(offsets)});
+    if (norm != nullptr) return add(norm, norm->op, {norm->input(0), constant(factors), constant(offsets)});
+    const std::vector<const Node*> chain = commuting_chain();
+    const ValueId start = chain.empty() ? x_ : chain.back()->input(0);
+    const Node* source = graph_.producer(start);
+    ValueId x = add(source, Elementwise{Function::mul}, {start, constant(factors)});
+    for (auto node = chain.rbegin(); node != chain.rend(); ++node) x = add(*node, (*node)->op, {x});
+    return offsets == Reals(channels) ? x : add(source, Elementwise{Function::add}, {x, constant(offsets)});
   }
 
   void compensate(NodeId id, const Weights& weights, ValueId smoothed, const Smoothing& smoothing) {

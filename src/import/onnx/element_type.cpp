@@ -88,6 +88,11 @@ const ElementType& element_type(std::int64_t code) {
        "keep to real numbers and booleans, and do that part outside the model");
 }
 
-const ElementType& element_type(DType dtype) { return *std::ranges::find(types, dtype, &ElementType::held_as); }
+const ElementType& element_type(DType dtype) {
+  const auto* found = std::ranges::find(types, dtype, &ElementType::held_as);
+  if (found != types.end()) return *found;
+  fail(ErrorCode::invalid_type, join("a layer cannot be given a tensor of ", dtype),
+       "give it as float32 or int8, and add a Cast to that type");
+}
 
 }  // namespace ferrule::onnx

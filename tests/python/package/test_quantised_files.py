@@ -27,10 +27,12 @@ def as_written(model, x):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})[0]
 
 
-def check(model, x, tolerance, bytes_per_weight, original):
+def check(model, x, tolerance, bytes_per_weight, original, operation="QuantisedProduct"):
     engine = ferrule.load(ferrule.build(model, effort=0).to_bytes())
     for rows in (x[:1], x[:3]):
         assert error_of(engine(rows), as_written(model, rows)) < tolerance
+    assert not any(time.step.is_reference for time in engine.profile(x[:3]))
+    assert any(operation in time.step.operation for time in engine.profile(x[:3])) or engine.info.device != "cpu"
     weights = sum(np.prod(tensor.dims) for tensor in original.graph.initializer)
     assert len(engine.to_bytes()) < 1.15 * bytes_per_weight * weights + 40_000
     assert ferrule.compare(engine, x[:2]).matches
@@ -76,7 +78,7 @@ def test_blocks_of_weights_stay_packed(model, bits, has_zeros):
         z=rng.integers(0, 256, columns * -(-blocks * bits // 8), np.uint8),
     )
     made.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    check(made, rng.standard_normal((3, depth), np.float32), 1e-4, 1, made)
+    check(made, rng.standard_normal((3, depth), np.float32), 1e-4, 1, made, "WeightOnlyMatMul")
 
 
 def test_weights_that_are_quantised_in_the_graph_as_pytorch_and_modelopt_export_them(model):
@@ -94,4 +96,52 @@ def test_weights_that_are_quantised_in_the_graph_as_pytorch_and_modelopt_export_
         )
         zeros = [onnx.helper.make_tensor("z", codes, [], [0]), onnx.helper.make_tensor("wz", codes, [256], [0] * 256)]
         made.graph.initializer.extend(zeros)
-        check(made, rng.standard_normal((3, 256), np.float32), 1e-4, 1, made)
+        check(made, rng.standard_normal((3, 256), np.float32), 1e-4, 1, made, "QuantisedProduct" if most == 127 else "")
+
+
+def operations(engine, inputs):
+    return [time.step.operation for time in engine.profile(inputs)]
+
+
+@pytest.fixture(scope="module")
+def stored():
+    rng = np.random.default_rng(0)
+    return {"w": rng.integers(-127, 128, (64, 64), np.int8), "s": np.float32(1 / 512), "z": np.int8(0)}
+
+
+def fake_quantised(x, stored):
+    return np.clip(np.rint(x * 512), -128, 127) / 512 @ (stored["w"] / 512)
+
+
+def test_weights_stay_codes_after_a_count_that_depends_on_data(model, stored):
+    text = """(float[N, 64] x, bool[N] keep) => (float[M, 64] y) {
+        wd = DequantizeLinear(w, s)   q = QuantizeLinear(x, s, z)   d = DequantizeLinear(q, s, z)   first = MatMul(d, wd)
+        kept = Compress<axis=0>(first, keep)
+        q2 = QuantizeLinear(kept, s, z)   d2 = DequantizeLinear(q2, s, z)   y = MatMul(d2, wd) }"""
+    engine = ferrule.build(model(text, **stored), device="cpu")
+    for count in (3, 9):
+        inputs = {"x": np.random.default_rng(count).normal(0, 0.1, (count, 64)).astype(np.float32)}
+        inputs["keep"] = np.arange(count) % 2 == 0
+        expected = fake_quantised(fake_quantised(inputs["x"], stored)[::2], stored)
+        assert error_of(engine.run(inputs)["y"], expected) < 2e-3
+        assert sum("QuantisedProduct" in name for name in operations(engine, inputs)) == 2
+
+
+def test_quantised_layers_inside_a_loop(model, stored):
+    text = """(float[2, 64] x, int64 trips) => (float[2, 64] y) {
+        y = Loop(trips, "", x) <body = step (int64 i, bool go, float[2, 64] state) => (bool on, float[2, 64] next) {
+            on = Identity(go)   wd = DequantizeLinear(w, s)
+            q = QuantizeLinear(state, s, z)   d = DequantizeLinear(q, s, z)   next = MatMul(d, wd) }> }"""
+    x = np.random.default_rng(0).normal(0, 0.1, (2, 64)).astype(np.float32)
+    y = ferrule.build(model(text, **stored))(x, np.array(2))
+    assert error_of(y, fake_quantised(fake_quantised(x, stored), stored)) < 2e-3
+
+
+def test_a_half_precision_model_that_quantises_between_casts(model, stored):
+    text = """(float16[1, 64] x) => (float16[1, 64] y) {
+        wide = Cast<to=1>(x)   q = QuantizeLinear(wide, s, z)   d = DequantizeLinear(q, s, z)   half = Cast<to=10>(d)
+        wd = DequantizeLinear(w, s)   wh = Cast<to=10>(wd)   y = MatMul(half, wh) }"""
+    engine = ferrule.build(model(text, **stored), device="cpu")
+    x = np.random.default_rng(0).normal(0, 0.1, (5, 64)).astype(np.float16)
+    assert error_of(engine(x), fake_quantised(x.astype(np.float32), stored)) < 1e-3
+    assert any("QuantisedProduct" in name for name in operations(engine, x))
