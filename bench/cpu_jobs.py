@@ -6,9 +6,12 @@ recorded from ONNX Runtime, so that both get the same inputs.
 """
 
 import json
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -168,6 +171,33 @@ JOBS: dict[str, Callable[[], Job]] = {
 QUANTISED = {"minilm_int8", "smollm2_q4"}
 
 
+def status_mib(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def added_mib(is_peer: bool, path: Path, folder: Path) -> int:
+    """The most resident memory that loading the model and answering the pickled requests adds to a process."""
+    before = status_mib("VmRSS")
+    run = (
+        partial(onnxruntime_session(path, threads=1).run, None)
+        if is_peer
+        else ferrule.build(path, device="cpu", threads=1).run
+    )
+    for request in sorted(folder.iterdir()):
+        run(pickle.loads(request.read_bytes()))
+    return round(status_mib("VmHWM") - before)
+
+
+def measure_memory(name: str) -> Figures:
+    path, requests = JOBS[name]()
+    processes = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as pool:
+        for index, request in enumerate(requests):
+            Path(folder, f"{index:04}").write_bytes(pickle.dumps(request))
+        ours, theirs = (pool.apply(added_mib, (is_peer, path, Path(folder))) for is_peer in (False, True))
+    return {"mib": ours, "onnxruntime_mib": theirs, "ratio": round(ours / theirs, 2)}
+
+
 def measure(name: str) -> Figures:
     """The mean times leave out the first request. The error is the median over the requests."""
     path, requests = JOBS[name]()
@@ -186,4 +216,7 @@ def measure(name: str) -> Figures:
 
 
 if __name__ == "__main__":
-    run_jobs({name: partial(measure, name) for name in JOBS}, parser_for(JOBS, __doc__).parse_args().jobs)
+    parser = parser_for(JOBS, __doc__)
+    parser.add_argument("--memory", action="store_true", help="gives peak resident memory, each in its own process")
+    options = parser.parse_args()
+    run_jobs({name: partial(measure_memory if options.memory else measure, name) for name in JOBS}, options.jobs)
