@@ -9,6 +9,7 @@
 #include "engine/calibration/quantise.hpp"
 #include "engine/pinning.hpp"
 #include "engine/stage.hpp"
+#include "graph/weight_file.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
@@ -116,6 +117,7 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
   simplify(graph);
   // Folding tells more of the shapes, and loading would find a fault in them that the build had not.
   check_types(graph);
+  move_weights_to_file(graph);
   FERRULE_ASSERT(graph.inputs().size() == blueprint.rules.inputs.size());
   blueprint.graph = std::move(graph);
   return blueprint;

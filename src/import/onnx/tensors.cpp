@@ -168,7 +168,7 @@ StoredTensor TensorReader::dense(std::string_view message) {
   const ElementType& type = element_type(tensor.type);
   const Shape shape = checked_shape(tensor.extents);
   if (tensor.is_external) return {external(tensor, type, shape), &type};
-  if (tensor.raw && !tensor.raw->empty()) return {Constant(decode(*tensor.raw, type, shape)), &type};
+  if (tensor.raw && !tensor.raw->empty()) return {weights_.hold(Constant(decode(*tensor.raw, type, shape))), &type};
   if (type.held_as == DType::f64) return {Constant(decode(bytes_of(tensor.doubles), type, shape)), &type};
   if (&type == &element_type(DType::f32)) return {Constant(decode(bytes_of(tensor.floats), type, shape)), &type};
   // Every other type keeps its bit patterns in the low bytes of integers.

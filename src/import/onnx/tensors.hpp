@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "graph/constant.hpp"
+#include "graph/weight_file.hpp"
 #include "import/onnx/element_type.hpp"
 
 namespace ferrule::onnx {
@@ -31,6 +31,7 @@ class TensorReader {
   std::string model_path_;
   bool may_invent_;
   bool has_invented_ = false;
+  WeightFile weights_;
   /// Bytes that the file describes without holding them.
   std::int64_t inflated_bytes_ = 0;
 };

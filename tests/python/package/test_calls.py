@@ -133,3 +133,16 @@ def test_outputs_may_touch_other_tensors_and_not_overlap_them(model):
     ]:
         with pytest.raises(ferrule.InputError, match=words):
             run(*starts)
+
+
+def test_large_weights_outlast_their_model_file(model, tmp_path):
+    weights = {f"w{i}": np.random.default_rng(i).standard_normal((1024, 1024), np.float32) / 32 for i in range(5)}
+    layers = "\n".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(5))
+    path = tmp_path / "large.onnx"
+    path.write_bytes(model(f"(float[N, 1024] x0) => (float[N, 1024] x5) {{ {layers} }}", **weights).SerializeToString())
+    engine = ferrule.build(path, device="cpu", effort=0)
+    path.write_bytes(b"overwritten")
+    x = np.ones((40, 1024), np.float32)
+    wanted = np.linalg.multi_dot([x, *weights.values()])
+    for one in (engine, ferrule.load(engine.to_bytes(), device="cpu")):
+        np.testing.assert_allclose(one(x), wanted, atol=1e-4)
