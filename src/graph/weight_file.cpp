@@ -16,9 +16,9 @@
 namespace ferrule {
 namespace {
 
-constexpr std::int64_t least_bytes = 64 << 10;
+constexpr std::int64_t least_bytes = 16 << 10;
 /// So much stays in memory, which spares a small model the file.
-constexpr std::int64_t free_bytes = 8 << 20;
+constexpr std::int64_t free_bytes = 1 << 20;
 
 /// Whether the file lies on a disk that has room to spare when it has `bytes`.
 bool has_room(int descriptor, std::int64_t bytes) {

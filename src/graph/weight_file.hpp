@@ -9,7 +9,7 @@ namespace ferrule {
 /// The file lasts as long as any constant in it. One thread adds to it, and any may read those constants.
 class WeightFile {
  public:
-  /// The same constant, deferred to the file. It stays as it is if it is among the first few megabytes, or if the file
+  /// The same constant, deferred to the file. It stays as it is if it is small or in the first megabyte, or if the file
   /// would take memory itself or much of a disk.
   Constant hold(const Constant& constant);
 
