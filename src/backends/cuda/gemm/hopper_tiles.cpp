@@ -111,7 +111,7 @@ class Chooser {
   HopperTile with_best_patch(HopperTile tile) const {
     HopperTile best = tile;
     for (tile.patch_squares_x = 1; tile.patch_squares_x <= tile.rows() / 64; ++tile.patch_squares_x) {
-      if (tile.rows() / 64 % tile.is_patch()) continue;
+      if (tile.rows() / 64 % tile.patch_squares_x != 0) continue;
       const auto size = [&](const HopperTile& one) { return std::pair(m_tiles(one), a_bytes(one)); };
       if (best.patch_squares_x == 0 || size(tile) < size(best)) best = tile;
     }

@@ -46,6 +46,7 @@ struct HopperConfig : GemmConfig<S> {
   static_assert(!shares_barriers || S::a_stages == S::b_stages, "shared barriers guard a stage of each operand");
   static_assert(!is_patch || (S::stride_y * S::stride_x == 1 && S::shortcut_k_blocks == 0),
                 "taps read a patch in place");
+  static_assert(squares_x * squares_y * 64 == tile_m, "a patch is whole rows of squares");
   static_assert(!S::pools || is_patch, "a pool's window must lie within one warp");
   static_assert(!S::folds_taps, "TMA loads one tap at a time");
 };
