@@ -50,10 +50,14 @@ void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.setting.name
 
 std::vector<Trial> all_trials() {
   using enum Precision;
-  const std::vector<Setting> settings = {{"avx512", 1},      {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
-                                         {"ssse3", 2},       {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
-                                         {"mma", 0, tf32},   {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
-                                         {"hopper", 0, fp16}};
+  std::vector<Setting> settings = {{"avx512", 1},      {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
+                                   {"ssse3", 2},       {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
+                                   {"mma", 0, tf32},   {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
+                                   {"hopper", 0, fp16}};
+  // These share the float routines of the instruction sets that they extend.
+  settings.insert(
+      settings.end(),
+      {{"avx512_bf16", 2, bf16}, {"avx512_vnni", 2}, {"avx_vnni", 2}, {"neon_bf16", 2, bf16}, {"neon_dot", 2}});
   std::vector<Trial> trials;
   for (const Setting& setting : settings) {
     try {
@@ -85,6 +89,7 @@ Tensor fenced_tensor(const TensorType& type) {
 /// The relative error allowed in one step.
 double tolerance_of(Precision precision, const Step& step) {
   double tolerance = precision == Precision::fp32 ? 2e-5 : 3e-3;
+  if (precision == Precision::bf16) tolerance = 1e-2;
   for (const auto* operands : {&step.inputs, &step.extras, &step.outputs}) {
     for (const Operand& operand : *operands) {
       if (operand.model_dtype == DType::f16) tolerance = std::max(tolerance, 3e-3);
