@@ -150,6 +150,7 @@ ValueId epilogues(Sample& s, const Layer& layer) {
   const ValueId shifted = rounded(s, s.apply(add, {rounded(s, result(), 8, 128), residual()}), 8, 100);
   s.output(quantise(s, s.apply(tanh, {s.apply(mul, {shifted, s.scalar(0x1p-6)})}), 0x1p-7, 128));
   s.output(quantise(s, s.apply(max, {result(), residual()}), 1, 9));
+  s.output(quantise(s, s.apply(prelu, {rounded(s, result(), 1, 128), residual()}), 4, 128));
   s.output(quantise(s, s.apply(abs, {result()}), 1, 0));
   return quantise(s, s.apply(add, {result(), dequantise(s, s.input(codes({u8, shape}, Spread::wide)), 0.25, 100)}), 1,
                   99);

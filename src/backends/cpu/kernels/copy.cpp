@@ -10,6 +10,7 @@ namespace {
 
 template <Index Size>
 void copy_spaced(const char* from, Index from_step, char* to, Index to_step, Index count) {
+#pragma GCC unroll 8
   for (Index i = 0; i < count; ++i) std::memcpy(to + i * to_step * Size, from + i * from_step * Size, Size);
 }
 

@@ -150,6 +150,7 @@ class ChainWriter {
     if (registers_[current_].dtype != DType::f32 || registers_[other].dtype != DType::f32) return false;
     if (is_literal(other)) {
       const double number = at(other).operation.alpha;
+      if (function == Function::prelu) chain_.steps.push_back({Kind::leaky, static_cast<float>(number)});
       if (function == Function::mul) multiply(number);
       if (function == Function::div) divide(number);
       if (function == Function::add) chain_.steps.push_back({Kind::affine, 1, static_cast<float>(number)});
@@ -158,7 +159,9 @@ class ChainWriter {
     }
     const Register& operand = registers_[other];
     if (operand.input < 0 || function == Function::div) return false;
-    ChainStep step{.kind = function == Function::mul ? Kind::multiply : Kind::add,
+    ChainStep step{.kind = function == Function::mul     ? Kind::multiply
+                           : function == Function::prelu ? Kind::prelu
+                                                         : Kind::add,
                    .c = function == Function::sub ? -operand.scale : operand.scale,
                    .operand = operand.input,
                    .zero = operand.zero};
@@ -184,7 +187,8 @@ class ChainWriter {
     if ((function == Function::add || function == mul) && (y == current_ || is_literal(x))) std::swap(x, y);
     if (current_ < 0 && registers_[x].input >= 0) start_with(x);
     if (x != current_) return false;
-    const bool is_arithmetic = function == Function::add || function == sub || function == mul || function == div;
+    const bool is_arithmetic =
+        function == Function::add || function == sub || function == mul || function == div || function == prelu;
     if (!(is_arithmetic ? add_binary(function, y) : add_unary(operation))) return false;
     current_ = number;
     return true;

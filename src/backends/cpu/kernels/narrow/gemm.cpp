@@ -264,13 +264,17 @@ class Bf16GemmKernel final : public GemmKernel {
 template <class Made>
 Candidate gemm_candidate(std::string name, const StepHandle& step, const Device& device, const WordKernel& kernel,
                          Index element_bytes) {
+  const Op& product = step->op.is<QuantisedProduct>() ? step->op.as<QuantisedProduct>()->product : step->op;
   const Shape& output = step->outputs[0].shape();
-  const Index channels = output[step->op.is<MatMul>() || output.rank() < 3 ? -1 : 1];
+  const Index channels = output[product.is<MatMul>() ? -1 : 1];
   const Index bytes = step->inputs[1].shape().count() * element_bytes;
+  // Every weight is used once for each of these rows.
+  const Shape& image = product.is<ConvTranspose>() ? step->inputs[0].shape() : output;
+  const Index rows = image.count() / std::max<Index>(image[product.is<MatMul>() ? -1 : 1], 1);
+  const double vectors =
+      static_cast<double>(rows) * static_cast<double>(bytes) / static_cast<double>(4 * device.simd->lanes);
   // Preparing a row costs about as much as a few more columns.
-  const double words = static_cast<double>(output.count() / channels) * static_cast<double>(bytes) / 4;
-  const double cycles =
-      words / static_cast<double>(device.simd->lanes) * kernel.cycles * (1 + 12.0 / static_cast<double>(channels));
+  const double cycles = vectors * kernel.cycles * (1 + 12.0 / static_cast<double>(channels));
   return {.name = std::move(name),
           .cost = cycles / device.threads / cycles_per_microsecond,
           .packed_bytes = bytes,

@@ -122,7 +122,8 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     const Words zeros = hn::Set(word_tag, zero);
     const T* from = start_in<T>(plane);
     T spare[lanes] = {};
-    if (Partial) from = static_cast<T*>(std::memcpy(spare, from, call_.columns * sizeof(T)));
+    if (Partial && !std::is_same_v<T, std::int32_t>)
+      from = static_cast<T*>(std::memcpy(spare, from, call_.columns * sizeof(T)));
     FERRULE_UNROLL
     for (int i = 0; i < count; ++i) {
       values_[i] = change(values_[i], load_less(from + i / Vectors * plane.pitch + i % Vectors * lanes, zeros));
@@ -168,6 +169,7 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     if (step.kind == function) return apply_map(step);
     const Vector c = all(step.c);
     const Plane& operand = call_.operands[step.operand];
+    if (step.kind == prelu) return combine(operand, step.zero, [&](Vector v, Vector x) { return sloped(v, x * c); });
     step.kind == add
         ? combine(operand, step.zero, [&](Vector v, Vector x) { return hn::MulAdd(v, a, hn::MulAdd(x, c, b)); })
         : combine(operand, step.zero, [&](Vector v, Vector x) { return v * (x * c); });

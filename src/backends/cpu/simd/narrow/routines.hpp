@@ -93,6 +93,7 @@ struct ChainStep {
     divide,    ///< v / a
     add,       ///< v * a + ((operand - zero) * c + b)
     multiply,  ///< v * ((operand - zero) * c)
+    prelu,     ///< with the slope (operand - zero) * c
     clamp,     ///< into [a, b]
     round,     ///< to a whole number in [a, b]
     leaky,     ///< with the slope a
@@ -122,7 +123,7 @@ struct ChainCall {
   };
 
   const Plane* operands = nullptr;
-  /// v starts as this less `first_zero`.
+  /// v starts as this less `first_zero`. Rows of 32-bit integers can be read in whole vectors.
   Plane first{};
   int first_zero = 0;
   /// With this, v then becomes v * (scales * scale_factor) + bias * bias_factor.
