@@ -123,6 +123,11 @@ void add_norms_and_gathers(Cases& cases) {
 void add_axis_cases(Cases& cases) {
   add_reductions(cases);
   add_softmaxes(cases);
+  cases.push_back({"softmax_many_short_lines", [](Sample& s) {
+                     s.output(s.add(Softmax{1}, {s.input({2, 21, 13, 17}, -60, 60)}));
+                     s.output(s.add(Softmax{1}, {s.image({1, 3, 40, 37})}));
+                     return s.add(Softmax{}, {s.input({4421, 2}, -9, 9)});
+                   }});
   add_norms_and_gathers(cases);
 }
 

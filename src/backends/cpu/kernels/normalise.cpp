@@ -8,34 +8,49 @@
 namespace ferrule::cpu {
 namespace {
 
-/// It takes any layouts: a line whose elements lie apart goes through scratch memory.
-class SoftmaxKernel final : public CpuKernel {
- public:
-  SoftmaxKernel(const Step& step, const Device& device)
-      : simd_(device.simd), threads_(device.threads), logarithm_(step.op.as<Softmax>()->logarithm) {
+/// The lines along a Softmax's axis.
+struct SoftmaxLines {
+  explicit SoftmaxLines(const Step& step) {
     const Layout& input = step.inputs[0].layout;
     const Layout& output = step.outputs[0].layout;
     const int axis = normalise_axis(step.op.as<Softmax>()->axis, input.shape.rank());
-    count_ = input.shape[axis];
-    inputs_ = Walk(input, axes_except(axis));
-    outputs_ = Walk(output, axes_except(axis));
-    input_step_ = stride_along(input, axis);
-    output_step_ = stride_along(output, axis);
+    count = input.shape[axis];
+    inputs = Walk(input, axes_except(axis));
+    outputs = Walk(output, axes_except(axis));
+    input_step = stride_along(input, axis);
+    output_step = stride_along(output, axis);
   }
 
-  std::int64_t scratch_bytes() const override {
-    return input_step_ == 1 && output_step_ == 1 ? 0 : threads_ * thread_share(count_) * 4;
-  }
+  bool are_contiguous() const { return input_step == 1 && output_step == 1; }
+
+  /// The elements in each.
+  Index count = 0;
+  Walk inputs;
+  Walk outputs;
+  Index input_step = 1;
+  Index output_step = 1;
+};
+
+/// It takes any layouts: a line whose elements lie apart goes through scratch memory.
+class SoftmaxKernel final : public CpuKernel, SoftmaxLines {
+ public:
+  SoftmaxKernel(const Step& step, const Device& device)
+      : SoftmaxLines(step),
+        simd_(device.simd),
+        threads_(device.threads),
+        logarithm_(step.op.as<Softmax>()->logarithm) {}
+
+  std::int64_t scratch_bytes() const override { return are_contiguous() ? 0 : threads_ * thread_share(count) * 4; }
 
   void run(const Call& call) const override {
-    call.pool->split(inputs_.count(), 4 * count_ + 64, [&](Index first, Index last, int thread) {
-      float* spare = call.scratch == nullptr ? nullptr : call.scratch + thread * thread_share(count_);
+    call.pool->split(inputs.count(), 4 * count + 64, [&](Index first, Index last, int thread) {
+      float* spare = call.scratch == nullptr ? nullptr : call.scratch + thread * thread_share(count);
       for (Index line = first; line < last; ++line) {
-        const float* from = call.input(0) + inputs_.offset(line);
-        float* to = call.output() + outputs_.offset(line);
-        if (input_step_ != 1) simd_->copy({from, 0, input_step_}, {spare}, 1, count_);
-        simd_->softmax(input_step_ == 1 ? from : spare, output_step_ == 1 ? to : spare, count_, 1, nullptr, logarithm_);
-        if (output_step_ != 1) simd_->copy({spare}, {to, 0, output_step_}, 1, count_);
+        const float* from = call.input(0) + inputs.offset(line);
+        float* to = call.output() + outputs.offset(line);
+        if (input_step != 1) simd_->copy({from, 0, input_step}, {spare}, 1, count);
+        simd_->softmax(input_step == 1 ? from : spare, output_step == 1 ? to : spare, count, 1, nullptr, logarithm_);
+        if (output_step != 1) simd_->copy({spare}, {to, 0, output_step}, 1, count);
       }
     });
   }
@@ -44,12 +59,65 @@ class SoftmaxKernel final : public CpuKernel {
   const Routines* simd_;
   int threads_;
   bool logarithm_;
-  Index count_ = 0;
-  Walk inputs_;
-  Walk outputs_;
-  Index input_step_ = 1;
-  Index output_step_ = 1;
 };
+
+/// For lines that are short, or whose elements lie apart. Each lane takes a line, in a transposed block.
+class CrosswiseSoftmaxKernel final : public CpuKernel, SoftmaxLines {
+ public:
+  CrosswiseSoftmaxKernel(const Step& step, const Device& device)
+      : SoftmaxLines(step),
+        simd_(device.simd),
+        threads_(device.threads),
+        width_(round_up(divide_up(2048, count), line_floats)) {
+    for (Index i = 0; i < count; ++i) rows_.push_back(i * width_);
+  }
+
+  std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
+
+  void run(const Call& call) const override {
+    call.pool->split(inputs.count(), 4 * count, [&](Index first, Index last, int thread) {
+      float* block = call.scratch + thread * thread_floats();
+      for (Index lines = 0; first < last; first += lines) {
+        lines = std::min({width_, last - first, inputs.run_from(first), outputs.run_from(first)});
+        simd_->copy({call.input(0) + inputs.offset(first), input_step, inputs.step()}, {block, width_}, count, lines);
+        const Index padded = round_up(lines, simd_->lanes);
+        for (const Index row : rows_) std::fill(block + row + lines, block + row + padded, 0.0F);
+        normalise_columns(block, padded);
+        simd_->copy({block, width_}, {call.output() + outputs.offset(first), output_step, outputs.step()}, count,
+                    lines);
+      }
+    });
+  }
+
+ private:
+  Index thread_floats() const { return thread_share((count + 1) * width_); }
+
+  void normalise_columns(float* block, Index width) const {
+    float* folded = block + count * width_;
+    const auto apply = [&](Function function) {
+      const Map map = simd_->map_for(function, DType::f32);
+      for (const Index row : rows_) map({{block + row, folded}, block + row, width});
+    };
+    simd_->combine({.fold = Fold::max, .from = block, .offsets = rows_, .to = folded, .width = width});
+    apply(Function::sub);
+    apply(Function::exp);
+    simd_->combine({.from = block, .offsets = rows_, .to = folded, .width = width});
+    apply(Function::div);
+  }
+
+  const Routines* simd_;
+  int threads_;
+  /// The lines in a block, and where each of its rows starts.
+  Index width_;
+  Integers rows_;
+};
+
+std::vector<Candidate> softmax_candidates(const Step& step, const Device& device) {
+  const SoftmaxLines lines(step);
+  const bool is_crosswise = !step.op.as<Softmax>()->logarithm && lines.count < (lines.are_contiguous() ? 32 : 512) &&
+                            std::min(lines.inputs.run_from(0), lines.outputs.run_from(0)) >= device.simd->lanes;
+  return (is_crosswise ? sole_candidate<CrosswiseSoftmaxKernel> : sole_candidate<SoftmaxKernel>)(step, device);
+}
 
 std::optional<Needs> softmax_needs(const Step& step) {
   if (!computes_floats(step)) return std::nullopt;
@@ -172,7 +240,7 @@ std::optional<Needs> local_response_needs(const Step& step) {
 
 }  // namespace
 
-const Family softmax_family{Softmax::name, softmax_needs, sole_candidate<SoftmaxKernel>};
+const Family softmax_family{Softmax::name, softmax_needs, softmax_candidates};
 const Family layer_norm_family{LayerNorm::name, layer_norm_needs, sole_candidate<LayerNormKernel>};
 const Family local_response_family{LocalResponseNorm::name, local_response_needs, sole_candidate<LocalResponseKernel>};
 
