@@ -221,9 +221,9 @@ std::vector<Candidate> candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step);
   const NibbleShape shape = shape_of(step);
   const int digits = step.op.as<WeightOnlyMatMul>()->may_round_input && shape.bits == 4 ? 1 : DigitGroup::most_digits;
-  const auto rows = static_cast<double>(step.inputs[0].shape().count() / shape.depth);
+  const auto rows = static_cast<double>(step.inputs[0].shape().count()) / static_cast<double>(shape.depth);
   // Both estimates are cycles for a vector of weights as floats.
-  const double vectors = static_cast<double>(step.inputs[1].shape().count() / device.simd->lanes + 1);
+  const double vectors = static_cast<double>(divide_up(step.inputs[1].shape().count(), device.simd->lanes));
   const double scale = vectors / device.threads / cycles_per_microsecond;
   const double by_digits = rows * shape.bits / 4 * (0.08 + digits * device.simd->narrow->quads.cycles / 6);
   std::vector<Candidate> found = {{.name = "digits", .cost = by_digits * scale, .make = [handle, device, digits] {
