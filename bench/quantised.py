@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Times Q/DQ files on the CPU, in turns with ONNX Runtime and OpenVINO, and prints the speed-ups.
 
-The error is the relative L2 distance of the worst output from that of the float network. It needs the `ferrule` package.
+An error is the relative L2 distance of the worst output from the float network's. It needs the `ferrule` package.
 """
 
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import ferrule
 import numpy as np
@@ -52,7 +53,8 @@ def median_ms(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(times) * 1e3
 
 
-def error_of(outputs: Iterable[np.ndarray], wanted: list[np.ndarray]) -> float:
+def error_of(results: Any, wanted: list[np.ndarray]) -> float:
+    outputs = results if isinstance(results, list) else results.values()
     return max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in zip(outputs, wanted))
 
 
@@ -68,8 +70,7 @@ def time_file(source: Path, path: Path, threads: int, options: argparse.Namespac
             times[name].append(median_ms(runs[name], options.seconds))
     speed_up = min(statistics.median(a / b for a, b in zip(times[peer], times["Ferrule"])) for peer in PEERS)
     wanted = [reference[name][:1] for name in reference.files if name != "input"]
-    results = {name: run() for name, run in runs.items()}
-    errors = [error_of(each.values() if hasattr(each, "values") else each, wanted) for each in results.values()]  # type: ignore[arg-type]
+    errors = [error_of(run(), wanted) for run in runs.values()]
     cells = [source.stem, str(threads), *(f"{statistics.median(each):.3g}" for each in times.values())]
     print("|", " | ".join([*cells, f"{speed_up:.2f}x", ", ".join(f"{error:.2g}" for error in errors)]), "|", flush=True)
     return speed_up
