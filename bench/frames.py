@@ -2,6 +2,7 @@
 """Times the way from frames, videos and JPEG files to results, by the wall clock. A GPU runs in FP16.
 
 Times are medians, in milliseconds. Rates are frames a second, between the first fifth of a job and the last.
+With no names, it runs all the jobs that suit the device.
 """
 
 import contextlib
