@@ -14,7 +14,7 @@ PRELOAD_asan = ASAN_OPTIONS=detect_leaks=0 \
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
-.PHONY: all demo test corpus fuzz lint test-programs test-tools wheel test-wheel test-aarch64 clean
+.PHONY: all demo test corpus fuzz lint test-programs test-tools wheel test-package test-aarch64 clean
 
 all:
 	@scripts/install-packages.sh build
@@ -38,11 +38,18 @@ test: test-programs
 	$(PYTEST) --ignore tests/python/package
 	$(PRELOAD_$(PRESET)) $(PYTEST) tests/python/package
 
-wheel: test-tools all
-	scripts/build-wheel.sh $(PYTHON) dist
+# Wheels for other machines, built with a compiler for old systems.
+PYTHONS ?= 3.10 3.11 3.12
+TOOLCHAIN := $(dir $(VENV))$(shell uname -m)
+wheel:
+	@scripts/install-packages.sh build test
+	@scripts/install-python-tools.sh $(VENV) tests/python/requirements.txt
+	@scripts/install-toolchain.sh $(TOOLCHAIN) $(shell uname -m)
+	scripts/build-wheels.sh $(PYTHON) $(TOOLCHAIN) dist $(PYTHONS)
 
-test-wheel: test-tools all
-	scripts/check-wheel.sh $(PYTHON)
+# After `make`, ccache has most of what the package needs.
+test-package: test-tools all
+	scripts/check-package.sh $(PYTHON) $(CURDIR)
 
 corpus: test-tools all
 	$(PYTHON) -B $(FERRULE_CORPUS)/check.py $(PROGRAM) $(addprefix $(FERRULE_CORPUS)/,$(CORPUS_FORMATS))
@@ -65,8 +72,8 @@ lint: test-tools all
 # The programs and libraries for 64-bit Arm, and the conformance suite under emulation.
 test-aarch64:
 	@scripts/install-packages.sh build aarch64
-	@scripts/install-aarch64-tools.sh $(dir $(VENV))aarch64
-	@cmake --preset aarch64 --log-level=WARNING -DFERRULE_AARCH64=$(dir $(VENV))aarch64 >/dev/null
+	@scripts/install-toolchain.sh $(dir $(VENV))aarch64 aarch64
+	@cmake --preset aarch64 --log-level=WARNING -DFERRULE_TOOLCHAIN=$(dir $(VENV))aarch64 >/dev/null
 	cmake --build --preset aarch64 -j $(JOBS) --target all conformance_test
 	ctest --test-dir build/aarch64 --output-on-failure
 

@@ -9,7 +9,7 @@
 namespace ferrule::python {
 namespace {
 
-bool is_numpy(nb::handle array) { return std::string_view(Py_TYPE(array.ptr())->tp_name) == "numpy.ndarray"; }
+bool is_numpy(nb::handle array) { return std::string_view(nb::inst_name(array).c_str()) == "numpy.ndarray"; }
 
 Tensor view_of(const Tensor& tensor) {
   if (!tensor) return {};
