@@ -14,6 +14,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/cores.hpp"
 #include "base/fail.hpp"
 #include "json.hpp"
 
@@ -235,8 +236,8 @@ class HttpServer::Listener {
   explicit Listener(HttpOptions options) : shared_{std::move(options)} {
     listen();
     accept();
-    const unsigned count = std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U);
-    for (unsigned i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
+    const int count = std::clamp(allowed_cores() / 2, 2, 8);
+    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
   }
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
