@@ -11,8 +11,6 @@ class Deviation {
   /// For integers and booleans it counts the elements that differ. It is infinite where the shapes differ, or one side
   /// alone has an infinity or NaN.
   void add(const Tensor& actual, const Tensor& expected);
-  /// For lists whose order and length may change: it takes each expected row of `width` with the nearest actual one.
-  void add_unordered(const Tensor& actual, const Tensor& expected, std::int64_t width);
   /// Against all zeros, it is the root mean square.
   double value() const;
 

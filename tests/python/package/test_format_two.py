@@ -16,7 +16,8 @@ def calibrated():
 def packed():
     """version2-packed.engine is its build."""
     codes = (WEIGHTS.T * 8 + 8).astype(np.uint8)
-    text = "(float[N, 32] x) => (float[N, 8] y) { y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(x, w, s) }"
+    text = """(float[N, 32] x) => (float[N, 8] y) {
+        y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(x, w, s) }"""
     model = parsed(text, {"w": (codes[:, ::2] | codes[:, 1::2] << 4)[:, None], "s": np.full(8, 1 / 8)})
     model.opset_import.add(domain="com.microsoft", version=1)
     return model

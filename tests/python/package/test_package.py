@@ -119,7 +119,7 @@ def test_errors_are_typed_and_hold_the_diagnosis(engine, layer, model):
         (lambda: engine.run({"X": X}), ferrule.InputError, 'did you mean "x"'),
         (lambda: narrow([-1]), ferrule.InputError, "do not fit"),
         (lambda: pair(X[0], X[0, :2]), ferrule.InputError, "Add"),
-        (lambda: build(layer, precision="int8"), ferrule.InputError, "fp16"),
+        (lambda: build(layer, precision="int3"), ferrule.InputError, "fp16"),
         (lambda: build(layer, shapes=(1.5, 4)), ferrule.InputError, "not a shape"),
         (lambda: build(7), ferrule.InputError, "neither a path"),
         (lambda: build("absent.onnx"), ferrule.FileError, "absent.onnx"),

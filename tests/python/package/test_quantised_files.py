@@ -115,8 +115,8 @@ def fake_quantised(x, stored):
 
 def test_weights_stay_codes_after_a_count_that_depends_on_data(model, stored):
     text = """(float[N, 64] x, bool[N] keep) => (float[M, 64] y) {
-        wd = DequantizeLinear(w, s)   q = QuantizeLinear(x, s, z)   d = DequantizeLinear(q, s, z)   first = MatMul(d, wd)
-        kept = Compress<axis=0>(first, keep)
+        wd = DequantizeLinear(w, s)   q = QuantizeLinear(x, s, z)   d = DequantizeLinear(q, s, z)
+        first = MatMul(d, wd)   kept = Compress<axis=0>(first, keep)
         q2 = QuantizeLinear(kept, s, z)   d2 = DequantizeLinear(q2, s, z)   y = MatMul(d2, wd) }"""
     engine = ferrule.build(model(text, **stored), device="cpu")
     for count in (3, 9):

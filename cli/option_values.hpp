@@ -1,0 +1,18 @@
+// Reading the values of options. Each function refuses a wrong one, and says how to spell it.
+#pragma once
+
+#include "arguments.hpp"
+
+namespace ferrule::cli {
+
+/// Throws ErrorCode::invalid_argument.
+[[noreturn]] void refuse(std::string message, std::string hint);
+
+std::int64_t parse_bounded(const std::string& flag, std::string_view text, std::int64_t least, std::int64_t most);
+float parse_real(const std::string& flag, const std::string& text, float most, float least = 0);
+/// Adds one --shape.
+void parse_shape(const std::string& text, Arguments& to);
+std::string parse_device(const std::string& text);
+Precision parse_precision(const std::string& text);
+
+}  // namespace ferrule::cli
