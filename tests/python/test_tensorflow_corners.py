@@ -44,6 +44,21 @@ def test_fake_quantisation_with_an_empty_range_gives_zero(ferrule, tmp_path):
     check(ferrule, tmp_path, rounded, normal(5, 2))
 
 
+def test_layers_between_fake_quantisations_run_on_integer_kernels(ferrule, tmp_path):
+    per_tensor = tf.quantization.fake_quant_with_min_max_vars
+    per_channel = tf.quantization.fake_quant_with_min_max_vars_per_channel
+
+    def trained(x):
+        ends = np.linspace(2, 3, 8, dtype=np.float32)
+        x = tf.nn.conv2d(per_tensor(x, -3.0, 4.0), per_channel(normal(3, 3, 4, 8), -ends, ends, 8, True), 1, "SAME")
+        x = per_tensor(tf.nn.relu6(tf.nn.bias_add(x, normal(8))), 0.0, 6.0)
+        return tf.nn.depthwise_conv2d(x, per_tensor(normal(3, 3, 8, 1), -2.0, 3.0), [1] * 4, "SAME")
+
+    path = check(ferrule, tmp_path, trained, normal(1, 6, 6, 4), tolerance=1e-4)
+    flags = ["--shape", "1x6x6x4", "--device", "cpu", "--seconds", 0.01, "--profile"]
+    assert [step["operation"] for step in ferrule.json("bench", path, *flags)["steps"]].count("QuantisedProduct") == 2
+
+
 @pytest.mark.parametrize("settings", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
 def test_resizing_rounds_its_positions_as_tensorflow_does(ferrule, tmp_path, settings):
     def resized(x):
