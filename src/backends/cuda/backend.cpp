@@ -8,6 +8,9 @@
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/hash.hpp"
+#include "ops/movement.hpp"
+#include "ops/pool.hpp"
+#include "ops/resize.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -16,6 +19,18 @@ namespace {
 std::vector<Family>& families() {
   static std::vector<Family> all;
   return all;
+}
+
+/// The node as a step with dense operands, to ask the families about.
+Step step_of(const Graph& graph, const Node& node) {
+  const auto operand_of = [&](ValueId value) -> Operand {
+    if (value == ValueId::none) return {};
+    return {dense_layout(graph.type(value)), graph.dtype(value), graph.constant(value), Operand::no_buffer, true};
+  };
+  Step step{.op = node.op};
+  std::ranges::transform(node.inputs, std::back_inserter(step.inputs), operand_of);
+  std::ranges::transform(node.outputs, std::back_inserter(step.outputs), operand_of);
+  return step;
 }
 
 class GpuBackend final : public Backend {
@@ -35,6 +50,9 @@ class GpuBackend final : public Backend {
                               tiers[static_cast<std::size_t>(properties.tier)]),
                .memory = Memory::cuda,
                .stores_f16 = true,
+               .stores_bf16 = true,
+               .computes_bf16 = true,
+               .quantises_in_programs = true,
                .runs_branches_together = true,
                .overwrites_extras = true,
                .compiles = true,
@@ -49,6 +67,15 @@ class GpuBackend final : public Backend {
       return family.takes_epilogue != nullptr && family.takes_epilogue(graph, node);
     });
   }
+
+  bool takes_quantised(const Graph& graph, const Node& node) const override {
+    // These only move or compare codes, as they do any other type.
+    if (node.op.is<Pool>() || node.op.is<Resize>() || node.op.is<Pad>()) return true;
+    return needs(step_of(graph, node)).has_value();
+  }
+
+  /// Every kernel with an epilogue runs it as a Program.
+  bool takes_quantised_epilogue(const Graph& /*graph*/, const Node& /*node*/) const override { return true; }
 
   void rewrite(Graph& graph, Precision precision) const override {
     for (const Family& family : families()) {

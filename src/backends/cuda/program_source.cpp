@@ -146,8 +146,27 @@ bool may_contract(const Program& program) {
   return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
     const Function function = instruction.operation.function;
     return instruction.is_literal || function == Function::add || function == Function::mul ||
-           function == Function::prelu || (function >= Function::clamp && function <= Function::hard_swish);
+           function == Function::prelu || function == Function::quantize || function == Function::dequantize ||
+           (function >= Function::clamp && function <= Function::hard_swish);
   });
+}
+
+/// See kernels/codes.cuh.
+std::string recoding(const Instruction& instruction) {
+  const Elementwise& op = instruction.operation;
+  const std::string x = join("r", instruction.operands[0]);
+  const std::string scale = literal(op.alpha, DType::f32);
+  const std::string zero = literal(op.beta, DType::f32);
+  if (op.function == Function::dequantize) return join("(to_float(", x, ") - ", zero, ") * ", scale);
+  return join("quantize<", storage_type(instruction.dtype), ">(", x, op.alpha == 1 ? "" : " / " + scale, ", ", zero,
+              ")");
+}
+
+/// The type of an instruction's register.
+std::string register_type(const Instruction& instruction) {
+  const bool quantizes = !instruction.is_literal && instruction.operation.function == Function::quantize;
+  return quantizes ? join("Unrounded<", storage_type(instruction.dtype), ">")
+                   : std::string(value_type(instruction.dtype));
 }
 
 std::string expression(const Instruction& instruction, const std::vector<DType>& registers, bool contracts) {
@@ -156,6 +175,7 @@ std::string expression(const Instruction& instruction, const std::vector<DType>&
   if (op.function == Function::cast) {
     return join("convert<", storage_type(instruction.dtype), ">(r", instruction.operands[0], ")");
   }
+  if (op.function == Function::quantize || op.function == Function::dequantize) return recoding(instruction);
   const DType last = registers[instruction.operands[arity(op.function) - 1]];
   const DType first = op.function == Function::where ? last : registers[instruction.operands[0]];
   const Function function =
@@ -188,13 +208,17 @@ std::string expression(const Instruction& instruction, const std::vector<DType>&
 
 std::string_view storage_type(DType dtype) {
   constexpr auto names = std::to_array<std::string_view>(
-      {"f32", "f16", "bf16", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean"});
+      {"f32", "f16", "bf16", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean", "e4m3", "e5m2"});
   return names.at(static_cast<std::size_t>(dtype));
 }
 
 std::string_view value_type(DType dtype) {
   if (is_float(dtype)) return dtype == DType::f64 ? "double" : "float";
   return dtype == DType::boolean ? "bool" : storage_type(dtype);
+}
+
+std::string result_type(const Program& program, DType last_input) {
+  return program.empty() ? std::string(value_type(last_input)) : register_type(program.instructions.back());
 }
 
 std::string program_source(std::string_view name, const Program& program, std::span<const DType> inputs) {
@@ -208,17 +232,16 @@ std::string program_source(std::string_view name, const Program& program, std::s
   const bool contracts = may_contract(program);
   std::string body;
   for (const Instruction& instruction : program.instructions) {
-    body += join("  const auto r", registers.size(), " = convert<", value_type(instruction.dtype), ">(",
-                 expression(instruction, registers, contracts), ");\n");
+    const std::string type = register_type(instruction);
+    const std::string value = expression(instruction, registers, contracts);
+    body += join("  const auto r", registers.size(), " = ",
+                 type == value_type(instruction.dtype) ? join("convert<", type, ">(", value, ")") : value, ";\n");
     registers.push_back(instruction.dtype);
   }
   const bool has_integers = body.find("integers::") != std::string::npos;
-  return join("#include \"", has_integers ? "integer_maths" : "maths", ".cuh\"\nDEVICE ", value_type(registers.back()),
-              " ", name, "(", parameters, ") {\n", body, "  return r", program.result(), ";\n}\n");
-}
-
-std::string epilogue_source(const Step& step) {
-  return program_source("epilogue", step.epilogue, std::vector(step.extras.size() + 1, DType::f32));
+  return join("#include \"", has_integers ? "integer_maths" : "maths", ".cuh\"\nDEVICE ",
+              result_type(program, inputs.back()), " ", name, "(", parameters, ") {\n", body, "  return r",
+              program.result(), ";\n}\n");
 }
 
 }  // namespace ferrule::cuda

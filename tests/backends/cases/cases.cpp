@@ -103,6 +103,7 @@ const Cases& all_cases() {
     add_signal_cases(cases);
     add_random_cases(cases);
     add_extreme_cases(cases);
+    add_quantised_network_cases(cases);
     return cases;
   }();
   return all;

@@ -60,6 +60,8 @@ struct Case {
   bool only_for_gpus = false;
   /// Set where the graph holds steps that a GPU is never given.
   bool only_for_cpus = false;
+  /// Set where FP32 holds every result exactly.
+  bool is_exact = false;
 
   Sample sample() const;
 };
@@ -83,5 +85,6 @@ void add_integer_product_cases(Cases& cases);
 void add_signal_cases(Cases& cases);
 void add_random_cases(Cases& cases);
 void add_extreme_cases(Cases& cases);
+void add_quantised_network_cases(Cases& cases);
 
 }  // namespace ferrule::testing

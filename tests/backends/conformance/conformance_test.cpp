@@ -26,10 +26,7 @@ struct Setting {
 
   std::string name() const {
     if (threads > 0) return join("cpu_", target, "_", threads);
-    return join("cuda_", target,
-                precision == Precision::fp32   ? "_fp32"
-                : precision == Precision::tf32 ? "_tf32"
-                                               : "_fp16");
+    return join("cuda_", target, "_", to_string(precision));
   }
 
   std::shared_ptr<Backend> make_backend() const {
@@ -50,10 +47,10 @@ void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.setting.name
 
 std::vector<Trial> all_trials() {
   using enum Precision;
-  std::vector<Setting> settings = {{"avx512", 1},      {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
-                                   {"ssse3", 2},       {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
-                                   {"mma", 0, tf32},   {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
-                                   {"hopper", 0, fp16}};
+  std::vector<Setting> settings = {{"avx512", 1},       {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
+                                   {"ssse3", 2},        {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
+                                   {"mma", 0, tf32},    {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
+                                   {"hopper", 0, fp16}, {"mma", 0, bf16}, {"hopper", 0, bf16}};
   // These share the float routines of the instruction sets that they extend.
   settings.insert(
       settings.end(),
@@ -125,9 +122,9 @@ class Conformance : public ::testing::TestWithParam<Trial> {
     const Precision precision = GetParam().setting.precision;
     for (const Tensor& input : sample.inputs()) {
       // Otherwise merely storing an input could move it across a step of a function such as floor.
-      const bool rounds = precision == Precision::fp16 && input.dtype() == DType::f32;
+      const bool rounds = stores_16_bits() && input.dtype() == DType::f32;
       inputs_.push_back(fenced_tensor(input.type()));
-      copy_elements(rounds ? input.as(DType::f16) : input, inputs_.back());
+      copy_elements(rounds ? input.as(precision == Precision::fp16 ? DType::f16 : DType::bf16) : input, inputs_.back());
     }
     expected_ = evaluate_graph(sample.graph(), inputs_);
     plan_ = make_plan(sample.specialised(), backend(), precision, {});
@@ -136,6 +133,12 @@ class Conformance : public ::testing::TestWithParam<Trial> {
   }
 
   static Backend& backend() { return *GetParam().backend; }
+
+  static bool stores_16_bits() {
+    const Setting& setting = GetParam().setting;
+    return setting.threads == 0 && (setting.precision == Precision::fp16 || setting.precision == Precision::bf16);
+  }
+  static double allowed(double tolerance) { return GetParam().tried->is_exact && !stores_16_bits() ? 0 : tolerance; }
 
   /// For each step, all of its kernels.
   std::vector<std::vector<Contender>> make_contenders() const {
@@ -191,20 +194,22 @@ class Conformance : public ::testing::TestWithParam<Trial> {
     if (known != key) results = evaluate_step(step, read);
     known = key;
     for (std::size_t i = 0; i < results.size(); ++i) {
-      EXPECT_TRUE(is_close(written[i], results[i], tolerance_of(GetParam().setting.precision, step)))
+      EXPECT_TRUE(is_close(written[i], results[i], allowed(tolerance_of(GetParam().setting.precision, step))))
           << "step " << index << ", kernel " << step.kernel_name << ": " << step.signature();
     }
   }
 
   void check_outputs(const std::vector<Tensor>& outputs, const Plan& plan) const {
-    double tolerance = GetParam().setting.precision == Precision::fp32 ? 1e-4 : 1e-2;
+    const Precision precision = GetParam().setting.precision;
+    double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 5e-2 : 1e-2;
     std::string kernels;
     for (const Step& step : plan.steps) {
       tolerance = std::max(tolerance, tolerance_of(Precision::fp32, step));
       kernels += " " + step.kernel_name;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      EXPECT_TRUE(is_close(outputs[i], expected_[i], tolerance)) << "output " << i << " with kernels" << kernels;
+      EXPECT_TRUE(is_close(outputs[i], expected_[i], allowed(tolerance)))
+          << "output " << i << " with kernels" << kernels;
     }
   }
 

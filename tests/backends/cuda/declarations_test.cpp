@@ -68,6 +68,7 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {cu::stream_non_blocking, CU_STREAM_NON_BLOCKING},
       {cu::event_disable_timing, CU_EVENT_DISABLE_TIMING},
       {cu::memhostalloc_devicemap, CU_MEMHOSTALLOC_DEVICEMAP},
+      {cu::tensor_map_data_type_uint8, CU_TENSOR_MAP_DATA_TYPE_UINT8},
       {cu::tensor_map_data_type_float16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16},
       {cu::tensor_map_data_type_float32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32},
       {cu::tensor_map_data_type_tfloat32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32},

@@ -112,7 +112,7 @@ bool is_valid_launch(const unsigned* grid, const unsigned* block, unsigned share
 
 bool is_valid_map(int type, unsigned rank, const void* address, const std::uint64_t* extents,
                   const std::uint64_t* strides, unsigned inner_box, int swizzle) {
-  const unsigned inner_bytes = inner_box * (type == 6 ? 2 : 4);
+  const unsigned inner_bytes = inner_box * (type == 0 ? 1 : type == 6 ? 2 : 4);
   bool valid = reinterpret_cast<std::uintptr_t>(address) % 16 == 0 && rank - 1 < 5 && inner_bytes % 16 == 0 &&
                (swizzle == 0 || inner_bytes <= 16U << swizzle);
   for (unsigned i = 0; i < rank; ++i) valid = valid && extents[i] - 1 < std::uint64_t{1} << 32;

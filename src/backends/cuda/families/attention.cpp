@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "backends/cuda/families/attention.hpp"
+#include "backends/cuda/gemm/conv_node.hpp"
+#include "backends/cuda/gemm/families.hpp"
 #include "graph/patch.hpp"
 #include "ops/movement.hpp"
 #include "ops/views.hpp"
@@ -24,7 +26,7 @@ void pass_operands(Recipe& recipe, const Step& step, std::int64_t most_lanes, st
     const Bound operand = input_of(step, input++);
     recipe.view(name, operand, lanes_along(operand.layout, 3, most_lanes));
   }
-  recipe.result({}, results_of(step), {3, std::gcd(Sizes(step).width, most_lanes)});
+  recipe.result(step.epilogue, results_of(step), {3, std::gcd(Sizes(step).width, most_lanes)});
 }
 
 constexpr std::int64_t plain_side = 64;
@@ -139,13 +141,15 @@ Candidate general_flash(const Step& step, const Toolkit& toolkit) {
 
 std::optional<Needs> flash_needs(const Step& step, const Properties& properties) {
   std::optional<Needs> stated = plain_needs(step, properties);
-  if (!stated || properties.tier == Tier::plain || step.precision != Precision::fp16) return std::nullopt;
+  if (!stated) return std::nullopt;
+  const DType half = operand_type(step.inputs[0].model_dtype, step.precision);
+  if (half == DType::f32 || !has_mma_sync(half, properties)) return std::nullopt;
   const Sizes sizes(step);
   const double scale = step.op.as<Attention>()->scale;
   if (sizes.depth % 8 != 0 || sizes.width % 8 != 0 || std::max(sizes.depth, sizes.width) > widest_head)
     return std::nullopt;
-  if (!(scale > 1e-10 && scale < 1e10) || step.inputs[0].model_dtype == DType::bf16) return std::nullopt;
-  stated->inputs.assign(3, {Form::lines, 8, DType::f16});
+  if (!(scale > 1e-10 && scale < 1e10)) return std::nullopt;
+  stated->inputs.assign(3, {Form::lines, 8, half});
   return stated;
 }
 
@@ -169,8 +173,28 @@ bool pad_heads(Graph& graph, NodeId id) {
   return patch.commit({patch.add(Slice{}, {padded, list({0}), list({result[3]}), list({3}), list({1})})});
 }
 
+/// The kernels quantise their results, where a GEMM of codes reads those.
+bool quantise_result(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* pointwise = node.op.as<Pointwise>();
+  if (pointwise == nullptr || !is_code(graph.dtype(node.output())) || pointwise->program.empty()) return false;
+  const Node* before = graph.producer(node.input(0));
+  const auto is_scalar = [&](ValueId input) { return is_scalar_constant(graph, input); };
+  if (before == nullptr || !before->op.is<Attention>() || graph.use_count(node.input(0)) != 1 ||
+      graph.shape(node.output()) != graph.shape(node.input(0)) ||
+      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_scalar))
+    return false;
+  const Parts parts{
+      before->op, before->inputs, pointwise->program, {node.inputs.begin() + 1, node.inputs.end()}, before->keep_fp32};
+  Patch patch(graph, id);
+  patch.absorb(*before);
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
 void rewrite(Graph& graph, const Properties& properties, Precision precision) {
-  if (properties.tier != Tier::plain && precision == Precision::fp16) apply_rules(graph, std::array{Rule(pad_heads)});
+  const DType half = operand_type(DType::f32, precision);
+  if (half != DType::f32 && has_mma_sync(half, properties)) apply_rules(graph, std::array{Rule(pad_heads)});
+  apply_rules(graph, std::array{Rule(quantise_result)});
 }
 
 const bool registered =

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/quantised.hpp"
+
 namespace ferrule::cuda {
 namespace {
 
@@ -106,6 +108,8 @@ Recipe depthwise_recipe(const Step& step, const Convolution& conv, const Tile& t
   recipe.define("MULTIPLIER", conv.filters).define("FILTERS", conv.steps[1]);
   recipe.sweep("SPACE", packets, pixel_order(4)).spread(packets.count(), properties, 128);
   pass_operands(recipe, step, conv, {1, divide_up(tile.lanes, conv.filters)}, written, {0, tile.lanes});
+  recipe.define("IS_QUANTISED", conv.zero_point ? 1 : 0).define("ZERO_POINT", conv.zero_point.value_or(0));
+  recipe.view("SCALES", parameter(step, QuantisedProduct::scales, {conv.steps[1]}), {0, tile.lanes});
   return recipe;
 }
 
@@ -173,13 +177,16 @@ const bool registered = register_family({.needs = needs,
 }  // namespace
 
 std::optional<Convolution> Convolution::of(const Step& step) {
-  const auto* forward = step.op.as<Conv>();
+  const auto* quantised = step.op.as<QuantisedProduct>();
+  const auto* forward = (quantised != nullptr ? quantised->product : step.op).as<Conv>();
   const auto* backward = step.op.as<ConvTranspose>();
-  if ((forward == nullptr && backward == nullptr) || !is_single(step.inputs[0].model_dtype)) return std::nullopt;
-  if (!is_countable(step) || (step.has_input(3) && !step.inputs[3].constant)) return std::nullopt;
+  if ((forward == nullptr && backward == nullptr) || (quantised == nullptr && !is_single(step.inputs[0].model_dtype)))
+    return std::nullopt;
+  const bool has_size = backward != nullptr && step.has_input(3);
+  if (!is_countable(step) || (has_size && !step.inputs[3].constant)) return std::nullopt;
   const Shape& input = step.inputs[0].shape();
   const Shape& weights = step.inputs[1].shape();
-  const Integers wanted = step.has_input(3) ? read_integers(step.inputs[3].constant.tensor()) : Integers{};
+  const Integers wanted = has_size ? read_integers(step.inputs[3].constant.tensor()) : Integers{};
   Convolution conv{.axes = forward != nullptr ? forward->axes(input, weights) : backward->axes(input, weights, wanted),
                    .transposed = forward == nullptr,
                    .groups = forward != nullptr ? forward->groups : backward->groups,
@@ -193,7 +200,13 @@ std::optional<Convolution> Convolution::of(const Step& step) {
     conv.phases *= conv.axes[axis].stride;
     if (conv.phases > UINT16_MAX) return std::nullopt;
   }
-  return conv;
+  if (quantised == nullptr) return conv;
+  conv.zero_point = quantised->input_zero;
+  // FP32 holds whole numbers up to 2^24.
+  constexpr std::int64_t most_exact_taps = (1 << 24) / (255 * 128);
+  const bool is_static =
+      !step.has_input(QuantisedProduct::weight_zeros) && !step.has_input(QuantisedProduct::dynamic_scale);
+  return is_static && is_depthwise(step, conv) && conv.taps <= most_exact_taps ? std::optional(conv) : std::nullopt;
 }
 
 Layout Convolution::weight_layout(DType dtype) const {

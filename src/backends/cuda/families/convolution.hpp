@@ -6,10 +6,12 @@
 
 namespace ferrule::cuda {
 
-/// A Conv or a ConvTranspose.
+/// A Conv or a ConvTranspose, or a QuantisedProduct of a depthwise Conv.
 struct Convolution {
   std::vector<WindowAxis> axes;
   bool transposed = false;
+  /// The input's, if it is codes.
+  std::optional<std::int64_t> zero_point;
   std::int64_t groups = 1;
   /// Both are those of one group.
   std::int64_t channels = 1;

@@ -39,7 +39,7 @@ Recipe recipe_of(const Step& step, std::int64_t share, Stage stage) {
   std::size_t input = 0;
   for (const char* name : {"QUERIES", "KEYS", "VALUES"})
     recipe.view(name, input_of(step, input++), {3, lanes_of(sizes)});
-  recipe.result({}, results_of(step), {3, 1});
+  recipe.result(step.epilogue, results_of(step), {3, 1});
   recipe.grid(sizes.heads * sizes.queries, threads, stage == Stage::parts ? divide_up(sizes.keys, share) : 1);
   return recipe;
 }

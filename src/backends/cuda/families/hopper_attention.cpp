@@ -4,6 +4,7 @@
 #include "backends/cuda/families/attention.hpp"
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/wgmma.hpp"
+#include "backends/cuda/program_source.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -56,7 +57,8 @@ struct Schedule {
 std::optional<Schedule> schedule_of(const Step& step, std::int64_t groups, const Properties& properties) {
   const AttentionSizes sizes(step);
   if (std::max(sizes.depth, sizes.width) > 128 || (groups > 1 && sizes.queries <= 64)) return std::nullopt;
-  if (!satisfies(step.outputs[0].layout, {Form::lines, 8, DType::f16})) return std::nullopt;
+  const DType stored = step.epilogue.empty() ? step.inputs[0].layout.dtype : step.outputs[0].model_dtype;
+  if (!satisfies(step.outputs[0].layout, {Form::lines, 8, stored})) return std::nullopt;
   for (const std::size_t input : {0, 1, 2}) {
     const Layout& layout = step.inputs[input].layout;
     for (const int axis : {0, 1, 2}) {
@@ -78,9 +80,11 @@ std::optional<Schedule> schedule_of(const Step& step, std::int64_t groups, const
 Recipe recipe_of(const Step& step, const Schedule& schedule) {
   const auto& [groups, keys, tiles, items, rounds, steps, stage_bytes, stages] = schedule;
   Recipe recipe("hopper_attention.cuh");
-  recipe.code([columns = keys] {
-    return Wgmma{.n = columns, .a_in_registers = true}.source("Score") +
-           Wgmma{.n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend");
+  const DType half = step.inputs[0].layout.dtype;
+  recipe.define("HALF", storage_type(half)).define("QUANTISES", step.epilogue.empty() ? 0 : 1);
+  recipe.code([half, columns = keys] {
+    return Wgmma{.a = half, .b = half, .n = columns, .a_in_registers = true}.source("Score") +
+           Wgmma{.a = half, .b = half, .n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend");
   });
   recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
   recipe.define("ONE_STEP", keys == round_up(AttentionSizes(step).keys, 16) ? 1 : 0);
@@ -90,7 +94,7 @@ Recipe recipe_of(const Step& step, const Schedule& schedule) {
   }
   recipe.sweep("SPACE", tiles, axis_range(0, 3));
   pass_scoring(recipe, step, 2);
-  recipe.view("OUTPUT", output_of(step, 0), {3, 8});
+  recipe.result(step.epilogue, results_of(step), {3, 8});
   recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage_bytes + Schedule::spare_bytes);
   return recipe;
 }

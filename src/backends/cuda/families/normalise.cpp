@@ -4,14 +4,25 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/families/quantising_norm.hpp"
 #include "backends/cuda/families/teams.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-/// The epilogue with the scale and the bias ahead of it. Its last inputs are the bias and then the scale.
+const LayerNorm* norm_of(const Step& step) {
+  const auto* quantising = step.op.as<QuantisingNorm>();
+  return quantising != nullptr ? &quantising->norm : step.op.as<LayerNorm>();
+}
+
+/// The epilogue with the scale and the bias ahead of it. Its last inputs are the bias and then the scale. For a
+/// QuantisingNorm it also takes the inputs of `quantise`, which the kernel so fetches with its own.
 Program affine_epilogue(const Step& step) {
-  const Program biased = step.has_input(2) ? preceded_by(Function::add, step.epilogue) : step.epilogue;
+  const auto* quantising = step.op.as<QuantisingNorm>();
+  const Program ending = quantising == nullptr
+                             ? step.epilogue
+                             : Program{quantising->quantise.inputs, {{.operation = {Function::identity}}}};
+  const Program biased = step.has_input(2) ? preceded_by(Function::add, ending) : ending;
   return step.has_input(1) ? preceded_by(Function::mul, biased) : biased;
 }
 
@@ -37,18 +48,22 @@ std::optional<Lines> lines_across_groups(Bounds tensors, int first) {
   return lines.across ? std::optional(lines) : std::nullopt;
 }
 
-/// The input, the output, and the other inputs of `affine_epilogue`.
+/// The input, the output, the other inputs of `affine_epilogue`, and any codes.
 Lines lines_of(const Step& step, bool is_general = false) {
   const Shape& shape = step.inputs[0].shape();
   Bounds tensors = results_of(step);
   tensors.insert(tensors.begin(), input_of(step, 0));
-  for (const std::size_t input : {2, 1}) {
-    if (!step.has_input(input)) continue;
+  const auto add = [&](std::size_t input) {
+    if (!step.has_input(input)) return;
     tensors.push_back(input_of(step, input));
     tensors.back().layout = broadcast(tensors.back().layout, shape);
-  }
+  };
+  for (std::size_t input = QuantisingNorm::first_constant; input < step.inputs.size(); ++input) add(input);
+  add(2);
+  add(1);
+  if (step.outputs.size() > 1) tensors.push_back(output_of(step, 1));
   const auto* softmax = step.op.as<Softmax>();
-  const int first = normalise_axis(softmax != nullptr ? softmax->axis : step.op.as<LayerNorm>()->axis, shape.rank());
+  const int first = normalise_axis(softmax != nullptr ? softmax->axis : norm_of(step)->axis, shape.rank());
   const bool may_have_groups = softmax == nullptr && !is_general;
   if (const std::optional<Lines> lines = may_have_groups ? lines_across_groups(tensors, first) : std::nullopt)
     return *lines;
@@ -71,12 +86,23 @@ bool is_fixed_for_member(const Bound& tensor, const Lines& lines, const Teams& t
   });
 }
 
+void pass_codes(Recipe& recipe, const Program& quantise, const Lines& lines) {
+  std::vector types = {DType::f32};
+  std::string call = "quantise(real";
+  for (int input = 1; input < quantise.inputs; ++input) {
+    types.push_back(lines.tensors[input + 1].layout.dtype);
+    call += join(", extras.extra", input, "[lane]");
+  }
+  recipe.view("CODES", lines.tensors.back(), lines.lanes).define("QUANTISE", call + ")");
+  recipe.program("quantise", quantise, std::move(types));
+}
+
 enum class Stage : std::uint8_t { whole, measures, merges };
 
 Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage stage) {
-  const auto* norm = step.op.as<LayerNorm>();
+  const LayerNorm* norm = norm_of(step);
   const bool holds = !teams.is_general && teams.packets_each() <= most_held(lines);
-  const std::span results = std::span(lines.tensors).subspan(1);
+  const std::span results = std::span(lines.tensors).subspan(1, lines.tensors.size() - step.outputs.size());
   Recipe recipe("normalise.cuh");
   pass_teams(recipe, lines, teams);
   recipe.define("METHOD", norm != nullptr ? join("Standardise<", norm->centre ? 1 : 0, ">")
@@ -90,6 +116,7 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
   recipe.define("FIXED", std::ranges::all_of(results.subspan(1), is_fixed) ? 1 : 0);
   recipe.pass(static_cast<float>(norm != nullptr ? norm->epsilon : 0)).pointer({Place::Kind::scratch});
   recipe.view("INPUT", lines.tensors[0], lines.lanes).result(affine_epilogue(step), results, lines.lanes);
+  if (const auto* quantising = step.op.as<QuantisingNorm>()) pass_codes(recipe, quantising->quantise, lines);
   return recipe;
 }
 
@@ -121,15 +148,20 @@ Candidate general(const Step& step, const Toolkit& toolkit) {
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
-  if (!step.op.is<Softmax>() && !step.op.is<LayerNorm>()) return std::nullopt;
+  if (!step.op.is<Softmax>() && norm_of(step) == nullptr) return std::nullopt;
   const Operand& input = step.inputs[0];
   return is_single(input.model_dtype) && input.shape().rank() < Shape::max_rank ? any_layouts(step) : std::nullopt;
+}
+
+void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
+  apply_rules(graph, std::array{Rule(quantise_beside_norm)});
 }
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,
                                          .general = general,
                                          .takes_epilogue = takes_epilogue_on<Softmax, LayerNorm>,
+                                         .rewrite = rewrite,
                                          .name = "normalise"});
 
 }  // namespace

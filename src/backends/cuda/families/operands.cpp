@@ -136,7 +136,7 @@ Shape in_packets(Shape shape, Lanes lanes) {
 
 Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties) {
   const bool is_image = memory_order(input)[-1] == 1;
-  const Lanes lanes = lanes_along(input, 1, is_image ? 8 : 1);
+  const Lanes lanes = lanes_along(input, 1, is_image ? 16 : 1);
   const Shape packets = in_packets(shape, lanes);
   recipe.sweep("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
   recipe.spread(packets.count(), properties);

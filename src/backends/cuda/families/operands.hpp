@@ -9,7 +9,7 @@
 namespace ferrule::cuda {
 
 /// Whether kernels compute on it in FP32.
-constexpr bool is_single(DType dtype) { return is_float(dtype) && dtype != DType::f64; }
+constexpr bool is_single(DType dtype) { return is_float(dtype) && dtype != DType::f64 && !is_float8(dtype); }
 /// Whether 32-bit numbers can count the elements of every operand, with room for whole tiles.
 bool is_countable(const Step& step);
 

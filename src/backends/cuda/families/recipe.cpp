@@ -177,7 +177,7 @@ Recipe& Recipe::result(const Program& program, std::span<const Bound> tensors, L
                   : write_all(definitions_, "extras.extra", static_cast<std::int64_t>(input), "[lane]");
   }
   definitions_ += ")\n";
-  define("RESULT_TYPE", value_type(program.empty() ? dtypes.back() : program.instructions.back().dtype));
+  define("RESULT_TYPE", result_type(program, dtypes.back()));
   return this->program("epilogue", program, std::move(dtypes));
 }
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/gemm/families.hpp"
 
 #include "base/arithmetic.hpp"
+#include "base/elements.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 
@@ -12,10 +13,10 @@ bool is_stem(const Problem& problem, const Properties& device) {
   const Layout image{input.dtype,
                      {input.shape[1], input.shape[2], input.shape[3]},
                      {std::abs(input.strides[1]), std::abs(input.strides[2]), std::abs(input.strides[3])}};
-  return problem.kind == Problem::Kind::convolution && !problem.bands && problem.filters.size() == 1 &&
-         problem.outputs.size() == 1 && span_of(image) < std::int64_t{1} << 30 &&
-         suits_stem(problem.filters[0].weights.type().shape, std::array{problem.main.y, problem.main.x},
-                    problem.precision, device);
+  return problem.kind == Problem::Kind::convolution && !problem.bands && !problem.is_dynamic &&
+         problem.filters.size() == 1 && problem.outputs.size() == 1 && span_of(image) < std::int64_t{1} << 30 &&
+         suits_stem(problem.filters[0].weights.type().shape, std::array{problem.main.y, problem.main.x}, problem.a_type,
+                    device);
 }
 
 /// Without tensor cores, a band of narrow groups spends too long on its zeros.
@@ -24,9 +25,15 @@ bool is_mostly_zeros(const Problem& problem, const Properties& device) {
          round_up(problem.bands->channels, 8) > 4 * problem.bands->group_channels;
 }
 
+/// Elsewhere FP8 is better widened to FP16. It has no `NonFinite`, which weights with gaps would need.
+bool lacks_fp8(const Problem& problem, const Properties& device) {
+  const bool has_instruction = device.tier == Tier::hopper || has_mma_sync(problem.a_type, device);
+  return is_float8(problem.a_type) && (!has_instruction || problem.pads_weights());
+}
+
 std::optional<Needs> needs(const Step& step, const Properties& device) {
   const std::optional<Problem> problem = problem_of(step);
-  if (!problem || is_mostly_zeros(*problem, device)) return std::nullopt;
+  if (!problem || is_mostly_zeros(*problem, device) || lacks_fp8(*problem, device)) return std::nullopt;
   Needs stated = needs_of(step, *problem);
   if (is_stem(*problem, device)) stated.inputs[0] = {};
   return stated;
@@ -35,11 +42,13 @@ std::optional<Needs> needs(const Step& step, const Properties& device) {
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   std::optional<Problem> found = problem_of(step);
   if (!found) return {};
+  if (is_stem(*found, toolkit.properties())) {
+    return stem_candidates(std::make_shared<Problem>(std::move(*found)), toolkit);
+  }
   std::vector<Candidate> all;
   for (const ProblemHandle& problem : variants_of(std::move(*found))) {
-    std::vector<Candidate> some = is_stem(*problem, toolkit.properties())        ? stem_candidates(problem, toolkit)
-                                  : suits_hopper(*problem, toolkit.properties()) ? hopper_candidates(problem, toolkit)
-                                                                                 : warp_candidates(problem, toolkit);
+    std::vector<Candidate> some = suits_hopper(*problem, toolkit.properties()) ? hopper_candidates(problem, toolkit)
+                                                                               : warp_candidates(problem, toolkit);
     all.insert(all.end(), std::move_iterator(some.begin()), std::move_iterator(some.end()));
   }
   return all;

@@ -5,6 +5,8 @@
 
 namespace ferrule::cuda {
 
+/// Whether the card has an mma.sync for operands of this type. FP32 stands for TF32.
+bool has_mma_sync(DType operands, const Properties& device);
 bool uses_tensor_cores(const Problem& problem, const Properties& device);
 KBlocking warp_blocking(const Problem& problem, const Properties& device);
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
@@ -15,10 +17,14 @@ bool suits_hopper(const Problem& problem, const Properties& device);
 bool suits_patches(const WindowAxis& y, const WindowAxis& x);
 std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
-bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, Precision precision, const Properties& device);
+bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType operands, const Properties& device);
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision);
+/// The scale of an epilogue's last Quantize joins the GEMM's own, where only sums and ReLUs lie between them.
+bool fold_output_scale(Graph& graph, NodeId id);
+/// A stem runs the program that normalises and quantises its input, and so reads the caller's pixels.
+bool quantise_in_stem(Graph& graph, NodeId id, const Properties& device);
 
 /// Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
 inline void mend_tensor_map(TensorMap& map, std::uint64_t tensor_bytes) {

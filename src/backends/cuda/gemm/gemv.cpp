@@ -20,7 +20,7 @@ std::optional<Problem> vector_problem(const Step& step) {
   const Shape& result = step.outputs[0].shape();
   if (result.rank() < 2 || result.count() > most_rows * result[-1]) return std::nullopt;
   std::optional<Problem> problem = problem_of(step);
-  if (!problem || (problem->b_type != DType::f16 && problem->b_type != DType::f32)) return std::nullopt;
+  if (!problem || problem->is_quantised()) return std::nullopt;
   return problem->main.channels() * problem->element_bytes() % 16 == 0 ? problem : std::nullopt;
 }
 

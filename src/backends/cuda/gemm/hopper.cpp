@@ -4,7 +4,6 @@
 #include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/settings.hpp"
 #include "backends/cuda/gemm/wgmma.hpp"
-#include "backends/cuda/program_source.hpp"
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 
@@ -22,7 +21,9 @@ TensorMap map_of(const Problem& problem, const Term& term, const KBlocking& bloc
   const auto narrow = [](auto... numbers) { return std::array{static_cast<std::uint32_t>(numbers)...}; };
   const Driver& calls = driver();
   void* address = addresses.inputs[term.input];
-  const int type = problem.a_type == DType::f16 ? cu::tensor_map_data_type_float16 : cu::tensor_map_data_type_tfloat32;
+  const int type = problem.element_bytes() == 1   ? cu::tensor_map_data_type_uint8
+                   : problem.element_bytes() == 2 ? cu::tensor_map_data_type_float16
+                                                  : cu::tensor_map_data_type_tfloat32;
   const int swizzle = std::countr_zero(static_cast<unsigned>(blocking.bytes / 16));
   const int promotion = cu::tensor_map_l2_promotion_l2_128b;
   const std::int64_t pitch = problem.pitch(term) * problem.element_bytes();
@@ -50,19 +51,9 @@ TensorMap map_of(const Problem& problem, const Term& term, const KBlocking& bloc
   return map;
 }
 
-void set_prologue(GemmSettings& settings, const Problem& problem) {
-  if (problem.prologue.empty()) return;
-  std::string arguments;
-  for (int i = 1; i < problem.prologue.inputs; ++i) arguments += join(", constants[", i - 1, "]");
-  settings.declare(program_source("prologue", problem.prologue, std::vector(problem.prologue.inputs, DType::f32)));
-  settings.add_member(
-      join("static DEVICE float prologue(float x, const float* constants) { return ::prologue(x", arguments, "); }"));
-  settings.set("has_prologue", "true").set("prologue_constants", std::ssize(problem.channel_constants));
-}
-
 Source source_of(const Problem& problem, const KBlocking& blocking, const HopperTile& tile) {
-  GemmSettings settings("HopperSettings", problem, !tile.is_patch());
-  settings.set_blocking(problem, blocking);
+  GemmSettings settings("HopperSettings", problem, tile.tiling());
+  settings.set_blocking(problem, blocking).set_epilogue(problem, tile.tiling(), tile.fragment_width);
   const std::int64_t last_channels = problem.summed_channels() - (blocking.blocks - 1) * blocking.elements;
   settings.set("last_k_slices", divide_up(last_channels * problem.element_bytes(), 32));
   settings.set("schedule", tile.ping_pong ? "Schedule::ping_pong" : "Schedule::cooperative");
@@ -72,7 +63,6 @@ Source source_of(const Problem& problem, const KBlocking& blocking, const Hopper
   settings.set("split_k", tile.split_k).set("multicast", tile.multicast).set("blocks_per_sm", tile.blocks_per_sm);
   settings.set("consumer_registers", tile.consumer_registers).set("prefetched_fragments", tile.prefetched_fragments);
   settings.declare(Wgmma{problem.a_type, problem.b_type, tile.columns}.source("Mma")).set_type("Wgmma", "Mma");
-  set_prologue(settings, problem);
   return settings.source("gemm/hopper_kernel.cuh")
       .define("CLUSTER_DIMS", tile.cluster() > 1 ? join("__cluster_dims__(", tile.cluster(), ", 1, 1)") : "");
 }
@@ -85,7 +75,7 @@ Binder binder_of(const ProblemHandle& problem, const HopperTile& tile, const Mod
                      .shared_bytes = static_cast<unsigned>(tile.shared_bytes)};
   return [=](const Addresses& at) {
     const Term& term = problem->main;
-    GemmParams params = gemm_params(*problem, at, !tile.is_patch());
+    GemmParams params = gemm_params(*problem, at, tile.tiling());
     params.scheduler.m_tiles = static_cast<unsigned>(tile.m_tiles);
     if (tile.is_patch()) {
       params.scheduler.patches_across = Divisor(divide_up(term.x.output, tile.patch_width()));
@@ -109,10 +99,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
         suits_hopper(*sized, device->properties()) && (!tile.is_patch() || suits_patches(sized->main.y, sized->main.x));
     return suits ? binder_of(sized, scheduled(tile, *sized, device->properties()), module) : nullptr;
   };
-  return make_gemm_kernel(problem, !tile.is_patch(), module,
-                          {packed_b(*problem, blocking, toolkit), packed_bias(*problem, toolkit),
-                           packed_prologue_table(*problem, blocking, toolkit)},
-                          binder_for);
+  return make_gemm_kernel(problem, tile.tiling(), module, packed_weights(*problem, blocking, toolkit), binder_for);
 }
 
 }  // namespace
@@ -123,8 +110,8 @@ bool suits_hopper(const Problem& problem, const Properties& device) {
     return axis.stride <= 8 && axis.pad_begin >= 0 && axis.pad_begin <= 127 && std::abs(upper_corner(axis)) <= 127 &&
            (axis.kernel - 1) * axis.dilation < 255;
   };
-  return device.tier == Tier::hopper && !KBlocking::folds_taps(problem) && problem.precision != Precision::fp32 &&
-         fits(problem.main.y) && fits(problem.main.x);
+  return device.tier == Tier::hopper && !KBlocking::folds_taps(problem) && !problem.is_fp32() && fits(problem.main.y) &&
+         fits(problem.main.x);
 }
 
 bool suits_patches(const WindowAxis& y, const WindowAxis& x) {

@@ -56,7 +56,11 @@ class Chooser {
  public:
   Chooser(const Problem& problem, const KBlocking& blocking, const Properties& device)
       : problem_(problem), blocking_(blocking), device_(device) {
-    for (const Layout& extra : problem.extras) extra_registers_ += 2 * static_cast<std::int64_t>(size_of(extra.dtype));
+    for (const Layout& extra : problem.extras) {
+      if (is_uniform(extra)) continue;
+      extra_bytes_ += static_cast<std::int64_t>(size_of(extra.dtype));
+      ++loaded_extras_;
+    }
   }
 
   std::vector<HopperTile> all() {
@@ -89,10 +93,12 @@ class Chooser {
 
  private:
   bool is_worth_trying(std::int64_t columns) const {
+    if (!form_.suits(columns)) return false;
     if (problem_.bands) return columns == problem_.bands->columns;
     // A narrower tile that covers the columns in as many pieces wastes less.
     const std::int64_t pieces = divide_up(problem_.columns, columns);
-    if (pieces * (columns - 32) >= problem_.columns) return false;
+    const std::int64_t narrower = columns - (columns > 64 ? form_.column_span : 32);
+    if (pieces * narrower >= problem_.columns) return false;
     return pieces <= 2 || columns == 32 || columns % 64 == 0 || problem_.columns % columns == 0;
   }
 
@@ -124,7 +130,8 @@ class Chooser {
     if (tile.ping_pong && count <= machine) return;
     for (const std::int64_t split : {1, 2, 3, 4, 6, 8}) {
       const bool may_split = device_.splits_sums && !tile.ping_pong && tile.mmas_m == 1 && tile.columns <= 128 &&
-                             problem_.pool.empty() && count * split <= 2 * machine && blocking_.steps >= 2 * split &&
+                             problem_.pool.empty() && problem_.accumulator_sets() == 1 &&
+                             count * split <= 2 * machine && blocking_.steps >= 2 * split &&
                              blocking_.steps / taps_per_step(tile) >= split;
       if (split > 1 && !may_split) break;
       tile.split_k = split;
@@ -142,23 +149,27 @@ class Chooser {
   }
 
   bool fit_registers(HopperTile& tile) const {
-    const std::int64_t accumulators = tile.mmas_m * tile.columns / 2;
-    const std::int64_t fragments = accumulators / 8;
-    const std::int64_t base = accumulators + 34 + 6 * tile.mmas_m + prologue_registers_;
+    tile.fragment_width = tile.split_k > 1 ? 8 : form_.fragment_width(tile.columns);
+    const std::int64_t fragments = tile.mmas_m * tile.columns / 2 / tile.fragment_width;
+    const std::int64_t accumulators = fragments * tile.fragment_width * problem_.accumulator_sets();
+    // For one fragment of each.
+    const std::int64_t extra_registers = extra_bytes_ * tile.fragment_width / 4;
+    const std::int64_t base =
+        accumulators + 34 + 6 * tile.mmas_m + prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit =
         std::min<std::int64_t>(512 / divide_up((tile.consumers * 4 + 2) * tile.blocks_per_sm, 4) / 8 * 8, 248);
     // The assembler fits each single wgmma into the registers that a thread starts with, whatever it takes over.
     if (tile.columns / 2 + 26 > limit) return false;
-    if (base + extra_registers_ * fragments > limit && tile.blocks_per_sm == 1 && tile.consumers > 1) {
+    if (base + extra_registers * fragments > limit && tile.blocks_per_sm == 1 && tile.consumers > 1) {
       limit = tile.consumer_registers = tile.consumers == 2 ? 232 : 160;
     }
-    tile.prefetched_fragments = extra_registers_ == 0 ? 1 : std::min(fragments, (limit - base) / extra_registers_);
-    if (tile.consumer_registers == 232 && accumulators == 192 && extra_registers_ + prologue_registers_ == 0)
+    tile.prefetched_fragments = extra_registers == 0 ? 1 : std::min(fragments, (limit - base) / extra_registers);
+    if (tile.consumer_registers == 232 && accumulators == 192 && extra_registers + prologue_registers_ == 0)
       return true;
     return base <= limit &&
            tile.prefetched_fragments >=
-               (extra_registers_ > 0 && extra_registers_ <= 8 ? std::min<std::int64_t>(fragments, 4) : 1);
+               (extra_registers > 0 && extra_registers <= 8 ? std::min<std::int64_t>(fragments, 4) : 1);
   }
 
   bool fit_memory(HopperTile& tile, std::int64_t turns) const {
@@ -167,7 +178,9 @@ class Chooser {
     const std::int64_t reduction =
         tile.split_k > 1 ? round_up(tile.rows() * tile.columns / 256, tile.split_k) * 1024 : 0;
     const std::int64_t table = blocking_.blocks * blocking_.elements * std::ssize(problem_.channel_constants) * 4;
-    const std::int64_t fixed = reduction + table + 1024;
+    const std::int64_t scales =
+        problem_.is_quantised() ? problem_.accumulator_sets() * tile.consumers * 4 * tile.columns * 8 : 0;
+    const std::int64_t fixed = reduction + scales + table + 1024;
     const std::int64_t room = (device_.shared_bytes + 1024) / tile.blocks_per_sm - 1024 - fixed;
     // A short run needs no more stages than it has steps. The count must not depend on the input's size beyond that.
     const std::int64_t wanted = std::min<std::int64_t>(turns == 1 ? steps(tile) : 12, 18);
@@ -212,8 +225,11 @@ class Chooser {
   }
 
   double epilogue_cycles(const HopperTile& tile) const {
-    const double each = element_cycles + instruction_cycles * real(std::ssize(problem_.epilogue.instructions)) +
-                        extra_cycles * real(std::ssize(problem_.extras));
+    // Each set of quantised accumulators is converted and scaled.
+    const std::int64_t scaling = problem_.is_quantised() ? 2 * problem_.accumulator_sets() : 0;
+    const double each = element_cycles +
+                        instruction_cycles * real(std::ssize(problem_.epilogue.instructions) + scaling) +
+                        extra_cycles * real(loaded_extras_);
     return tile_cycles + real(tile.rows() * tile.columns) / real(tile.split_k) * each;
   }
 
@@ -278,7 +294,10 @@ class Chooser {
   const KBlocking& blocking_;
   const Properties& device_;
   double activation_bytes_ = problem_.activation_bytes();
-  std::int64_t extra_registers_ = 0;
+  PackedForm form_{problem_, Tiling::rows};
+  /// The extras that are loaded for each result, and the bytes of one element of each.
+  std::int64_t loaded_extras_ = 0;
+  std::int64_t extra_bytes_ = 0;
   std::int64_t prologue_registers_ = problem_.prologue.empty() ? 0 : 12 + 8 * problem_.prologue.inputs;
   std::vector<HopperTile> tiles_;
 };

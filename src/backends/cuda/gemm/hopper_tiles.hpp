@@ -23,6 +23,7 @@ struct HopperTile {
   std::int64_t b_stages = 0;
   std::int64_t shared_bytes = 0;
   std::int64_t consumer_registers = 0;
+  std::int64_t fragment_width = 8;
   std::int64_t prefetched_fragments = 1;
   /// With multicast, pairs of them.
   std::int64_t m_tiles = 0;
@@ -33,6 +34,7 @@ struct HopperTile {
   bool needs_timing = true;
 
   bool is_patch() const { return patch_squares_x != 0; }
+  Tiling tiling() const { return is_patch() ? Tiling::patches : Tiling::rows; }
   std::int64_t rows() const { return 64 * mmas_m * (ping_pong ? 1 : consumers); }
   std::int64_t cluster() const { return split_k * multicast; }
   std::int64_t threads() const { return consumers * 128 + (consumer_registers != 0 ? 128 : 64); }

@@ -1,4 +1,7 @@
 // Several layers that one implicit GEMM computes. Only GPU plans hold them.
+//
+// Each `Op conv` is a Conv, or a QuantisedProduct of one with constant scales and no zero points for its weights. Its
+// "parameters" are its weights, its bias, which may be absent, and for a QuantisedProduct its scales.
 #pragma once
 
 #include "ops/convolution.hpp"
@@ -7,23 +10,27 @@
 
 namespace ferrule {
 
+/// How many parameters `conv` has. It may also be a PooledConv.
+std::size_t parameter_count(const Op& conv);
+
 /// A convolution plus a 1x1 one of another tensor, as in a projection shortcut.
-/// Inputs: data, weights and bias of the first, then of the second. The biases may be absent.
+/// Inputs: the data and the parameters of the first, then of the second.
 struct SummedConvs {
   static constexpr std::string_view name = "SummedConvs";
-  Conv main;
-  Conv shortcut;
+  Op main;
+  Op shortcut;
 
+  std::size_t shortcut_input() const { return 1 + parameter_count(main); }
   void fields(Fields& field) const;
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
 };
 
 /// Convolutions of one tensor that have the same window and activation, with an output each.
-/// Inputs: data, then weights and bias for each.
+/// Inputs: data, then the parameters of each.
 struct SiblingConvs {
   static constexpr std::string_view name = "SiblingConvs";
-  Conv conv;
+  Op conv;
   Program activation;
 
   void fields(Fields& field) const;
@@ -31,22 +38,24 @@ struct SiblingConvs {
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// A 1x1 convolution of `prologue`'s result, as in a DenseNet. Inputs: data, weights and bias, and then the prologue's
-/// other inputs, which are constants with a value for each channel.
+/// A convolution of `prologue`'s result: a 1x1 one, as in a DenseNet, or a stem that quantises its input, which may be
+/// a PooledConv. Inputs: data, parameters, and then the prologue's other inputs, which are constants with one value or
+/// one for each channel.
 struct PreactivatedConv {
   static constexpr std::string_view name = "PreactivatedConv";
-  static constexpr std::size_t first_constant = 3;
   Program prologue;
+  Op conv = Conv{};
 
+  std::size_t first_constant() const { return 1 + parameter_count(conv); }
   void fields(Fields& field) const;
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// A convolution, its activation and a max pool. Inputs: data, weights and bias.
+/// A convolution, its activation and a max pool. Inputs: data and parameters.
 struct PooledConv {
   static constexpr std::string_view name = "PooledConv";
-  Conv conv;
+  Op conv;
   Program activation;
   Pool pool;
   /// Whether the result before pooling is an output too. It then comes first.

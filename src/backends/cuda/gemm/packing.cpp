@@ -6,9 +6,12 @@
 namespace ferrule::cuda {
 namespace {
 
-/// Of each 32 rows, row 8j + 2q + e holds column 8q + 2j + e. The tensor cores give thread q rows 2q and 2q + 1 of
-/// every 8, which so become 8 neighbouring columns. The exchange is its own inverse.
-std::int64_t row_of_column(std::int64_t column) { return (column & ~30) | (column >> 2 & 6) | (column << 2 & 24); }
+/// The tensor cores give lane q of a row the rows 2q and 2q + 1 of every 8 rows of B. So within a span, row
+/// 8j + 2q + e holds column 2j + e of that lane's quarter.
+std::int64_t row_of_column(std::int64_t column, std::int64_t span) {
+  const std::int64_t within = column % (span / 4);
+  return column / span * span + within / 2 * 8 + column % span / (span / 4) * 2 + within % 2;
+}
 
 /// One filter's weights for one tap, along the channels.
 struct Run {
@@ -59,7 +62,7 @@ std::uint32_t round_to_tf32(std::uint32_t bits) {
 }
 
 template <class Word>
-void pack_term(Word* target, const Problem& problem, const KBlocking& blocking, const Term& term,
+void pack_term(Word* target, const Problem& problem, const KBlocking& blocking, std::int64_t span, const Term& term,
                const Filters& filters) {
   const Tensor weights = filters.weights.tensor().as(problem.b_type);
   const auto* source = static_cast<const Word*>(weights.data());
@@ -74,7 +77,7 @@ void pack_term(Word* target, const Problem& problem, const KBlocking& blocking, 
       const std::int64_t step =
           folds ? run.tap * piece / blocking.elements : first / blocking.elements * term.taps() + run.tap;
       const std::int64_t start = folds ? run.tap * piece % blocking.elements : 0;
-      const std::int64_t row = step * problem.columns + row_of_column(run.column);
+      const std::int64_t row = step * problem.columns + row_of_column(run.column, span);
       const std::int64_t swizzle = row * blocking.bytes / 128 % (blocking.bytes / 16) * piece;
       Word* line = target + row * blocking.elements;
       const std::int64_t shift = run.skipped - first;
@@ -88,15 +91,35 @@ void pack_term(Word* target, const Problem& problem, const KBlocking& blocking, 
 }
 
 template <class Word>
-Tensor pack_rows(const Problem& problem, const KBlocking& blocking) {
+Tensor pack_rows(const Problem& problem, const KBlocking& blocking, std::int64_t span) {
   Tensor packed(dtype_of<Word>(), {(blocking.steps * problem.columns + widest_tile) * blocking.elements});
   auto* target = static_cast<Word*>(packed.data());
   for (const Filters& filters : problem.filters) {
     if (problem.shortcut && &filters == &problem.filters.back()) {
       pack_term(target + (blocking.steps - blocking.shortcut_blocks) * problem.columns * blocking.elements, problem,
-                blocking, *problem.shortcut, filters);
+                blocking, span, *problem.shortcut, filters);
     } else {
-      pack_term(target, problem, blocking, problem.main, filters);
+      pack_term(target, problem, blocking, span, problem.main, filters);
+    }
+  }
+  return packed;
+}
+
+/// A word of a core matrix's row has two channels of a tap if they are 16-bit floats, and all four if they are codes.
+template <class Word>
+Tensor pack_stem(const Problem& problem) {
+  constexpr std::int64_t per_word = 4 / sizeof(Word);
+  constexpr std::int64_t taps_per_step = 2 * per_word;
+  const Tensor weights = problem.filters[0].weights.tensor().as(problem.b_type);
+  Tensor packed(dtype_of<Word>(), {divide_up(problem.main.taps(), taps_per_step) * problem.columns * 8 * per_word});
+  for (const Run& run : runs_of(problem, problem.main, problem.filters[0])) {
+    const std::int64_t row = row_of_column(run.column, 32);
+    const std::int64_t first =
+        (run.tap / taps_per_step * problem.columns + row / 8 * 8) * 8 + row % 8 * 4 + run.tap % 4;
+    for (std::int64_t c = 0; c < problem.main.channels(); ++c) {
+      const std::int64_t matrix = c / per_word + run.tap % taps_per_step / 4;
+      static_cast<Word*>(packed.data())[(first + matrix * 32) * per_word + c % per_word] =
+          static_cast<const Word*>(weights.data())[run.first + c * run.stride];
     }
   }
   return packed;
@@ -116,62 +139,136 @@ std::string arrangement_of(const Problem& problem) {
   return text;
 }
 
-}  // namespace
-
-std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
-  const std::string name = join("gemm rows ", arrangement_of(problem), " ", static_cast<int>(problem.precision), " ",
-                                blocking.bytes, " ", blocking.steps);
-  return toolkit.packed(name, constants_of(problem, &Filters::weights), [&] {
-    return problem.element_bytes() == 2 ? pack_rows<std::uint16_t>(problem, blocking)
-                                        : pack_rows<std::uint32_t>(problem, blocking);
-  });
+/// A constant of `filters` for each column, with zeros for the others.
+Reals by_column(const Problem& problem, const Filters& filters, const Constant& constant) {
+  Reals columns(static_cast<std::size_t>(problem.columns + widest_tile));
+  const Reals values = constant ? read_reals(constant.tensor()) : Reals();
+  for (std::int64_t phase = 0; phase < problem.scatter_y.stride * problem.scatter_x.stride; ++phase)
+    std::ranges::copy(values, columns.begin() + filters.first_column + phase * problem.phase_columns);
+  return columns;
 }
 
-std::shared_ptr<const void> packed_stem(const Problem& problem, const Toolkit& toolkit) {
-  return toolkit.packed("gemm stem", constants_of(problem, &Filters::weights), [&] {
-    const Tensor weights = problem.filters[0].weights.tensor().as(DType::f16);
-    Tensor packed(DType::u16, {divide_up(problem.main.taps(), 4) * problem.columns * 16});
-    for (const Run& run : runs_of(problem, problem.main, problem.filters[0])) {
-      const std::int64_t row = row_of_column(run.column);
-      const std::int64_t first = (run.tap / 4 * problem.columns + row / 8 * 8) * 16 + row % 8 * 8 + run.tap % 4 * 2;
-      for (std::int64_t c = 0; c < problem.main.channels(); ++c) {
-        static_cast<std::uint16_t*>(packed.data())[first + c / 2 * 64 + c % 2] =
-            static_cast<const std::uint16_t*>(weights.data())[run.first + c * run.stride];
+Reals bias_of(const Problem& problem) {
+  Reals sums(static_cast<std::size_t>(problem.columns + widest_tile));
+  for (const Filters& filters : problem.filters)
+    std::ranges::transform(sums, by_column(problem, filters, filters.bias), sums.begin(), std::plus());
+  return sums;
+}
+
+/// Whether a tap lies inside the image, for the pixels of a `border_class` in kernels/gemm/quantised.cuh.
+bool is_inside(std::int64_t tap, std::int64_t taps, std::int64_t border_class, std::int64_t most) {
+  return tap >= border_class / (most + 1) && tap < taps - border_class % (most + 1);
+}
+
+/// For each class of pixel and each column, minus the zero point times the weights that lie inside the image.
+Tensor zero_point_corrections(const Problem& problem, const PackedForm& form) {
+  const Term& term = problem.main;
+  const std::int64_t down = (form.border_taps_y + 1) * (form.border_taps_y + 1);
+  const std::int64_t across = (form.border_taps_x + 1) * (form.border_taps_x + 1);
+  const std::int64_t zero_point = problem.is_dynamic ? 1 : problem.zero_point;
+  const Tensor table(DType::i32, {down * across * problem.columns + widest_tile});
+  const std::span<std::int32_t> corrections = table.values<std::int32_t>();
+  for (const Filters& filters : problem.filters) {
+    const Tensor weights = filters.weights.tensor();
+    const auto* codes = static_cast<const std::int8_t*>(weights.data());
+    for (const Run& run : runs_of(problem, term, filters)) {
+      std::int64_t sum = 0;
+      for (std::int64_t c = 0; c < run_length(problem, term); ++c) sum += codes[run.first + c * run.stride];
+      for (std::int64_t row = 0; row < down * across; ++row) {
+        if (is_inside(run.tap / term.x.kernel, term.y.kernel, row / across, form.border_taps_y) &&
+            is_inside(run.tap % term.x.kernel, term.x.kernel, row % across, form.border_taps_x))
+          corrections[row * problem.columns + run.column] -= static_cast<std::int32_t>(zero_point * sum);
       }
     }
-    return packed;
+  }
+  return table;
+}
+
+/// See `Initial` in kernels/gemm/config.cuh.
+std::shared_ptr<const void> packed_initial(const Problem& problem, const PackedForm& form, const Toolkit& toolkit) {
+  if (!problem.is_quantised()) return packed_bias(problem, toolkit);
+  if (!problem.has_zero_point()) return nullptr;
+  return toolkit.packed(join("gemm zero point ", arrangement_of(problem), " ", problem.zero_point, " ",
+                             form.border_taps_y, " ", form.border_taps_x),
+                        constants_of(problem, &Filters::weights),
+                        [&] { return zero_point_corrections(problem, form); });
+}
+
+/// The ColumnScales of kernels/gemm/quantised.cuh, and then those of a shortcut, whose bias is in the first's.
+std::shared_ptr<const void> packed_scales(const Problem& problem, const PackedForm& form, const Toolkit& toolkit) {
+  if (!problem.is_quantised()) return nullptr;
+  std::vector<Constant> sources = constants_of(problem, &Filters::scales);
+  for (const Filters& filters : problem.filters) sources.push_back(filters.bias);
+  return toolkit.packed(join("gemm scales ", arrangement_of(problem), " ", form.column_span), sources, [&] {
+    const std::int64_t length = 2 * (problem.columns + widest_tile);
+    Reals table(static_cast<std::size_t>(problem.accumulator_sets() * length));
+    const auto add = [&](const Reals& values, std::int64_t first) {
+      for (std::int64_t column = 0; column < problem.columns; ++column) {
+        const std::int64_t row = row_of_column(column, form.column_span);
+        table[first + row / 2 * 4 + row % 2] += values[column];
+      }
+    };
+    add(bias_of(problem), 2);
+    for (const Filters& filters : problem.filters) {
+      const bool is_shortcut = problem.shortcut && &filters == &problem.filters.back();
+      add(by_column(problem, filters, filters.scales), is_shortcut ? length : 0);
+    }
+    return real_tensor({DType::f32, {std::ssize(table)}}, table);
   });
 }
 
-std::shared_ptr<const void> packed_prologue_table(const Problem& problem, const KBlocking& blocking,
+/// The prologue's constants as floats, [K block][constant][half of a vector][vector][4], which spreads them over the
+/// banks. A K block has `k_block` channels.
+std::shared_ptr<const void> packed_prologue_table(const Problem& problem, std::int64_t k_block,
                                                   const Toolkit& toolkit) {
   if (problem.channel_constants.empty()) return nullptr;
-  return toolkit.packed(join("gemm constants ", blocking.elements), problem.channel_constants, [&] {
+  const std::int64_t channels = problem.main.channels();
+  return toolkit.packed(join("gemm constants ", k_block, " ", channels), problem.channel_constants, [&] {
     const std::int64_t count = std::ssize(problem.channel_constants);
-    Reals table(static_cast<std::size_t>(blocking.blocks * count * blocking.elements));
+    Reals table(static_cast<std::size_t>(round_up(channels, k_block) * count));
     for (std::int64_t i = 0; i < count; ++i) {
       const Reals values = read_reals(problem.channel_constants[i].tensor());
-      for (std::int64_t c = 0; c < std::ssize(values); ++c) {
-        const std::int64_t half = (c / blocking.elements * count + i) * 2 + c / 4 % 2;
-        table[half * blocking.elements / 2 + c % blocking.elements / 8 * 4 + c % 4] = values[c];
+      for (std::int64_t c = 0; c < channels; ++c) {
+        const std::int64_t half = (c / k_block * count + i) * 2 + c / 4 % 2;
+        table[half * k_block / 2 + c % k_block / 8 * 4 + c % 4] = values[c % std::ssize(values)];
       }
     }
     return real_tensor({DType::f32, {std::ssize(table)}}, table);
   });
 }
 
+}  // namespace
+
 std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& toolkit) {
-  return toolkit.packed(join("gemm bias ", arrangement_of(problem)), constants_of(problem, &Filters::bias), [&] {
-    Reals sums(static_cast<std::size_t>(problem.columns + widest_tile));
-    for (const Filters& filters : problem.filters) {
-      const Reals bias = filters.bias ? read_reals(filters.bias.tensor()) : Reals();
-      for (std::int64_t phase = 0; phase < problem.scatter_y.stride * problem.scatter_x.stride; ++phase) {
-        for (std::size_t i = 0; i < bias.size(); ++i)
-          sums[filters.first_column + phase * problem.phase_columns + i] += bias[i];
-      }
-    }
-    return real_tensor({DType::f32, {std::ssize(sums)}}, sums);
-  });
+  return toolkit.packed(join("gemm bias ", arrangement_of(problem)), constants_of(problem, &Filters::bias),
+                        [&] { return real_tensor({DType::f32, {problem.columns + widest_tile}}, bias_of(problem)); });
+}
+
+std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
+  const PackedForm form(problem, Tiling::rows);
+  const bool rounds = problem.b_type == DType::f32 && problem.precision == Precision::tf32;
+  const std::string name = join("gemm rows ", arrangement_of(problem), " ", problem.b_type, rounds ? " rounded " : " ",
+                                form.column_span, " ", blocking.bytes, " ", blocking.steps);
+  const auto pack = problem.element_bytes() == 1   ? pack_rows<std::uint8_t>
+                    : problem.element_bytes() == 2 ? pack_rows<std::uint16_t>
+                                                   : pack_rows<std::uint32_t>;
+  return toolkit.packed(name, constants_of(problem, &Filters::weights),
+                        [&] { return pack(problem, blocking, form.column_span); });
+}
+
+Packings packed_weights(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
+  const PackedForm form(problem, Tiling::rows);
+  return {packed_b(problem, blocking, toolkit), packed_initial(problem, form, toolkit),
+          packed_scales(problem, form, toolkit), packed_prologue_table(problem, blocking.elements, toolkit)};
+}
+
+Packings packed_stem_weights(const Problem& problem, const Toolkit& toolkit) {
+  const PackedForm form(problem, Tiling::stem);
+  const auto pack = problem.is_quantised() ? pack_stem<std::uint8_t> : pack_stem<std::uint16_t>;
+  return {toolkit.packed(join("gemm stem ", problem.b_type), constants_of(problem, &Filters::weights),
+                         [&] { return pack(problem); }),
+          packed_initial(problem, form, toolkit), packed_scales(problem, form, toolkit),
+          packed_prologue_table(problem, 8, toolkit)};
 }
 
 }  // namespace ferrule::cuda

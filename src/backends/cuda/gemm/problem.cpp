@@ -1,8 +1,11 @@
 #include "backends/cuda/gemm/problem.hpp"
 
+#include "backends/cuda/families/operands.hpp"
 #include "backends/cuda/gemm/operators.hpp"
 #include "base/arithmetic.hpp"
+#include "base/elements.hpp"
 #include "ops/matmul.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -17,7 +20,9 @@ Constant constant_at(const Step& step, std::size_t index) {
 
 bool add_filters(Problem& problem, const Step& step, std::size_t weights, std::int64_t count) {
   if (!constant_at(step, weights) || (step.has_input(weights + 1) && !constant_at(step, weights + 1))) return false;
-  problem.filters.push_back({constant_at(step, weights), constant_at(step, weights + 1), count, problem.columns});
+  const Constant scales = problem.is_quantised() ? constant_at(step, weights + 2) : Constant();
+  problem.filters.push_back(
+      {constant_at(step, weights), constant_at(step, weights + 1), scales, count, problem.columns});
   problem.columns += round_up(count, 32);
   return true;
 }
@@ -27,8 +32,9 @@ Term term_of(const Step& step, const Conv& conv, std::size_t input) {
   return {input, step.inputs[input].layout, axes[0], axes[1]};
 }
 
-Bands bands_of(std::int64_t groups, std::int64_t channels, std::int64_t filters, std::int64_t columns) {
-  Bands bands{channels, filters, columns};
+Bands bands_of(const Problem& problem, std::int64_t channels, std::int64_t filters, std::int64_t columns) {
+  const std::int64_t groups = problem.main.channels() / channels;
+  Bands bands{channels, filters, columns, 0, problem.is_quantised() ? 16 : 8};
   for (std::int64_t first = 0; first < groups * filters; first += columns) {
     const std::int64_t end = std::min(divide_up(first + columns, filters), groups) * channels;
     bands.channels = std::max(bands.channels, end - bands.first_channel(first));
@@ -36,17 +42,15 @@ Bands bands_of(std::int64_t groups, std::int64_t channels, std::int64_t filters,
   return bands;
 }
 
-bool describe_conv(Problem& problem, const Step& step, const Conv& conv, std::size_t siblings = 1) {
+bool describe_conv(Problem& problem, const Step& step, const Conv& conv) {
   const Shape& shape = step.inputs[1].shape();
   if (shape.rank() != 4) return false;
   problem.main = term_of(step, conv, 0);
-  for (std::size_t weights = 1; weights < 2 * siblings; weights += 2) {
-    if (!add_filters(problem, step, weights, step.inputs[weights].shape()[0])) return false;
-  }
+  if (!add_filters(problem, step, 1, shape[0])) return false;
   if (conv.groups == 1) return true;
   // Depthwise convolutions have a kernel of their own.
   if (shape[1] < 2 || shape[0] == 0 || problem.columns > most_columns) return false;
-  problem.bands = bands_of(conv.groups, shape[1], shape[0] / conv.groups, 32);
+  problem.bands = bands_of(problem, shape[1], shape[0] / conv.groups, 32);
   return true;
 }
 
@@ -54,8 +58,9 @@ bool describe_conv(Problem& problem, const Step& step, const Conv& conv, std::si
 /// convolution of stride 1 with a set of filters for each phase.
 bool describe_transposed(Problem& problem, const Step& step, const ConvTranspose& conv) {
   if (conv.groups != 1 || step.inputs[0].shape().rank() != 4) return false;
-  if (step.has_input(3) && !constant_at(step, 3)) return false;
-  const Integers wanted = step.has_input(3) ? read_integers(constant_at(step, 3).tensor()) : Integers();
+  const bool has_size = !problem.is_quantised() && step.has_input(3);
+  if (has_size && !constant_at(step, 3)) return false;
+  const Integers wanted = has_size ? read_integers(constant_at(step, 3).tensor()) : Integers();
   const std::vector<WindowAxis> axes = conv.axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted);
   if (std::ranges::any_of(
           axes, [](const WindowAxis& axis) { return axis.dilation != 1 || axis.pad_begin < 0 || axis.stride > 32; }))
@@ -93,31 +98,69 @@ bool describe_matrix(Problem& problem, const Step& step) {
   return add_filters(problem, step, 1, weights[-1]);
 }
 
-bool describe(Problem& problem, const Step& step) {
-  if (const auto* conv = step.op.as<Conv>()) return describe_conv(problem, step, *conv);
-  if (const auto* conv = step.op.as<ConvTranspose>()) return describe_transposed(problem, step, *conv);
-  if (step.op.is<MatMul>()) return describe_matrix(problem, step);
-  if (const auto* siblings = step.op.as<SiblingConvs>()) {
-    problem.epilogue = siblings->activation;
-    return describe_conv(problem, step, siblings->conv, step.outputs.size());
+bool describe(Problem& problem, const Step& step, const Op& op);
+
+bool describe_quantised(Problem& problem, const Step& step, const QuantisedProduct& quantised) {
+  // In a fused operator, other tensors follow the scales.
+  if (step.op.is<QuantisedProduct>()) {
+    if (step.has_input(QuantisedProduct::weight_zeros)) return false;
+    problem.is_dynamic = step.has_input(QuantisedProduct::dynamic_scale);
   }
-  if (const auto* preactivated = step.op.as<PreactivatedConv>()) {
+  problem.a_type = problem.prologue.empty() ? step.inputs[0].model_dtype : problem.prologue.instructions.back().dtype;
+  problem.b_type = step.inputs[1].model_dtype;
+  problem.zero_point = quantised.input_zero;
+  if (!describe(problem, step, quantised.product)) return false;
+  // The corrections at the borders grow with the square of the window.
+  constexpr std::int64_t most_corrected_taps = 121;
+  return !problem.has_zero_point() || problem.main.taps() <= most_corrected_taps;
+}
+
+bool describe_siblings(Problem& problem, const Step& step, const SiblingConvs& siblings) {
+  problem.epilogue = siblings.activation;
+  bool suits = describe(problem, step, siblings.conv);
+  for (std::size_t i = 1; suits && i < step.outputs.size(); ++i)
+    suits = add_filters(problem, step, 1 + i * parameter_count(siblings.conv), step.outputs[i].shape()[1]);
+  return suits;
+}
+
+bool describe_sum(Problem& problem, const Step& step, const SummedConvs& sum) {
+  if (!describe(problem, step, sum.main)) return false;
+  const auto* quantised = sum.shortcut.as<QuantisedProduct>();
+  const Op& conv = quantised != nullptr ? quantised->product : sum.shortcut;
+  problem.shortcut = term_of(step, *conv.as<Conv>(), sum.shortcut_input());
+  problem.columns = 0;
+  return add_filters(problem, step, sum.shortcut_input() + 1, problem.filters[0].count);
+}
+
+/// `op` is the step's, or one within it.
+bool describe(Problem& problem, const Step& step, const Op& op) {
+  if (const auto* quantised = op.as<QuantisedProduct>()) return describe_quantised(problem, step, *quantised);
+  if (const auto* siblings = op.as<SiblingConvs>()) return describe_siblings(problem, step, *siblings);
+  if (const auto* sum = op.as<SummedConvs>()) return describe_sum(problem, step, *sum);
+  if (const auto* preactivated = op.as<PreactivatedConv>()) {
     problem.prologue = preactivated->prologue;
-    for (std::size_t i = PreactivatedConv::first_constant; i < step.inputs.size(); ++i)
+    for (std::size_t i = preactivated->first_constant(); i < step.inputs.size(); ++i)
       problem.channel_constants.push_back(constant_at(step, i));
-    return describe_conv(problem, step, Conv{});
+    return describe(problem, step, preactivated->conv);
   }
-  if (const auto* pooled = step.op.as<PooledConv>()) {
-    if (!describe_conv(problem, step, pooled->conv)) return false;
+  if (const auto* pooled = op.as<PooledConv>()) {
+    if (!describe(problem, step, pooled->conv)) return false;
     problem.epilogue = pooled->activation;
     problem.pool = pooled->pool.axes({1, 1, problem.main.y.output, problem.main.x.output});
     return true;
   }
-  const auto* sum = step.op.as<SummedConvs>();
-  if (sum == nullptr || !describe_conv(problem, step, sum->main)) return false;
-  problem.shortcut = term_of(step, sum->shortcut, 3);
-  problem.columns = 0;
-  return add_filters(problem, step, 4, problem.filters[0].count);
+  if (!problem.is_quantised() && !is_single(step.inputs[0].model_dtype)) return false;
+  if (const auto* conv = op.as<Conv>()) return describe_conv(problem, step, *conv);
+  if (const auto* conv = op.as<ConvTranspose>()) return describe_transposed(problem, step, *conv);
+  return op.is<MatMul>() && describe_matrix(problem, step);
+}
+
+/// The most taps of a window that can lie beyond one side. Half of them is enough for "same" padding at any size.
+std::int64_t border_taps(const WindowAxis& axis) {
+  const std::int64_t overhang =
+      (axis.output - 1) * axis.stride - axis.pad_begin + (axis.kernel - 1) * axis.dilation - (axis.input - 1);
+  const std::int64_t taps = divide_up(std::max({axis.pad_begin, overhang, std::int64_t{0}}), axis.dilation);
+  return std::clamp(taps, axis.kernel / 2, axis.kernel);
 }
 
 }  // namespace
@@ -144,16 +187,22 @@ double Problem::activation_bytes() const {
   return bytes;
 }
 
+DType operand_type(DType dtype, Precision precision) {
+  if (is_code(dtype)) return dtype;
+  if (precision == Precision::bf16) return DType::bf16;
+  return precision == Precision::fp16 && dtype != DType::bf16 ? DType::f16 : DType::f32;
+}
+
 std::optional<Problem> problem_of(const Step& step) {
-  if (step.inputs.size() < 2 || !is_float(step.inputs[0].model_dtype) || step.inputs[0].model_dtype == DType::f64)
-    return std::nullopt;
+  if (step.inputs.size() < 2) return std::nullopt;
   Problem problem;
   problem.epilogue = step.epilogue;
+  const DType data = step.inputs[0].model_dtype;
   // Halves would lose the range of bfloat16.
-  problem.precision =
-      step.precision == Precision::fp16 && step.inputs[0].model_dtype == DType::bf16 ? Precision::tf32 : step.precision;
-  problem.a_type = problem.b_type = problem.precision == Precision::fp16 ? DType::f16 : DType::f32;
-  if (!describe(problem, step) || problem.rows() > most_rows || problem.columns > most_columns) return std::nullopt;
+  problem.precision = step.precision == Precision::fp16 && data == DType::bf16 ? Precision::tf32 : step.precision;
+  problem.a_type = problem.b_type = operand_type(is_code(data) ? DType::f32 : data, step.precision);
+  if (!describe(problem, step, step.op) || problem.rows() > most_rows || problem.columns > most_columns)
+    return std::nullopt;
   if (problem.main.channels() * problem.main.taps() > 1 << 24 ||
       problem.main.layout.shape.count() / problem.main.channels() > most_rows)
     return std::nullopt;
@@ -170,9 +219,8 @@ std::vector<ProblemHandle> variants_of(Problem problem) {
   std::vector<ProblemHandle> variants = {std::make_shared<Problem>(problem)};
   if (!problem.bands) return variants;
   const Bands narrowest = *problem.bands;
-  const std::int64_t groups = problem.main.channels() / narrowest.group_channels;
   for (const std::int64_t columns : {64, 96, 128}) {
-    problem.bands = bands_of(groups, narrowest.group_channels, narrowest.group_filters, columns);
+    problem.bands = bands_of(problem, narrowest.group_channels, narrowest.group_filters, columns);
     if (columns <= problem.columns && problem.bands->channels <= 2 * narrowest.channels)
       variants.push_back(std::make_shared<Problem>(problem));
   }
@@ -185,12 +233,36 @@ Needs needs_of(const Step& step, const Problem& problem) {
   needs.inputs[0] = {.form = form, .alignment = 16 / problem.element_bytes(), .dtype = problem.a_type};
   if (problem.shortcut) needs.inputs[problem.shortcut->input] = needs.inputs[0];
   // One piece of code stores all the outputs, so where there are several they must be alike.
-  needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? needs.inputs[0] : Need{.preferred = form});
+  const DType stored = operand_type(step.outputs[0].model_dtype, problem.precision);
+  const Need alike{.form = form, .alignment = 16 / static_cast<std::int64_t>(size_of(stored)), .dtype = stored};
+  needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? alike : Need{.preferred = form});
+  if (problem.is_dynamic) {
+    needs.inputs[QuantisedProduct::dynamic_scale] = {.dtype = DType::f32};
+    needs.inputs[QuantisedProduct::dynamic_zero] = {};
+  }
   for (const Operand& extra : step.extras) {
     const bool is_whole = extra.constant && extra.shape().rank() == step.outputs[0].shape().rank();
     needs.extras.push_back({.form = is_whole ? form : Form::strided});
   }
   return needs;
+}
+
+PackedForm::PackedForm(const Problem& problem, Tiling tiling) {
+  if (tiling == Tiling::stem) return;
+  const auto has_whole_fragments = [](const Filters& filters) { return filters.count % 16 == 0; };
+  if (problem.is_quantised() && is_code(problem.outputs[0].dtype) && problem.columns % 64 == 0 && !problem.bands &&
+      std::ranges::all_of(problem.filters, has_whole_fragments))
+    column_span = 64;
+  if (!problem.has_zero_point()) return;
+  border_taps_y = border_taps(problem.main.y);
+  border_taps_x = border_taps(problem.main.x);
+}
+
+bool is_uniform(const Layout& layout) {
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] != 1 && layout.strides[axis] != 0) return false;
+  }
+  return true;
 }
 
 bool KBlocking::folds_taps(const Problem& problem) {

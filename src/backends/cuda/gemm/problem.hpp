@@ -29,6 +29,8 @@ struct Term {
 struct Filters {
   Constant weights;
   Constant bias;
+  /// For codes.
+  Constant scales;
   std::int64_t count = 0;
   std::int64_t first_column = 0;
 };
@@ -41,10 +43,12 @@ struct Bands {
   std::int64_t columns = 0;
   /// The most that any band needs, counted from its first.
   std::int64_t channels = 0;
+  /// A band's first channel is a multiple of this.
+  std::int64_t alignment = 8;
 
   /// Where the band of `column` starts reading. Mirrors `first_channel` in kernels/gemm/config.cuh.
   std::int64_t first_channel(std::int64_t column) const {
-    return column / columns * columns / group_filters * group_channels / 8 * 8;
+    return column / columns * columns / group_filters * group_channels / alignment * alignment;
   }
   friend bool operator==(const Bands&, const Bands&) = default;
 };
@@ -56,6 +60,9 @@ struct Problem {
   /// The elements of the activations and of the packed weights, as the MMA takes them.
   DType a_type = DType::f32;
   DType b_type = DType::f32;
+  /// A's zero point, if it is codes. Where that is dynamic, it and A's scale are inputs of the step.
+  std::int64_t zero_point = 0;
+  bool is_dynamic = false;
   Term main;
   /// A second, 1x1 term. Its filters are the last of `filters`, and share the first's columns.
   std::optional<Term> shortcut;
@@ -69,7 +76,7 @@ struct Problem {
   std::int64_t phase_columns = 0;
   /// The axes of a max pool whose result is the last output.
   std::vector<WindowAxis> pool;
-  /// Applied to the main term first: over its elements and `channel_constants`. Only the Hopper kernel can.
+  /// Applied to the main term first: over its elements and `channel_constants`. Only Hopper's and stems can.
   Program prologue;
   std::vector<Constant> channel_constants;
   /// Over the result and `extras`.
@@ -83,6 +90,12 @@ struct Problem {
   /// Those of the main term that one column's sum runs over.
   std::int64_t summed_channels() const { return bands ? bands->channels : main.channels(); }
   std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(a_type)); }
+  bool is_quantised() const { return element_bytes() == 1; }
+  /// Whether it may use no tensor cores.
+  bool is_fp32() const { return a_type == DType::f32 && precision == Precision::fp32; }
+  bool has_zero_point() const { return zero_point != 0 || is_dynamic; }
+  /// Codes have different scales in each term, so each has its own accumulators.
+  std::int64_t accumulator_sets() const { return is_quantised() && shortcut ? 2 : 1; }
   /// Whether the packed weights hold zeros that meet elements which their column does not read.
   bool pads_weights() const;
   /// The pitch of a term that meets `needs_of`.
@@ -92,12 +105,39 @@ struct Problem {
 };
 using ProblemHandle = std::shared_ptr<const Problem>;
 
+/// The type in which MMAs take a tensor of the model's type `dtype`.
+DType operand_type(DType dtype, Precision precision);
+
 /// Nothing if the step is of another kind. It holds for proposed layouts too.
 std::optional<Problem> problem_of(const Step& step);
 /// The problem with each width of band that is worth trying, or just itself if it has no groups.
 std::vector<ProblemHandle> variants_of(Problem problem);
 /// Terms as aligned rows of the problem's element type, weights packed, and outputs anywhere.
 Needs needs_of(const Step& step, const Problem& problem);
+
+/// How a kernel finds the pixels of its rows, and what it pads them with.
+enum class Tiling : std::uint8_t {
+  rows,     ///< by their numbers, and the code 0
+  patches,  ///< by their coordinates, and the code 0
+  stem,     ///< by their coordinates, and the zero point
+};
+
+/// What `GemmSettings` in kernels/gemm/config.cuh says of the same names. It decides how the constants are packed.
+struct PackedForm {
+  PackedForm(const Problem& problem, Tiling tiling);
+
+  std::int64_t column_span = 32;
+  std::int64_t border_taps_y = 0;
+  std::int64_t border_taps_x = 0;
+
+  /// Whether MMAs of so many columns can take this span.
+  bool suits(std::int64_t columns) const { return columns % column_span == 0 || columns == 32; }
+  std::int64_t fragment_width(std::int64_t columns) const { return columns % column_span == 0 ? column_span / 4 : 8; }
+  friend bool operator==(const PackedForm&, const PackedForm&) = default;
+};
+
+/// Whether all of a tensor is one element.
+bool is_uniform(const Layout& layout);
 
 /// How K is cut into blocks, which are the rows of shared memory.
 struct KBlocking {

@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "backends/cuda/families/operands.hpp"
+#include "backends/cuda/gemm/conv_node.hpp"
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/operators.hpp"
 #include "backends/cuda/kernels/gemm/params.cuh"
-#include "base/hash.hpp"
 #include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
 #include "ops/matmul.hpp"
@@ -13,62 +13,16 @@
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
 #include "passes/match.hpp"
-#include "plan/fusion.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-/// A two-dimensional FP32 or FP16 convolution with constant weights, and its epilogue.
-struct ConvNode {
-  const Node* node;
-  Parts parts;
-  Conv conv;
-  Shape weights;
-  std::vector<WindowAxis> axes;
-
-  ValueId data() const { return parts.inputs[0]; }
-  bool is_pointwise() const {
-    return std::ranges::all_of(
-        axes, [](const WindowAxis& axis) { return axis.kernel == 1 && axis.pad_begin == 0 && axis.pad_end == 0; });
-  }
-  bool has_stride(std::int64_t stride) const { return axes[0].stride == stride && axes[1].stride == stride; }
-};
-
-std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_have_groups = false) {
-  if (node == nullptr || node->keep_fp32) return std::nullopt;
-  const auto* fused = node->op.as<Fused>();
-  const auto* conv = (fused != nullptr ? fused->head : node->op).as<Conv>();
-  if (conv == nullptr || (conv->groups != 1 && !may_have_groups)) return std::nullopt;
-  Parts parts = parts_of(*node);
-  const TensorType& data = graph.type(parts.inputs[0]);
-  if (data.shape.rank() != 4 || data.dtype > DType::f16 || graph.dtype(node->output()) != data.dtype ||
-      parts.head_keeps_fp32)
-    return std::nullopt;
-  if (!graph.constant(parts.input(1)) || (parts.input(2) != ValueId::none && !graph.constant(parts.input(2))))
-    return std::nullopt;
-  // The kernels count pixels in 31 bits, and the operators made here have no other kernel.
-  const auto is_modest = [](const Shape& shape) {
-    return shape.count() > 0 && shape.count() / shape[1] < 1 << 30 && shape.count() / shape[0] < 1 << 28;
-  };
-  const Shape& weights = graph.shape(parts.inputs[1]);
-  if (!is_modest(data.shape) || !is_modest(graph.shape(node->output())) || weights.count() / weights[0] > 1 << 24)
-    return std::nullopt;
-  return ConvNode{node, std::move(parts), *conv, weights, conv->axes(data.shape, weights)};
-}
-
-/// A constant that is worked out only when it is packed.
-Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
-                 std::function<Tensor()> compute) {
-  std::uint64_t id = hash_text(to_string(type), hash_text(how));
-  for (const Constant& source : sources) id = hash_combine(id, source.id());
-  return Constant::deferred(type, id, std::move(compute));
-}
-
 /// Whether `second` is a 1x1 convolution that can fold into the weights of `first`, a stem that it reads.
 bool collapses(const Graph& graph, const ConvNode& first, const ConvNode& second) {
-  return second.is_pointwise() && second.has_stride(1) && second.weights[0] <= 128 &&
-         second.data() == first.node->output() && graph.use_count(second.data()) == 1 && first.parts.epilogue.empty() &&
-         graph.shape(first.data())[1] <= 4;
+  return !first.is_quantised() && !second.is_quantised() && second.is_pointwise() && second.has_stride(1) &&
+         second.weights[0] <= 128 && second.data() == first.node->output() && graph.use_count(second.data()) == 1 &&
+         first.parts.epilogue.empty() && graph.shape(first.data())[1] <= 4;
 }
 
 /// A grouped stem becomes a dense one with zeros, so that it can collapse. The zeros carry a NaN to other groups, which
@@ -141,60 +95,85 @@ bool cut_into_patches(Graph& graph, NodeId id) {
   const Shape output = graph.extents(graph[id].output());
   const std::int64_t length = found->weights.count() / found->weights[0];
   Patch patch(graph, id);
-  ValueId data =
-      add_reshape(patch, found->data(), {output[0], found->weights[1], output[2], y.kernel, output[3], x.kernel});
-  data = add_reshape(patch, patch.add(Transpose{{0, 2, 4, 1, 3, 5}}, {data}), {-1, length});
+  // A program that quantises the image goes after the rearranging, and so takes the place of its copy.
+  const Node* before = graph.producer(found->data());
+  const bool moves = found->is_quantised() && before != nullptr && before->op.is<Pointwise>() &&
+                     graph.use_count(found->data()) == 1 &&
+                     graph.shape(before->input(0)) == graph.shape(found->data()) &&
+                     std::all_of(before->inputs.begin() + 1, before->inputs.end(),
+                                 [&](ValueId input) { return is_scalar_constant(graph, input); });
+  ValueId data = add_reshape(patch, moves ? before->input(0) : found->data(),
+                             {output[0], found->weights[1], output[2], y.kernel, output[3], x.kernel});
+  data = patch.add(Transpose{{0, 2, 4, 1, 3, 5}}, {data});
+  if (moves) {
+    ValueIds inputs = before->inputs;
+    inputs[0] = data;
+    data = patch.add(before->op, inputs);
+  }
+  data = add_reshape(patch, data, {-1, length});
   found->parts.inputs[0] =
       patch.add(Transpose{{0, 3, 1, 2}}, {add_reshape(patch, data, {output[0], output[2], output[3], length})});
   const Constant weights = graph.constant(found->parts.inputs[1]);
   const TensorType flat{weights.type().dtype, {found->weights[0], length, 1, 1}};
   found->parts.inputs[1] =
       patch.constant(derived(flat, "flattened", {weights}, [=] { return weights.tensor().reshaped(flat.shape); }));
-  found->parts.head = Conv{};
+  found->set_conv(Conv{});
   return patch.commit({patch.add(found->parts.op(), found->parts.operands())});
 }
 
-/// `program` without its first instruction, which added its only extra to the result, and which alone read either.
+/// `program` without its first instruction, which added its first extra to the result, and which alone read either.
 std::optional<Program> without_leading_sum(Program program) {
-  if (program.inputs != 2 || program.empty()) return std::nullopt;
+  if (program.inputs < 2 || program.empty()) return std::nullopt;
   const Instruction sum = program.instructions.front();
   if (sum.is_literal || sum.operation.function != Function::add || sum.operands[0] + sum.operands[1] != 1)
     return std::nullopt;
   program.instructions.erase(program.instructions.begin());
-  program.inputs = 1;
+  const int total = program.inputs--;
   for (Instruction& instruction : program.instructions) {
     for (int i = 0; !instruction.is_literal && i < arity(instruction.operation.function); ++i) {
-      if ((instruction.operands[i] -= 2) < 0) return std::nullopt;
+      int& operand = instruction.operands[i];
+      if (operand < 2) return std::nullopt;
+      operand = operand == total ? 0 : operand < total ? operand - 1 : operand - 2;
     }
   }
   return program;
 }
 
-/// A projection shortcut becomes more terms of the same sum, and its tensor is never stored.
+/// Whether one kernel's MMAs serve both, and their accumulators start alike.
+bool have_one_type(const Graph& graph, const ConvNode& one, const ConvNode& other) {
+  const auto types = [&](const ConvNode& conv) {
+    return std::pair(graph.dtype(conv.data()), graph.dtype(conv.parts.input(1)));
+  };
+  const auto has_zero_point = [](const ConvNode& conv) {
+    return conv.is_quantised() && conv.parts.head.as<QuantisedProduct>()->input_zero != 0;
+  };
+  return types(one) == types(other) && !has_zero_point(one) && !has_zero_point(other);
+}
+
+/// A projection shortcut becomes more of the same GEMM's K loop, and its tensor is never stored.
 bool sum_convolutions(Graph& graph, NodeId id) {
   std::optional<ConvNode> main = conv_at(graph, &graph[id]);
   const std::optional<Program> rest = main ? without_leading_sum(main->parts.epilogue) : std::nullopt;
   if (!main || !rest) return false;
   const ValueId addend = main->parts.extras[0];
+  const ValueIds extras(main->parts.extras.begin() + 1, main->parts.extras.end());
   std::optional<ConvNode> other = conv_at(graph, graph.producer(addend));
   if (!other || !other->parts.epilogue.empty() || graph.use_count(addend) != 1 ||
-      graph.shape(addend) != graph.shape(graph[id].output()))
+      graph.shape(addend) != graph.shape(graph[id].output()) || !have_one_type(graph, *main, *other))
     return false;
   const Node& absorbed = *other->node;
-  const auto can_be_second = [](const ConvNode& one) {
-    return one.is_pointwise() && (one.has_stride(1) || one.has_stride(2)) && one.weights[1] % 8 == 0;
+  const auto can_be_second = [&](const ConvNode& one) {
+    const std::int64_t vector = one.is_quantised() ? 16 : 8;
+    return one.is_pointwise() && (one.has_stride(1) || one.has_stride(2)) && one.weights[1] % vector == 0;
   };
   if (!can_be_second(*other)) std::swap(*main, *other);
   if (!can_be_second(*other) || main->weights[1] <= 4) return false;
-  const Parts parts{.head = SummedConvs{main->conv, other->conv},
-                    .inputs = {main->data(), main->parts.input(1), main->parts.input(2), other->data(),
-                               other->parts.input(1), other->parts.input(2)},
-                    .epilogue = *rest};
-  Parts trimmed = parts;
-  if (trimmed.inputs.back() == ValueId::none) trimmed.inputs.pop_back();
+  Parts parts{SummedConvs{main->parts.head, other->parts.head}, main->operands(), *rest, extras};
+  for (const ValueId input : other->operands()) parts.inputs.push_back(input);
+  if (parts.inputs.back() == ValueId::none) parts.inputs.pop_back();
   Patch patch(graph, id);
   patch.absorb(absorbed);
-  return patch.commit({patch.add(trimmed.op(), trimmed.operands())});
+  return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
 /// Replaces several nodes by the outputs of one. None of them may depend on another but through the first.
@@ -213,9 +192,12 @@ bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op
 bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precision precision) {
   const Node& node = graph[id];
   const auto* pool = node.op.as<Pool>();
-  if (pool == nullptr || pool->mode != Pool::Mode::max || node.keep_fp32 || precision != Precision::fp16) return false;
+  if (pool == nullptr || pool->mode != Pool::Mode::max || node.keep_fp32) return false;
   const std::optional<ConvNode> found = conv_at(graph, graph.producer(node.input(0)));
-  if (!found || !found->parts.extras.empty() || graph.shape(node.output()).count() == 0) return false;
+  const std::optional<Program> activation = found ? activation_of(graph, found->parts) : std::nullopt;
+  if (!activation || graph.shape(node.output()).count() == 0) return false;
+  const DType operands = operand_type(graph.dtype(found->data()), precision);
+  if (size_of(operands) > 2 || size_of(operand_type(graph.dtype(node.output()), precision)) > 2) return false;
   const std::vector<WindowAxis> axes = pool->axes(graph.shape(node.input(0)));
   const bool keeps_whole = graph.use_count(node.input(0)) > 1;
   const auto is_small = [&](const WindowAxis& axis) {
@@ -227,7 +209,7 @@ bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precisi
            axis.output == axis.input / 2;
   };
   const bool by_stem =
-      suits_stem(found->weights, found->axes, precision, device) && !keeps_whole && std::ranges::all_of(axes, is_small);
+      suits_stem(found->weights, found->axes, operands, device) && !keeps_whole && std::ranges::all_of(axes, is_small);
   const auto halves = [is_halving, op = *pool](const Shape& shape) {
     return std::ranges::all_of(op.axes(shape), is_halving);
   };
@@ -235,8 +217,15 @@ bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precisi
                           suits_patches(found->axes[0], found->axes[1]) &&
                           (found->weights[1] <= 128 || axes[0].input >= 64) && guard(graph, node.input(0), halves);
   if (!by_stem && !by_patches) return false;
-  return replace_together(graph, {found->node, &node},
-                          PooledConv{found->conv, found->parts.epilogue, *pool, keeps_whole}, found->parts.inputs);
+  return replace_together(graph, {found->node, &node}, PooledConv{found->parts.head, *activation, *pool, keeps_whole},
+                          found->is_quantised() ? found->operands() : found->parts.inputs);
+}
+
+/// Whether two pointwise convolutions of one tensor read it alike.
+bool have_one_head(const Graph& graph, const ConvNode& one, ConvNode other) {
+  other.set_conv(one.conv);
+  return one.parts.head.describe() == other.parts.head.describe() &&
+         graph.dtype(one.parts.input(1)) == graph.dtype(other.parts.input(1));
 }
 
 /// The branches of an inception module read their input once, in one launch.
@@ -256,11 +245,13 @@ bool merge_siblings(Graph& graph, NodeId id) {
     if (!other || other->data() != first->data() || nodes.size() == most_gemm_outputs) continue;
     if (other->axes[0].stride != first->axes[0].stride || other->axes[1].stride != first->axes[1].stride) continue;
     if (other->parts.epilogue.describe() != first->parts.epilogue.describe()) continue;
+    if (!have_one_head(graph, *first, *other)) continue;
     nodes.push_back(other->node);
-    inputs.insert(inputs.end(), {other->parts.input(1), other->parts.input(2)});
+    const ValueIds operands = other->operands();
+    inputs.insert(inputs.end(), operands.begin() + 1, operands.end());
   }
   return nodes.size() > 1 &&
-         replace_together(graph, nodes, SiblingConvs{first->conv, first->parts.epilogue}, std::move(inputs));
+         replace_together(graph, nodes, SiblingConvs{first->parts.head, first->parts.epilogue}, std::move(inputs));
 }
 
 /// The caller's tensors and layers kept in FP32 may hold numbers that only their first program brings into range.
@@ -279,7 +270,8 @@ bool is_stored_in_halves(const Graph& graph, ValueId value) {
 /// A normalisation and activation that no earlier kernel could take happen as a 1x1 convolution reads their input.
 bool absorb_prologue(Graph& graph, NodeId id) {
   std::optional<ConvNode> found = conv_at(graph, &graph[id]);
-  if (!found || !found->is_pointwise() || !found->has_stride(1) || graph.use_count(found->data()) != 1) return false;
+  if (!found || found->is_quantised() || !found->is_pointwise() || !found->has_stride(1)) return false;
+  if (graph.use_count(found->data()) != 1) return false;
   // Each tile of filters repeats the work, and the constants must fit in shared memory.
   const std::int64_t channels = found->weights[1];
   if (channels % 8 != 0 || channels > 4096 || found->weights[0] > 512) return false;
@@ -295,8 +287,7 @@ bool absorb_prologue(Graph& graph, NodeId id) {
   parts.inputs = {*data, parts.input(1), parts.input(2)};
   for (const ValueId input : before->inputs) {
     if (input == *data) continue;
-    const Shape& shape = graph.shape(input);
-    if (!graph.constant(input) || shape.rank() < 3 || shape[-3] != channels || shape.count() != channels) return false;
+    if (!is_channel_constant(graph, input, channels)) return false;
     parts.inputs.push_back(input);
   }
   parts.head =
@@ -311,10 +302,12 @@ bool absorb_prologue(Graph& graph, NodeId id) {
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision) {
   const std::vector<Rule> reshaping = {ungroup_stem, collapse_stem, cut_into_patches, sum_convolutions};
   apply_rules(graph, reshaping);
+  apply_rules(graph, std::array{Rule(fold_output_scale)});
   const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },
                                      merge_siblings};
   apply_rules(graph, merging);
-  if (device.tier == Tier::hopper && precision == Precision::fp16)
+  apply_rules(graph, std::array{Rule([&](Graph& g, NodeId id) { return quantise_in_stem(g, id, device); })});
+  if (device.tier == Tier::hopper && (precision == Precision::fp16 || precision == Precision::bf16))
     apply_rules(graph, std::array{Rule(absorb_prologue)});
 }
 

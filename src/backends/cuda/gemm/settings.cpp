@@ -2,15 +2,17 @@
 
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/program_source.hpp"
+#include "base/elements.hpp"
 #include "base/text.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-/// Whether 8 neighbouring channels move in 16-byte accesses.
-bool is_vector(const Layout& layout) {
+/// Whether the neighbouring channels of a lane's quarter of a span move together.
+bool is_vector(const Layout& layout, const PackedForm& form) {
   return has_form(transposed(layout, Integers{0, 2, 3, 1}), Form::lines,
-                  static_cast<std::int64_t>(16 / size_of(layout.dtype)));
+                  std::min(static_cast<std::int64_t>(16 / size_of(layout.dtype)), form.column_span / 4));
 }
 
 /// The step from one row to the next, if it is the same throughout.
@@ -22,21 +24,30 @@ std::optional<std::int64_t> row_stride(const Layout& layout) {
   return line ? std::optional(line->strides[0]) : std::nullopt;
 }
 
-bool is_flat(const Problem& problem, bool by_rows) {
+bool is_flat(const Problem& problem, Tiling tiling) {
   const auto has_one_stride = [](const Layout& layout) { return row_stride(layout).has_value(); };
-  return by_rows && problem.kind != Problem::Kind::transposed && std::ranges::all_of(problem.outputs, has_one_stride) &&
-         std::ranges::all_of(problem.extras, has_one_stride);
+  return tiling == Tiling::rows && problem.kind != Problem::Kind::transposed &&
+         std::ranges::all_of(problem.outputs, has_one_stride) && std::ranges::all_of(problem.extras, has_one_stride);
 }
 
 /// All that the source takes from the extents and strides.
-std::vector<bool> form_of(const Problem& problem, bool by_rows) {
-  std::vector<bool> form{std::ranges::all_of(problem.outputs, is_vector), is_flat(problem, by_rows),
-                         problem.main.is_matrix()};
-  for (const Layout& extra : problem.extras) form.push_back(is_vector(extra));
-  return form;
-}
+struct SourceForm {
+  SourceForm(const Problem& problem, Tiling tiling)
+      : packed(problem, tiling), has_flat_rows(is_flat(problem, tiling)), is_matrix(problem.main.is_matrix()) {
+    const auto moves_together = [&](const Layout& layout) { return is_vector(layout, packed); };
+    output_access = std::ranges::all_of(problem.outputs, moves_together) ? "vector" : "strided";
+    for (const Layout& extra : problem.extras)
+      extra_access.emplace_back(is_uniform(extra) ? "uniform" : moves_together(extra) ? "vector" : "strided");
+  }
 
-const char* access_of(bool is_vector) { return is_vector ? "Access::vector" : "Access::strided"; }
+  PackedForm packed;
+  bool has_flat_rows;
+  bool is_matrix;
+  std::string_view output_access;
+  std::vector<std::string_view> extra_access;
+
+  friend bool operator==(const SourceForm&, const SourceForm&) = default;
+};
 
 void set_window(GemmSettings& settings, const Problem& problem) {
   const Term& term = problem.main;
@@ -52,25 +63,26 @@ void set_window(GemmSettings& settings, const Problem& problem) {
   settings.set("phase_columns", problem.phase_columns);
 }
 
-void set_epilogue(GemmSettings& settings, const Problem& problem) {
-  std::string outputs;
-  for (std::size_t i = 0; i < problem.filters.size() - (problem.shortcut ? 1 : 0); ++i) {
-    const Filters& filters = problem.filters[i];
-    outputs += join(i > 0 ? ", " : "", "OutputColumns<", i, ", ", filters.first_column, ", ", filters.count, ">");
+void set_quantisation(GemmSettings& settings, const Problem& problem, const PackedForm& form) {
+  settings.set("is_quantised", "true").set("is_dynamic", problem.is_dynamic);
+  settings.set("initial", problem.has_zero_point() ? "Initial::zero_point" : "Initial::zero");
+  settings.set("border_taps_y", form.border_taps_y).set("border_taps_x", form.border_taps_x);
+}
+
+/// Without a program, the function `prologue` only makes a float of an element.
+void set_prologue(GemmSettings& settings, const Problem& problem) {
+  std::string call = "to_float(x)";
+  if (!problem.prologue.empty()) {
+    std::vector types(problem.prologue.inputs, DType::f32);
+    types[0] = problem.main.layout.dtype;
+    settings.declare(program_source("prologue", problem.prologue, types));
+    settings.set("has_prologue", "true").set("prologue_constants", std::ssize(problem.channel_constants));
+    call = "unrounded(::prologue(value_of(x)";
+    for (int i = 1; i < problem.prologue.inputs; ++i) call += join(", constants[", i - 1, "]");
+    call += "))";
   }
-  std::string extras;
-  std::vector<DType> registers = {DType::f32};
-  for (std::size_t i = 0; i < problem.extras.size(); ++i) {
-    const Layout& extra = problem.extras[i];
-    extras +=
-        join(i > 0 ? ", " : "", "Extra<", i, ", ", storage_type(extra.dtype), ", ", access_of(is_vector(extra)), ">");
-    registers.push_back(DType::f32);
-  }
-  settings.set_type("Outputs", join("TypeList<", outputs, ">")).set_type("Extras", join("TypeList<", extras, ">"));
-  settings.set_type("Output", storage_type(problem.outputs[0].dtype)).set("outputs", std::ssize(problem.outputs));
-  settings.set("output_access", access_of(std::ranges::all_of(problem.outputs, is_vector)));
-  settings.set("tail_channels", problem.filters[0].count % 8);
-  settings.declare(program_source("epilogue", problem.epilogue, registers));
+  settings.add_member(
+      join("template <class T> static DEVICE float prologue(T x, const float* constants) { return ", call, "; }"));
 }
 
 ActivationParams activation_params(const Problem& problem, const Term& term, const Addresses& addresses) {
@@ -81,13 +93,33 @@ ActivationParams activation_params(const Problem& problem, const Term& term, con
 
 }  // namespace
 
-GemmSettings::GemmSettings(std::string_view base, const Problem& problem, bool by_rows)
-    : base_(base), declarations_("#include \"gemm/config.cuh\"\n") {
+GemmSettings::GemmSettings(std::string_view base, const Problem& problem, Tiling tiling)
+    : base_(base), declarations_("#include \"convert.cuh\"\n#include \"gemm/config.cuh\"\n") {
   set_type("A", storage_type(problem.a_type)).set_type("B", storage_type(problem.b_type));
-  set_type("Accumulator", "f32");
+  set_type("Accumulator", is_integer(problem.a_type) ? "i32" : "f32");
   set_window(*this, problem);
-  set_epilogue(*this, problem);
-  set("has_flat_rows", is_flat(problem, by_rows));
+  set_prologue(*this, problem);
+  if (problem.is_quantised()) set_quantisation(*this, problem, PackedForm(problem, tiling));
+}
+
+GemmSettings& GemmSettings::set_epilogue(const Problem& problem, Tiling tiling, std::int64_t fragment_width) {
+  const SourceForm form(problem, tiling);
+  std::string outputs;
+  for (std::size_t i = 0; i < problem.filters.size() - (problem.shortcut ? 1 : 0); ++i) {
+    const Filters& filters = problem.filters[i];
+    outputs += join(i > 0 ? ", " : "", "OutputColumns<", i, ", ", filters.first_column, ", ", filters.count, ">");
+  }
+  std::string extras;
+  for (std::size_t i = 0; i < problem.extras.size(); ++i) {
+    extras += join(i > 0 ? ", " : "", "Extra<", i, ", ", storage_type(problem.extras[i].dtype),
+                   ", Access::", form.extra_access[i], ">");
+  }
+  set_type("Outputs", join("TypeList<", outputs, ">")).set_type("Extras", join("TypeList<", extras, ">"));
+  set_type("Output", storage_type(problem.outputs[0].dtype)).set("outputs", std::ssize(problem.outputs));
+  set("output_access", join("Access::", form.output_access)).set("has_flat_rows", form.has_flat_rows);
+  set("column_span", form.packed.column_span).set("fragment_width", fragment_width);
+  set("tail_channels", problem.filters[0].count % 8);
+  return declare(program_source("epilogue", problem.epilogue, std::vector(problem.extras.size() + 1, DType::f32)));
 }
 
 GemmSettings& GemmSettings::set(std::string_view name, std::string_view value) {
@@ -103,7 +135,7 @@ GemmSettings& GemmSettings::set_type(std::string_view name, std::string_view typ
 GemmSettings& GemmSettings::set_blocking(const Problem& problem, const KBlocking& blocking) {
   set("k_block_bytes", blocking.bytes).set("k_blocks", blocking.blocks);
   set("is_matrix", problem.main.is_matrix()).set("folds_taps", KBlocking::folds_taps(problem));
-  if (problem.pads_weights()) set("spreads_nans", "true");
+  if (problem.pads_weights() && !problem.is_quantised()) set("spreads_nans", "true");
   if (!problem.shortcut) return *this;
   set("shortcut_k_blocks", blocking.shortcut_blocks).set("shortcut_channels", problem.shortcut->channels());
   return set("shortcut_stride", problem.shortcut->x.stride);
@@ -123,7 +155,7 @@ Source GemmSettings::source(std::string file) const {
   return {std::move(file), join(declarations_, "struct Settings : ", base_, " {\n", members_, "};\n")};
 }
 
-EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresses, bool by_rows) {
+EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresses, Tiling tiling) {
   static_assert(most_gemm_extras == Program::most_inputs - 1);
   const auto narrow = [](std::int64_t number) { return static_cast<unsigned>(number); };
   EpilogueParams params{.width = Divisor(problem.main.x.output),
@@ -133,7 +165,7 @@ EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresse
                         .left = narrow(problem.scatter_x.pad_begin),
                         .scattered_height = narrow(problem.scatter_y.output),
                         .scattered_width = narrow(problem.scatter_x.output)};
-  const auto refer = [flat = is_flat(problem, by_rows)](const Layout& layout, void* address) {
+  const auto refer = [flat = is_flat(problem, tiling)](const Layout& layout, void* address) {
     const Strides& strides = layout.strides;
     return TensorRef{address, strides[0], strides[2], flat ? row_stride(layout).value_or(0) : strides[3], strides[1]};
   };
@@ -144,29 +176,32 @@ EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresse
   return params;
 }
 
-WeightParams weight_params(const Addresses& addresses) {
-  const auto packing = [&](std::size_t index) {
-    return index < addresses.packings.size() ? addresses.packings[index].get() : nullptr;
-  };
-  return {static_cast<const char*>(packing(0)), packing(1), packing(2)};
+WeightParams weight_params(const Problem& problem, const Addresses& addresses) {
+  const auto& packings = addresses.packings;
+  WeightParams params{static_cast<const char*>(packings[0].get()), packings[1].get(), packings[2].get(),
+                      packings[3].get()};
+  if (!problem.is_dynamic) return params;
+  params.dynamic_scale = addresses.inputs[QuantisedProduct::dynamic_scale];
+  params.dynamic_zero = addresses.inputs[QuantisedProduct::dynamic_zero];
+  return params;
 }
 
-GemmParams gemm_params(const Problem& problem, const Addresses& addresses, bool by_rows) {
+GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tiling tiling) {
   return {.scheduler = {.backwards = runs_backwards(addresses)},
-          .weights = weight_params(addresses),
+          .weights = weight_params(problem, addresses),
           .a = activation_params(problem, problem.main, addresses),
           .shortcut = problem.shortcut ? activation_params(problem, *problem.shortcut, addresses) : ActivationParams{},
-          .epilogue = epilogue_params(problem, addresses, by_rows)};
+          .epilogue = epilogue_params(problem, addresses, tiling)};
 }
 
-std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, bool by_rows, ModuleHandle module,
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling, ModuleHandle module,
                                                Packings packings,
                                                std::function<Binder(const ProblemHandle&)> binder_for) {
   KernelCode code{{std::move(module)}, binder_for(problem)};
-  code.resize = [by_rows, form = form_of(*problem, by_rows), bands = problem->bands,
+  code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands,
                  bind = std::move(binder_for)](const Step& step) -> Binder {
     std::optional<Problem> other = problem_of(step);
-    if (!other || form_of(*other, by_rows) != form) return nullptr;
+    if (!other || SourceForm(*other, tiling) != form) return nullptr;
     other->bands = bands;
     return bind(std::make_shared<const Problem>(std::move(*other)));
   };

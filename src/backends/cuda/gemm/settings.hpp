@@ -9,15 +9,16 @@ namespace ferrule::cuda {
 /// Writes the struct `Settings` that kernels/gemm/config.cuh describes.
 class GemmSettings {
  public:
-  /// Starts with all that follows from the problem. `base` is the struct that has the kernel's own settings, and
-  /// `by_rows` says that the kernel finds pixels by their row's number.
-  GemmSettings(std::string_view base, const Problem& problem, bool by_rows);
+  /// Starts with the types, the window and the prologue. `base` is the struct that has the kernel's own settings.
+  GemmSettings(std::string_view base, const Problem& problem, Tiling tiling);
 
   /// A name that the base lacks does not compile.
   GemmSettings& set(std::string_view name, std::string_view value);
   GemmSettings& set(std::string_view name, std::int64_t value);
   GemmSettings& set_type(std::string_view name, std::string_view type);
   GemmSettings& set_blocking(const Problem& problem, const KBlocking& blocking);
+  /// The epilogue's settings, for fragments of so many channels.
+  GemmSettings& set_epilogue(const Problem& problem, Tiling tiling, std::int64_t fragment_width);
   /// Adds text before the struct, or to it.
   GemmSettings& declare(std::string_view text);
   GemmSettings& add_member(std::string_view text);
@@ -30,15 +31,15 @@ class GemmSettings {
   std::string members_;
 };
 
-EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresses, bool by_rows);
+EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresses, Tiling tiling);
 /// The kernel's packings are those of `WeightParams`, in its order.
-WeightParams weight_params(const Addresses& addresses);
+WeightParams weight_params(const Problem& problem, const Addresses& addresses);
 /// All but the scheduler's tiles.
-GemmParams gemm_params(const Problem& problem, const Addresses& addresses, bool by_rows);
+GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tiling tiling);
 
 /// A kernel that also serves the problem's other sizes. `binder_for` gives the launches of `module` for one, or
 /// nothing if its tile does not suit that.
-std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, bool by_rows, ModuleHandle module,
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling, ModuleHandle module,
                                                Packings packings,
                                                std::function<Binder(const ProblemHandle&)> binder_for);
 

@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/wgmma.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/arithmetic.hpp"
+#include "base/elements.hpp"
 #include "base/text.hpp"
 
 namespace ferrule::cuda {
@@ -32,6 +33,18 @@ std::int64_t reach(const WindowAxis& axis, std::int64_t outputs) {
 std::array<WindowAxis, 2> pool_of(const Problem& problem) {
   if (!problem.pool.empty()) return {problem.pool[0], problem.pool[1]};
   return {WindowAxis{.output = problem.main.y.output}, WindowAxis{.output = problem.main.x.output}};
+}
+
+/// The type in which results wait for pooling.
+DType pooled_type(const Problem& problem) {
+  const DType output = problem.outputs[0].dtype;
+  if (is_code(output) || problem.pool.empty()) return output;
+  return problem.is_quantised() ? operand_type(DType::f32, problem.precision) : problem.a_type;
+}
+
+/// The MMAs along K, each of which takes 32 bytes: four channels of several taps.
+std::int64_t steps_of(std::int64_t taps, DType operands) {
+  return divide_up(taps * 4 * static_cast<std::int64_t>(size_of(operands)), 32);
 }
 
 std::int64_t tile_count(const Problem& problem, const Choice& choice) {
@@ -78,16 +91,17 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
   choice.height = (rows / tile_x - down.kernel) / down.stride + 1;
   const std::int64_t tile_y = reach(down, choice.height);
   const std::int64_t patch = reach(problem.main.y, tile_y) * reach(problem.main.x, tile_x);
-  const std::int64_t steps = divide_up(problem.main.taps(), 4);
+  const std::int64_t steps = steps_of(problem.main.taps(), problem.a_type);
+  const std::int64_t pitch = problem.columns + (problem.columns % 64 == 0 ? 32 : 0);
   const std::int64_t results =
-      problem.pool.empty() ? 0 : tile_y * tile_x * (problem.columns * 2 + (problem.columns % 64 == 0 ? 64 : 0));
-  choice.shared_bytes = steps * problem.columns * 32 + results + patch * 8;
+      problem.pool.empty() ? 0 : tile_y * tile_x * pitch * static_cast<std::int64_t>(size_of(pooled_type(problem)));
+  choice.shared_bytes = steps * problem.columns * 32 + results + patch * 4 * problem.element_bytes();
   if (choice.shared_bytes > device.shared_bytes || patch > 24 * choice.warps * 32) return false;
   const bool uses_wgmma = device.tier == Tier::hopper;
   const std::int64_t operands =
       uses_wgmma ? choice.tile_n / 2 + 4 * std::min<std::int64_t>(steps, 7) : choice.mmas_m * (choice.tile_n / 2 + 8);
-  const std::int64_t registers =
-      operands + 7 * divide_up(patch, choice.warps * 32) + 2 * choice.mmas_m + std::min<std::int64_t>(steps, 16) + 36;
+  const std::int64_t registers = operands + 7 * divide_up(patch, choice.warps * 32) + 2 * choice.mmas_m +
+                                 std::min<std::int64_t>(steps, 16) + 36 + (problem.is_quantised() ? 12 : 0);
   choice.blocks_per_sm = std::clamp<std::int64_t>(
       std::min(device.shared_bytes / (choice.shared_bytes + 1024), 2048 / (choice.warps * registers)), 1, 6);
 
@@ -110,14 +124,14 @@ Binder binder_of(const ProblemHandle& problem, const Choice& choice, const Modul
         .scheduler = {.m_tiles = static_cast<unsigned>(tiles),
                       .patches_across = Divisor(divide_up(pool[1].output, choice.width)),
                       .patches_down = Divisor(divide_up(pool[0].output, choice.height))},
-        .weights = weight_params(at),
+        .weights = weight_params(*problem, at),
         .input = {at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
                   narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
         .pool_top = narrow(pool[0].pad_begin),
         .pool_left = narrow(pool[1].pad_begin),
         .pooled_height = narrow(pool[0].output),
         .pooled_width = narrow(pool[1].output),
-        .epilogue = epilogue_params(*problem, at, false)};
+        .epilogue = epilogue_params(*problem, at, Tiling::stem)};
     std::vector launches{shape};
     launches[0].add(params);
     return launches;
@@ -126,8 +140,10 @@ Binder binder_of(const ProblemHandle& problem, const Choice& choice, const Modul
 
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const std::array<WindowAxis, 2> pool = pool_of(*problem);
-  GemmSettings settings("StemSettings", *problem, false);
+  GemmSettings settings("StemSettings", *problem, Tiling::stem);
+  settings.set_epilogue(*problem, Tiling::stem, 8).set("zero_point", problem->zero_point);
   settings.set_type("Input", storage_type(problem->main.layout.dtype));
+  settings.set_type("Pooled", storage_type(pooled_type(*problem)));
   settings.set("warps", choice.warps).set("mmas_m", choice.mmas_m).set("tile_n", choice.tile_n);
   settings.set("tile_y", reach(pool[0], choice.height)).set("tile_x", reach(pool[1], choice.width));
   settings.set("blocks_per_sm", choice.blocks_per_sm);
@@ -141,17 +157,16 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
   const auto binder_for = [=, multiprocessors = toolkit.properties().multiprocessors](const ProblemHandle& sized) {
     return binder_of(sized, choice, module, multiprocessors);
   };
-  return make_gemm_kernel(problem, false, module, {packed_stem(*problem, toolkit), packed_bias(*problem, toolkit)},
-                          binder_for);
+  return make_gemm_kernel(problem, Tiling::stem, module, packed_stem_weights(*problem, toolkit), binder_for);
 }
 
 }  // namespace
 
-bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, Precision precision, const Properties& device) {
+bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType operands, const Properties& device) {
   const auto is_modest = [](const WindowAxis& axis) { return axis.stride <= 4 && reach(axis, 1) <= 11; };
-  const std::int64_t packed_bytes = divide_up(weights[2] * weights[3], 4) * round_up(weights[0], 32) * 32;
-  return device.tier != Tier::plain && precision == Precision::fp16 && weights[1] <= 4 && weights[0] <= 128 &&
-         packed_bytes <= device.shared_bytes / 2 && std::ranges::all_of(axes, is_modest);
+  const std::int64_t packed_bytes = steps_of(weights[2] * weights[3], operands) * round_up(weights[0], 32) * 32;
+  return size_of(operands) <= 2 && (device.tier == Tier::hopper || has_mma_sync(operands, device)) && weights[1] <= 4 &&
+         weights[0] <= 128 && packed_bytes <= device.shared_bytes / 2 && std::ranges::all_of(axes, is_modest);
 }
 
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {

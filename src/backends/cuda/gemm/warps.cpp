@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/settings.hpp"
 #include "base/arithmetic.hpp"
+#include "base/elements.hpp"
 #include "base/text.hpp"
 
 namespace ferrule::cuda {
@@ -21,7 +22,7 @@ struct Tile {
   std::int64_t accumulators() const { return mmas_m * warp_n / 2; }
 };
 
-constexpr std::array<Tile, 17> tiles = {{{2, 4, 1, 4, 64},
+constexpr std::array<Tile, 18> tiles = {{{2, 4, 1, 4, 64},
                                          {4, 2, 1, 4, 64},
                                          {2, 2, 1, 4, 64},
                                          {4, 1, 1, 4, 64},
@@ -29,6 +30,7 @@ constexpr std::array<Tile, 17> tiles = {{{2, 4, 1, 4, 64},
                                          {4, 1, 1, 2, 96},
                                          {2, 2, 1, 4, 32, true},
                                          {2, 2, 1, 2, 64},
+                                         {4, 1, 1, 2, 64},
                                          {4, 1, 1, 4, 32},
                                          {4, 1, 1, 2, 32, true},
                                          {2, 2, 1, 2, 32},
@@ -67,6 +69,9 @@ constexpr double barrier_cycles = 40;
 constexpr double tile_cycles = 1200;
 constexpr double stored_elements_per_cycle = 12;
 
+/// The products of one instruction without tensor cores.
+std::int64_t simt_terms(const Problem& problem) { return is_integer(problem.a_type) ? 4 : 1; }
+
 /// In microseconds.
 double estimate(const Choice& choice, const Problem& problem, const KBlocking& blocking, const Properties& device) {
   const Tile& tile = choice.tile;
@@ -76,7 +81,8 @@ double estimate(const Choice& choice, const Problem& problem, const KBlocking& b
   const bool cores = uses_tensor_cores(problem, device);
   const double results = real(tile.rows() * tile.columns());
   const double mmas = results * real(blocking.elements) /
-                      (cores ? tensor_core_bytes_per_cycle / real(problem.element_bytes()) : simt_products_per_cycle);
+                      (cores ? tensor_core_bytes_per_cycle / real(problem.element_bytes())
+                             : simt_products_per_cycle * real(simt_terms(problem)));
   const double reads = real(tile.warps_m * tile.warps_n * (tile.mmas_m * 16 + tile.warp_n) * blocking.bytes) /
                        (cores ? ldmatrix_bytes_per_cycle : simt_read_bytes_per_cycle);
   const double loads = real((tile.rows() + tile.columns()) * blocking.bytes) / load_bytes_per_cycle;
@@ -92,14 +98,18 @@ double estimate(const Choice& choice, const Problem& problem, const KBlocking& b
 
 std::vector<Choice> choices_for(const Problem& problem, const KBlocking& blocking, const Properties& device) {
   const bool cores = uses_tensor_cores(problem, device);
+  const PackedForm form(problem, Tiling::rows);
   std::vector<Choice> choices;
   for (const Tile& tile : tiles) {
-    if (tile.warps_k > (cores ? blocking.bytes / 32 : blocking.elements / 4)) continue;
+    if (tile.warps_k > (cores ? blocking.bytes / 32 : blocking.elements / (4 * simt_terms(problem)))) continue;
+    const std::int64_t accumulators = tile.accumulators() * problem.accumulator_sets();
+    if (!form.suits(tile.warp_n) || accumulators > 128 || (problem.accumulator_sets() > 1 && tile.warps_k > 1))
+      continue;
     if (!tile.is_common && tile.columns() >= 2 * problem.columns) continue;
     if (problem.bands && tile.columns() != problem.bands->columns) continue;
     const std::int64_t stage = (tile.rows() + tile.columns()) * blocking.bytes;
-    const std::int64_t by_registers = std::max<std::int64_t>(
-        65536 / (tile.threads() * (tile.accumulators() + (cores ? 72 : 80 + 12 * tile.mmas_m))), 1);
+    const std::int64_t by_registers =
+        std::max<std::int64_t>(65536 / (tile.threads() * (accumulators + (cores ? 72 : 80 + 12 * tile.mmas_m))), 1);
     for (const std::int64_t stages : {2, 3, 4, 8}) {
       if (stages > 2 &&
           (device.architecture < 80 || stages > blocking.steps + 1 || (stages == 8 && tile.accumulators() > 32)))
@@ -124,8 +134,9 @@ std::vector<Choice> choices_for(const Problem& problem, const KBlocking& blockin
 std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& choice, const Toolkit& toolkit) {
   const Tile& tile = choice.tile;
   const KBlocking blocking = warp_blocking(*problem, toolkit.properties());
-  GemmSettings settings("WarpSettings", *problem, true);
+  GemmSettings settings("WarpSettings", *problem, Tiling::rows);
   settings.set_blocking(*problem, blocking);
+  settings.set_epilogue(*problem, Tiling::rows, PackedForm(*problem, Tiling::rows).fragment_width(tile.warp_n));
   settings.set("uses_tensor_cores", uses_tensor_cores(*problem, toolkit.properties()));
   settings.set("warps_m", tile.warps_m).set("warps_n", tile.warps_n).set("warps_k", tile.warps_k);
   settings.set("mmas_m", tile.mmas_m).set("warp_n", tile.warp_n);
@@ -139,12 +150,11 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
                        .shared_bytes = static_cast<unsigned>(choice.shared_bytes)};
     return [=](const Addresses& at) {
       std::vector launches{shape};
-      launches[0].add(gemm_params(*sized, at, true));
+      launches[0].add(gemm_params(*sized, at, Tiling::rows));
       return launches;
     };
   };
-  return make_gemm_kernel(problem, true, module,
-                          {packed_b(*problem, blocking, toolkit), packed_bias(*problem, toolkit)}, binder_for);
+  return make_gemm_kernel(problem, Tiling::rows, module, packed_weights(*problem, blocking, toolkit), binder_for);
 }
 
 }  // namespace
@@ -156,9 +166,14 @@ KBlocking warp_blocking(const Problem& problem, const Properties& device) {
   return {problem, device.architecture >= 80 && fills_wide_rows ? 128 : 64};
 }
 
+bool has_mma_sync(DType operands, const Properties& device) {
+  if (device.tier == Tier::plain) return false;
+  if (is_float8(operands)) return device.architecture >= 89 && device.compiles_fp8_mma;
+  return device.architecture >= 80 || (operands != DType::f32 && operands != DType::bf16);
+}
+
 bool uses_tensor_cores(const Problem& problem, const Properties& device) {
-  return device.tier != Tier::plain &&
-         (problem.precision == Precision::fp16 || (problem.precision == Precision::tf32 && device.architecture >= 80));
+  return !problem.is_fp32() && has_mma_sync(problem.a_type, device);
 }
 
 std::vector<Candidate> warp_candidates(const ProblemHandle& problem, const Toolkit& toolkit) {

@@ -1,7 +1,7 @@
 // Conversions between element types, with the meaning that `convert_elements` gives them on the host.
 #pragma once
 
-#include "common.cuh"
+#include "codes.cuh"
 
 /// A stored truth value. Every byte but 0 is true.
 struct boolean {
@@ -21,6 +21,12 @@ DEVICE T value_of(T stored) {
 }
 DEVICE float value_of(f16 stored) { return to_float(stored); }
 DEVICE float value_of(bf16 stored) { return to_float(stored); }
+DEVICE float value_of(e4m3 stored) { return to_float(stored); }
+DEVICE float value_of(e5m2 stored) { return to_float(stored); }
+template <class T>
+DEVICE float value_of(Unrounded<T> code) {
+  return code;
+}
 DEVICE bool value_of(boolean stored) { return stored.bits != 0; }
 template <class T>
 using Value = decltype(value_of(T()));
@@ -56,7 +62,7 @@ struct PlainConverter {
   }
 };
 template <class To>
-struct HalfConverter {
+struct NarrowConverter {
   template <class From>
   static DEVICE To of(From value) {
     To result;
@@ -71,9 +77,13 @@ struct Converter<double> : PlainConverter<double> {};
 template <>
 struct Converter<bool> : PlainConverter<bool> {};
 template <>
-struct Converter<f16> : HalfConverter<f16> {};
+struct Converter<f16> : NarrowConverter<f16> {};
 template <>
-struct Converter<bf16> : HalfConverter<bf16> {};
+struct Converter<bf16> : NarrowConverter<bf16> {};
+template <>
+struct Converter<e4m3> : NarrowConverter<e4m3> {};
+template <>
+struct Converter<e5m2> : NarrowConverter<e5m2> {};
 template <>
 struct Converter<boolean> {
   template <class From>

@@ -2,6 +2,9 @@
 // of filters for a tile of outputs, and so loads each input once for all of them.
 //
 // A tile's outputs lie a dilation apart, as its inputs do. It is one row high unless the kernel HOLDS_WEIGHTS.
+//
+// If it IS_QUANTISED the input and the weights are codes, whose sums FP32 holds exactly. The input's ZERO_POINT pads
+// it.
 #include "result.cuh"
 #include "window.cuh"
 
@@ -17,9 +20,9 @@ DEVICE int first_output(u32 number) {
   return number / dilation * (length * dilation) + number % dilation;
 }
 
-/// The axes of `weights` are the filter, the row and the column. They and the bias are constants.
+/// The axes of `weights` are the filter, the row and the column. They, the bias and the scales are constants.
 extern "C" __global__ void __launch_bounds__(128)
-    run(SPACE space, Window window, Input input, Weights weights, BIAS bias, Result result) {
+    run(SPACE space, Window window, Input input, Weights weights, BIAS bias, Result result, SCALES scales) {
   let_next_start();
   Result::At at;
   space.locate(min(thread_index(), space.count - 1), at);
@@ -34,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(128)
   }
   float sums[TILE_Y * TILE_X][lanes];
 #pragma unroll
-  for (int i = 0; i < TILE_Y * TILE_X * lanes; ++i) sums[i / lanes][i % lanes] = start[i % lanes];
+  for (int i = 0; i < TILE_Y * TILE_X * lanes; ++i) sums[i / lanes][i % lanes] = IS_QUANTISED ? 0 : start[i % lanes];
+  const auto scale = IS_QUANTISED ? scales.load(Position<1>{{at[1]}}) : SCALES::Lanes();
   wait_for_previous();
   if (thread_index() >= space.count) return;
 
@@ -46,7 +50,8 @@ extern "C" __global__ void __launch_bounds__(128)
     for (int column = 0; column < columns; ++column) {
       const int across = column * DILATION::at(1);
       cells[column] = input.load_if(within(top + down, window.input[0]) && within(left + across, window.input[1]),
-                                    corner + down * input.stride(2) + across * input.stride(3));
+                                    corner + down * input.stride(2) + across * input.stride(3),
+                                    filled<Input::Element, Input::lanes>(ZERO_POINT));
     }
 #pragma unroll
     for (int y = 0; y < TILE_Y; ++y) {
@@ -58,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
         for (int i = 0; i < TILE_X * lanes; ++i) {
           const int x = i / lanes, lane = i % lanes;
-          sums[y * TILE_X + x][lane] += cells[x * stride_x + k][lane / MULTIPLIER] * factors[lane];
+          sums[y * TILE_X + x][lane] += (cells[x * stride_x + k].real(lane / MULTIPLIER) - ZERO_POINT) * factors[lane];
         }
       }
     }
@@ -67,6 +72,9 @@ extern "C" __global__ void __launch_bounds__(128)
   for (int i = 0; i < TILE_Y * TILE_X; ++i) {
     const Result::At target = {
         {at[0], at[1], at[2] + i / TILE_X * DILATION::at(0), at[3] + i % TILE_X * DILATION::at(1)}};
+#pragma unroll
+    for (int lane = 0; IS_QUANTISED && lane < lanes; ++lane)
+      sums[i][lane] = fmaf(sums[i][lane], scale[lane], start[lane]);
     if (target[2] < window.output[0] && target[3] < window.output[1]) result.store(target, sums[i]);
   }
 }

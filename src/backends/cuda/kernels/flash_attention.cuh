@@ -6,6 +6,7 @@
 #include "result.cuh"
 #include "warp.cuh"
 
+typedef QUERIES::Element Half;
 constexpr int threads = 32 * GROUPS * SPLITS, staged_keys = SPLITS * STEP;
 constexpr int depth = (DEPTH + 15) / 16 * 16, width = (WIDTH + 15) / 16 * 16;
 // In bytes. The extra 16 spread the rows over the banks.
@@ -43,8 +44,8 @@ struct Rows {
         if (!whole && 8 * j >= left) continue;
         u32 b[4];
         load_matrices(b, keys + (8 * j + lane % 16) * key_pitch + term * 32 + lane / 16 * 16);
-        multiply_halves(scores[j], queries[term], b[0], b[2]);
-        multiply_halves(scores[j + 1], queries[term], b[1], b[3]);
+        MmaSync<Half, Half>::run(scores[j], queries[term], b[0], b[2]);
+        MmaSync<Half, Half>::run(scores[j + 1], queries[term], b[1], b[3]);
       }
     }
     softmax.weigh<STEP, whole ? STEP : 0, width>(scores[0], sums[0], masks, first, lengths);
@@ -54,13 +55,13 @@ struct Rows {
       u32 weights[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        weights[i] = pack_halves(scores[j + i / 2][i % 2 * 2], scores[j + i / 2][i % 2 * 2 + 1]);
+        weights[i] = pack_pair(Half(), scores[j + i / 2][i % 2 * 2], scores[j + i / 2][i % 2 * 2 + 1]);
 #pragma unroll
       for (int n = 0; n < width / 8; n += 2) {
         u32 b[4];
         load_transposed(b, values + (8 * j + lane % 16) * value_pitch + n * 16 + lane / 16 * 16);
-        multiply_halves(sums[n], weights, b[0], b[1]);
-        multiply_halves(sums[n + 1], weights, b[2], b[3]);
+        MmaSync<Half, Half>::run(sums[n], weights, b[0], b[1]);
+        MmaSync<Half, Half>::run(sums[n + 1], weights, b[2], b[3]);
       }
     }
   }

@@ -77,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(128)
 #pragma unroll
         for (int i = 0; i < 2 * TILES; ++i) {
           const int pair = i / TILES * 2;
-          const u32 *upper = cells[i % TILES * 2].pairs + pair, *lower = cells[i % TILES * 2 + 1].pairs + pair;
+          const u32 *upper = cells[i % TILES * 2].words + pair, *lower = cells[i % TILES * 2 + 1].words + pair;
           const u32 a[4] = {upper[0], lower[0], upper[1], lower[1]};
           multiply_halves(sums[i % TILES][n], a, b.at[pair], b.at[pair + 1]);
         }

@@ -1,10 +1,11 @@
 // Attention on wgmma, as a persistent kernel. An item is GROUPS x 64 queries of one head. One more group fetches keys
 // and values, STEP at a time, and runs ahead into the next items; an item's queries come with its first step.
 //
-// The host defines Score and Blend, the two wgmmas, whose left operands are in registers.
+// The host defines Score and Blend, the two wgmmas, whose left operands are in registers, and their type HALF.
 #include "attention_scores.cuh"
 #include "hopper.cuh"
 #include "mma.cuh"
+#include "result.cuh"
 
 // Operands lie in panels of 64 columns, whose rows are swizzled.
 constexpr int terms = (DEPTH + 15) / 16, depth_panels = (DEPTH + 63) / 64, width_panels = (WIDTH + 63) / 64;
@@ -50,7 +51,8 @@ struct Rows {
     softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], masks, first, lengths);
     u32 weights[STEP / 16][4];
 #pragma unroll
-    for (int i = 0; i < STEP / 4; ++i) weights[i / 4][i % 4] = pack_halves(scores[0][2 * i], scores[0][2 * i + 1]);
+    for (int i = 0; i < STEP / 4; ++i)
+      weights[i / 4][i % 4] = pack_pair(HALF(), scores[0][2 * i], scores[0][2 * i + 1]);
     pin_words(weights);
     if (!ONE_STEP) fence_registers(sums);
     wgmma_fence();
@@ -66,28 +68,33 @@ struct Rows {
   }
 
   /// The four lanes of a row exchange pairs, so that each stores 8 neighbours.
-  DEVICE void store(const OUTPUT& output, Position<4> at, int queries_in_all) const {
+  DEVICE void store(const Result& result, Position<4> at, int queries_in_all) const {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const Normaliser normalised(sum_among<4>(softmax.totals[row]));
 #pragma unroll
       for (int first = 0; first < WIDTH / 8; first += 4) {
-        Packet<f16, 8> packet;
+        Packet<HALF, 8> packet;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float* const pair = sums[first / 8] + (first % 8 + i) * 4 + 2 * row;
-          packet.pairs[i] = pack_halves(normalised(pair[0]), normalised(pair[1]));
+          packet.words[i] = pack_pair(HALF(), normalised(pair[0]), normalised(pair[1]));
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int bit = 1 + i / 2, low = i % 2 * (3 - bit);
-          u32 &own = packet.pairs[low], &other = packet.pairs[low + bit];
+          u32 &own = packet.words[low], &other = packet.words[low + bit];
           const u32 received = __shfl_xor_sync(~0u, lane & bit ? own : other, bit);
           own = lane & bit ? received : own, other = lane & bit ? other : received;
         }
         const Position<4> target = {{at[0], at[1], at[2] + 8 * row + lane / 4, first + lane % 4}};
-        if (target[2] < queries_in_all && target[3] < WIDTH / 8) output.store(target, packet);
+        if (target[2] >= queries_in_all || target[3] >= WIDTH / 8) continue;
+#if QUANTISES
+        result.store(target, packet);
+#else
+        result.output.store(target, packet);
+#endif
       }
     }
   }
@@ -96,7 +103,7 @@ struct Rows {
 extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     run(const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,
         const __grid_constant__ TensorMap values, SPACE items, Sequences lengths, MASK mask, VISIBLE visible,
-        OUTPUT output) {
+        Result result) {
   let_next_start();
   extern __shared__ u8 memory[];
   const u32 start = (shared_address(memory) + 1023) & ~1023u;
@@ -163,6 +170,6 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     }
     rows.attend<ONE_STEP ? STEP - 16 : 0>(pipeline.stage(), masks, first, lengths);
     release();
-    rows.store(output, at, lengths.queries);
+    rows.store(result, at, lengths.queries);
   }
 }

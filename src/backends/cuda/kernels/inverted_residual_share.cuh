@@ -113,7 +113,7 @@ struct Share {
       const int term = i % terms, tile = i / terms / 2, lower = i / terms % 2;
       const Input::Lanes four =
           input.load_if(16 * term + 8 < CHANNELS || lane % 4 < 2, sources[tile][lower] + 16 * term + lane % 4 * 4);
-      inputs[tile][term][lower] = four.pairs[0], inputs[tile][term][lower + 2] = four.pairs[1];
+      inputs[tile][term][lower] = four.words[0], inputs[tile][term][lower + 2] = four.words[1];
     }
   }
 

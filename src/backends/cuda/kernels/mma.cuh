@@ -1,6 +1,8 @@
 // Warp-level matrix products, from sm_75.
 #pragma once
 
+#include "codes.cuh"
+
 /// 16 x 8 sums += a (16 x 16 halves) times b.
 DEVICE void multiply_halves(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
@@ -27,16 +29,37 @@ struct TakesOperandsAsTheyAre {
   static DEVICE void prepare(u32 (&)[4]) {}
 };
 
-template <>
-struct MmaSync<f16, f16> : TakesOperandsAsTheyAre {
-  static DEVICE void run(float* d, const u32 (&a)[4], u32 b0, u32 b1) { multiply_halves(d, a, b0, b1); }
-};
+#if __CUDA_ARCH__ >= 800
+#define MMA_SYNC(shape_and_types, kind)                                                                      \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : kind(d[0]), kind(d[1]), kind(d[2]), kind(d[3])                                                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#define INTEGER_MMA_SYNC(types) MMA_SYNC("m16n8k32.row.col.s32." types ".s32", "+r")
+#else
+// Turing's instruction has 8 rows and 16 bytes of K.
+#define INTEGER_MMA_SYNC(types)                                                                                  \
+  _Pragma("unroll") for (int i = 0; i < 4; ++i) asm("mma.sync.aligned.m8n8k16.row.col.s32." types                \
+                                                    ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(d[i % 2 * 2]), \
+                                                    "+r"(d[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i < 2 ? b0 : b1))
+#endif
+
+#define DEFINE_MMA_SYNC(A, B, Accumulator, instruction)                                        \
+  template <>                                                                                  \
+  struct MmaSync<A, B> : TakesOperandsAsTheyAre {                                              \
+    static DEVICE void run(Accumulator* d, const u32 (&a)[4], u32 b0, u32 b1) { instruction; } \
+  }
+
+DEFINE_MMA_SYNC(f16, f16, float, multiply_halves(d, a, b0, b1));
+DEFINE_MMA_SYNC(i8, i8, i32, INTEGER_MMA_SYNC("s8.s8"));
+DEFINE_MMA_SYNC(u8, i8, i32, INTEGER_MMA_SYNC("u8.s8"));
 
 #if __CUDA_ARCH__ >= 800
-#define MMA_SYNC(shape_and_types, accumulator)                                                               \
-  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : accumulator(d[0]), accumulator(d[1]), accumulator(d[2]), accumulator(d[3])                           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+DEFINE_MMA_SYNC(bf16, bf16, float, MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f"));
+// These need sm_89 and NVRTC 12.4.
+DEFINE_MMA_SYNC(e4m3, e4m3, float, MMA_SYNC("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f"));
+DEFINE_MMA_SYNC(e4m3, e5m2, float, MMA_SYNC("m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f"));
+DEFINE_MMA_SYNC(e5m2, e4m3, float, MMA_SYNC("m16n8k32.row.col.f32.e5m2.e4m3.f32", "+f"));
+DEFINE_MMA_SYNC(e5m2, e5m2, float, MMA_SYNC("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f"));
 
 /// TF32.
 template <>
@@ -72,6 +95,10 @@ DEVICE void load_matrices(u32 (&words)[4], u32 address) {
 /// Starts to fill 16 bytes of shared memory with `bytes` from `source` and then zeros.
 DEVICE void start_copy(u32 target, const void* source, u32 bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes) : "memory");
+}
+/// The same through L1, for what a multiprocessor reads again.
+DEVICE void start_cached_copy(u32 target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>

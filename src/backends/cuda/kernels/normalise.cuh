@@ -155,10 +155,32 @@ DEVICE void merge(const Moments* parts, u32 share, u32 count, Moments& moments) 
   }
 }
 
+#ifdef CODES
+#define CODES_PARAMETER , CODES codes
+
+/// A second output, which QUANTISE makes of the first.
+DEVICE void store_codes(const CODES& codes, const Result::At& at, const float (&values)[lanes],
+                        const Result::Extras& extras) {
+  float real;
+  int lane;
+  decltype(QUANTISE) results[lanes];
+#pragma unroll
+  for (lane = 0; lane < lanes; ++lane) {
+    const float head = values[lane];
+    real = EPILOGUE;
+    results[lane] = QUANTISE;
+  }
+  codes.store(at, CODES::Lanes::of(results));
+}
+#else
+#define CODES_PARAMETER
+#endif
+
 /// The scale and the bias are operands of the epilogue. If all of those are CONSTANT, they are fetched early. If
 /// they are also FIXED, a member needs the same elements of them throughout.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    run(OUTER outer, INNER inner, u32 share, float epsilon, Moments* scratch, Input input, Result result) {
+    run(OUTER outer, INNER inner, u32 share, float epsilon, Moments* scratch, Input input,
+        Result result CODES_PARAMETER) {
   let_next_start();
   const u32 number = min(Members::number(), outer.count - 1);
   Line line = {inner, input, {}, blockIdx.y * share, min(inner.count, (blockIdx.y + 1) * share)};
@@ -196,6 +218,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       values[lane] = Method::map(line.packets[i][lane] - moments.pivot[lane / abreast], factors[lane / abreast]);
     }
     const Result::At at = line.seek(index);
-    result.store(at, values, early ? extras[FIXED ? 0 : i] : result.fetch(at));
+    const Result::Extras own = early ? extras[FIXED ? 0 : i] : result.fetch(at);
+    result.store(at, values, own);
+#ifdef CODES
+    store_codes(codes, at, values, own);
+#endif
   });
 }

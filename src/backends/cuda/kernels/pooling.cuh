@@ -12,11 +12,12 @@ DEVICE Input::Lanes blank() { return filled<Input::Element, lanes>(MAXIMUM ? -ma
 
 #if MAXIMUM
 struct Pooled {
+  PacketMaximum<Input::Element, lanes> maximum;
   Input::Lanes values;
 
-  static DEVICE Pooled of(const Input::Lanes& cell) { return {cell}; }
-  DEVICE void add(const Pooled& other) { take_larger(values, other.values); }
-  DEVICE void finish(int, int) {}
+  static DEVICE Pooled of(const Input::Lanes& cell) { return {PacketMaximum<Input::Element, lanes>::of(cell)}; }
+  DEVICE void add(const Pooled& other) { maximum.add(other.maximum); }
+  DEVICE void finish(int, int) { values = maximum.result(); }
 };
 #else
 struct Pooled {

@@ -30,6 +30,8 @@ struct Properties {
   Tier tier = Tier::plain;
   /// Whether the hopper tier may use `st.async`, with which the blocks of a cluster share one sum.
   bool splits_sums = true;
+  /// Whether the compiler has mma.sync for FP8.
+  bool compiles_fp8_mma = true;
   int multiprocessors = 0;
   /// The most that a block may use.
   int shared_bytes = 0;

@@ -64,6 +64,7 @@ inline constexpr unsigned graph_user_object_move = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_disable_timing = 2;
 inline constexpr unsigned memhostalloc_devicemap = 2;
+inline constexpr int tensor_map_data_type_uint8 = 0;
 inline constexpr int tensor_map_data_type_float16 = 6;
 inline constexpr int tensor_map_data_type_float32 = 7;
 inline constexpr int tensor_map_data_type_tfloat32 = 11;

@@ -48,6 +48,7 @@ void apply_tier_setting(Properties& target) {
 }  // namespace
 
 void fit_to_compiler(Properties& target, const Compiler& compiler) {
+  target.compiles_fp8_mma = std::pair(compiler.major, compiler.minor) >= std::pair(12, 4);
   if (generation_of(compiler.architecture) < generation_of(target.architecture)) {
     lower_architecture(target, compiler.architecture);
   } else if (target.tier == Tier::hopper && compiler.major < 12) {

@@ -23,6 +23,7 @@ struct OutputColumns {
 enum class Access {
   strided,  ///< one by one
   vector,   ///< together
+  uniform,  ///< the whole tensor is one number, such as a scale
 };
 
 /// A tensor that the epilogue reads, such as a residual. It may be the very memory that the result replaces.
@@ -31,6 +32,13 @@ struct Extra {
   typedef T Element;
   static constexpr int index = number;
   static constexpr Access access = how;
+};
+
+/// What the accumulators start from.
+enum class Initial {
+  bias,
+  zero,        ///< for codes, whose bias comes with their scales
+  zero_point,  ///< the correction for A's zero point; see quantised.cuh
 };
 
 struct GemmSettings {
@@ -46,7 +54,7 @@ struct GemmSettings {
   static constexpr int k_block_bytes = 128, k_blocks = 1;
   /// Whether a pixel fits in 16 bytes, so that a K block holds several taps. `k_blocks` then counts all of K.
   static constexpr bool folds_taps = false;
-  /// A 1x1 convolution of a second tensor, which adds to the same accumulators after the first.
+  /// A 1x1 convolution of a second tensor, which follows the first along K.
   static constexpr int shortcut_channels = 0, shortcut_k_blocks = 0, shortcut_stride = 1;
 
   /// Those of one group of a grouped convolution, whose tiles read only the groups that they meet. 0 without groups.
@@ -57,7 +65,18 @@ struct GemmSettings {
   /// Whether B holds zeros that are not the model's and could meet an infinity; see non_finite.cuh.
   static constexpr bool spreads_nans = false;
 
+  /// Whether A and B are codes, whose sums are scaled for each column.
+  static constexpr bool is_quantised = false;
+  /// Whether A's scale and zero point are only known when it runs.
+  static constexpr bool is_dynamic = false;
+  static constexpr Initial initial = Initial::bias;
+  /// The most taps that lie beyond one side of the image, where that decides the correction for a zero point.
+  static constexpr int border_taps_y = 0, border_taps_x = 0;
+
   static constexpr int outputs = 1;
+  /// B's columns are permuted in runs of this many, of which each lane of a row gets a quarter. 64 lets a thread
+  /// store 16 codes at once.
+  static constexpr int column_span = 32;
   /// The neighbouring channels that a thread finishes and stores together.
   static constexpr int fragment_width = 8;
   /// Only a lone output may end in part of a fragment, which then has this many channels.
@@ -65,6 +84,11 @@ struct GemmSettings {
   static constexpr Access output_access = Access::strided;
   /// Whether every output and extra has one pitch for all its rows, so that a row's number needs no division.
   static constexpr bool has_flat_rows = false;
+
+  /// Whether the Settings' function `prologue(element, constants)` is applied to A first, and the constants that it
+  /// takes for each channel.
+  static constexpr bool has_prologue = false;
+  static constexpr int prologue_constants = 0;
 
   static constexpr int blocks_per_sm = 1;
 };
@@ -97,9 +121,6 @@ struct HopperSettings : GemmSettings {
   static constexpr int prefetched_fragments = 1;
   /// Whether the last output takes the 2x2 maxima. The results themselves are then stored only if there are two.
   static constexpr bool pools = false;
-  /// Whether the device function `prologue` rewrites A in shared memory, and the constants it takes for each channel.
-  static constexpr bool has_prologue = false;
-  static constexpr int prologue_constants = 0;
 };
 
 /// For warp_kernel.cuh.
@@ -112,7 +133,8 @@ struct WarpSettings : GemmSettings {
   static constexpr bool uses_tensor_cores = false;
 };
 
-/// For stem_kernel.cuh, whose Settings also name the type `Input`.
+/// For stem_kernel.cuh, whose Settings also name the types `Input` and `Pooled`. Results wait for pooling in the
+/// latter.
 struct StemSettings : GemmSettings {
   /// Each warp has `mmas_m` x 16 rows, and takes `tile_n` columns at a time.
   static constexpr int warps = 4, mmas_m = 1, tile_n = 32;
@@ -121,6 +143,8 @@ struct StemSettings : GemmSettings {
   /// The window of a max pool, of which only the results are stored. `pool_y` is 0 without one.
   static constexpr int pool_y = 0, pool_x = 1, pool_stride = 1;
   static constexpr bool uses_wgmma = false;
+  /// What pads the image.
+  static constexpr int zero_point = 0;
 };
 
 /// The settings, and what follows from them for every kernel.
@@ -129,11 +153,22 @@ struct GemmConfig : S {
   static constexpr int taps = S::taps_y * S::taps_x;
   /// Elements in a K block, and in each of its vectors of 16 bytes.
   static constexpr int k_block = S::k_block_bytes / sizeof(typename S::A), k_vector = 16 / sizeof(typename S::A);
+  /// Codes have different scales in each term, so a shortcut then has accumulators of its own.
+  static constexpr bool splits_terms = S::is_quantised && S::shortcut_k_blocks != 0;
+  /// The rows of the table of initial values.
+  static constexpr int border_classes =
+      (S::border_taps_y + 1) * (S::border_taps_y + 1) * (S::border_taps_x + 1) * (S::border_taps_x + 1);
 
   static_assert(sizeof(typename S::A) == sizeof(typename S::B), "A and B share their K blocks");
   static_assert(S::k_block_bytes == 32 || S::k_block_bytes == 64 || S::k_block_bytes == 128, "a row is one swizzle");
-  static_assert(S::n % 32 == 0, "B's columns are permuted in runs of 32");
+  static_assert(S::n % S::column_span == 0, "B has whole spans");
+  static_assert(S::is_quantised == (sizeof(typename S::A) == 1), "codes have scales, and nothing else has");
+  static_assert(!splits_terms || S::initial == Initial::zero, "a shortcut has no zero point");
+  static_assert(!S::is_quantised || !S::spreads_nans, "non_finite.cuh knows no scales");
 
   /// Where K starts for the tile that starts at `column`. Mirrors `Bands::first_channel`.
-  static DEVICE int first_channel(u32 column) { return column / S::group_filters * S::group_channels / 8 * 8; }
+  static DEVICE int first_channel(u32 column) {
+    constexpr int alignment = k_vector > 8 ? k_vector : 8;
+    return column / S::group_filters * S::group_channels / alignment * alignment;
+  }
 };

@@ -62,29 +62,51 @@ struct FragmentIo {
     return fragment;
   }
 
-  static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const float (&values)[width]) {
+  static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const Fragment& fragment) {
     T* target = address(tensor, at);
     if (is_vector && at.count >= width) {
-      Fragment::of(values).template write<width>(target);
+      fragment.template write<width>(target);
     } else if ((!is_vector || tail) && at.count > 0) {
 #pragma unroll
       for (int i = 0; i < (is_vector ? tail : width); ++i, target += is_vector ? 1 : tensor.channel) {
         if (tail && i == tail && at.count < width) break;
-        assign(*target, values[i]);
+        *target = fragment.element(i);
       }
     }
   }
+  static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const float (&values)[width]) {
+    store(tensor, at, Fragment::nearest(values));
+  }
+  template <class Other>
+  static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const Packet<Other, width>& packet) {
+    float values[width];
+#pragma unroll
+    for (int i = 0; i < width; ++i) values[i] = packet.real(i);
+    store(tensor, at, values);
+  }
 };
 
-template <class Config, class Operand>
+/// What a thread holds of an extra for one fragment, and what it holds once for all.
+template <class Config, class Operand, bool = Operand::access == Access::uniform>
 struct ExtraFragment {
   typedef FragmentIo<Config, typename Operand::Element, Operand::access> Io;
   typename Io::Fragment fragment;
 
+  static DEVICE float load_uniform(const EpilogueParams&) { return 0; }
   DEVICE int load(const EpilogueParams& params, const Coordinates& at) {
     fragment = Io::load(params.extras[Operand::index], at);
     return 0;
   }
+  DEVICE float element(int i, float /*uniform*/) const { return fragment.real(i); }
+};
+
+template <class Config, class Operand>
+struct ExtraFragment<Config, Operand, true> {
+  static DEVICE float load_uniform(const EpilogueParams& params) {
+    return to_float(*(const typename Operand::Element*)params.extras[Operand::index].base);
+  }
+  DEVICE int load(const EpilogueParams&, const Coordinates&) { return 0; }
+  DEVICE float element(int, float uniform) const { return uniform; }
 };
 
 template <class Config, class Outputs = typename Config::Outputs, class Extras = typename Config::Extras>
@@ -100,6 +122,15 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
   struct Extras : ExtraFragment<Config, Operands>... {};
 
   const EpilogueParams& params;
+  float uniforms[sizeof...(Operands) + 1];
+
+  /// Call it after `wait_for_previous`, and before `apply`.
+  DEVICE void load_uniforms() {
+    InOrder{uniforms[Operands::index] = ExtraFragment<Config, Operands>::load_uniform(params)...};
+  }
+
+  /// Where in its image the pixel is, even if rows are flat.
+  DEVICE Pixel in_image(const Pixel& pixel) const { return Config::has_flat_rows ? split_row(params, pixel.x) : pixel; }
 
   DEVICE Pixel pixel_of_row(u32 row) const {
     return Config::has_flat_rows ? Pixel{0, 0, row, row < params.m} : split_row(params, row);
@@ -126,10 +157,13 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
     return extras;
   }
 
+  /// Codes are left unrounded until they are stored.
   DEVICE void apply(float (&values)[width], const Extras& extras) const {
 #pragma unroll
-    for (int i = 0; i < width; ++i)
-      values[i] = epilogue(values[i], static_cast<const ExtraFragment<Config, Operands>&>(extras).fragment[i]...);
+    for (int i = 0; i < width; ++i) {
+      values[i] = unrounded(epilogue(values[i], static_cast<const ExtraFragment<Config, Operands>&>(extras).element(
+                                                    i, uniforms[Operands::index])...));
+    }
   }
 
   DEVICE void finish(const Coordinates& at, float (&values)[width], const Extras& extras) const {

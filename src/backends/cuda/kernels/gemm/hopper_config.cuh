@@ -36,13 +36,16 @@ struct HopperConfig : GemmConfig<S> {
   static constexpr int partial_sums = tile_m * S::tile_n / 256;
   static constexpr int partial_sums_per_block = (partial_sums + S::split_k - 1) / S::split_k;
   static constexpr int reduction_bytes = S::split_k > 1 ? S::split_k* partial_sums_per_block * 1024 : 0;
+  /// Each consumer warp has its own copy of a tile's scales, so that it waits for no other.
+  static constexpr int scale_bytes_per_warp = Base::splits_terms ? S::tile_n * 16 : S::is_quantised ? S::tile_n * 8 : 0;
   static constexpr int prologue_bytes_per_k_block = S::prologue_constants * Base::k_block * 4;
 
   static_assert(S::tile_n % 32 == 0 && S::tile_n <= 256, "a wgmma has up to 256 columns");
   static_assert(!ping_pong || S::consumers == 2, "two warpgroups take turns");
   static_assert(S::multicast == 1 || (S::multicast == 2 && S::split_k == 1 && !S::resident_b),
                 "a pair of blocks shares a stream of B");
-  static_assert(S::split_k == 1 || (!ping_pong && !S::pools), "the blocks of a split have one tile between them");
+  static_assert(S::split_k == 1 || (!ping_pong && !S::pools && !Base::splits_terms),
+                "the blocks of a split have one tile between them");
   static_assert(!shares_barriers || S::a_stages == S::b_stages, "shared barriers guard a stage of each operand");
   static_assert(!is_patch || (S::stride_y * S::stride_x == 1 && S::shortcut_k_blocks == 0),
                 "taps read a patch in place");
@@ -56,11 +59,12 @@ template <class Config>
 struct SharedStorage {
   typename Config::APipeline a;
   typename Config::BPipeline b;
-  u32 reduction_buffer, prologue_table, reduction_barrier;
+  u32 reduction_buffer, scales, prologue_table, reduction_barrier;
 
   DEVICE explicit SharedStorage(u32 start) : a{start}, b{start + Config::APipeline::BYTES} {
     reduction_buffer = b.memory + Config::BPipeline::BYTES;
-    prologue_table = reduction_buffer + Config::reduction_bytes;
+    scales = reduction_buffer + Config::reduction_bytes;
+    prologue_table = scales + Config::consumers * 4 * Config::scale_bytes_per_warp;
     a.barriers = prologue_table + Config::k_blocks * Config::prologue_bytes_per_k_block;
     b.barriers = a.barriers + (Config::shares_barriers ? 0 : Config::APipeline::BARRIER_BYTES);
     reduction_barrier = b.barriers + Config::BPipeline::BARRIER_BYTES;

@@ -25,7 +25,7 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     if (Config::ping_pong && index + scheduler.stride < scheduler.tiles)
       asm volatile("bar.arrive %0, 256;" ::"r"(1 + (warpgroup + 1) % Config::consumers) : "memory");
     mma.finish();
-    const u32 spoilt = epilogue.store(mma.accumulators);
+    const u32 spoilt = epilogue.store(mma.accumulators, mma.shortcut);
     if (Config::spreads_nans && __any_sync(~0u, spoilt != 0)) epilogue.store_non_finite(spoilt, scheduler.tile(index));
   }
   // The other block still signals this one's barriers.

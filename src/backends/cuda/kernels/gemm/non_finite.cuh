@@ -27,7 +27,7 @@ struct NonFinite<Config, true> {
   static DEVICE void finish(const GemmParams& params, const Epilogue<Config>& epilogue, const Pixel& pixel, int first) {
     const Coordinates at = epilogue.locate(pixel, first);
     if (at.count <= 0) return;
-    const Pixel source = Config::has_flat_rows ? split_row(params.epilogue, pixel.x) : pixel;
+    const Pixel source = epilogue.in_image(pixel);
     float values[width] = {};
 #pragma unroll 1
     for (int column = first; column < first + width; ++column) {

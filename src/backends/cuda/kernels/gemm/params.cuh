@@ -40,12 +40,19 @@ struct SchedulerParams {
   Divisor patches_across, patches_down;
 };
 
+/// Each table of constants is followed by this many columns of zeros, so that a tile may overhang.
+constexpr int widest_tile = 256;
+
 /// The constants that gemm/packing.hpp makes.
 struct WeightParams {
   const char* b;
-  /// What the accumulators start from; see `load_initial`.
+  /// What the accumulators start from; see `Initial`.
   const void* initial;
+  const void* scales;
   const void* prologue_table;
+  /// A's scale and zero point, where an earlier kernel works them out.
+  const void* dynamic_scale;
+  const void* dynamic_zero;
 };
 
 struct GemmParams {

@@ -4,8 +4,8 @@
 
 template <class Config>
 struct StemEpilogue {
-  /// Results wait for pooling in the type of A.
-  typedef Packet<typename Config::A, 8> Staged;
+  typedef Packet<typename Config::Pooled, 8> Staged;
+  typedef PacketMaximum<typename Config::Pooled, 8> Most;
   typedef Vector<u32, sizeof(Staged) / 4> Words;
   /// This pitch, in fragments, keeps two neighbouring pixels on different banks.
   static constexpr int pitch = Config::n / 8 + (Config::n % 64 == 0 ? 4 : 0);
@@ -22,8 +22,8 @@ struct StemEpilogue {
     const Coordinates at = epilogue.locate({tile.image, y, x, exists}, column);
     if (!Config::pool_y) return epilogue.finish(at, values, epilogue.load_extras(at));
     epilogue.apply(values, epilogue.load_extras(at));
-    const Words lowest = bit_cast<Words>(filled<typename Config::A, 8>(-maths::infinity()));
-    Words words = bit_cast<Words>(Staged::of(values));
+    const Words lowest = bit_cast<Words>(filled<typename Config::Pooled, 8>(-maths::infinity()));
+    Words words = bit_cast<Words>(Staged::nearest(values));
 #pragma unroll
     for (int i = 0; i < sizeof(Words) / 4; ++i) words.at[i] = exists ? words.at[i] : lowest.at[i];
     if (row < Config::results) staged[row * pitch + column / 8] = words;
@@ -34,23 +34,21 @@ struct StemEpilogue {
     for (u32 index = threadIdx.x; index < Config::outputs_y * across * fragments; index += Config::threads) {
       const u32 fragment = index % fragments, x = index / fragments % across, y = index / fragments / across;
       const Words* window = staged + (y * Config::tile_x + x) * Config::pool_stride * pitch + fragment;
-      Staged most = read(window);
+      Most most = read(window);
 #pragma unroll
       for (int i = 1; i < Config::pool_y * pool_x; ++i)
-        take_larger(most, read(window + (i / pool_x * Config::tile_x + i % pool_x) * pitch));
-      float values[8];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = most[i];
+        most.add(read(window + (i / pool_x * Config::tile_x + i % pool_x) * pitch));
       const Pixel pixel = {tile.image, tile.y + y, tile.x + x,
                            tile.y + y < params.pooled_height && tile.x + x < params.pooled_width};
-      Epilogue<Config>::OutputIo::store(params.epilogue.outputs[0], epilogue.locate(pixel, fragment * 8), values);
+      Epilogue<Config>::OutputIo::store(params.epilogue.outputs[0], epilogue.locate(pixel, fragment * 8),
+                                        most.result());
     }
   }
 
  private:
-  static DEVICE Staged read(const Words* source) {
+  static DEVICE Most read(const Words* source) {
     const Words words = *source;
-    return bit_cast<Staged>(words);
+    return Most::of(bit_cast<Staged>(words));
   }
 };
 
@@ -60,21 +58,23 @@ DEVICE void multiply_tile(const StemEpilogue<Config>& epilogue, const StemTile& 
                           const typename Config::Cell* patch, const int* windows, const uint4* b, int first_row) {
   typedef StemMma<Config> Mma;
   typedef typename Mma::Results Results;
-  const auto* initial = (const typename Config::Accumulator*)epilogue.params.weights.initial;
+  const WeightParams& weights = epilogue.params.weights;
 #pragma unroll 1
   for (int first = 0; first < Config::n; first += Config::tile_n) {
     const int column = Results::first_column(first, threadIdx.x % 32);
+    const ScaleReader<Config> scales((const ColumnScales*)weights.scales + first / 2, weights, threadIdx.x % 32);
 #pragma unroll
     for (int first_mma = 0; first_mma < Config::mmas_m; first_mma += Mma::mmas) {
       Results accumulators;
-      accumulators.load_initial(initial + column);
+      accumulators.start(weights, column, true, [](int, int) { return 0; });
       Mma::run(accumulators, patch, windows + 2 * first_mma, b + first * 2);
+      const auto reals = accumulators.dequantised(scales, accumulators);
 #pragma unroll
       for (int i = 0; i < Results::fragments; ++i) {
         const int line = i % (Mma::mmas * 2),
                   fragment = line / 2 * Results::fragments_per_mma + i / (Mma::mmas * 2) * 2 + line % 2;
         float values[8];
-        accumulators.take(fragment, values);
+        reals.take(fragment, values);
         epilogue.finish(values, first_row + first_mma * 16 + line * 8, column + Results::fragment_offset(fragment),
                         tile);
       }
@@ -86,7 +86,7 @@ template <class Config>
 DEVICE void gemm(const StemParams& params) {
   extern __shared__ __align__(128) uint4 b[];
   typedef StemEpilogue<Config> Ending;
-  const Ending epilogue = {params, {params.epilogue}, (typename Ending::Words*)(b + Config::b_vectors)};
+  Ending epilogue = {params, {params.epilogue}, (typename Ending::Words*)(b + Config::b_vectors)};
   auto* patch = (typename Config::Cell*)(epilogue.staged + Ending::staged_fragments);
   let_next_start();
   const int first_row = threadIdx.x / 32 * Config::mmas_m * 16 + threadIdx.x % 32 / 4;
@@ -100,7 +100,8 @@ DEVICE void gemm(const StemParams& params) {
   }
   // This is a network's first kernel, with nothing to wait for, so A is asked for before B.
   wait_for_previous();
-  PatchLoader<Config> loader;
+  epilogue.epilogue.load_uniforms();
+  PatchLoader<Config> loader(params.weights);
   loader.load(params.input, stem_tile<Config>(blockIdx.x, params));
 #pragma unroll 8
   for (int i = threadIdx.x; i < Config::b_vectors; i += Config::threads)

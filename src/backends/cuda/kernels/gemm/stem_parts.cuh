@@ -51,15 +51,23 @@ DEVICE StemTile stem_tile(u32 index, const StemParams& params) {
 template <class Config>
 class PatchLoader {
  public:
+  DEVICE explicit PatchLoader(const WeightParams& weights) {
+#pragma unroll
+    for (int i = 0; i < 4 * Config::prologue_constants; ++i)
+      constants_[i % 4][i / 4] = __ldg((const float*)weights.prologue_table + i / 4 * 8 + i % 4);
+  }
+
   DEVICE void load(const ImageParams& input, const StemTile& tile) {
     const int top = tile.top * Config::stride_y - input.pad_top, left = tile.left * Config::stride_x - input.pad_left;
     const Input* image = (const Input*)input.base + tile.image * input.image;
+    inside_ = 0;
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       const u32 index = threadIdx.x + pass * Config::threads;
       const u32 y = top + index / Config::patch_width, x = left + index % Config::patch_width;
       const bool inside = index < pixels && y < input.height && x < input.width;
       const Input* pixel = image + ((int)y * input.y + (int)x * input.x);
+      inside_ |= (u32)inside << pass;
 #pragma unroll
       for (int c = 0; c < 4; ++c, pixel += input.channel)
         held_[pass][c] = c < Config::channels && inside ? *pixel : Input{};
@@ -70,35 +78,48 @@ class PatchLoader {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if (threadIdx.x + pass * Config::threads >= pixels) continue;
-      float values[4];
+      float values[4] = {};
 #pragma unroll
-      for (int c = 0; c < 4; ++c) values[c] = to_float(held_[pass][c]);
-      patch[threadIdx.x + pass * Config::threads] =
-          bit_cast<typename Config::Cell>(Packet<typename Config::A, 4>::of(values));
+      for (int c = 0; c < Config::channels; ++c) values[c] = Config::prologue(held_[pass][c], constants_[c]);
+      Cell cell = Cell::nearest(values);
+      // Otherwise the zeros that were held for it are the padding already.
+      if ((Config::has_prologue || Config::zero_point != 0) && !(inside_ >> pass & 1))
+        cell = filled<typename Config::A, 4>(Config::zero_point);
+      patch[threadIdx.x + pass * Config::threads] = bit_cast<typename Config::Cell>(cell);
     }
   }
 
  private:
   typedef typename Config::Input Input;
+  typedef Packet<typename Config::A, 4> Cell;
   static constexpr int pixels = Config::patch_height * Config::patch_width;
   static constexpr int passes = (pixels + Config::threads - 1) / Config::threads;
+  static_assert(passes <= 32, "a word has a bit for each pass");
 
   Input held_[passes][4];
+  u32 inside_;
+  float constants_[4][Config::prologue_constants + 1];
 };
 
-/// One step's fragment of A, for the rows whose windows start at `windows[0]` and `windows[1]`.
+/// One step's fragment of A, for the rows whose windows start at `windows[0]` and `windows[1]`. A thread's two words
+/// of a row are one tap of 16-bit floats, or two taps of codes.
 template <class Config>
 DEVICE void read_taps(u32 (&a)[4], const typename Config::Cell* patch, const int* windows, int step) {
-  // Taps past the last have weights of zero, which would turn an infinite pixel into NaN.
-  const int wanted = step * 4 + (int)threadIdx.x % 4, tap = min(wanted, Config::taps - 1);
-  const bool exists = step * 4 + 3 < Config::taps || wanted < Config::taps;
-  const int offset =
-      tap / Config::taps_x * Config::dilation_y * Config::patch_width + tap % Config::taps_x * Config::dilation_x;
+  constexpr int words = sizeof(typename Config::Cell) / 4;
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const typename Config::Cell cell = patch[windows[i] + offset];
-    a[i] = exists ? cell.at[0] : 0;
-    a[i + 2] = exists ? cell.at[1] : 0;
+  for (int part = 0; part < 2 / words; ++part) {
+    // Taps past the last have weights of zero, which would turn an infinite pixel into NaN.
+    const int first = step * Config::taps_per_step + part * 4, wanted = first + (int)threadIdx.x % 4;
+    const int tap = min(wanted, Config::taps - 1);
+    const bool exists = first + 3 < Config::taps || wanted < Config::taps;
+    const int offset =
+        tap / Config::taps_x * Config::dilation_y * Config::patch_width + tap % Config::taps_x * Config::dilation_x;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const typename Config::Cell cell = first < Config::taps ? patch[windows[row] + offset] : typename Config::Cell{};
+#pragma unroll
+      for (int i = 0; i < words; ++i) a[row + 2 * (part + i)] = exists ? cell.at[i] : 0;
+    }
   }
 }
 

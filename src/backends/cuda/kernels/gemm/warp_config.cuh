@@ -14,6 +14,7 @@ struct WarpConfig : GemmConfig<S> {
   /// Rows move in vectors of 16 bytes.
   static constexpr int vectors = S::k_block_bytes / 16;
 
+  static_assert(!GemmConfig<S>::splits_terms || S::warps_k == 1, "only one set of accumulators is reduced");
   static_assert(S::pipeline_stages >= 2, "one stage is filled while another is read");
   static_assert(!S::uses_tensor_cores || vectors / 2 % S::warps_k == 0, "the warps along K have whole MMAs");
 

@@ -5,7 +5,7 @@
 #include "gemm/warp_config.cuh"
 #include "gemm/warp_mma.cuh"
 
-/// `multiply` is given each stage in turn.
+/// `multiply` is given each step and its stage in turn.
 template <class Config, class Multiply>
 DEVICE void main_loop(CopyLoader<Config>& loader, const ActivationParams& input, char* shared, Multiply multiply) {
   constexpr int steps = Config::steps, stages = Config::pipeline_stages;
@@ -26,7 +26,7 @@ DEVICE void main_loop(CopyLoader<Config>& loader, const ActivationParams& input,
     __syncthreads();
     if (step + stages - 1 < steps) load(step + stages - 1);
     commit_copies();
-    multiply(shared + step % stages * Config::stage_bytes);
+    multiply(step, shared + step % stages * Config::stage_bytes);
   }
 #else
   load(0);
@@ -35,7 +35,7 @@ DEVICE void main_loop(CopyLoader<Config>& loader, const ActivationParams& input,
     loader.store_held(step);
     __syncthreads();
     if (step + 1 < steps) load(step + 1);
-    multiply(shared + step % stages * Config::stage_bytes);
+    multiply(step, shared + step % stages * Config::stage_bytes);
   }
 #endif
 }
@@ -59,12 +59,12 @@ DEVICE void reduce_along_k(WarpAccumulators<Config>& accumulators, char* shared,
 }
 
 /// `row` and `column` are this thread's first.
-template <class Config>
-DEVICE void store_tile(const WarpAccumulators<Config>& accumulators, const GemmParams& params, u32 row, int column) {
-  typedef WarpAccumulators<Config> Results;
+template <class Config, class Results>
+DEVICE void store_tile(const Results& accumulators, const GemmParams& params, u32 row, int column) {
   constexpr int fragments = Results::fragments_per_mma;
   static_assert(Results::fragments <= 32, "a word has a bit for each fragment");
-  const Epilogue<Config> epilogue = {params.epilogue};
+  Epilogue<Config> epilogue = {params.epilogue};
+  epilogue.load_uniforms();
   u32 spoilt = 0;
 #pragma unroll
   for (int mma = 0; mma < Config::mmas_m; ++mma) {
@@ -106,13 +106,27 @@ DEVICE void gemm(const GemmParams& params) {
 
   CopyLoader<Config> loader(shared, params, tile_row, tile_column);
   WarpAccumulators<Config> accumulators;
-  // Zeros follow the last column, and the other warps along K start from those.
-  accumulators.load_initial((const typename Config::Accumulator*)params.weights.initial +
-                            (k_warp > 0 ? Config::n : column));
-  main_loop(loader, params.a, shared,
-            [&](const char* stage) { WarpMma<Config>::run(accumulators, stage, warp_row, warp_column, k_warp, lane); });
+  const u32 row = tile_row + warp_row + lane / 4;
+  accumulators.start(params.weights, column, k_warp == 0, [&](int mma, int half) {
+    const Pixel pixel = split_row(params.epilogue, row + mma * 16 + half * 8);
+    return border_class<Config>(params.a, pixel.y, pixel.x);
+  });
+  const auto* scales = (const ColumnScales*)params.weights.scales + (tile_column + warp_column) / 2;
+  if (Config::is_quantised && lane < Config::warp_n / 4)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(scales + 2 * lane));
+  WarpAccumulators<Config> shortcut;
+  shortcut.clear();
+  main_loop(loader, params.a, shared, [&](int step, const char* stage) {
+    if (Config::splits_terms && step >= Config::main_steps) {
+      WarpMma<Config>::run(shortcut, stage, warp_row, warp_column, k_warp, lane);
+    } else {
+      WarpMma<Config>::run(accumulators, stage, warp_row, warp_column, k_warp, lane);
+    }
+  });
   if (Config::warps_k > 1) reduce_along_k<Config>(accumulators, shared, k_warp);
-  if (k_warp == 0) store_tile<Config>(accumulators, params, tile_row + warp_row + lane / 4, column);
+  if (k_warp > 0) return;
+  store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), params, row,
+                     column);
 }
 
 typedef WarpConfig<Settings> Chosen;

@@ -2,6 +2,7 @@
 // place among the warps along K.
 #pragma once
 
+#include "convert.cuh"
 #include "gemm/accumulators.cuh"
 #include "mma.cuh"
 
@@ -52,10 +53,36 @@ struct SimtOperand {
 #pragma unroll
     for (int k = 0; k < terms; ++k) at[k] = to_float(four.at[k]);
   }
-  DEVICE void multiply_add(float& accumulator, const SimtOperand& b, int k) const {
+  template <class B>
+  DEVICE void multiply_add(float& accumulator, const SimtOperand<B>& b, int k) const {
     accumulator = fmaf(at[k], b.at[k], accumulator);
   }
 };
+
+/// Integer codes stay in words of four, for dp4a. B's are signed.
+template <class T>
+struct DotOperand {
+  static constexpr int terms = 4, bytes = 16;
+  Vector<u32, terms> words;
+
+  DEVICE void read(const char* source) { words = *(const Vector<u32, terms>*)source; }
+  DEVICE void multiply_add(i32& accumulator, const DotOperand<i8>& b, int k) const {
+#if __CUDA_ARCH__ >= 610
+    if (Limits<T>::has_sign) {
+      asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(accumulator) : "r"(words.at[k]), "r"(b.words.at[k]));
+    } else {
+      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(accumulator) : "r"(words.at[k]), "r"(b.words.at[k]));
+    }
+#else
+#pragma unroll
+    for (int shift = 0; shift < 32; shift += 8) accumulator += (T)(words.at[k] >> shift) * (i8)(b.words.at[k] >> shift);
+#endif
+  }
+};
+template <>
+struct SimtOperand<i8> : DotOperand<i8> {};
+template <>
+struct SimtOperand<u8> : DotOperand<u8> {};
 
 /// Each thread computes the accumulators that mma.sync would have given it.
 template <class Config>

@@ -5,6 +5,7 @@
 #include "gemm/non_finite.cuh"
 #include "gemm/split_k.cuh"
 #include "gemm/tile_scheduler.cuh"
+#include "warp.cuh"
 
 template <class Config>
 class WarpgroupEpilogue {
@@ -19,33 +20,91 @@ class WarpgroupEpilogue {
     column_ = Results::first_column(tile.column, split_.lane);
 #pragma unroll
     for (int i = 0; i < Config::mmas_m * 2; ++i) pixels_[i / 2][i % 2] = pixel_at(tile, i / 2, i % 2);
-    // Zeros follow the last column, and the other parts of a split sum start from those.
+    if (Config::is_quantised) load_scales(tile.column);
     const bool is_first = Config::split_k == 1 || split_.rank == 0;
-    accumulators.load_initial((const typename Config::Accumulator*)params_.weights.initial +
-                              (is_first ? column_ : Results::first_column(Config::n, split_.lane)));
+    accumulators.start(params_.weights, column_, is_first, [&](int mma, int half) {
+      const Pixel pixel = epilogue_.in_image(pixels_[mma][half]);
+      return border_class<Config>(params_.a, pixel.y, pixel.x);
+    });
   }
 
   /// Asks for the first extras, which then arrive during the main loop.
   DEVICE void prefetch() {
+    epilogue_.load_uniforms();
 #pragma unroll
     for (int i = 0; i < ahead; ++i) load_extras(i);
   }
 
   /// Gives a bit for each fragment that it has held back for `store_non_finite`.
-  DEVICE u32 store(const Results& accumulators) {
+  DEVICE u32 store(const Results& accumulators, const Results& shortcut) {
+    if (Config::is_quantised) {
+      finish_staging();
+      __syncwarp();
+    }
+    const ScaleReader<Config> scales((const ColumnScales*)__cvta_shared_to_generic(own_scales()), params_.weights,
+                                     split_.lane, Config::tile_n);
+    if constexpr (Config::split_k > 1) {
+      split_.exchange(accumulators);
+      return store_each([&](int fragment, float(&values)[width]) { reduce(fragment, scales, values); });
+    } else {
+      const auto reals = accumulators.dequantised(scales, shortcut);
+      return store_each([&](int fragment, float(&values)[width]) { reals.take(fragment, values); });
+    }
+  }
+
+  DEVICE void store_non_finite(u32 spoilt, const Tile& tile) const {
+#pragma unroll 1
+    for (int i = 0; i < fragments; ++i) {
+      const Pixel pixel = pixel_at(tile, i / Results::fragments_per_mma, i % 2);
+      if (spoilt >> i & 1) NonFinite<Config>::finish(params_, epilogue_, pixel, column_ + Results::fragment_offset(i));
+      __syncwarp();
+    }
+  }
+
+ private:
+  static constexpr int width = Config::fragment_width, fragments = Results::fragments;
+  static constexpr int ahead = Config::prefetched_fragments;
+
+  DEVICE u32 own_scales() const { return split_.storage.scales + split_.warp * Config::scale_bytes_per_warp; }
+
+  /// They too arrive during the main loop.
+  DEVICE void load_scales(int tile_column) {
+    if (tile_column == scales_column_) return;
+    scales_column_ = tile_column;
+    __syncwarp();
+    const auto* source = (const ColumnScales*)params_.weights.scales + tile_column / 2;
+#pragma unroll
+    for (int first = 0; first < Config::tile_n / 2; first += 32) {
+      const int entry = first + split_.lane;
+      if (entry >= Config::tile_n / 2) break;
+      start_cached_copy(own_scales() + entry * 16, source + entry);
+      if (Config::splits_terms)
+        start_cached_copy(own_scales() + Config::tile_n * 8 + entry * 16,
+                          source + (Config::n + widest_tile) / 2 + entry);
+    }
+  }
+
+  /// The parts of a split sum are added before they are scaled, which keeps integers exact.
+  DEVICE void reduce(int fragment, const ScaleReader<Config>& scales, float (&values)[width]) const {
+    typename Config::Accumulator sums[width];
+    split_.reduce(fragment, sums);
+    const int first_pair = fragment % Results::fragments_per_mma / 2 * width / 2;
+#pragma unroll
+    for (int i = 0; i < width; ++i)
+      values[i] = Config::is_quantised ? scales(first_pair + i / 2).apply(sums[i], i % 2) : (float)sums[i];
+  }
+
+  /// `take(fragment, values)` gives the GEMM's results.
+  template <class Take>
+  DEVICE u32 store_each(Take take) {
     static_assert(fragments <= 32, "a word has a bit for each fragment");
     u32 spoilt = 0;
-    if constexpr (Config::split_k > 1) split_.exchange(accumulators);
     float rows[2][width];
 #pragma unroll
     for (int i = 0; i < fragments; ++i) {
       if (split_.owns(i)) {
         float(&values)[width] = rows[i % 2];
-        if constexpr (Config::split_k > 1) {
-          split_.reduce(i, values);
-        } else {
-          accumulators.take(i, values);
-        }
+        take(i, values);
         if (Config::pools && Config::outputs == 1) {
           epilogue_.apply(values, extras_[i % ahead]);
         } else {
@@ -62,19 +121,6 @@ class WarpgroupEpilogue {
     }
     return spoilt;
   }
-
-  DEVICE void store_non_finite(u32 spoilt, const Tile& tile) const {
-#pragma unroll 1
-    for (int i = 0; i < fragments; ++i) {
-      const Pixel pixel = pixel_at(tile, i / Results::fragments_per_mma, i % 2);
-      if (spoilt >> i & 1) NonFinite<Config>::finish(params_, epilogue_, pixel, column_ + Results::fragment_offset(i));
-      __syncwarp();
-    }
-  }
-
- private:
-  static constexpr int width = Config::fragment_width, fragments = Results::fragments;
-  static constexpr int ahead = Config::prefetched_fragments;
 
   /// This thread's upper or lower row of one of the warpgroup's MMAs.
   DEVICE Pixel pixel_at(const Tile& tile, int own_mma, int half) const {
@@ -116,6 +162,8 @@ class WarpgroupEpilogue {
   Epilogue<Config> epilogue_;
   SplitK<Config> split_;
   int first_mma_, column_;
+  /// The first column of the scales that this warp holds.
+  int scales_column_ = -1;
   Pixel pixels_[Config::mmas_m][2];
   typename Epilogue<Config>::Extras extras_[ahead];
 };

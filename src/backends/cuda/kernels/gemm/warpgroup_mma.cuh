@@ -9,7 +9,9 @@
 template <class Config>
 class WarpgroupMma {
  public:
-  Accumulators<Config, Config::mmas_m, Config::tile_n> accumulators;
+  using Results = Accumulators<Config, Config::mmas_m, Config::tile_n>;
+  /// The second is used only if the terms are split.
+  Results accumulators, shortcut;
 
   /// `first_mma` is the first of the tile's MMAs along M that are this warpgroup's.
   DEVICE WarpgroupMma(const SharedStorage<Config>& storage, const TileScheduler<Config>& scheduler, int first_mma,
@@ -30,16 +32,21 @@ class WarpgroupMma {
     a_.seek(earlier_steps);
     b_.seek(Config::resident_b ? 0 : earlier_steps * Config::taps_per_step);
     held_a_ = held_b_ = 0;
-    fence_registers(accumulators.at);
-    if (Config::last_k_slices == whole) return run_steps<whole>(0, Config::steps);
-    if (Config::k_blocks > 1) run_steps<whole>(0, last_k_block);
-    run_steps<Config::last_k_slices>(last_k_block, Config::main_steps);
-    if (Config::shortcut_k_blocks) run_steps<whole>(Config::main_steps, Config::steps);
+    if (Config::splits_terms) shortcut.clear();
+    fence();
+    if (Config::last_k_slices == whole) {
+      run_steps<whole>(accumulators, 0, Config::splits_terms ? Config::main_steps : Config::steps);
+    } else {
+      if (Config::k_blocks > 1) run_steps<whole>(accumulators, 0, last_k_block);
+      run_steps<Config::last_k_slices>(accumulators, last_k_block, Config::main_steps);
+    }
+    if (Config::splits_terms || (Config::shortcut_k_blocks && Config::last_k_slices != whole))
+      run_steps<whole>(Config::splits_terms ? shortcut : accumulators, Config::main_steps, Config::steps);
   }
 
   DEVICE void finish() {
     wgmma_drain();
-    fence_registers(accumulators.at);
+    fence();
     release();
   }
 
@@ -49,6 +56,11 @@ class WarpgroupMma {
   /// Within a stage of A.
   static DEVICE int first_row(int mma) {
     return Config::is_patch ? (mma / Config::squares_x * Config::patch_width + mma % Config::squares_x) * 8 : mma * 64;
+  }
+
+  DEVICE void fence() {
+    fence_registers(accumulators.at);
+    if (Config::splits_terms) fence_registers(shortcut.at);
   }
 
   DEVICE void release() {
@@ -66,7 +78,7 @@ class WarpgroupMma {
 
   /// One tap's MMAs, on the first `slices` x 32 bytes of each row.
   template <int slices>
-  DEVICE void run_tap(u32 a) {
+  DEVICE void run_tap(Results& d, u32 a) {
     if (!Config::resident_b) {
       b_.consumer_wait();
       wgmma_fence();
@@ -75,7 +87,7 @@ class WarpgroupMma {
 #pragma unroll
     for (int i = 0; i < slices * Config::mmas_m; ++i) {
       const int slice = i / Config::mmas_m, mma = i % Config::mmas_m;
-      Config::Wgmma::issue(accumulators.at[mma], a + first_row(mma) * (row_bytes / 16) + 2 * slice,
+      Config::Wgmma::issue(d.at[mma], a + first_row(mma) * (row_bytes / 16) + 2 * slice,
                            descriptor_layout(row_bytes, Config::is_patch ? Config::patch_width : 8), b + 2 * slice,
                            descriptor_layout(row_bytes));
     }
@@ -90,7 +102,7 @@ class WarpgroupMma {
 
   /// Runs those of the steps [first, last) that are this block's.
   template <int slices>
-  DEVICE void run_steps(u32 first, u32 last) {
+  DEVICE void run_steps(Results& d, u32 first, u32 last) {
     constexpr int taps_y = Config::is_patch ? Config::taps_y : 1, taps_x = Config::is_patch ? Config::taps_x : 1;
 #pragma unroll 1
     for (u32 step = max(first, scheduler_.first_step); step < min(last, scheduler_.last_step); ++step) {
@@ -107,7 +119,7 @@ class WarpgroupMma {
       for (int y = 0; y < taps_y; ++y, a += Config::dilation_y * Config::patch_width * row_bytes / 16) {
         if (Config::resident_b) wgmma_fence();
 #pragma unroll
-        for (int x = 0; x < taps_x; ++x) run_tap<slices>(a + x * Config::dilation_x * row_bytes / 16);
+        for (int x = 0; x < taps_x; ++x) run_tap<slices>(d, a + x * Config::dilation_x * row_bytes / 16);
       }
       if (Config::resident_b) commit_and_release_previous();
       held_a_ = a_.empty();

@@ -1,0 +1,39 @@
+// What the rewrites for GEMMs look for in a graph.
+#pragma once
+
+#include "ops/convolution.hpp"
+#include "plan/fusion.hpp"
+
+namespace ferrule::cuda {
+
+/// A two-dimensional convolution with constant weights, of FP32, FP16 or codes, and its epilogue.
+struct ConvNode {
+  const Node* node;
+  Parts parts;
+  Conv conv;
+  Shape weights;
+  std::vector<WindowAxis> axes;
+
+  ValueId data() const { return parts.inputs[0]; }
+  bool is_quantised() const { return !parts.head.is<Conv>(); }
+  bool is_pointwise() const;
+  bool has_stride(std::int64_t stride) const { return axes[0].stride == stride && axes[1].stride == stride; }
+  /// Its data and then its parameters, as gemm/operators.hpp counts them.
+  ValueIds operands() const;
+  /// Puts another convolution in the head.
+  void set_conv(const Conv& other);
+};
+
+std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_have_groups = false);
+
+/// A constant that is worked out only when it is packed.
+Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
+                 std::function<Tensor()> compute);
+
+bool is_scalar_constant(const Graph& graph, ValueId value);
+/// Whether it has a value for each channel of an image that it broadcasts to.
+bool is_channel_constant(const Graph& graph, ValueId value, std::int64_t channels);
+/// The epilogue with its extras as literals, if they are all scalar constants.
+std::optional<Program> activation_of(const Graph& graph, const Parts& parts);
+
+}  // namespace ferrule::cuda
