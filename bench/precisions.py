@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times networks on a GPU in narrow types, and prints their speed-ups over Ferrule's own FP16.
 
-Engines are built side by side, and timed one at a time. Calibration takes the export's samples, and quantises every
-layer. "Error" is the relative L2 error against ONNX Runtime's FP32; "From the CPU" is that against the same engine there.
+Engines are built side by side, each for one batch size, and timed one at a time. Calibration takes the export's samples
+and quantises every layer. "Error" is the relative L2 error against ONNX Runtime's FP32, and "From the CPU" is that
+against the same engine on the CPU.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from common import LARGE_BATCH, PROGRAM, ROOT, Case, Failure, Ferrule, say
 from engines import relative_error
 from export import SAMPLES, prepare_all, reference_path
@@ -50,16 +52,23 @@ class Bench:
         ferrule.call("run", trial.case, self.path(trial, "engine"), "--input", self.path(trial, "npy"), "--save", saved)
         return {file.stem: np.load(file, mmap_mode="r")[: 2 * SAMPLES] for file in saved.iterdir()}
 
+    def model_for_batch(self, trial: Trial) -> Path:
+        """With an open batch, a build would also tune for other sizes."""
+        model = onnx.load(self.gpu.model(trial.case))
+        for port in [*model.graph.input, *model.graph.output]:
+            port.type.tensor_type.shape.dim[0].dim_value = trial.case.batch
+        onnx.save(model, self.path(trial, "onnx"))
+        return self.path(trial, "onnx")
+
     def build_and_check(self, trial: Trial) -> None:
-        model = self.gpu.model(trial.case)
-        reference = np.load(reference_path(model))
-        data = reference["input"][np.arange(trial.case.batch) % SAMPLES]
-        np.save(self.path(trial, "npy"), data)
-        flags: list[str | Path] = ["--shape", "x".join(map(str, data.shape)), "--precision", trial.precision]
+        reference = np.load(reference_path(self.gpu.model(trial.case)))
+        samples, batch = reference["input"], trial.case.batch
+        np.save(self.path(trial, "npy"), samples[np.arange(batch) % SAMPLES])
+        flags: list[str | Path] = ["--precision", trial.precision]
         if trial.precision in ("int8", "fp8"):
-            np.save(self.path(trial, "samples.npy"), reference["input"])
+            np.save(self.path(trial, "samples.npy"), samples[np.arange(max(8 // batch, 1) * batch) % SAMPLES])
             flags += ["--calibrate", self.path(trial, "samples.npy"), "--max-error", "inf"]
-        self.gpu.call("build", trial.case, model, "-o", self.path(trial, "engine"), *flags)
+        self.gpu.call("build", trial.case, self.model_for_batch(trial), "-o", self.path(trial, "engine"), *flags)
         found = self.outputs(self.gpu, trial)
         trial.error = max(relative_error(array, reference[name]) for name, array in found.items())
         if trial.case.batch == 1 and trial.precision in ("int8", "fp8"):

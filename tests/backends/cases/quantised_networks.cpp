@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cases/cases.hpp"
+#include "base/arithmetic.hpp"
 #include "ops/attention.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
@@ -200,6 +201,21 @@ ValueId fp8_rounding(Sample& s) {
   return stored_as(DType::f8e4m3);
 }
 
+/// Few rows and many, by weights in blocks of `block` that stay narrow.
+ValueId weight_only(Sample& s, DType dtype, std::int64_t depth, std::int64_t block, bool has_zero_points) {
+  const auto stored = [&](const Shape& shape, std::uint64_t seed) {
+    const ElementTraits& traits = traits_of(dtype);
+    return s.constant_of(
+        random_tensor({dtype, shape}, seed, std::max(traits.lowest, -128.0), std::min(traits.highest + 1, 256.0)));
+  };
+  const Shape blocks{divide_up(depth, block), 70};
+  ValueIds operands{stored({depth, 70}, 1), s.constant(blocks, 0.001, 0.003)};
+  if (has_zero_points) operands.push_back(stored(blocks, 2));
+  const ValueId weights = s.add(Dequantize{{0, block}}, operands);
+  s.output(s.relu(s.add(MatMul{}, {s.input({1, 3, depth}), weights, s.constant({70})})));
+  return s.add(MatMul{}, {s.input({67, depth}), weights});
+}
+
 }  // namespace
 
 void add_quantised_network_cases(Cases& cases) {
@@ -235,6 +251,13 @@ void add_quantised_network_cases(Cases& cases) {
                        .is_exact = true});
     }
   }
+  const Cases narrow_weights = {
+      {"quantised_weights_int4", [](Sample& s) { return weight_only(s, DType::i4, 8224, 32, false); }, true},
+      {"quantised_weights_uint4", [](Sample& s) { return weight_only(s, DType::u4, 200, 16, true); }, true},
+      {"quantised_weights_int8", [](Sample& s) { return weight_only(s, DType::i8, 328, 64, true); }, true},
+      {"quantised_weights_fp8", [](Sample& s) { return weight_only(s, DType::f8e4m3, 24, 24, false); }, true},
+  };
+  cases.insert(cases.end(), narrow_weights.begin(), narrow_weights.end());
   cases.push_back({.name = "quantised_dynamically", .build = dynamic_layers, .only_for_gpus = true, .is_exact = true});
   cases.push_back({.name = "quantised_fp8_rounding", .build = fp8_rounding, .only_for_gpus = true, .is_exact = true});
 }

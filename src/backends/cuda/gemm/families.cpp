@@ -4,6 +4,7 @@
 #include "base/elements.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -55,7 +56,9 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 }
 
 bool takes_epilogue(const Graph& graph, const Node& node) {
-  return (node.op.is<Conv>() || node.op.is<ConvTranspose>() || node.op.is<MatMul>()) && graph.constant(node.input(1));
+  return (node.op.is<Conv>() || node.op.is<ConvTranspose>() || node.op.is<MatMul>() ||
+          node.op.is<WeightOnlyMatMul>()) &&
+         graph.constant(node.input(1));
 }
 
 [[maybe_unused]] const bool registered = register_family({.needs = needs,

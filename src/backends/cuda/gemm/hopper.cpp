@@ -1,7 +1,6 @@
 // The host's side of kernels/gemm/hopper_kernel.cuh.
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/hopper_tiles.hpp"
-#include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/settings.hpp"
 #include "backends/cuda/gemm/wgmma.hpp"
 #include "base/arithmetic.hpp"
@@ -99,7 +98,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const HopperTil
         suits_hopper(*sized, device->properties()) && (!tile.is_patch() || suits_patches(sized->main.y, sized->main.x));
     return suits ? binder_of(sized, scheduled(tile, *sized, device->properties()), module) : nullptr;
   };
-  return make_gemm_kernel(problem, tile.tiling(), module, packed_weights(*problem, blocking, toolkit), binder_for);
+  return make_gemm_kernel(problem, tile.tiling(), blocking, module, binder_for, toolkit);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "backends/cuda/gemm/packing.hpp"
 
+#include "backends/cuda/gemm/weight_only.hpp"
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 
@@ -258,8 +259,11 @@ std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& bl
 
 Packings packed_weights(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
   const PackedForm form(problem, Tiling::rows);
-  return {packed_b(problem, blocking, toolkit), packed_initial(problem, form, toolkit),
-          packed_scales(problem, form, toolkit), packed_prologue_table(problem, blocking.elements, toolkit)};
+  Packings packings{problem.weight_blocks ? nullptr : packed_b(problem, blocking, toolkit),
+                    packed_initial(problem, form, toolkit), packed_scales(problem, form, toolkit),
+                    packed_prologue_table(problem, blocking.elements, toolkit)};
+  if (problem.weight_blocks) pack_weight_codes(problem, toolkit, packings);
+  return packings;
 }
 
 Packings packed_stem_weights(const Problem& problem, const Toolkit& toolkit) {

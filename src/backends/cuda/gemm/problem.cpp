@@ -115,6 +115,17 @@ bool describe_quantised(Problem& problem, const Step& step, const QuantisedProdu
   return !problem.has_zero_point() || problem.main.taps() <= most_corrected_taps;
 }
 
+bool describe_weight_only(Problem& problem, const Step& step, const WeightOnlyMatMul& op) {
+  const WeightBlocks blocks{op.block, constant_at(step, WeightOnlyMatMul::scales),
+                            constant_at(step, WeightOnlyMatMul::zeros)};
+  problem.weight_blocks = blocks;
+  const Operand& codes = step.inputs[WeightOnlyMatMul::codes];
+  const std::int64_t depth = codes.shape()[0];
+  // The kernels decode 8 codes at a time, and count those in 31 bits.
+  return depth % 8 == 0 && (op.block % 8 == 0 || op.block >= depth) && codes.shape().count() < most_rows &&
+         !(is_float8(codes.model_dtype) && blocks.zero_points) && describe_matrix(problem, step);
+}
+
 bool describe_siblings(Problem& problem, const Step& step, const SiblingConvs& siblings) {
   problem.epilogue = siblings.activation;
   bool suits = describe(problem, step, siblings.conv);
@@ -152,6 +163,7 @@ bool describe(Problem& problem, const Step& step, const Op& op) {
   if (!problem.is_quantised() && !is_single(step.inputs[0].model_dtype)) return false;
   if (const auto* conv = op.as<Conv>()) return describe_conv(problem, step, *conv);
   if (const auto* conv = op.as<ConvTranspose>()) return describe_transposed(problem, step, *conv);
+  if (const auto* narrow = op.as<WeightOnlyMatMul>()) return describe_weight_only(problem, step, *narrow);
   return op.is<MatMul>() && describe_matrix(problem, step);
 }
 

@@ -53,6 +53,13 @@ struct Bands {
   friend bool operator==(const Bands&, const Bands&) = default;
 };
 
+/// How a WeightOnlyMatMul's weights are quantised: in blocks of `length` along K.
+struct WeightBlocks {
+  std::int64_t length = 0;
+  Constant scales;
+  Constant zero_points;
+};
+
 struct Problem {
   enum class Kind : std::uint8_t { convolution, transposed, matrix };
   Kind kind = Kind::convolution;
@@ -70,6 +77,7 @@ struct Problem {
   /// A multiple of 32.
   std::int64_t columns = 0;
   std::optional<Bands> bands;
+  std::optional<WeightBlocks> weight_blocks;
   /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `phase_columns` for each.
   WindowAxis scatter_y;
   WindowAxis scatter_x;

@@ -1,6 +1,8 @@
 #include "backends/cuda/gemm/settings.hpp"
 
 #include "backends/cuda/gemm/families.hpp"
+#include "backends/cuda/gemm/packing.hpp"
+#include "backends/cuda/gemm/weight_only.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/elements.hpp"
 #include "base/text.hpp"
@@ -136,6 +138,7 @@ GemmSettings& GemmSettings::set_blocking(const Problem& problem, const KBlocking
   set("k_block_bytes", blocking.bytes).set("k_blocks", blocking.blocks);
   set("is_matrix", problem.main.is_matrix()).set("folds_taps", KBlocking::folds_taps(problem));
   if (problem.pads_weights() && !problem.is_quantised()) set("spreads_nans", "true");
+  if (problem.weight_blocks) set("waits_for_b", "true");
   if (!problem.shortcut) return *this;
   set("shortcut_k_blocks", blocking.shortcut_blocks).set("shortcut_channels", problem.shortcut->channels());
   return set("shortcut_stride", problem.shortcut->x.stride);
@@ -180,6 +183,7 @@ WeightParams weight_params(const Problem& problem, const Addresses& addresses) {
   const auto& packings = addresses.packings;
   WeightParams params{static_cast<const char*>(packings[0].get()), packings[1].get(), packings[2].get(),
                       packings[3].get()};
+  if (problem.weight_blocks) params.b = static_cast<const char*>(addresses.scratch);
   if (!problem.is_dynamic) return params;
   params.dynamic_scale = addresses.inputs[QuantisedProduct::dynamic_scale];
   params.dynamic_zero = addresses.inputs[QuantisedProduct::dynamic_zero];
@@ -194,10 +198,20 @@ GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tilin
           .epilogue = epilogue_params(problem, addresses, tiling)};
 }
 
-std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling, ModuleHandle module,
-                                               Packings packings,
-                                               std::function<Binder(const ProblemHandle&)> binder_for) {
-  KernelCode code{{std::move(module)}, binder_for(problem)};
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,
+                                               const std::optional<KBlocking>& blocking, ModuleHandle module,
+                                               BinderFor binder_for, const Toolkit& toolkit) {
+  KernelCode code{.modules = {std::move(module)}};
+  if (problem->weight_blocks && blocking) {
+    const WeightExpansion expansion(*problem, *blocking, toolkit);
+    code.modules.push_back(expansion.launch.module);
+    code.scratch_bytes = expansion.scratch_bytes;
+    binder_for = [expansion, gemm_for = std::move(binder_for)](const ProblemHandle& sized) {
+      Binder gemm = gemm_for(sized);
+      return gemm ? expansion.before(std::move(gemm)) : nullptr;
+    };
+  }
+  code.bind = binder_for(problem);
   code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands,
                  bind = std::move(binder_for)](const Step& step) -> Binder {
     std::optional<Problem> other = problem_of(step);
@@ -205,7 +219,8 @@ std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Til
     other->bands = bands;
     return bind(std::make_shared<const Problem>(std::move(*other)));
   };
-  return make_kernel(std::move(code), std::move(packings));
+  return make_kernel(std::move(code),
+                     blocking ? packed_weights(*problem, *blocking, toolkit) : packed_stem_weights(*problem, toolkit));
 }
 
 }  // namespace ferrule::cuda

@@ -37,10 +37,12 @@ WeightParams weight_params(const Problem& problem, const Addresses& addresses);
 /// All but the scheduler's tiles.
 GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tiling tiling);
 
-/// A kernel that also serves the problem's other sizes. `binder_for` gives the launches of `module` for one, or
-/// nothing if its tile does not suit that.
-std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling, ModuleHandle module,
-                                               Packings packings,
-                                               std::function<Binder(const ProblemHandle&)> binder_for);
+/// Gives the launches of a kernel for a problem, or nothing if its tile does not suit that.
+using BinderFor = std::function<Binder(const ProblemHandle&)>;
+
+/// A kernel that also serves the problem's other sizes. A stem has no `blocking`.
+std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,
+                                               const std::optional<KBlocking>& blocking, ModuleHandle module,
+                                               BinderFor binder_for, const Toolkit& toolkit);
 
 }  // namespace ferrule::cuda

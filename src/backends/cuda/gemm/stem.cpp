@@ -1,6 +1,5 @@
 // Tiles for kernels/gemm/stem_kernel.cuh.
 #include "backends/cuda/gemm/families.hpp"
-#include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/settings.hpp"
 #include "backends/cuda/gemm/wgmma.hpp"
 #include "backends/cuda/program_source.hpp"
@@ -157,7 +156,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
   const auto binder_for = [=, multiprocessors = toolkit.properties().multiprocessors](const ProblemHandle& sized) {
     return binder_of(sized, choice, module, multiprocessors);
   };
-  return make_gemm_kernel(problem, Tiling::stem, module, packed_stem_weights(*problem, toolkit), binder_for);
+  return make_gemm_kernel(problem, Tiling::stem, std::nullopt, module, binder_for, toolkit);
 }
 
 }  // namespace

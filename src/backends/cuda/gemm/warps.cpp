@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "backends/cuda/gemm/families.hpp"
-#include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/settings.hpp"
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
@@ -154,7 +153,7 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
       return launches;
     };
   };
-  return make_gemm_kernel(problem, Tiling::rows, module, packed_weights(*problem, blocking, toolkit), binder_for);
+  return make_gemm_kernel(problem, Tiling::rows, blocking, module, binder_for, toolkit);
 }
 
 }  // namespace

@@ -65,6 +65,9 @@ struct GemmSettings {
   /// Whether B holds zeros that are not the model's and could meet an infinity; see non_finite.cuh.
   static constexpr bool spreads_nans = false;
 
+  /// Whether the previous kernel writes B, which otherwise is loaded before that has finished.
+  static constexpr bool waits_for_b = false;
+
   /// Whether A and B are codes, whose sums are scaled for each column.
   static constexpr bool is_quantised = false;
   /// Whether A's scale and zero point are only known when it runs.

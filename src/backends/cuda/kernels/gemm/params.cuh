@@ -55,6 +55,13 @@ struct WeightParams {
   const void* dynamic_zero;
 };
 
+/// See weight_codes.cuh.
+struct WeightCodes {
+  const void* codes;
+  const float* scales;
+  const unsigned char* zero_points;
+};
+
 struct GemmParams {
   SchedulerParams scheduler;
   WeightParams weights;

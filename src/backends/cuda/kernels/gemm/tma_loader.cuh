@@ -38,11 +38,12 @@ struct TmaLoader {
     }
   }
 
-  /// B does not depend on the previous kernel, so this runs while that one still does. It also brings the next
+  /// B seldom depends on the previous kernel, so this runs while that one still does. It also brings the next
   /// kernel's weights into L2.
   DEVICE void load_b(const Span& next_weights, int lane) const {
     const u32 first = scheduler.first_step * Config::taps_per_step, last = scheduler.last_step * Config::taps_per_step;
     const char* own = columns_of(scheduler.first_tile);
+    if (Config::waits_for_b) wait_for_previous();
     if (Config::resident_b) {
       if (lane == 0) barrier_expect(storage.b.full(), (last - first) * b_bytes);
       __syncwarp();

@@ -14,6 +14,7 @@ DEVICE void main_loop(CopyLoader<Config>& loader, const ActivationParams& input,
     loader.load_a(input, step);
   };
 #if __CUDA_ARCH__ >= 800
+  if (Config::waits_for_b) wait_for_previous();
   for (int step = 0; step < stages - 1 && step < steps; ++step) loader.load_b(step);
   wait_for_previous();
   for (int step = 0; step < stages - 1; ++step) {
