@@ -72,7 +72,9 @@ class Bench:
         found = self.outputs(self.gpu, trial)
         trial.error = max(relative_error(array, reference[name]) for name, array in found.items())
         if trial.case.batch == 1 and trial.precision in ("int8", "fp8"):
-            trial.from_cpu = max(relative_error(found[name], own) for name, own in self.outputs(self.cpu, trial).items())
+            trial.from_cpu = max(
+                relative_error(found[name], own) for name, own in self.outputs(self.cpu, trial).items()
+            )
         say(f"{trial.name}: built; error {trial.error:.1e}")
 
     def attempt(self, trial: Trial) -> None:

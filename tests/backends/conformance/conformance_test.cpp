@@ -201,7 +201,9 @@ class Conformance : public ::testing::TestWithParam<Trial> {
 
   void check_outputs(const std::vector<Tensor>& outputs, const Plan& plan) const {
     const Precision precision = GetParam().setting.precision;
-    double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 5e-2 : 1e-2;
+    double tolerance = precision == Precision::fp32                       ? 1e-4
+                       : stores_16_bits() && precision == Precision::bf16 ? 5e-2
+                                                                          : 1e-2;
     std::string kernels;
     for (const Step& step : plan.steps) {
       tolerance = std::max(tolerance, tolerance_of(Precision::fp32, step));
