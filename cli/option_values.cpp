@@ -1,19 +1,10 @@
 #include "option_values.hpp"
 
-#include <charconv>
-
 #include "base/fail.hpp"
 #include "terminal.hpp"
 
 namespace ferrule::cli {
 namespace {
-
-std::optional<std::int64_t> parse_count(std::string_view text) {
-  std::int64_t value = -1;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size() || value < 0) return std::nullopt;
-  return value;
-}
 
 /// `N`, `LEAST..MOST` or `LEAST..MOST:STEP`.
 std::optional<Range> parse_range(std::string_view text) {
@@ -31,14 +22,6 @@ std::optional<Range> parse_range(std::string_view text) {
 
 void refuse(std::string message, std::string hint) {
   fail(ErrorCode::invalid_argument, std::move(message), std::move(hint));
-}
-
-std::int64_t parse_bounded(const std::string& flag, std::string_view text, std::int64_t least, std::int64_t most) {
-  const std::optional<std::int64_t> value = parse_count(text);
-  if (!value || *value < least || *value > most) {
-    refuse(join(quote(text), " is not a value for ", flag), join("give a whole number from ", least, " to ", most));
-  }
-  return *value;
 }
 
 void parse_shape(const std::string& text, Arguments& to) {

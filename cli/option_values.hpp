@@ -2,13 +2,13 @@
 #pragma once
 
 #include "arguments.hpp"
+#include "values.hpp"
 
 namespace ferrule::cli {
 
 /// Throws ErrorCode::invalid_argument.
 [[noreturn]] void refuse(std::string message, std::string hint);
 
-std::int64_t parse_bounded(const std::string& flag, std::string_view text, std::int64_t least, std::int64_t most);
 float parse_real(const std::string& flag, const std::string& text, float most, float least = 0);
 /// Adds one --shape.
 void parse_shape(const std::string& text, Arguments& to);

@@ -1,16 +1,20 @@
 #include "timing.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdio>
 #include <functional>
 #include <numeric>
 #include <random>
 
-#include "base/elements.hpp"
+#include "base/element_traits.hpp"
 #include "terminal.hpp"
 
 namespace ferrule::cli {
 namespace {
+
+using Reals = std::vector<double>;
 
 constexpr std::size_t fewest_runs = 3;
 constexpr std::size_t most_runs = 1'000'000;
@@ -30,12 +34,6 @@ Reals sample(double seconds, const std::function<double()>& run) {
 }
 
 double median(const Reals& sorted) { return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2; }
-
-Spread spread_of(Reals times) {
-  std::ranges::sort(times);
-  return {std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size()), median(times),
-          times.back()};
-}
 
 std::function<double()> by_wall_clock(const std::function<void()>& run) {
   return [run] {
@@ -58,7 +56,7 @@ Tensors on_device(const Engine& engine, const Tensors& tensors) {
 }
 
 Tensor random_input(const TensorType& type) {
-  Tensor values = uninitialised_tensor({DType::f32, type.shape});
+  const Tensor values(DType::f32, type.shape);
   std::minstd_rand generator(1);
   const float range = type.dtype == DType::u8 ? 256 : 2;
   const float least = is_float(type.dtype) ? -1 : 0;
@@ -67,6 +65,17 @@ Tensor random_input(const TensorType& type) {
 }
 
 }  // namespace
+
+Spread spread_of(Reals times) {
+  std::ranges::sort(times);
+  return {std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size()), median(times),
+          times.back()};
+}
+
+double percentile(const Reals& sorted, double percent) {
+  const auto count = static_cast<double>(sorted.size());
+  return sorted[static_cast<std::size_t>(std::clamp(std::ceil(percent * count / 100), 1.0, count)) - 1];
+}
 
 Tensors random_inputs(const std::vector<TensorInfo>& inputs, const Shapes& shapes) {
   Tensors tensors;
@@ -86,7 +95,7 @@ Timing measure(const Engine& engine, const Tensors& inputs, double seconds) {
   if (!is_host) context = engine.context();
   const Reals times = sample(seconds, [&] { return context.time(device_inputs, device_outputs); });
   Timing timing{.median = median(times),
-                .p99 = times[(times.size() * 99 + 99) / 100 - 1],
+                .p99 = percentile(times, 99),
                 .least = times[0],
                 .with_copies = median(times),
                 .runs = std::ssize(times),

@@ -27,6 +27,10 @@ struct Spread {
   double most = 0;
 };
 
+Spread spread_of(std::vector<double> times);
+/// The least of the times that this share of them does not exceed.
+double percentile(const std::vector<double>& sorted, double percent);
+
 /// Requests of changing sizes, by the wall clock, with the inputs already in the device's memory.
 struct ChangingTiming {
   std::int64_t requests = 0;

@@ -26,6 +26,8 @@ foreach(library nanobind-static nanobind-static-abi3)
     target_compile_options(${library} PRIVATE -Wno-shadow)
   endif()
 endforeach()
+# These only pass calls on, and compile much faster unoptimised.
+set_source_files_properties(native/tensorrt_network.cpp native/tensorrt_plugins.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core ferrule_dep::yaml)
 # Of the vision library it leaves the codecs, whose archives cannot go into a shared library.
 set(codecs "/(image_file|image_queue|bmp|jpeg|nvjpeg|png|pnm|tiff|webp|video_writer)\\.cpp\\.o$")

@@ -4,7 +4,16 @@ add_library(ferrule_tensorrt_core STATIC ${sources})
 target_include_directories(ferrule_tensorrt_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 # For base/fork.hpp, which is all inline.
 target_include_directories(ferrule_tensorrt_core PUBLIC ${PROJECT_BINARY_DIR}/layers/base)
-target_link_libraries(ferrule_tensorrt_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ferrule_tensorrt_core PUBLIC ferrule_reports PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(core/registry.cpp PROPERTIES
+  COMPILE_DEFINITIONS FERRULE_TENSORRT_LIBRARY="libferrule_tensorrt.so.${PROJECT_VERSION_MAJOR}")
+# All but a run's own code spends its time in the library below, so it is compiled for speed of compiling.
+file(GLOB cold CONFIGURE_DEPENDS core/*.cpp library/*.cpp programs/*.cpp)
+list(FILTER cold EXCLUDE REGEX "/(support|plugin_layer)\\.cpp$")
+set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(
+  core/plan.cpp core/session.cpp core/sharing.cpp library/context.cpp library/objects.cpp library/runtime.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 if(SKBUILD)
   return()
 endif()
@@ -42,11 +51,6 @@ foreach(program trtexec giexec)
   # A plugin library then finds the registry already loaded, wherever it is itself.
   target_link_options(${program} PRIVATE LINKER:--no-as-needed)
   target_link_libraries(${program} PRIVATE ferrule_tensorrt_programs ferrule_tensorrt)
-endforeach()
-
-# These spend their time in the library below them, so they are compiled for speed of compiling.
-foreach(target ferrule_tensorrt ferrule_tensorrt_programs)
-  target_compile_options(${target} PRIVATE -O0)
 endforeach()
 
 install(TARGETS ferrule_tensorrt EXPORT Ferrule COMPONENT library INCLUDES DESTINATION ${headers})

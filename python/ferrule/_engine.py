@@ -67,6 +67,8 @@ class Engine:
         self.inputs = tuple(TensorInfo(*port) for port in native.inputs())
         self.outputs = tuple(TensorInfo(*port) for port in native.outputs())
         info = native.info()
+        #: What `refit` can replace. Empty unless it was built as refittable.
+        self.refittable_weights = tuple(TensorInfo(*each) for each in info.pop("refittable_weights"))
         report = info.pop("quantisation")
         self.info = EngineInfo(**info, quantisation=report and Quantisation(*report))
         if self.info.has_random_weights:
@@ -99,6 +101,10 @@ class Engine:
     def outputs_for(self, shapes: Shapes) -> tuple[TensorInfo, ...]:
         """The outputs for inputs of these shapes. An input that is left out has the shape it was built for."""
         return tuple(TensorInfo(*port) for port in self._native.outputs_for(_by_name(shapes)))
+
+    def refit(self, weights: Mapping[str, Any]) -> "Engine":
+        """A new engine with these weights in place of the model's of the same names. Nothing is tuned again."""
+        return Engine(self._native.refit(dict(weights)), self._options)
 
     def save(self, path: Path) -> None:
         self._native.save(os.fsdecode(path))
@@ -164,6 +170,7 @@ def build(
     max_error: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     keep_float: Iterable[str] = (),
+    refittable: bool = False,
     progress: Progress | None = None,
     metadata: Mapping[str, str] | None = None,
     seed: int | None = None,
@@ -197,6 +204,7 @@ def build(
             max_error=None if max_error is None else float(max_error),
             ranges={name: (float(low), float(high)) for name, (low, high) in (ranges or {}).items()},
             keep_float=keep_float,
+            refittable=bool(refittable),
             random_ranges=bool(random_weights),
             progress=progress,
             metadata=dict(metadata or {}),

@@ -67,6 +67,7 @@ BuildOptions build_options(const nb::kwargs& given) {
                        .calibrate = samples_of(given["calibrate"]),
                        .keep_float = texts_of(given["keep_float"]),
                        .random_ranges = nb::cast<bool>(given["random_ranges"])};
+  options.refittable = nb::cast<bool>(given["refittable"]);
   for (const nb::handle more : nb::object(given["more_shapes"]))
     options.more_shapes.push_back(shapes_of(nb::cast<nb::dict>(more)));
   for (const auto [key, value] : nb::cast<nb::dict>(given["metadata"])) options.metadata[text_of(key)] = text_of(value);
@@ -101,6 +102,12 @@ BoundEngine load_engine(nb::handle source, const nb::kwargs& given) {
   return BoundEngine(unlocked([&] { return Engine::load(path, options); }));
 }
 
+BoundEngine refit(const BoundEngine& bound, const nb::dict& given) {
+  Tensors weights;
+  for (const auto [key, array] : given) weights[text_of(key)] = tensor_of(array, text_of(key));
+  return BoundEngine(unlocked([&] { return bound.engine().refit(weights); }));
+}
+
 /// In the order of the fields of Python's Quantisation.
 nb::tuple to_tuple(const QuantisationReport& report) {
   nb::dict errors;
@@ -128,6 +135,7 @@ nb::dict info_of(const BoundEngine& bound) {
   dict["tuned_for"] = to_python(info.tuned_for);
   dict["kept_fp32"] = to_python(info.kept_fp32);
   dict["metadata"] = to_python(info.metadata);
+  dict["refittable_weights"] = to_python(info.refittable_weights);
   dict["quantisation"] = info.quantisation ? nb::object(to_tuple(*info.quantisation)) : nb::none();
   return dict;
 }
@@ -238,6 +246,7 @@ void bind_engine(nb::module_& module) {
       .def("run", &BoundEngine::run, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("synchronise", &BoundEngine::synchronise)
       .def("info", info_of)
+      .def("refit", refit)
       .def("inputs", [](const BoundEngine& bound) { return to_python(bound.engine().inputs()); })
       .def("outputs",
            [](const BoundEngine& bound) { return to_python(unlocked([&] { return bound.engine().outputs(); })); })

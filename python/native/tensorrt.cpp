@@ -1,73 +1,24 @@
-// ferrule._native.tensorrt: the classes behind ferrule.tensorrt. Tensors, layers and bindings go by number.
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+// ferrule._native.tensorrt: plans, their contexts and their refitters.
+#include "tensorrt.hpp"
 
 #include <utility>
 
-#include "base/fork.hpp"
-#include "bindings.hpp"
-#include "core/definition.hpp"
-#include "core/layers.hpp"
-#include "core/properties.hpp"
+#include "core/inspector.hpp"
+#include "core/refitter.hpp"
 #include "core/session.hpp"
 #include "ferrule/caffe.hpp"
 
 namespace ferrule::python {
-namespace {
 
 using namespace tensorrt;
 
-/// Lines wait here until Python hands them to the script's logger, so that no engine holds a Python object.
-struct Mailbox {
+struct Messages::Box {
   static constexpr std::size_t most_lines = 256;
   Mutex mutex;
   std::vector<std::pair<Severity, std::string>> lines;
 };
 
-struct Messages {
-  std::shared_ptr<Mailbox> box = std::make_shared<Mailbox>();
-
-  Log log() const {
-    return [to = box](Severity severity, std::string_view line) {
-      const std::scoped_lock lock(to->mutex);
-      if (to->lines.size() < Mailbox::most_lines) to->lines.emplace_back(severity, line);
-    };
-  }
-
-  nb::list take() const {
-    std::unique_lock lock(box->mutex);
-    const auto lines = std::exchange(box->lines, {});
-    lock.unlock();
-    nb::list taken;
-    for (const auto& [severity, line] : lines)
-      taken.append(nb::make_tuple(severity == Severity::warning, to_python(line)));
-    return taken;
-  }
-};
-
-/// A second thread is refused while the first works without the interpreter lock.
-template <class T>
-struct Exclusive {
-  T value;
-  bool is_busy = false;
-
-  T* operator->() {
-    if (!is_busy) return &value;
-    refuse(ErrorCode::invalid_argument, "the object is in use by another thread", "give each thread its own");
-  }
-
-  template <class Body>
-  auto work(const Body& body) {
-    operator->();
-    is_busy = true;
-    const auto release = [](bool* flag) { *flag = false; };
-    const std::unique_ptr<bool, decltype(release)> turn(&is_busy, release);
-    return unlocked([&] { return body(value); });
-  }
-};
-
-using Net = Exclusive<Definition>;
+namespace {
 
 /// Its calls take turns. They wait without the interpreter lock, which an output allocator needs.
 struct Run {
@@ -87,141 +38,91 @@ struct Run {
   }
 };
 
-struct SharedPlan {
+struct Steps {
   std::shared_ptr<Plan> plan;
+  std::vector<StepInfo> all;
 };
 
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 void* pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
 
-nb::tuple described(const TensorType& type) {
-  return nb::make_tuple(to_python(to_string(type.dtype)), to_python(type.shape));
-}
-
-BuildSettings build_settings(const nb::kwargs& given) {
-  const auto flag = [&](const char* name) { return nb::cast<bool>(given[name]); };
-  BuildSettings settings{.fp16 = flag("fp16"),
-                         .int8 = flag("int8"),
-                         .tf32 = flag("tf32"),
-                         .wants_dla = flag("dla"),
-                         .gpu_fallback = flag("gpu_fallback"),
-                         .max_batch = nb::cast<std::int64_t>(given["max_batch"]),
-                         .optimisation_level = nb::cast<int>(given["level"]),
-                         .progress = check_signals};
-  for (const nb::handle listed : nb::object(given["profiles"])) {
-    Profile& profile = settings.profiles.emplace_back();
-    for (const auto [name, shapes] : nb::cast<nb::dict>(listed)) {
-      profile[text_of(name)] = {shape_of(shapes[0]), shape_of(shapes[1]), shape_of(shapes[2])};
-    }
-  }
-  return settings;
-}
-
-void bind_parsing(nb::class_<Net>& network) {
-  network
-      .def("parse_caffe",
-           [](Net& self, nb::handle deploy, const nb::bytes& text, nb::handle model, const nb::bytes& weights) {
-             const std::array<ModelSource, 2> sources = {
-                 {{text_of(deploy), view_of(text)}, {text_of(model), view_of(weights)}}};
-             self.work([&](Definition& definition) { definition.parse_caffe(sources[0], sources[1]); });
-           })
-      .def("parse_onnx",
-           [](Net& self, nb::handle path, const nb::bytes& bytes) {
-             const ModelSource source{text_of(path), view_of(bytes)};
-             self.work([&](Definition& definition) { definition.parse_onnx(source); });
-           })
-      .def("parse_uff",
-           [](Net& self, nb::handle path, const nb::bytes& bytes, const nb::list& listed, nb::handle names) {
-             const ModelSource source{text_of(path), view_of(bytes)};
-             const std::vector<std::string> outputs = texts_of(names);
-             std::vector<UffInput> inputs;
-             for (const nb::handle input : listed)
-               inputs.push_back({text_of(input[0]), shape_of(input[1]), nb::cast<bool>(input[2])});
-             self.work([&](Definition& definition) { definition.parse_uff(source, inputs, outputs); });
-           })
-      .def("find", [](Net& self, nb::handle name) { return self->find(text_of(name)); })
-      .def("build", [](Net& self, const nb::kwargs& given) {
-        const BuildSettings settings = build_settings(given);
-        return SharedPlan{self.work([&](Definition& definition) { return definition.build(settings); })};
-      });
-}
-
-void bind_editing(nb::class_<Net>& network) {
-  network.def("is_implicit", [](Net& self) { return self->is_implicit(); })
-      .def("inputs", [](Net& self) { return self->inputs(); })
-      .def("outputs", [](Net& self) { return self->outputs(); })
-      .def("input", [](Net& self, int index) { return self->element(self->inputs(), index, "input"); })
-      .def("output", [](Net& self, int index) { return self->element(self->outputs(), index, "output"); })
-      .def("layer_count", [](Net& self) { return self->layer_count(); })
-      .def("add_input",
-           [](Net& self, nb::handle name, const std::string& dtype, nb::handle shape) {
-             return self->add_input(text_of(name), dtype_named(dtype), shape_of(shape));
-           })
-      .def("add_layer", [](Net& self, const std::string& kind,
-                           const std::vector<int>& inputs) { return self->add_layer(kind, inputs); })
-      .def("add_plugin",
-           [](Net& self, const std::string& name, const std::vector<int>& inputs, const nb::dict& fields, int outputs) {
-             LayerAttributes attributes;
-             for (const auto [key, value] : fields) attributes[text_of(key)] = nb::cast<std::vector<double>>(value);
-             return self->add_plugin(name, inputs, attributes, outputs);
-           })
-      .def("set_numbers", [](Net& self, int layer, const std::string& key,
-                             const std::vector<double>& values) { self->set(layer, key, values); })
-      .def("numbers", [](Net& self, int layer, const std::string& key) { return self->numbers(layer, key); })
-      .def("set_output_type",
-           [](Net& self, int layer, int output, const std::string& dtype) {
-             self->set_output_type(layer, output, dtype_named(dtype));
-           })
-      .def("set_weights", [](Net& self, int layer, const std::string& key,
-                             nb::handle array) { self->set(layer, key, tensor_of(array, key)); })
-      .def("set_input",
-           [](Net& self, int layer, int position, int tensor) { self->set_input(layer, position, tensor); })
-      .def("layer",
-           [](Net& self, int index) {
-             const DefinedLayer& layer = self->layer(index);
-             return nb::make_tuple(layer.kind, type_number(layer.kind), to_python(layer.name), layer.inputs,
-                                   layer.outputs);
-           })
-      .def("name_layer", [](Net& self, int layer, nb::handle name) { self->layer(layer).name = text_of(name); })
-      .def("keep_fp32", [](Net& self, int layer, bool keeps) { self->layer(layer).keeps_fp32 = keeps; })
-      .def("mark_output", [](Net& self, int tensor) { self->mark_output(tensor); })
-      .def("unmark_output", [](Net& self, int tensor) { self->unmark_output(tensor); })
-      .def("tensor_name", [](Net& self, int tensor) { return to_python(self->tensor(tensor).name); })
-      .def("name_tensor", [](Net& self, int tensor, nb::handle name) { self->tensor(tensor).name = text_of(name); })
-      .def("type", [](Net& self, int tensor) { return described(self->type(tensor)); })
-      .def("set_shape", [](Net& self, int tensor, nb::handle shape) { self->set_shape(tensor, shape_of(shape)); })
-      .def("set_type",
-           [](Net& self, int tensor, const std::string& dtype) { self->set_type(tensor, dtype_named(dtype)); })
-      .def("allow_formats", [](Net& self, int tensor, std::uint32_t formats) { self->allow_formats(tensor, formats); });
-}
-
 void bind_plan(nb::module_& module) {
+  using Self = const SharedPlan&;
   nb::class_<SharedPlan>(module, "Plan")
-      .def("to_bytes",
-           [](const SharedPlan& self) {
-             const std::string bytes = unlocked([&] { return self.plan->engine().save_bytes(); });
-             return nb::bytes(bytes.data(), bytes.size());
-           })
+      .def("to_bytes", [](Self self) { return to_bytes(unlocked([&] { return self.plan->engine().save_bytes(); })); })
       .def("summary",
-           [](const SharedPlan& self) {
+           [](Self self) {
              const Plan& plan = *self.plan;
              return nb::make_tuple(plan.bindings().size(), plan.profile_count(), plan.interface().max_batch,
-                                   plan.engine().info().layers);
+                                   to_python(plan.interface().name));
            })
-      .def("index_of", [](const SharedPlan& self, nb::handle name) { return self.plan->index_of(text_of(name)); })
+      .def("is_refittable", [](Self self) { return !self.plan->engine().info().refittable_weights.empty(); })
+      .def("index_of", [](Self self, nb::handle name) { return self.plan->index_of(text_of(name)); })
       .def("binding",
-           [](const SharedPlan& self, int index) {
+           [](Self self, int index) {
              const Binding& binding = self.plan->binding(index);
-             return nb::make_tuple(to_python(self.plan->binding_name(index)), binding.is_input,
-                                   described(binding.type));
+             return nb::make_tuple(to_python(self.plan->binding_name(index)), binding.is_input, described(binding.type),
+                                   binding.is_shape, binding.is_on_host);
            })
-      .def("profile_shape", [](const SharedPlan& self, int index, int profile,
+      .def("profile_shape", [](Self self, int index, int profile,
                                int which) { return to_python(self.plan->profile_shape(index, profile, which)); })
-      .def("session", [](const SharedPlan& self) { return new Run{Session(self.plan)}; });
-  module.def("load", [](const nb::bytes& bytes, const Messages& messages) {
-    const std::string_view content = view_of(bytes);
-    return SharedPlan{unlocked([&] { return Plan::load(content, default_device(), messages.log()); })};
-  });
+      .def("profile_values", [](Self self, int index, int profile,
+                                int which) { return self.plan->profile_values(index, profile, which); })
+      .def(
+          "steps",
+          [](Self self, Run* run) {
+            const std::int64_t batch = std::max<std::int64_t>(self.plan->interface().max_batch, 1);
+            const Shapes shapes = run != nullptr ? (*run)(&Session::inner_shapes, batch) : Shapes();
+            return Steps{self.plan, unlocked([&] { return steps_of(*self.plan, shapes); })};
+          },
+          nb::arg().none())
+      .def("refitter", [](Self self) { return Refitter(self.plan); })
+      .def("session", [](Self self) { return unlocked([&] { return new Run{Session(self.plan), {}}; }); });
+  nb::class_<Steps>(module, "Steps")
+      .def("__len__", [](const Steps& self) { return self.all.size(); })
+      .def("one", [](const Steps& self, int index,
+                     bool as_json) { return to_python(describe_layer(self.all, index, as_json)); })
+      .def("all",
+           [](const Steps& self, bool as_json) { return to_python(describe_engine(*self.plan, self.all, as_json)); });
+  module.def(
+      "load",
+      [](const nb::bytes& bytes, const Messages& messages, nb::handle allocate) {
+        const std::string_view content = view_of(bytes);
+        const LoadOptions options{
+            .device = default_device(), .log = messages.log(), .allocator = allocator_of(allocate)};
+        return SharedPlan{unlocked([&] { return Plan::load(content, options); })};
+      },
+      nb::arg(), nb::arg(), nb::arg().none());
+}
+
+void bind_refitter(nb::module_& module) {
+  nb::class_<Refitter>(module, "Refitter")
+      .def("entries",
+           [](const Refitter& self) {
+             nb::list entries;
+             for (const Refitter::Entry& entry : self.entries())
+               entries.append(
+                   nb::make_tuple(to_python(entry.name), to_python(entry.layer), entry.role, described(entry.type)));
+             return entries;
+           })
+      .def("name_of", [](const Refitter& self, nb::handle layer,
+                         int role) { return to_python(self.find(text_of(layer), role).name); })
+      .def("set",
+           [](Refitter& self, nb::handle name, nb::handle address, int type, std::int64_t count, bool is_on_host) {
+             self.set(self.find(text_of(name)),
+                      weights_at(pointer_of(address), type, count, is_on_host ? Memory::host : self.memory()));
+           })
+      .def("unset", [](Refitter& self, nb::handle name) { self.unset(text_of(name)); })
+      .def("get",
+           [](const Refitter& self, nb::handle name) {
+             const Tensor values = self.get(text_of(name));
+             return values ? to_numpy(copy_of(values)) : nb::none();
+           })
+      .def("set_from", [](Refitter& self, nb::handle path,
+                          const nb::bytes& bytes) { self.set_from({text_of(path), view_of(bytes)}); })
+      .def("refit", [](const Refitter& self) {
+        Refitter snapshot = self;
+        unlocked([&] { snapshot.refit(); });
+      });
 }
 
 void bind_session(nb::module_& module) {
@@ -230,6 +131,11 @@ void bind_session(nb::module_& module) {
       .def("set_shape",
            [](Run& self, int index, nb::handle shape) { self(&Session::set_shape, index, shape_of(shape)); })
       .def("shape", [](Run& self, int index) { return to_python(self(&Session::shape, index)); })
+      .def("most_bytes", [](Run& self, int index) { return self(&Session::most_bytes, index); })
+      .def("set_values",
+           [](Run& self, int index, const Integers& values) { self(&Session::set_values, index, values); })
+      .def("values", [](Run& self, int index) { return self(&Session::values, index); })
+      .def("synchronise", [](Run& self) { self(&Session::synchronise); })
       .def("open_inputs", [](Run& self) { return self(&Session::open_inputs); })
       .def("set_address",
            [](Run& self, int index, std::uintptr_t address) { self(&Session::set_address, index, pointer(address)); })
@@ -273,19 +179,73 @@ void bind_session(nb::module_& module) {
 
 }  // namespace
 
+Messages::Messages() : box(std::make_shared<Box>()) {}
+
+Log Messages::log() const {
+  return [to = box](Severity severity, std::string_view line) {
+    const std::scoped_lock lock(to->mutex);
+    if (to->lines.size() < Box::most_lines) to->lines.emplace_back(severity, line);
+  };
+}
+
+nb::list Messages::take() const {
+  std::unique_lock lock(box->mutex);
+  const auto lines = std::exchange(box->lines, {});
+  lock.unlock();
+  nb::list taken;
+  for (const auto& [severity, line] : lines)
+    taken.append(nb::make_tuple(severity == Severity::warning, to_python(line)));
+  return taken;
+}
+
+Held hold(nb::handle object) {
+  return {new nb::object(nb::borrow(object)), [](const nb::object* held) {
+            if (Py_IsInitialized() == 0) return;
+            const Locked locked;
+            delete held;
+          }};
+}
+
+void in_python(std::string_view what, const std::function<void()>& body) {
+  const Locked locked;
+  try {
+    body();
+  } catch (nb::python_error& raised) {
+    if (raised.matches(PyExc_Exception))
+      refuse(ErrorCode::invalid_argument, text(what, " raised an exception"), raised.what());
+    raised.restore();
+    refuse(ErrorCode::cancelled, text(what, " was interrupted"), "");
+  } catch (const nb::cast_error&) {
+    refuse(ErrorCode::invalid_argument, text(what, " gave a result of the wrong type"),
+           "see TensorRT's manual for that method");
+  }
+}
+
+nb::tuple described(const TensorType& type) {
+  return nb::make_tuple(data_type_number(type.dtype), to_python(type.shape));
+}
+
+DeviceAllocator allocator_of(nb::handle allocate) {
+  if (allocate.is_none()) return {};
+  return [function = hold(allocate)](std::size_t bytes) {
+    std::shared_ptr<void> memory;
+    in_python("the GPU allocator", [&] {
+      const nb::object loan = call(*function, bytes);
+      if (!loan.is_none()) memory = {hold(loan), pointer_of(loan.attr("address"))};
+    });
+    return memory;
+  };
+}
+
 void bind_tensorrt(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("tensorrt");
   nb::class_<Messages>(module, "Messages").def(nb::init<>()).def("take", &Messages::take);
-  nb::class_<Net> network(module, "Network");
-  bind_parsing(network);
-  bind_editing(network);
-  module.def("network", [](int batch, bool narrows_int64, const Messages& messages) {
-    return new Net{Definition(static_cast<Definition::Batch>(batch), narrows_int64, messages.log())};
-  });
-  module.def("properties_of", [](const std::string& kind) { return properties_of(kind); });
   module.def("read_caffe_mean", [](nb::handle path) { return to_numpy(read_caffe_mean(text_of(path))); });
-  bind_plan(module);
   bind_session(module);
+  bind_refitter(module);
+  bind_plan(module);
+  bind_tensorrt_network(module);
+  bind_tensorrt_plugins(module);
 }
 
 }  // namespace ferrule::python

@@ -42,6 +42,9 @@ struct Access {
   }
   static Model& model(const Network& network) { return state(network).model; }
   static const std::shared_ptr<const Runtime>& runtime(const Engine& engine) { return state(engine).runtime; }
+  /// An empty value is ValueId::none.
+  static ValueIds ids_of(const Network& network, const std::vector<Value>& values);
+  static std::vector<Value> values_of(const Network& network, const ValueIds& ids);
   static Engine make_engine(std::shared_ptr<const Runtime> runtime);
   static Context make_context(std::shared_ptr<const Runtime> runtime);
 };

@@ -9,6 +9,7 @@
 #include "base/file.hpp"
 #include "engine/build.hpp"
 #include "engine/engine_file.hpp"
+#include "engine/refit.hpp"
 #include "import/format.hpp"
 
 namespace ferrule {
@@ -189,6 +190,9 @@ EngineInfo Engine::info() const {
                     .quantisation = blueprint.quantisation};
     for (const auto& [target, tuning] : blueprint.tunings) info.tuned_for.push_back(target);
     if (blueprint.precision != Precision::fp32) info.kept_fp32 = kept_layers(blueprint.graph);
+    if (!blueprint.unsimplified) return info;
+    for (const auto& [name, weight] : named_weights(*blueprint.unsimplified))
+      info.refittable_weights.push_back({name, weight.type()});
     return info;
   });
 }

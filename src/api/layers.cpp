@@ -122,9 +122,7 @@ std::vector<Value> Network::add(const std::string& operation, const std::vector<
     std::vector<std::string> names = {options.name.empty() ? fresh_name(model, operation) : options.name};
     for (int i = 1; i < options.outputs; ++i) names.push_back(join(names[0], ":", i));
     for (const std::string& name : names) claim_name(model, name);
-    ValueIds ids;
-    for (const Value& input : inputs) ids.push_back(input ? static_cast<ValueId>(id_of(input)) : ValueId::none);
-    const ValueIds results = lower_layer(model, operation, ids, names, options);
+    const ValueIds results = lower_layer(model, operation, Access::ids_of(*this, inputs), names, options);
     ++model.layer_count;
     std::vector<Value> values;
     for (std::size_t i = 0; i < names.size(); ++i) {

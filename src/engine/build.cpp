@@ -36,9 +36,9 @@ void check_range(std::string_view what, std::int64_t value, std::int64_t most) {
 }
 
 /// A GPU that cannot be opened, because it is full, taken or broken, is as good as none.
-std::shared_ptr<Backend> open_gpu(std::string_view device) {
+std::shared_ptr<Backend> open_gpu(const LoadOptions& options) {
   try {
-    return cuda::make_backend(gpu_ordinal(device));
+    return cuda::make_backend(gpu_ordinal(options.device), options.allocator);
   } catch (const Exception& exception) {
     const Error& error = exception.error();
     if (error.code != ErrorCode::device_failure && error.code != ErrorCode::out_of_memory) throw;
@@ -64,7 +64,7 @@ std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadO
   };
   if (options.device != "cpu") {
     try {
-      return start(open_gpu(options.device));
+      return start(open_gpu(options));
     } catch (const Exception& exception) {
       if (options.device != "auto" || exception.error().code != ErrorCode::no_device) throw;
       if (options.log) options.log(Severity::note, "running on the CPU: " + exception.error().message);
@@ -114,6 +114,7 @@ Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
            "quantise and dequantise inside the network");
     }
   }
+  if (options.refittable) blueprint.unsimplified = std::make_shared<const Graph>(graph);
   simplify(graph);
   // Folding tells more of the shapes, and loading would find a fault in them that the build had not.
   check_types(graph);
@@ -173,7 +174,8 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
                            .threads = options.threads,
                            .memory_limit = options.memory_limit,
                            .log = options.log,
-                           .seed = options.seed};
+                           .seed = options.seed,
+                           .allocator = options.allocator};
   return on_device(blueprint, device, [&](Runtime& runtime) {
     settle_for(runtime, types, wanted, options);
     const bool names_more = !options.more_shapes.empty();

@@ -41,6 +41,7 @@ class Runtime {
   void expect_untuned() { has_noted_untuned_ = true; }
 
   const Blueprint& blueprint() const { return blueprint_; }
+  const LoadOptions& options() const { return options_; }
   Backend& backend() const { return *backend_; }
   const RandomSource& random() const { return random_; }
   /// What the device computes floats in, which is FP32 if it lacks what the engine asks for.

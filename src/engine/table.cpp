@@ -22,6 +22,7 @@ using TableList = flatbuffers::Vector<Offset<T>>;
 class Encoder {
  public:
   EncodedTable encode(const Blueprint& blueprint) {
+    const auto unsimplified = static_cast<int>(blueprint.unsimplified ? add_graph(*blueprint.unsimplified) : -1);
     add_graph(blueprint.graph);
     Offsets<stored::Weight> weights;
     for (const auto& [place, constant] : result_.weights) {
@@ -50,7 +51,7 @@ class Encoder {
     out_.Finish(stored::CreateEngineDirect(out_, &graphs_, &weights, &accepted, &symbols, &unused, &built_for,
                                            static_cast<std::uint8_t>(blueprint.precision), &tunings, &metadata,
                                            blueprint.source.c_str(), blueprint.layers, blueprint.has_random_weights,
-                                           &declared, &defaulted, &also_built_for, report));
+                                           &declared, &defaulted, &also_built_for, report, unsimplified));
     result_.bytes.assign(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     return std::move(result_);
   }
@@ -215,6 +216,7 @@ class Decoder {
     expect(!blueprint.graph.outputs().empty(), "the network has no outputs");
     read_inputs(engine, blueprint);
     expect(engine.precision() <= static_cast<int>(Precision::fp8), "the precision is unknown");
+    if (engine.unsimplified() >= 0) read_unsimplified(engine.unsimplified(), blueprint);
     blueprint.precision = static_cast<Precision>(engine.precision());
     for (const stored::Tuning* tuning : *engine.tunings()) {
       const std::vector<std::uint64_t> steps = numbers(tuning->steps());
@@ -237,6 +239,16 @@ class Decoder {
     Subgraph graph;
     int depth = 0;
   };
+
+  void read_unsimplified(int index, Blueprint& blueprint) {
+    expect(index < std::ssize(subgraphs_) && subgraphs_[index].graph, "the graph for new weights is missing");
+    blueprint.unsimplified = subgraphs_[index].graph;
+    const auto has_ports = [&](auto ports) {
+      return std::ranges::equal((*blueprint.unsimplified.*ports)(), (blueprint.graph.*ports)(), {}, &Port::name,
+                                &Port::name);
+    };
+    expect(has_ports(&Graph::inputs) && has_ports(&Graph::outputs), "the graph for new weights is another network's");
+  }
 
   /// Offsets may lead to one part many times over. Reading no more than the table's size keeps the work linear.
   void spend(std::size_t bytes) {

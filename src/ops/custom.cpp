@@ -25,9 +25,11 @@ Registry& registry() {
 }
 
 std::shared_ptr<const CustomOperator> find_definition(std::string_view operation) {
-  const std::scoped_lock lock(registry().mutex);
+  std::unique_lock lock(registry().mutex);
   const auto found = registry().operators.find(operation);
-  return found != registry().operators.end() ? found->second : nullptr;
+  const auto shared = found != registry().operators.end() ? found->second : nullptr;
+  lock.unlock();
+  return shared && shared->instantiate ? std::make_shared<const CustomOperator>(shared->instantiate()) : shared;
 }
 
 /// Whatever the user's code throws becomes an Exception that names the operator.
@@ -51,11 +53,21 @@ TensorType with_trial_extents(TensorType type) {
   return type;
 }
 
+TensorType with_plain_unknowns(TensorType type) {
+  for (int axis = 0; axis < type.shape.rank(); ++axis) type.shape[axis] = std::max(type.shape[axis], unknown_extent);
+  return type;
+}
+
 Types run_rule(const Custom& custom, const Types& inputs) {
   Types types;
   call_user(custom.operation, ErrorCode::invalid_shape,
             [&] { types = custom.definition->infer(custom.settings, inputs); });
-  const auto is_whole = [](const TensorType& type) { return type.shape.is_concrete() && size_of(type.dtype) > 0; };
+  const bool may_be_open = !std::ranges::all_of(
+      inputs, [](const TensorType& type) { return type.shape.is_concrete() || !type.shape.has_rank(); });
+  std::ranges::transform(types, types.begin(), with_plain_unknowns);
+  const auto is_whole = [&](const TensorType& type) {
+    return (may_be_open || type.shape.is_concrete()) && size_of(type.dtype) > 0;
+  };
   if (std::ssize(types) != custom.outputs || !std::ranges::all_of(types, is_whole)) {
     fail(ErrorCode::invalid_shape,
          join("the shape rule of custom operator ", quote(custom.operation), " gave ", types.size(),
@@ -70,7 +82,7 @@ Types run_rule(const Custom& custom, const Types& inputs) {
 void register_operator(CustomOperator custom) { register_operator(std::move(custom), ""); }
 
 void register_operator(CustomOperator custom, const std::string& library) {
-  if (custom.name.empty() || custom.outputs < 1 || !custom.infer || !custom.run) {
+  if (custom.name.empty() || custom.outputs < 1 || (!custom.instantiate && (!custom.infer || !custom.run))) {
     fail(ErrorCode::invalid_argument, join("custom operator ", quote(custom.name), " is incomplete"),
          "give it a name, one output or more, a shape rule (infer) and a CPU function (run)");
   }
@@ -129,7 +141,7 @@ Types Custom::infer(const Facts& in) const {
   bool is_concrete = true;
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (!in.has(i)) continue;
-    inputs[i] = with_trial_extents(in.type(i));
+    inputs[i] = definition->takes_open_shapes ? with_plain_unknowns(in.type(i)) : with_trial_extents(in.type(i));
     is_ranked = is_ranked && in.shape(i).has_rank();
     is_concrete = is_concrete && in.shape(i).is_concrete();
   }
@@ -137,6 +149,7 @@ Types Custom::infer(const Facts& in) const {
   if (is_concrete) return run_rule(*this, inputs);
   Types unknown(count, {in.has(0) ? in.dtype(0) : DType::f32, Shape::unranked()});
   if (!is_ranked) return unknown;
+  if (definition->takes_open_shapes) return run_rule(*this, inputs);
   try {
     Types types = run_rule(*this, inputs);
     for (TensorType& type : types) type.shape = Shape::filled(type.shape.rank(), unknown_extent);
@@ -144,6 +157,15 @@ Types Custom::infer(const Facts& in) const {
   } catch (const Exception&) {
     return unknown;  // the trial extents may be at fault; the real ones are checked when they are known
   }
+}
+
+std::vector<DType> Custom::input_dtypes(Types inputs) const {
+  std::ranges::transform(inputs, inputs.begin(), with_plain_unknowns);
+  std::vector<DType> dtypes;
+  call_user(operation, ErrorCode::invalid_type, [&] { dtypes = definition->input_dtypes(settings, inputs); });
+  if (dtypes.size() == inputs.size()) return dtypes;
+  fail(ErrorCode::invalid_type, join("custom operator ", quote(operation), " wants ", dtypes.size(), " input types"),
+       join("the layer has ", inputs.size(), " inputs"));
 }
 
 void Custom::evaluate(const Arguments& in, Results out) const {

@@ -24,6 +24,9 @@ struct Custom {
   /// Starts the GPU function on dense device tensors of the model's types.
   void launch(std::span<const Tensor> in, std::span<const Tensor> out, Stream stream) const;
 
+  /// What the definition's `input_dtypes` wants for these inputs.
+  std::vector<DType> input_dtypes(Types inputs) const;
+
   void fields(Fields& field);
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;

@@ -41,10 +41,12 @@ def output(folder, index=1, dtype=np.float32):
 def test_caffe_in_fp16_through_a_saved_engine(program, ferrule, tmp_path):
     IMAGES.tofile(tmp_path / "input")
     done = program("tensorrt_5_program", "caffe", *write_caffe(tmp_path), "prob", 3)
-    assert done.stdout.splitlines() == ["data 2 6 6", "prob 5"]
+    assert done.stdout.splitlines() == ["data 2 6 6", "prob 5 1 1"]
     assert "profiled conv" in done.stderr
     assert_allclose(output(tmp_path), probabilities(IMAGES).ravel(), atol=1e-2)
-    assert_allclose(ferrule.run(tmp_path / "engine", {"data": IMAGES})["prob"], probabilities(IMAGES), atol=1e-2)
+    assert_allclose(
+        ferrule.run(tmp_path / "engine", {"data": IMAGES})["prob"][..., 0, 0], probabilities(IMAGES), atol=1e-2
+    )
 
 
 def test_layers_and_plugins_and_the_engine_in_another_process(program, plugin, tmp_path):
@@ -168,7 +170,7 @@ def test_giexec_prints_detectnets_bindings_and_averages(program, corpus):
 
 def test_giexec_saves_an_engine_if_it_has_a_model_and_else_loads_it(program, tmp_path):
     program("giexec", f"--deploy={write_caffe(tmp_path)[0]}", "--output=prob", "--half2", "--batch=2", "--engine=saved")
-    assert 'Output "prob": 5' in program("giexec", "--engine=saved", "--batch=2").stdout
+    assert 'Output "prob": 5x1x1' in program("giexec", "--engine=saved", "--batch=2").stdout
 
 
 def test_trtexec_takes_a_pasted_command_line(program, tmp_path):
@@ -190,7 +192,7 @@ def test_trtexec_takes_a_pasted_command_line(program, tmp_path):
     assert lines[-1].startswith("&&&& PASSED TensorRT.trtexec")
     for words in ["--workspace is accepted", " qps", "GPU Compute Time: min = ", "percentile(99%) = ", "y: (4x3)"]:
         assert words in done.stdout
-    assert done.stderr.count("no INT8 kernels") == 1
+    assert done.stderr.count("ranges are made up") == 1
     assert len(json.loads((tmp_path / "times").read_text())) == 10
     assert (
         len(json.loads((tmp_path / "profile").read_text()))
@@ -215,3 +217,56 @@ def test_trtexec_names_a_wrong_flag(program, tmp_path, flag, words):
     done = program("trtexec", f"--onnx={write_doubler(tmp_path)}", flag, *BRIEFLY, status=1)
     assert words in done.stderr
     assert done.stdout.splitlines()[-1].startswith("&&&& FAILED")
+
+
+def test_an_old_factory_serves_a_caffe_layer_and_a_saved_engine(program, tmp_path):
+    write(tmp_path, declare({"x": (1, 3)}) + layer("Scale", name="double"), {"double": [[2, 2, 2]]})
+    printed = program("tensorrt_plugin_kinds", "old", FERRULE_DEVICE="cpu").stdout
+    assert printed == "initialised terminated refused double of 3 initialised 3 4 5 6 7 8 terminated "
+
+
+def test_plugins_whose_shapes_follow_their_inputs_shapes_or_data(program):
+    printed = program("tensorrt_plugin_kinds", FERRULE_DEVICE="cpu").stdout
+    assert printed == "1 -2 -1 1 -2 3 2 -4 5 6 7 " + "1 1 3 5 6 "
+
+
+def test_trtexec_runs_streams_side_by_side(program, tmp_path):
+    flags = ["--streams=4", "--idleTime=200", "--iterations=3", "--exportTimes=times", *BRIEFLY]
+    printed = program("trtexec", f"--onnx={write_doubler(tmp_path)}", *flags).stdout
+    assert len(json.loads((tmp_path / "times").read_text())) == 12
+    # One after the other, 12 runs would wait for over two seconds.
+    assert float(re.search(r"Throughput: ([\d.]+)", printed)[1]) > 12 / 2
+
+
+@pytest.mark.parametrize(("era", "dtype"), [("8", "int32"), ("11", "int64")])
+def test_trtexec_narrows_int64_as_its_era_does(program, tmp_path, era, dtype):
+    model = write_onnx(tmp_path / "net.onnx", [onnx.helper.make_node("ArgMax", ["x"], ["y"], axis=1)], (2, 3))
+    program("trtexec", f"--onnx={model}", "--dumpRawBindingsToFile", *BRIEFLY, FERRULE_TENSORRT_VERSION=era)
+    assert (tmp_path / f"y.output.2.1.{dtype}.raw").stat().st_size == 2 * np.dtype(dtype).itemsize
+
+
+def write_convolution(path, kernel):
+    weights = onnx.helper.make_node("Constant", [], ["w"], value=onnx.numpy_helper.from_array(kernel))
+    return write_onnx(path, [weights, onnx.helper.make_node("Conv", ["x", "w"], ["y"])], (1, 32, 8, 8))
+
+
+@pytest.mark.parametrize(("flag", "precision"), [("int8", "int8"), ("best", "int8"), ("fp8", "fp8")])
+def test_trtexec_quantises_by_a_calibration_cache(program, ferrule, tmp_path, flag, precision):
+    kernel, x = noise(32, 32, 1, 1) / 8, noise(1, 32, 8, 8).clip(-2, 2)
+    scale = np.array(2 / 127, ">f4").tobytes().hex()
+    (tmp_path / "cache").write_text(f"TRT-8601-EntropyCalibration2\nx: {scale}\n")
+    model = write_convolution(tmp_path / "net.onnx", kernel)
+    program("trtexec", f"--onnx={model}", f"--{flag}", "--calib=cache", "--saveEngine=saved", "--skipInference")
+    assert precision in program("ferrule", "inspect", "saved").stdout.lower()
+    error = abs(ferrule.run(tmp_path / "saved", {"x": x})["y"] - np.einsum("nchw,kc->nkhw", x, kernel[..., 0, 0])).max()
+    assert 2e-3 < error < 0.2
+
+
+def test_trtexec_refits_a_saved_engine(program, tmp_path):
+    first, second = (write_convolution(tmp_path / f"{i}.onnx", np.full((1, 32, 1, 1), i, np.float32)) for i in (1, 2))
+    program("trtexec", f"--onnx={first}", "--refit", "--saveEngine=saved", "--skipInference")
+    np.ones((32, 8, 8), np.float32).tofile(tmp_path / "x")
+    np.full((8, 8), 64, np.float32).tofile(tmp_path / "y")
+    flags = ["--loadEngine=saved", "--loadInputs=x:x", "--loadRefOutputs=y:y", *BRIEFLY]
+    program("trtexec", *flags, status=1)
+    program("trtexec", *flags, f"--refitFromOnnx={second}")

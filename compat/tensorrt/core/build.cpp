@@ -1,7 +1,7 @@
 // Building a Definition.
 #include <algorithm>
 
-#include "core/definition.hpp"
+#include "core/layers.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
@@ -10,16 +10,24 @@ constexpr std::size_t least = 0;
 constexpr std::size_t usual = 1;
 constexpr std::size_t greatest = 2;
 
-Precision precision_of(const BuildSettings& settings, const Log& log) {
-  if (settings.wants_dla && !settings.gpu_fallback) {
+void check_device(const BuildSettings& settings, const Log& log) {
+  if (settings.wants_dla && !settings.flags.contains("GPU_FALLBACK")) {
     refuse(ErrorCode::unsupported, "the build asks for a DLA core, which Ferrule cannot use",
            "allow the GPU fallback (--allowGPUFallback, kGPU_FALLBACK), or do not ask for DLA");
   }
   if (settings.wants_dla && log) log(Severity::warning, "Ferrule cannot use DLA, so every layer falls back");
-  if (settings.int8 && log)
-    log(Severity::warning, "Ferrule has no INT8 kernels: it builds in FP16 and needs no calibration");
-  if (settings.fp16 || settings.int8) return Precision::fp16;
-  return settings.tf32 ? Precision::tf32 : Precision::fp32;
+  if (settings.flags.contains("SAFETY_SCOPE") && log)
+    log(Severity::warning, "Ferrule has no safety runtime: this is an ordinary engine, and certified for nothing");
+}
+
+bool is_refittable(const Names& flags) {
+  return flags.contains("STRIP_PLAN") ||
+         std::ranges::any_of(flags, [](const auto& flag) { return flag.starts_with("REFIT"); });
+}
+
+Value single(Network& network, const std::string& operation, const std::vector<Value>& inputs,
+             LayerAttributes attributes = {}, const std::string& name = {}) {
+  return network.add(operation, inputs, {.name = name, .attributes = std::move(attributes)})[0];
 }
 
 }  // namespace
@@ -52,49 +60,117 @@ void Definition::check_profiles(const std::vector<Profile>& profiles) {
   }
 }
 
+void Definition::serialise_old_plugins(std::int64_t max_batch) {
+  for (int index = 0; index < layer_count(); ++index) {
+    const DefinedLayer& each = layer(index);
+    if (!each.plugin || !each.plugin->plugin().traits.is_old) continue;
+    std::vector<TensorType> types;
+    for (const int input : each.inputs) {
+      types.push_back({root_.network.type(lowered(input)).dtype, type(input).shape});
+      if (is_implicit()) types.back().shape = with_batch(max_batch, types.back().shape);
+    }
+    each.plugin->serialise_for(types, prefers_half(each, tensor(each.inputs.at(0))));
+    invalidate(index);
+  }
+}
+
+/// Makes the shape of `value` depend on an index that is out of range wherever an assertion fails.
+Value Definition::with_assertions(Value value) {
+  Network& network = root_.network;
+  for (const DefinedLayer& each : layers_) {
+    if (each.kind != "assertion") continue;
+    const Value faults =
+        single(network, "Cast", {single(network, "Not", {lowered(each.inputs[0])})}, {{"to", onnx_type(DType::i64)}});
+    const Value zero =
+        single(network, "Gather",
+               {network.constant(integer_vector({0})), single(network, "ReduceMax", {faults}, {{"keepdims", 0}})}, {},
+               unique_name(text("the assertion that fails: ", each.settings.text("message"))));
+    const Value shape = single(network, "Add", {single(network, "Shape", {value}), zero});
+    value = single(network, "Reshape", {value, shape}, {{"allowzero", 1}});
+  }
+  return value;
+}
+
+Value Definition::converted_output(int index) {
+  Network& network = root_.network;
+  const Value value = lowered(index);
+  const DType dtype = network.type(value).dtype;
+  const DType wanted = shown_type(index, dtype);
+  if (wanted == dtype) return value;
+  if (wanted != DType::i8 || !is_real(dtype)) return single(network, "Cast", {value}, {{"to", onnx_type(wanted)}});
+  if (!tensor(index).range) {
+    refuse(ErrorCode::invalid_type, text("output ", in_quotes(tensor(index).name), " is int8 and has no dynamic range"),
+           "give it one with setDynamicRange, or leave it in floats");
+  }
+  const Value scale = network.constant(scale_of(*tensor(index).range).as(dtype));
+  return single(network, "QuantizeLinear", {value, scale}, {{"output_dtype", onnx_type(wanted)}});
+}
+
 std::vector<Binding> Definition::bind_outputs(const BuildSettings& settings) {
   if (outputs_.empty()) {
     if (last_miss_) throw Exception(*last_miss_);
     std::string names;
-    for (const auto& [name, value] : model_outputs_)
-      names += text(names.empty() ? "; the model ends in " : ", ", in_quotes(name));
+    for (const int index : model_outputs_)
+      names += text(names.empty() ? "; the model ends in " : ", ", in_quotes(tensor(index).name));
     refuse(ErrorCode::invalid_model, "the network has no outputs",
            text("mark at least one tensor as an output", names));
   }
-  for (const int index : outputs_) lowered(index);
-  network_.select_outputs({});
-  for (const int index : outputs_) {
-    Value value = lowered(index);
-    const DType dtype = network_.type(value).dtype;
-    const DType wanted = tensor(index).wanted_type.value_or(shown(dtype));
-    if (wanted != dtype) value = network_.add("Cast", {value}, {.attributes = {{"to", onnx_type(wanted)}}})[0];
-    network_.output(tensor(index).name, value);
-    ++inner_names_[tensor(index).name];
+  check_outputs_are_outside_loops();
+  std::vector<Value> values;
+  for (const int index : outputs_) values.push_back(converted_output(index));
+  values[0] = with_assertions(values[0]);
+  Network& network = root_.network;
+  network.select_outputs({});
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    network.output(tensor(outputs_[i]).name, values[i]);
+    ++inner_names_[tensor(outputs_[i]).name];
   }
   const Profile* first = settings.profiles.empty() ? nullptr : settings.profiles.data();
   std::vector<Binding> bindings;
-  for (const auto& [name, type] : network_.outputs(inner_shapes(first, usual, 1))) {
-    bindings.push_back({name, false, {type.dtype, is_implicit() ? without_batch(type.shape) : type.shape}, name});
+  for (const auto& [name, type] : network.outputs(inner_shapes(first, usual, 1))) {
+    Binding binding = tensor(outputs_[bindings.size()]).binding;
+    bindings.push_back({.name = name,
+                        .type = {type.dtype, is_implicit() ? without_batch(type.shape) : type.shape},
+                        .inner_name = name,
+                        .is_shape = binding.is_shape,
+                        .is_on_host = binding.is_on_host});
   }
   for (const Profile& profile : settings.profiles) {
     for (const std::size_t which : {least, greatest}) {
-      const std::vector<TensorInfo> others = network_.outputs(inner_shapes(&profile, which, 1));
+      const std::vector<TensorInfo> others = network.outputs(inner_shapes(&profile, which, 1));
       for (std::size_t i = 0; i < bindings.size(); ++i) open_differences(bindings[i].type.shape, others[i].type.shape);
     }
   }
   return bindings;
 }
 
-// An extent that the model fixes varies only in an engine that was once built with it open.
-Engine Definition::compile(BuildOptions options, const Shapes& widest) {
-  if (!has_reshaped_input_ || is_implicit() || widest == options.shapes) return ferrule::build(network_, options);
-  BuildOptions first = options;
-  first.shapes = widest;
-  first.effort = 0;
-  return ferrule::build(ferrule::build(network_, first), options);
+Interface Definition::interface_for(const BuildSettings& settings) {
+  const std::vector<Binding> outputs = bind_outputs(settings);
+  Interface interface{.profiles = settings.profiles,
+                      .max_batch = is_implicit() ? settings.max_batch : 0,
+                      .name = settings.name,
+                      .counts_data = std::ranges::any_of(layers_, counts_data),
+                      .profile_values = settings.profile_values};
+  for (const int index : inputs_) {
+    Binding& binding = interface.bindings.emplace_back(tensor(index).binding);
+    binding.name = tensor(index).name;
+    binding.is_shape = is_shape_tensor(index);
+    binding.is_on_host = binding.is_on_host || binding.is_shape;
+  }
+  interface.bindings.insert(interface.bindings.end(), outputs.begin(), outputs.end());
+  for (int index = 0; index < layer_count() && is_refittable(settings.flags); ++index) {
+    for (const auto& [key, source] : layer(index).settings.sources()) {
+      const auto named = weight_names_.find(source);
+      interface.weights.push_back({.inner_name = weights_name(index, key),
+                                   .name = named != weight_names_.end() ? named->second : "",
+                                   .layer = layer(index).name,
+                                   .key = key});
+    }
+  }
+  return interface;
 }
 
-std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
+void Definition::check(const BuildSettings& settings) {
   if (first_error_) throw Exception(*first_error_);
   if (is_implicit() && (settings.max_batch < 1 || !settings.profiles.empty())) {
     refuse(ErrorCode::invalid_argument,
@@ -102,18 +178,32 @@ std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
                 " profiles"),
            "use a maximum of 1 or more; profiles need an explicit batch");
   }
+  check_device(settings, log_);
   check_profiles(settings.profiles);
-  const std::vector<Binding> outputs = bind_outputs(settings);
-  Interface interface{.profiles = settings.profiles, .max_batch = is_implicit() ? settings.max_batch : 0};
+  for (const int index : outputs_) lowered(index);
+}
+
+// An extent that the model fixes varies only in an engine that was once built with it open.
+Engine Definition::compile(BuildOptions options, const Shapes& widest) {
+  if (!has_reshaped_input_ || is_implicit() || widest == options.shapes) return ferrule::build(root_.network, options);
+  const BuildOptions first{.device = options.device, .shapes = widest, .effort = 0, .refittable = options.refittable};
+  return ferrule::build(ferrule::build(root_.network, first), options);
+}
+
+std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
+  check(settings);
+  serialise_old_plugins(settings.max_batch);
+  const Interface interface = interface_for(settings);
   const Profile* first = settings.profiles.empty() ? nullptr : settings.profiles.data();
   constexpr std::array efforts = {0, 1, 1, 1, 2, 3};
   BuildOptions options{.device = settings.device,
-                       .precision = precision_of(settings, log_),
                        .shapes = inner_shapes(first, usual, settings.max_batch),
                        .effort = efforts[static_cast<std::size_t>(std::clamp(settings.optimisation_level, 0, 5))],
                        .keep_fp32 = settings.keep_fp32,
+                       .metadata = interface.to_metadata(),
                        .log = log_,
-                       .progress = settings.progress};
+                       .refittable = is_refittable(settings.flags),
+                       .allocator = settings.allocator};
   for (const Profile& profile : settings.profiles) {
     for (const auto which : {least, usual, greatest}) {
       const Shapes shapes = inner_shapes(&profile, which, settings.max_batch);
@@ -121,18 +211,25 @@ std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
         options.more_shapes.push_back(shapes);
     }
   }
-  for (const int index : inputs_) {
-    interface.bindings.push_back(tensor(index).binding);
-    interface.bindings.back().name = tensor(index).name;
+  choose_precision(settings, interface, options);
+  Phases phases(settings.monitor);
+  options.progress = [&](const Progress& progress) {
+    return (!settings.progress || settings.progress(progress)) && phases.report(progress);
+  };
+  std::optional<Engine> engine;
+  try {
+    engine = compile(options, inner_shapes(nullptr, usual, settings.max_batch));
+  } catch (const Exception&) {
+    phases.finish();
+    throw;
   }
-  interface.bindings.insert(interface.bindings.end(), outputs.begin(), outputs.end());
-  options.metadata = interface.to_metadata();
-  for (const DefinedLayer& pinned : layers_) {
-    const auto is_fp32 = [](const auto& entry) { return entry.second == DType::f32; };
-    if ((pinned.keeps_fp32 || std::ranges::any_of(pinned.output_types, is_fp32)) && pinned.is_lowered)
-      options.keep_fp32.push_back(pinned.kind == "model" ? "*" : pinned.name + "*");
+  phases.finish();
+  if (!options.calibrate.empty()) write_cache(*settings.calibrator, *engine);
+  std::vector<std::shared_ptr<PluginLayer>> old_plugins;
+  for (const DefinedLayer& each : layers_) {
+    if (each.plugin && each.plugin->plugin().traits.is_old) old_plugins.push_back(each.plugin);
   }
-  return std::make_shared<Plan>(compile(std::move(options), inner_shapes(nullptr, usual, settings.max_batch)), log_);
+  return std::make_shared<Plan>(*engine, log_, old_plugins);
 }
 
 }  // namespace ferrule::tensorrt

@@ -1,267 +1,334 @@
+// The kinds of layer, and those that are little more than one operator.
 #include "core/layers.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/lowering.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
 
-/// [..., C, H, W] becomes [..., K, 1, 1].
-Values fully_connected(const Layer& layer) {
-  const std::int64_t outputs = layer.integer("num_output_channels");
-  Integers extents(static_cast<std::size_t>(std::max(layer.rank() - 3, 1)), 0);
-  extents.push_back(-1);
-  const Value weights = layer.add("Transpose", {layer.optional("kernel", {outputs, -1})});
-  Value y = layer.add("MatMul", {layer.add("Reshape", {layer.x(), layer.list(extents)}), weights});
-  if (const Value bias = layer.optional("bias", {outputs})) y = layer.add("Add", {y, bias});
-  return {layer.add("Unsqueeze", {y, layer.list({-2, -1})})};
-}
-
-Values matrix_multiply(const Layer& layer) {
-  Values operands = layer.inputs;
-  Integers vector_axes;
-  for (std::size_t i = 0; i < 2; ++i) {
-    const std::string how = layer.choice(text("op", i), {"as it is", "transposed", "vector"});
-    Integers order(static_cast<std::size_t>(layer.shape(i).rank()));
-    std::iota(order.begin(), order.end(), 0);
-    if (how == "transposed" && order.size() >= 2) {
-      std::iter_swap(order.end() - 1, order.end() - 2);
-      operands[i] = layer.add("Transpose", {operands[i]}, {{"perm", order}});
-    } else if (how == "vector") {
-      vector_axes.push_back(i == 0 ? -2 : -1);
-      operands[i] = layer.add("Unsqueeze", {operands[i], layer.list({vector_axes.back()})});
-    }
-  }
-  const Value product = layer.add("MatMul", operands);
-  return {vector_axes.empty() ? product : layer.add("Squeeze", {product, layer.list(vector_axes)})};
-}
-
-Values scale(const Layer& layer) {
-  const std::string mode = layer.choice("mode", {"uniform", "channel", "element"});
-  const Shape shape = layer.shape();
-  const auto first = static_cast<int>(std::max<std::int64_t>(layer.integer("channel_axis"), 0)) + layer.batch_axes;
-  Integers extents = {};
-  for (int axis = first; axis < shape.rank() && mode != "uniform"; ++axis) {
-    extents.push_back(axis == first || mode == "element" ? shape[axis] : 1);
-  }
-  Value y = layer.x();
-  if (const Value factor = layer.optional("scale", extents)) y = layer.add("Mul", {y, factor});
-  if (const Value shift = layer.optional("shift", extents)) y = layer.add("Add", {y, shift});
-  // Programs fold batch norm into this layer with powers of 1, which would keep it from folding further.
-  const Tensor power = layer.weights("power") ? layer.weights("power").as(DType::f32) : Tensor(DType::f32, {0});
-  if (std::ranges::count(power.values<float>(), 1.0F) == power.count()) return {y};
-  return {layer.add("Pow", {y, layer.optional("power", extents)})};
-}
-
-Values activation(const Layer& layer) {
-  const std::string type =
-      layer.choice("type", {"Relu", "Sigmoid", "Tanh", "LeakyRelu", "Elu", "Selu", "Softsign", "Softplus", "Clip",
-                            "HardSigmoid", "scaled Tanh", "ThresholdedRelu", "Gelu", "tanh Gelu"});
-  const Value& x = layer.x();
-  if (type == "LeakyRelu" || type == "Elu" || type == "ThresholdedRelu") {
-    return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}})};
-  }
-  if (type == "Selu") return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}, {"gamma", layer.real("beta")}})};
-  if (type == "HardSigmoid")
-    return {layer.add(type, {x}, {{"alpha", layer.real("alpha")}, {"beta", layer.real("beta")}})};
-  if (type == "Clip")
-    return {layer.add(type, {x, layer.scalar(layer.real("alpha")), layer.scalar(layer.real("beta"))})};
-  if (type == "tanh Gelu") return {layer.add("Gelu", {x}, {{"approximate", "tanh"}})};
-  if (type != "Softplus" && type != "scaled Tanh") return {layer.add(type, {x})};
-  const Value inner =
-      layer.add(type == "Softplus" ? type : "Tanh", {layer.add("Mul", {x, layer.scalar(layer.real("beta"))})});
-  return {layer.add("Mul", {inner, layer.scalar(layer.real("alpha"))})};
-}
-
-Values elementwise(const Layer& layer) {
-  const std::string operation = layer.choice("op", {"Add", "Mul", "Max", "Min", "Sub", "Div", "Pow", "floor Div", "And",
-                                                    "Or", "Xor", "Equal", "Greater", "Less"});
-  if (layer.shape(0).rank() != layer.shape(1).rank()) {
-    refuse(ErrorCode::invalid_shape, text("the inputs have the shapes ", layer.shape(0), " and ", layer.shape(1)),
-           "give both the same number of axes");
-  }
-  if (operation != "floor Div") return {layer.add(operation, layer.inputs)};
-  if (layer.dtype() <= DType::f64) return {layer.add("Floor", {layer.add("Div", layer.inputs)})};
-  return {layer.add("Div", {layer.add("Sub", {layer.x(), layer.add("Mod", layer.inputs)}), layer.inputs[1]})};
-}
-
-Values unary(const Layer& layer) {
-  return {layer.add(layer.choice("op", {"Exp",   "Log",  "Sqrt",  "Reciprocal", "Abs",  "Neg",  "Sin",   "Cos",
-                                        "Tan",   "Sinh", "Cosh",  "Asin",       "Acos", "Atan", "Asinh", "Acosh",
-                                        "Atanh", "Ceil", "Floor", "Erf",        "Not",  "Sign", "Round"}),
-                    layer.inputs)};
-}
-
 Values concatenation(const Layer& layer) {
-  return {layer.add("Concat", layer.inputs, {{"axis", layer.integer("axis") + layer.batch_axes}})};
+  return {layer.concat(layer.alike(layer.batched()), layer.integer("axis") + layer.batch_axes)};
 }
+
+Values constant(const Layer& layer) {
+  const Integers extents = layer.behind<std::int64_t>(1, layer.integers("shape"));
+  const bool is_empty = std::ranges::count(extents, 0) > 0;
+  const Tensor values = is_empty ? Tensor(DType::f32, Shape(extents)) : layer.shaped("weights", extents);
+  if (!values) refuse(ErrorCode::missing_weights, "the constant has no values", "give it weights");
+  const bool widens = is_narrow(values.dtype()) && !layer.traits.is_strongly_typed;
+  return {layer.network.constant(widens ? values.as(DType::f32) : values, weights_name(layer.index, "weights"))};
+}
+
+Values cast(const Layer& layer) { return {layer.convert(layer.x(), layer.type("to_type"))}; }
+
+/// With an output type it is a cast. INT8 asks for quantisation, which is the builder's to decide.
+Values identity(const Layer& layer) {
+  const auto wanted = layer.layer.output_types.find(0);
+  if (wanted == layer.layer.output_types.end() || (wanted->second == DType::i8 && is_real(layer.dtype())))
+    return layer.inputs;
+  return {layer.convert(layer.x(), wanted->second)};
+}
+
+Values pass_on(const Layer& layer) { return {layer.x()}; }
 
 Values softmax(const Layer& layer) { return {layer.add("Softmax", layer.inputs, {{"axis", layer.one_axis()}})}; }
 
-Values constant(const Layer& layer) {
-  const Tensor values = layer.shaped("weights", layer.behind<std::int64_t>(1, layer.integers("shape")));
-  if (!values) refuse(ErrorCode::missing_weights, "the constant has no values", "give it weights");
-  return {layer.network.constant(values.dtype() == DType::f16 ? values.as(DType::f32) : values)};
+Values parametric_relu(const Layer& layer) { return {layer.add("PRelu", layer.alike(layer.inputs))}; }
+
+Values shape(const Layer& layer) {
+  return {layer.cast(layer.extents(layer.x()), layer.traits.narrows_int64 ? DType::i32 : DType::i64)};
 }
 
-Values shuffle(const Layer& layer) {
-  const auto transposed = [&](const Value& x, std::string_view key) {
-    Integers order = layer.integers(key);
-    if (!layer.layer.settings.contains(key)) return x;
-    // A Permutation has eight entries, whatever the rank.
-    order.resize(static_cast<std::size_t>(std::max(layer.network.type(x).shape.rank() - layer.batch_axes, 0)));
-    for (std::int64_t& axis : order) axis += layer.batch_axes;
-    return layer.add("Transpose", {x}, {{"perm", layer.behind<std::int64_t>(0, order)}});
-  };
-  Value y = transposed(layer.x(), "first_transpose");
-  if (layer.layer.settings.contains("reshape_dims")) {
-    y = layer.add("Reshape", {y, layer.list(layer.behind<std::int64_t>(0, layer.integers("reshape_dims")))});
+Values select(const Layer& layer) {
+  const Values sides = layer.alike({layer.input(1), layer.input(2)});
+  return {layer.add("Where", {layer.x(), sides[0], sides[1]})};
+}
+
+Values scatter(const Layer& layer) {
+  const Values operands = {layer.x(), layer.wide(layer.input(1)), layer.cast(layer.input(2), layer.dtype())};
+  if (layer.option("mode") == "ND") return {layer.add("ScatterND", operands)};
+  return {layer.add("ScatterElements", operands, {{"axis", layer.integer("axis")}})};
+}
+
+Values one_hot(const Layer& layer) {
+  return {layer.add("OneHot", {layer.x(), layer.input(2), layer.input(1)}, {{"axis", layer.integer("axis")}})};
+}
+
+Values non_zero(const Layer& layer) {
+  return {layer.cast(layer.add("NonZero", layer.inputs), layer.type("indices_type"))};
+}
+
+Values reverse_sequence(const Layer& layer) {
+  // ONNX has the two axes first.
+  Integers order = {layer.integer("batch_axis"), layer.integer("sequence_axis")};
+  for (std::int64_t axis = 0; axis < layer.rank(); ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
-  return {transposed(y, "second_transpose")};
+  const Value y = layer.add("ReverseSequence", {layer.transpose(layer.x(), order), layer.wide(layer.input(1))},
+                            {{"batch_axis", 0}, {"time_axis", 1}});
+  Integers back;
+  for (std::int64_t axis = 0; axis < layer.rank(); ++axis)
+    back.push_back(std::ranges::find(order, axis) - order.begin());
+  return {layer.transpose(y, back)};
 }
 
-Values lrn(const Layer& layer) {
-  const LayerAttributes attributes{{"size", layer.integer("window_size")},
-                                   {"alpha", layer.real("alpha")},
-                                   {"beta", layer.real("beta")},
-                                   {"bias", layer.real("k")}};
-  return {layer.add("LRN", layer.inputs, attributes)};
-}
+Values squeeze(const Layer& layer) { return {layer.add("Squeeze", {layer.x(), layer.operand("axes")})}; }
+Values unsqueeze(const Layer& layer) { return {layer.add("Unsqueeze", {layer.x(), layer.operand("axes")})}; }
 
-Values reduce(const Layer& layer) {
-  const std::string operation = layer.choice("op", {"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean"});
-  return {layer.add(operation, {layer.x(), layer.list(layer.axes())},
-                    {{"keepdims", layer.integer("keep_dims")}, {"noop_with_empty_axes", 1}})};
-}
-
-Values topk(const Layer& layer) {
-  const Values found = layer.all("TopK", {layer.x(), layer.list({layer.integer("k")})},
-                                 {{"axis", layer.one_axis()}, {"largest", 1 - layer.integer("op")}}, 2);
-  return {found[0], layer.cast(found[1], DType::i32)};
-}
-
-Values slice(const Layer& layer) {
-  const Integers starts = layer.integers("start");
-  const Integers sizes = layer.integers("shape");
-  const Integers steps = layer.integers("stride");
-  const Shape shape = layer.shape();
-  Integers ends;
-  Integers axes;
-  for (std::size_t i = 0; i < starts.size() && i < sizes.size() && i < steps.size(); ++i) {
-    axes.push_back(static_cast<std::int64_t>(i) + layer.batch_axes);
-    const std::int64_t extent = shape[static_cast<int>(axes.back())];
-    const std::int64_t last = starts[i] + std::clamp<std::int64_t>(sizes[i] - 1, 0, INT32_MAX) *
-                                              std::clamp<std::int64_t>(steps[i], -INT32_MAX, INT32_MAX);
-    if (sizes[i] < 1 || std::min(starts[i], last) < 0 || (extent >= 0 && std::max(starts[i], last) >= extent)) {
-      refuse(ErrorCode::invalid_shape, text("the slice leaves axis ", axes.back(), " of ", shape), "keep it inside");
-    }
-    ends.push_back(steps[i] > 0 ? last + 1 : last > 0 ? last - 1 : INT64_MIN);
+/// The plugin has written its output densely, at the start of a buffer of the greatest size.
+Value trimmed(const Layer& layer, const Values& outputs, const Value& output, const Integers& size_outputs) {
+  if (std::ranges::all_of(size_outputs, [](std::int64_t source) { return source < 0; })) return output;
+  Values extents;
+  for (std::int64_t axis = 0; axis < std::ssize(size_outputs); ++axis) {
+    const std::int64_t source = size_outputs[static_cast<std::size_t>(axis)];
+    extents.push_back(source < 0 ? layer.extents(output, axis, axis + 1)
+                                 : layer.reshape(layer.wide(outputs.at(static_cast<std::size_t>(source))), {1}));
   }
-  return {layer.add("Slice", {layer.x(), layer.list(starts), layer.list(ends), layer.list(axes), layer.list(steps)})};
+  const Value actual = layer.concat(extents);
+  const Value used =
+      layer.add("Slice", {layer.reshape(output, {-1}), layer.list({0}), layer.add("ReduceProd", {actual})});
+  return layer.add("Reshape", {used, actual}, {{"allowzero", 1}});
 }
-
-Values resize(const Layer& layer) {
-  LayerAttributes attributes{
-      {"mode", layer.choice("resize_mode", {"nearest", "linear", "cubic"})},
-      {"coordinate_transformation_mode",
-       layer.choice("coordinate_transformation", {"align_corners", "asymmetric", "half_pixel"})},
-      {"nearest_mode", layer.choice("nearest_rounding", {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"})}};
-  Reals scales = layer.reals("scales");
-  Integers sizes = layer.integers("shape");
-  Integers axes(scales.empty() ? sizes.size() : scales.size());
-  std::iota(axes.begin(), axes.end(), layer.batch_axes);
-  attributes["axes"] = axes;
-  if (scales.empty()) return {layer.add("Resize", {layer.x(), {}, {}, layer.list(sizes)}, attributes)};
-  const Tensor factors = Tensor::wrap(scales.data(), {DType::f64, {std::ssize(scales)}}).as(DType::f32);
-  return {layer.add("Resize", {layer.x(), {}, layer.network.constant(factors)}, attributes)};
-}
-
-Values gather(const Layer& layer) {
-  if (layer.batch_axes == 0) return {layer.add("Gather", layer.inputs, {{"axis", layer.integer("axis")}})};
-  refuse(ErrorCode::unsupported, "the gather layer needs an explicit batch", "make the network with kEXPLICIT_BATCH");
-}
-
-/// With an output type it is a cast. Narrow floats are widened again, as inputs are. INT8 asks for quantisation.
-Values identity(const Layer& layer) {
-  const auto wanted = layer.layer.output_types.find(0);
-  if (wanted == layer.layer.output_types.end()) return layer.inputs;
-  const DType to = wanted->second;
-  if (to == DType::i8 && layer.dtype() <= DType::f64) return layer.inputs;
-  const Value y = layer.cast(layer.x(), to);
-  return {to == DType::f16 || to == DType::bf16 ? layer.cast(y, DType::f32) : y};
-}
-
-Values parametric_relu(const Layer& layer) { return {layer.add("PRelu", layer.inputs)}; }
 
 Values plugin(const Layer& layer) {
-  return layer.all(layer.layer.operation, layer.inputs, layer.layer.attributes,
-                   static_cast<int>(layer.layer.outputs.size()));
+  if (const std::optional<StockLayer>& stock = layer.layer.stock)
+    return layer.all(stock->operation, layer.inputs, stock->attributes, stock->outputs);
+  PluginLayer& state = *layer.layer.plugin;
+  Values operands = layer.batched();
+  // A custom operator's rule sees only shapes, so a shape input's values become the extents of an empty tensor.
+  for (std::size_t i = operands.size() - state.shape_inputs(); i < operands.size(); ++i) {
+    const Value values = layer.reshape(layer.wide(operands[i]), {-1});
+    operands[i] = layer.add("ConstantOfShape", {layer.concat({layer.list({0}), values})});
+  }
+  const PluginScope scope([&](const LayerAttributes&) { return layer.layer.plugin; }, state.plugin().traits.outputs);
+  const Values outputs = layer.all(
+      plugin_operator, operands,
+      state.attributes(layer.layer.name, !layer.tensors.empty() && prefers_half(layer.layer, *layer.tensors[0])),
+      state.plugin().traits.outputs);
+  Values results;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Value result = trimmed(layer, outputs, outputs[i], state.size_outputs(i));
+    results.push_back(layer.convert(result, layer.dtype_of(result)));
+  }
+  return results;
+}
+
+/// A parsed layer stays as the model has it, unless its inputs have changed.
+Values parsed(const Layer& layer) {
+  const LayerInfo& original = layer.layer.parsed;
+  Values inputs = layer.inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (layer.tensors[i]->has_unit_image && layer.tensors[i]->parsed == original.inputs[i]) {
+      inputs[i] = layer.plain_inputs[i];
+    } else if (layer.rank_of(original.inputs[i]) == 2 && layer.rank_of(inputs[i]) == 4) {
+      inputs[i] = layer.add("Flatten", {inputs[i]});
+    }
+    if (is_real(layer.dtype_of(inputs[i])) == is_real(layer.dtype_of(original.inputs[i])))
+      inputs[i] = layer.cast(inputs[i], layer.dtype_of(original.inputs[i]));
+  }
+  return inputs == original.inputs ? original.outputs : layer.network.add_copy(original, inputs);
 }
 
 struct Kind {
   std::string_view name;
-  int number;
+  /// Null for a layer that has no value of its own.
   Values (*lower)(const Layer&);
+  /// A word for each input: the property whose place it takes, or `-`. A `*` marks a shape tensor.
+  std::string_view inputs = "-";
   int outputs = 1;
+  bool takes_implicit_batch = false;
 };
 
+constexpr bool any_batch = true;
 constexpr auto kinds = std::to_array<Kind>({
-    {"activation", 2, activation},
-    {"concatenation", 8, concatenation},
-    {"constant", 19, constant},
-    {"convolution", 0, convolution},
-    {"deconvolution", 7, deconvolution},
-    {"elementwise", 9, elementwise},
-    {"fully_connected", 1, fully_connected},
-    {"gather", 16, gather},
-    {"identity", 21, identity},
-    {"lrn", 4, lrn},
-    {"matrix_multiply", 17, matrix_multiply},
-    {"padding", 12, padding},
-    {"parametric_relu", 25, parametric_relu},
-    {"plugin", 22, plugin},
-    {"pooling", 3, pooling},
-    {"reduce", 14, reduce},
-    {"resize", 26, resize},
-    {"scale", 5, scale},
-    {"shuffle", 13, shuffle},
-    {"slice", 23, slice},
-    {"softmax", 6, softmax},
-    {"topk", 15, topk, 2},
-    {"unary", 11, unary},
+    {"activation", activation, "-", 1, any_batch},
+    {"assertion", nullptr, "*", 0},
+    {"attention", attention, "- - - - - - -"},
+    {"cast", cast, "-", 1, any_batch},
+    {"concatenation", concatenation, "-", 1, any_batch},
+    {"condition", nullptr, "-", 0},
+    {"conditional_input", pass_on},
+    {"conditional_output", nullptr, "- -"},
+    {"constant", constant, "", 1, any_batch},
+    {"convolution", convolution, "- kernel bias", 1, any_batch},
+    {"cumulative", cumulative, "- -"},
+    {"deconvolution", deconvolution, "- kernel bias", 1, any_batch},
+    {"dequantize", dequantize, "- - -"},
+    {"einsum", einsum},
+    {"elementwise", elementwise, "- -", 1, any_batch},
+    {"fill", fill, "*shape alpha beta"},
+    {"fully_connected", fully_connected, "- kernel bias", 1, any_batch},
+    {"gather", gather, "- -", 1, any_batch},
+    {"grid_sample", grid_sample, "- -", 1, any_batch},
+    {"identity", identity, "-", 1, any_batch},
+    {"iterator", iterator},
+    {"kv_cache_update", kv_cache_update, "- - - -"},
+    {"loop_output", nullptr, "- *"},
+    {"lrn", lrn, "-", 1, any_batch},
+    {"matrix_multiply", matrix_multiply, "- -", 1, any_batch},
+    {"moe", moe, "- - - - - - - - -"},
+    {"nms", nms, "- - - - -", 2},
+    {"non_zero", non_zero},
+    {"normalization", normalization, "- - -", 1, any_batch},
+    {"one_hot", one_hot, "- - *"},
+    {"padding", padding, "-", 1, any_batch},
+    {"parametric_relu", parametric_relu, "- -", 1, any_batch},
+    {"parsed", parsed, "", 1, any_batch},
+    {"plugin", plugin, "", 1, any_batch},
+    {"plugin_v2", plugin, "", 1, any_batch},
+    {"plugin_v3", plugin, ""},
+    {"pooling", pooling, "-", 1, any_batch},
+    {"quantize", quantize, "- - -"},
+    {"ragged_softmax", ragged_softmax, "- -", 1, any_batch},
+    {"recurrence", pass_on, "- -"},
+    {"reduce", reduce, "-", 1, any_batch},
+    {"resize", resize, "- *shape", 1, any_batch},
+    {"reverse_sequence", reverse_sequence, "- -"},
+    {"rnn_v2", rnn, "- - - -", 3, any_batch},
+    {"rotary_embedding", rotary_embedding, "- - - -"},
+    {"scale", scale, "-", 1, any_batch},
+    {"scatter", scatter, "- - -"},
+    {"select", select, "- - -", 1, any_batch},
+    {"shape", shape},
+    {"shuffle", shuffle, "- *reshape_dims", 1, any_batch},
+    {"slice", slice, "- *start *shape *stride - *axes", 1, any_batch},
+    {"softmax", softmax, "-", 1, any_batch},
+    {"squeeze", squeeze, "- *axes"},
+    {"topk", topk, "- *k", 2, any_batch},
+    {"trip_limit", nullptr, "-", 0},
+    {"unary", unary, "-", 1, any_batch},
+    {"unsqueeze", unsqueeze, "- *axes"},
 });
 
 const Kind& kind_of(const std::string& name) {
   const auto* const found = std::ranges::find(kinds, name, &Kind::name);
   if (found != kinds.end()) return *found;
-  refuse(ErrorCode::unsupported, text("there is no layer ", in_quotes(name)), "export the network as ONNX");
+  refuse(ErrorCode::unsupported, text("Ferrule has no ", name, " layer"),
+         name == "dist_collective" ? "an engine runs on one device" : "use a quantize layer with a constant scale");
+}
+
+/// For each LayerType, the types of parsed layers that are nearest to it, in ONNX, Caffe and UFF.
+constexpr auto parsed_types = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"ACTIVATION", "Activation Clip ELU Elu Gelu HardSigmoid LeakyRelu ReLU Relu Selu Sigmoid Softplus TanH Tanh"},
+    {"CAST", "Cast"},
+    {"CONCATENATION", "Concat"},
+    {"CONVOLUTION", "Conv Convolution"},
+    {"DECONVOLUTION", "ConvTranspose Deconvolution"},
+    {"DEQUANTIZE", "DequantizeLinear"},
+    {"EINSUM", "Einsum"},
+    {"ELEMENTWISE", "Add And Binary Div Eltwise Equal Greater Less Max Min Mul Or Pow Sub Sum Xor"},
+    {"FILL", "ConstantOfShape Range"},
+    {"FULLY_CONNECTED", "FullyConnected InnerProduct"},
+    {"GATHER", "Gather GatherElements GatherND"},
+    {"GRID_SAMPLE", "GridSample"},
+    {"IDENTITY", "Identity"},
+    {"LRN", "LRN"},
+    {"MATRIX_MULTIPLY", "Gemm MatMul"},
+    {"NMS", "NonMaxSuppression"},
+    {"NON_ZERO", "NonZero"},
+    {"NORMALIZATION", "GroupNormalization InstanceNormalization LayerNormalization"},
+    {"PADDING", "Pad"},
+    {"PARAMETRIC_RELU", "PReLU PRelu"},
+    {"POOLING", "AveragePool GlobalAveragePool GlobalMaxPool MaxPool Pool Pooling"},
+    {"QUANTIZE", "QuantizeLinear"},
+    {"REDUCE", "Reduce ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"},
+    {"RESIZE", "Resize Upsample"},
+    {"SCALE", "BatchNorm BatchNormalization Power Scale"},
+    {"SCATTER", "ScatterElements ScatterND"},
+    {"SELECT", "Where"},
+    {"SHAPE", "Shape Size"},
+    {"SHUFFLE", "Flatten Permute Reshape Squeeze Transpose Unsqueeze"},
+    {"SLICE", "Crop Expand Slice Split Tile"},
+    {"SOFTMAX", "Softmax"},
+    {"TOPK", "ArgMax ArgMin TopK"},
+    {"UNARY", "Abs Ceil Cos Erf Exp Floor Log Neg Not Reciprocal Round Sign Sin Sqrt Unary"},
+});
+
+bool is_among(std::string_view word, std::string_view words) { return std::ranges::count(split(words, ' '), word) > 0; }
+
+/// Throws unless asking for the type `wanted`, of a result of the type `found`, is only a matter of precision.
+void check_output_type(DType found, DType wanted) {
+  const auto is_value = [](DType dtype) { return is_real(dtype) || dtype == DType::i8; };
+  const auto is_index = [](DType dtype) { return dtype == DType::i32 || dtype == DType::i64; };
+  if (found == wanted || (is_value(found) && is_value(wanted)) || (is_index(found) && is_index(wanted))) return;
+  refuse(ErrorCode::unsupported, text("setOutputType asks for ", wanted, ", and the layer gives ", found),
+         "convert the result with a cast layer");
 }
 
 }  // namespace
 
+void check_kind(const std::string& kind, bool is_implicit, std::size_t inputs) {
+  if (!kind_of(kind).takes_implicit_batch && is_implicit) {
+    refuse(ErrorCode::unsupported, text("the ", kind, " layer needs an explicit batch"),
+           "make the network with kEXPLICIT_BATCH");
+  }
+  if (inputs == 0 && kind != "constant" && kind != "fill")
+    refuse(ErrorCode::invalid_argument, text("the ", kind, " layer has no inputs"), "give it one or more");
+}
+
 int output_count(const std::string& kind) { return kind_of(kind).outputs; }
 
-int type_number(const std::string& kind) {
-  constexpr int old_plugin = 10;
-  return kind == "model" ? old_plugin : kind_of(kind).number;
+int most_inputs(const std::string& kind) { return static_cast<int>(split(kind_of(kind).inputs, ' ').size()); }
+
+int input_position(const std::string& kind, std::string_view key) {
+  const std::vector<std::string> words = split(kind_of(kind).inputs, ' ');
+  const std::string_view wanted = kind == "resize" && key == "scales" ? "shape" : key;
+  const auto found = std::ranges::find_if(
+      words, [&](std::string_view word) { return word.substr(word.starts_with('*') ? 1 : 0) == wanted; });
+  return found != words.end() ? static_cast<int>(found - words.begin()) : -1;
 }
 
-void check_output_type(DType found, DType wanted) {
-  const auto is_real = [](DType dtype) { return dtype <= DType::f64 || dtype == DType::i8; };
-  const auto is_index = [](DType dtype) { return dtype == DType::i32 || dtype == DType::i64; };
-  if (found == wanted || (is_real(found) && is_real(wanted)) || (is_index(found) && is_index(wanted))) return;
-  refuse(ErrorCode::unsupported, text("setOutputType asks for ", wanted, ", and the layer gives ", found),
-         "cast the result with an identity layer, and set the output type of that");
+bool is_shape_input(const DefinedLayer& layer, std::size_t position) {
+  if (layer.plugin) return position + layer.plugin->shape_inputs() >= layer.inputs.size();
+  if (layer.kind == "parsed") {
+    // Its list of inputs leaves out the constants, so an expanded constant's shape comes first.
+    const std::string& type = layer.parsed.type;
+    if (is_among(type, "ConstantOfShape Range") || (type == "Expand" && layer.inputs.size() == 1)) return true;
+    return position > 0 && is_among(type, "Expand OneHot Pad Reshape Resize Slice Split Tile TopK");
+  }
+  const std::vector<std::string> words = split(kind_of(layer.kind).inputs, ' ');
+  return position < words.size() && words[position].starts_with('*');
 }
 
-std::vector<Value> lower_layer(Lowering lowering) {
+bool passes_values_on(const DefinedLayer& layer) {
+  return layer.kind != "shape" && !is_among(layer.parsed.type, "Shape Size") && !counts_data(layer);
+}
+
+bool counts_data(const DefinedLayer& layer) {
+  return is_among(layer.kind, "conditional_output loop_output nms non_zero") ||
+         is_among(layer.parsed.type, "Compress If Loop NonMaxSuppression NonZero Unique") ||
+         (layer.plugin && layer.plugin->has_size_outputs());
+}
+
+int type_number(const DefinedLayer& layer) {
+  if (layer.kind != "parsed") return enumerator_number("LayerType", class_of(layer.kind).type.substr(1));
+  const auto* const found =
+      std::ranges::find_if(parsed_types, [&](const auto& row) { return is_among(layer.parsed.type, row.second); });
+  return enumerator_number("LayerType", found != parsed_types.end() ? found->first : "PLUGIN");
+}
+
+bool prefers_half(const DefinedLayer& layer, const DefinedTensor& first) {
+  return layer.precision == DType::f16 || (first.is_input && first.binding.type.dtype == DType::f16);
+}
+
+std::string weights_name(int layer, std::string_view key) { return text("(the ", key, " of layer ", layer, ")"); }
+
+Values lower_layer(Lowering lowering) {
   const Kind& kind = kind_of(lowering.layer.kind);
   const Layer layer{std::move(lowering)};
   const Values results = kind.lower(layer);
-  for (const auto& [output, wanted] : layer.layer.output_types)
-    check_output_type(layer.network.type(results.at(static_cast<std::size_t>(output))).dtype, wanted);
+  bool keeps_fp32 = layer.layer.precision == DType::f32;
+  for (const auto& [output, wanted] : layer.layer.output_types) {
+    check_output_type(layer.dtype_of(results.at(static_cast<std::size_t>(output))), wanted);
+    keeps_fp32 = keeps_fp32 || wanted == DType::f32;
+  }
+  Values bounds = layer.inputs;
+  bounds.insert(bounds.end(), layer.plain_inputs.begin(), layer.plain_inputs.end());
+  // Programs set these two to FP32 because TensorRT demands it.
+  if (keeps_fp32 && !layer.layer.kind.ends_with("quantize"))
+    layer.network.keep_fp32({.inputs = bounds, .outputs = results});
   return results;
 }
 

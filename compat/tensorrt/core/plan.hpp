@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 
-#include "base/fork.hpp"
-#include "core/support.hpp"
+#include "core/plugin_layer.hpp"
 #include "ferrule/engine.hpp"
 
 namespace ferrule::tensorrt {
@@ -20,10 +20,27 @@ struct Binding {
   std::string inner_name;
   /// If the model wants an input's axes in another order: the buffer's axis for each of the model's, batch included.
   Integers order;
+  /// An input whose values decide shapes, or an output that was marked for shapes.
+  bool is_shape = false;
+  /// Whether its buffer is host memory on any device.
+  bool is_on_host = false;
 };
 
 /// For each input, its least, usual and greatest shape.
 using Profile = std::map<std::string, std::array<Shape, 3>, std::less<>>;
+
+/// The same for the values of shape inputs. They limit nothing.
+using ProfileValues = std::map<std::string, std::array<Integers, 3>, std::less<>>;
+
+/// Weights that a program gave to a layer.
+struct LayerWeights {
+  std::string inner_name;
+  /// From setWeightsName, or empty.
+  std::string name;
+  std::string layer;
+  /// The layer's property.
+  std::string key;
+};
 
 /// It travels in the engine's metadata, so that the file is an ordinary Ferrule engine.
 struct Interface {
@@ -32,6 +49,12 @@ struct Interface {
   std::vector<Profile> profiles;
   /// The greatest implicit batch; 0 if the batch is explicit.
   std::int64_t max_batch = 0;
+  std::string name;
+  /// Whether the shape of an output may depend on data.
+  bool counts_data = true;
+  std::vector<ProfileValues> profile_values;
+  /// Of a refittable engine.
+  std::vector<LayerWeights> weights;
 
   /// The shape that the engine sees when the caller gives `shape`.
   Shape inner_shape(const Binding& input, const Shape& shape, std::int64_t batch) const;
@@ -40,10 +63,21 @@ struct Interface {
 
 class Plan {
  public:
-  Plan(Engine engine, Log log);
-  static std::shared_ptr<Plan> load(std::string_view bytes, const std::string& device, const Log& log);
+  /// Makes an engine's IPlugin again, or gives null.
+  using OldPluginFactory = std::function<std::shared_ptr<Plugin>(const std::string& layer, std::string_view bytes)>;
 
-  const Engine& engine() const { return engine_; }
+  /// It terminates `old_plugins` when it goes.
+  Plan(Engine engine, Log log, std::vector<std::shared_ptr<PluginLayer>> old_plugins = {});
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+  ~Plan();
+  static std::shared_ptr<Plan> load(std::string_view bytes, const LoadOptions& options,
+                                    const OldPluginFactory& factory = {});
+
+  Engine engine() const;
+  /// Gives the engine these weights. `refits` counts the calls.
+  void refit(const Tensors& weights);
+  unsigned refits() const { return refits_; }
   const Log& log() const { return log_; }
   const Interface& interface() const { return interface_; }
   const std::vector<Binding>& bindings() const { return interface_.bindings; }
@@ -59,6 +93,8 @@ class Plan {
   const std::string& binding_name(int index) const;
   /// `which` is 0, 1 or 2 for the least, usual and greatest.
   Shape profile_shape(int index, int profile, int which) const;
+  /// Empty if the profile gives none.
+  Integers profile_values(int index, int profile, int which) const;
   /// The first name that `index_of` did not know. Programs go on with -1, and fail later for want of a buffer.
   std::string first_unknown_name() const;
 
@@ -70,6 +106,9 @@ class Plan {
   Interface interface_;
   Memory memory_;
   std::vector<std::string> names_;
+  std::vector<std::shared_ptr<PluginLayer>> old_plugins_;
+  std::atomic<unsigned> refits_ = 0;
+  /// Guards the engine, and what follows.
   mutable Mutex mutex_;
   mutable std::string first_unknown_name_;
 };

@@ -1,29 +1,12 @@
 #include "core/session.hpp"
 
 #include <dlfcn.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 
 namespace ferrule::tensorrt {
 namespace {
-
-/// Whether the process may read the first and last byte, and write them if `is_written`. The kernel does the
-/// access, so a wild pointer gives an error and not a signal. How large a host buffer is, nothing can tell.
-bool is_host_memory(const Tensor& tensor, bool is_written) {
-  if (tensor.count() == 0) return true;
-  std::array<char, 2> ends{};
-  char* const first = static_cast<char*>(tensor.data());
-  const iovec here{ends.data(), 2};
-  const std::array<iovec, 2> there = {{{first, 1}, {first + tensor.byte_count() - 1, 1}}};
-  const auto passed = [](ssize_t moved) { return moved == 2 || (moved < 0 && errno != EFAULT); };
-  const ssize_t read = process_vm_readv(getpid(), &here, 1, there.data(), 2, 0);
-  if (read != 2 || !is_written) return passed(read);
-  return passed(process_vm_writev(getpid(), &here, 1, there.data(), 2, 0));
-}
 
 Context adapter_context(const Plan& plan, const Binding& input, DType inner) {
   Network network;
@@ -35,18 +18,25 @@ Context adapter_context(const Plan& plan, const Binding& input, DType inner) {
   return build(network, {.device = plan.engine().info().device, .threads = 1, .effort = 0}).context();
 }
 
+Integers integers_of(const Tensor& tensor) {
+  const Tensor wide = tensor.as(DType::i64);
+  return {wide.values<std::int64_t>().begin(), wide.values<std::int64_t>().end()};
+}
+
 }  // namespace
 
-Session::Session(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)), context_(plan_->engine().context()) {
+Session::Session(std::shared_ptr<const Plan> plan)
+    : plan_(std::move(plan)), refits_(plan_->refits()), context_(plan_->engine().context()) {
   const std::vector<TensorInfo> inputs = plan_->engine().inputs();
   for (const Binding& binding : plan_->bindings()) {
     Slot& slot = slots_.emplace_back(Slot{.shape = binding.type.shape});
-    if (!binding.is_input) continue;
     const auto inner = std::ranges::find(inputs, binding.inner_name, &TensorInfo::name);
-    slot.is_used = inner != inputs.end();
-    if (slot.is_used && (inner->type.dtype != binding.type.dtype || !binding.order.empty())) {
+    if (!binding.is_input) slot.entry = &outputs_[binding.inner_name];
+    if (!binding.is_input || inner == inputs.end()) continue;
+    slot.entry = &inputs_[binding.inner_name];
+    has_shape_inputs_ = has_shape_inputs_ || binding.is_shape;
+    if (inner->type.dtype != binding.type.dtype || !binding.order.empty())
       slot.adapter = Adapter{adapter_context(*plan_, binding, inner->type.dtype), inner->type.dtype};
-    }
   }
 }
 
@@ -61,44 +51,76 @@ void Session::select_profile(int profile) {
   profile_ = profile;
 }
 
-void Session::check_shape(const Binding& input, const Shape& shape) const {
-  const std::string found = text(in_quotes(input.name), " cannot have the shape ", shape);
-  if (!input.is_input) refuse(ErrorCode::invalid_argument, text(found, ": it is an output"), "name an input");
+void Session::check_shape(std::size_t slot, const Shape& shape) const {
+  const Binding& input = plan_->bindings()[slot];
+  const auto found = [&] { return text(in_quotes(input.name), " cannot have the shape ", shape); };
+  if (!input.is_input) refuse(ErrorCode::invalid_argument, text(found(), ": it is an output"), "name an input");
   const Shape& declared = input.type.shape;
   const auto holds = [](std::int64_t given, std::int64_t fixed) { return given >= 0 && (fixed < 0 || given == fixed); };
   if (!std::ranges::equal(shape, declared, holds)) {
-    refuse(ErrorCode::invalid_shape, text(found, ": the engine takes ", declared),
+    refuse(ErrorCode::invalid_shape, text(found(), ": the engine takes ", declared),
            "to let an extent vary, set it to -1 on the network's input before building");
   }
   // Programs size their buffers for the profile's greatest shape.
-  const Shape most = plan_->profile_shape(static_cast<int>(&input - plan_->bindings().data()), profile_, 2);
+  const Shape most = plan_->profile_shape(static_cast<int>(slot), profile_, 2);
   if (!std::ranges::equal(shape, most, [](std::int64_t given, std::int64_t top) { return top < 0 || given <= top; })) {
-    refuse(ErrorCode::invalid_shape, text(found, ": profile ", profile_, " allows at most ", most),
+    refuse(ErrorCode::invalid_shape, text(found(), ": profile ", profile_, " allows at most ", most),
            "raise the profile's maximum, and size the buffers for it");
   }
 }
 
 void Session::set_shape(int index, const Shape& shape) {
-  const Binding& input = plan_->binding(index);
-  Slot& slot = slots_[slot_index(index)];
-  slot.shape_claims.claim(slot.shape != shape);
+  const std::size_t at = slot_index(index);
+  Slot& slot = slots_[at];
+  const bool is_changed = slot.shape != shape;
+  slot.shape_claims.claim(is_changed);
   try {
-    check_shape(input, shape);
+    check_shape(at, shape);
   } catch (const Exception& exception) {
-    if (input.is_input) slot.fault = exception.error();
+    if (plan_->bindings()[at].is_input) slot.fault = exception.error();
     throw;
   }
   slot.fault.reset();
-  if (slot.shape != shape) resolved_batch_ = 0;
+  if (is_changed) resolved_batch_ = 0;
   slot.shape = shape;
+}
+
+void Session::set_values(int index, const Integers& values) {
+  const Binding& input = plan_->binding(index);
+  if (!input.is_input || !input.is_shape || std::ssize(values) != input.type.shape.count()) {
+    refuse(ErrorCode::invalid_argument, text(in_quotes(input.name), " is no shape input of ", values.size(), " values"),
+           "give an ordinary input its shape with setInputShape, and its data by address");
+  }
+  slots_[slot_index(index)].values = integer_vector(values).reshaped(input.type.shape).as(input.type.dtype);
+}
+
+Integers Session::values(int index) {
+  const Binding& binding = plan_->binding(index);
+  if (!binding.is_shape)
+    refuse(ErrorCode::invalid_argument, text(in_quotes(binding.name), " is no shape tensor"), "run");
+  if (binding.is_input) return integers_of(bind(slot_index(index), binding.type.shape));
+  resolve(1);
+  return integers_of(probe().at(binding.inner_name));
 }
 
 std::vector<int> Session::open_inputs() const {
   std::vector<int> open;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    if (plan_->bindings()[i].is_input && !slots_[i].shape.is_concrete()) open.push_back(static_cast<int>(i));
+    const Binding& binding = plan_->bindings()[i];
+    const bool lacks_values = binding.is_shape && slots_[i].address == nullptr && !slots_[i].values;
+    if (binding.is_input && (!slots_[i].shape.is_concrete() || lacks_values)) open.push_back(static_cast<int>(i));
   }
   return open;
+}
+
+Shapes Session::inner_shapes(std::int64_t batch) const {
+  Shapes shapes;
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Binding& binding = plan_->bindings()[i];
+    if (binding.is_input && slots_[i].entry != nullptr && slots_[i].shape.is_concrete())
+      shapes[binding.inner_name] = plan_->interface().inner_shape(binding, slots_[i].shape, batch);
+  }
+  return shapes;
 }
 
 Shape Session::shape(int index) {
@@ -107,7 +129,16 @@ Shape Session::shape(int index) {
   if (binding.is_input) return slot.shape;
   if (plan_->is_implicit() || !open_inputs().empty()) return binding.type.shape;
   resolve(1);
-  return slot.full_shape.is_concrete() || !slot.tensor ? slot.full_shape : slot.tensor.shape();
+  return slot.full_shape.is_concrete() ? slot.full_shape : slot.actual_shape.value_or(slot.full_shape);
+}
+
+std::int64_t Session::most_bytes(int index) {
+  const Shape known = shape(index);
+  const bool is_fixed =
+      plan_->is_implicit() || plan_->binding(index).is_input || slots_[slot_index(index)].full_shape == known;
+  if (!known.is_concrete() || (!is_fixed && open_inputs().empty())) return -1;
+  const auto size = static_cast<std::int64_t>(size_of(plan_->binding(index).type.dtype));
+  return known.count() * std::max<std::int64_t>(plan_->interface().max_batch, 1) * size;
 }
 
 void Session::set_address(int index, void* address) {
@@ -127,7 +158,11 @@ void Session::set_addresses(void* const* addresses, std::size_t count) {
     refuse(ErrorCode::invalid_argument, text("there are ", addresses == nullptr ? 0 : count, " bindings"),
            text("pass ", first + slots_.size(), " addresses, in the order of the engine's bindings"));
   }
-  for (std::size_t i = 0; i < slots_.size(); ++i) set_address(static_cast<int>(i), addresses[first + i]);
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Binding& binding = plan_->bindings()[i];
+    // These calls have no room for the host addresses of shape outputs, which getShapeBinding gives.
+    set_address(static_cast<int>(i), binding.is_shape && !binding.is_input ? nullptr : addresses[first + i]);
+  }
 }
 
 std::int64_t Session::checked_batch(std::optional<std::int64_t> batch) const {
@@ -145,80 +180,133 @@ std::int64_t Session::checked_batch(std::optional<std::int64_t> batch) const {
          "set the input's first extent to the batch (or to -1) before building, and run with executeV2");
 }
 
-void Session::resolve(std::int64_t batch) {
-  if (batch == resolved_batch_) return;
-  resolved_batch_ = 0;
-  Shapes shapes;
+void Session::write_key(std::int64_t batch) {
+  key_.assign(1, batch);
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
     Slot& slot = slots_[i];
-    slot.tensor = {};
-    if (!binding.is_input || !slot.is_used) continue;
+    if (!binding.is_input || slot.entry == nullptr) continue;
     if (!slot.shape.is_concrete()) {
       refuse(ErrorCode::invalid_shape, text("input ", in_quotes(binding.name), " has the open shape ", slot.shape),
              "give its extents with setInputShape or setBindingDimensions");
     }
     slot.full_shape = plan_->is_implicit() ? with_batch(batch, slot.shape) : slot.shape;
-    shapes[binding.inner_name] = permuted(slot.full_shape, binding.order);
+    key_.insert(key_.end(), slot.shape.begin(), slot.shape.end());
+    if (!binding.is_shape) continue;
+    for (const std::int64_t value : integers_of(bind(i, slot.full_shape))) key_.push_back(value);
   }
-  const std::vector<TensorInfo> outputs = plan_->engine().outputs(shapes);
-  has_open_outputs_ = false;
+}
+
+/// Runs on zeros, apart from the shape inputs, since only a run takes their values.
+Tensors Session::probe() {
+  Tensors inputs;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
+    const Slot& slot = slots_[i];
+    if (!binding.is_input || slot.entry == nullptr) continue;
+    const DType dtype = slot.adapter ? slot.adapter->dtype : binding.type.dtype;
+    inputs[binding.inner_name] =
+        binding.is_shape ? bind(i, slot.full_shape).as(dtype) : Tensor(dtype, permuted(slot.full_shape, binding.order));
+  }
+  return context_.run(inputs);
+}
+
+std::vector<Shape> Session::work_out_outputs(std::int64_t batch) {
+  const std::vector<TensorInfo> outputs = plan_->engine().outputs(inner_shapes(batch));
+  const auto is_open = [](const TensorInfo& output) { return !output.type.shape.is_concrete(); };
+  const bool follows_values =
+      has_shape_inputs_ && !plan_->interface().counts_data && std::ranges::any_of(outputs, is_open);
+  const Tensors results = follows_values ? probe() : Tensors();
+  std::vector<Shape> shapes;
+  for (const Binding& binding : plan_->bindings()) {
     if (binding.is_input) continue;
     const auto found = std::ranges::find(outputs, binding.inner_name, &TensorInfo::name);
-    slots_[i].full_shape = found != outputs.end() ? found->type.shape : Shape::unranked();
-    has_open_outputs_ = has_open_outputs_ || !slots_[i].full_shape.is_concrete();
-    if (plan_->is_implicit() && slots_[i].full_shape.count() > with_batch(batch, binding.type.shape).count()) {
+    const Shape shape = found == outputs.end() ? Shape::unranked()
+                        : follows_values       ? results.at(binding.inner_name).shape()
+                                               : found->type.shape;
+    if (plan_->is_implicit() && shape.count() > with_batch(batch, binding.type.shape).count()) {
       refuse(ErrorCode::invalid_shape,
-             text("for a batch of ", batch, ", output ", in_quotes(binding.name), " is ", slots_[i].full_shape),
+             text("for a batch of ", batch, ", output ", in_quotes(binding.name), " is ", shape),
              "its first axis is no batch, so make the network with an explicit batch");
     }
+    shapes.push_back(shape);
+  }
+  return shapes;
+}
+
+void Session::resolve(std::int64_t batch) {
+  constexpr std::size_t most_remembered = 4096;
+  if (batch == resolved_batch_ && !has_shape_inputs_) return;
+  resolved_batch_ = 0;
+  write_key(batch);
+  auto known = output_shapes_.find(key_);
+  if (known == output_shapes_.end()) {
+    if (output_shapes_.size() == most_remembered) output_shapes_.clear();
+    known = output_shapes_.emplace(key_, work_out_outputs(batch)).first;
+  }
+  has_open_outputs_ = false;
+  const Shape* next = known->second.data();
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (plan_->bindings()[i].is_input) continue;
+    slots_[i].full_shape = *next++;
+    has_open_outputs_ = has_open_outputs_ || !slots_[i].full_shape.is_concrete();
   }
   resolved_batch_ = batch;
 }
 
-const Tensor& Session::bind(std::size_t index) {
+Tensor Session::bind(std::size_t index, const Shape& shape) {
+  constexpr std::size_t most_checked = 32;
   const Binding& binding = plan_->bindings()[index];
   Slot& slot = slots_[index];
-  if (slot.tensor && slot.tensor.data() == slot.address) return slot.tensor;
-  const TensorType type{binding.type.dtype, slot.full_shape};
+  const TensorType type{binding.type.dtype, shape};
+  if (binding.is_shape && !binding.is_input && slot.address == nullptr) return Tensor(type);
+  if (slot.values) return slot.values;
   const auto refuse_address = [&](std::string_view problem, std::string_view fix) {
     const std::string unknown = plan_->first_unknown_name();
     refuse(ErrorCode::invalid_argument, text("binding ", index, " ", in_quotes(binding.name), problem),
            unknown.empty() ? text(fix, " for ", to_string(type))
                            : text("the program asked for ", in_quotes(unknown), ", which the engine does not have"));
   };
-  if (slot.address == nullptr && type.shape.count() > 0) refuse_address(" has no address", "give it a buffer");
-  const Tensor tensor = Tensor::wrap(slot.address, type, {.memory = plan_->memory()});
+  if (slot.address == nullptr && shape.count() > 0) refuse_address(" has no address", "give it a buffer");
+  Tensor tensor = Tensor::wrap(slot.address, type, {.memory = binding.is_on_host ? Memory::host : plan_->memory()});
   // The CUDA back end checks a device pointer's kind and extent itself.
-  if (plan_->memory() == Memory::host && !is_host_memory(tensor, !binding.is_input)) {
-    refuse_address(" is not host memory of its size, and the engine runs on the CPU", "give it a host buffer");
+  if (tensor.memory() != Memory::host) return tensor;
+  const std::size_t bytes = tensor.byte_count();
+  const auto covers = [&](const auto& checked) { return checked.first == slot.address && checked.second >= bytes; };
+  if (std::ranges::any_of(slot.checked, covers)) return tensor;
+  if (!is_host_memory(tensor, !binding.is_input)) {
+    refuse_address(binding.is_on_host ? " is not host memory of its size, and its location is the host"
+                                      : " is not host memory of its size, and the engine runs on the CPU",
+                   "give it a host buffer");
   }
-  return slot.tensor = tensor;
+  if (slot.checked.size() == most_checked) slot.checked.clear();
+  slot.checked.emplace_back(slot.address, bytes);
+  return tensor;
 }
 
-void Session::bind_input(std::size_t index, Stream stream) {
+void Session::adapt(std::size_t index, std::optional<Stream> stream) {
   const Binding& binding = plan_->bindings()[index];
   Slot& slot = slots_[index];
-  if (!slot.adapter) {
-    inputs_[binding.inner_name] = bind(index);
+  Adapter& adapter = *slot.adapter;
+  if (binding.is_shape) {
+    *slot.entry = bind(index, slot.full_shape).as(adapter.dtype);
     return;
   }
-  Adapter& adapter = *slot.adapter;
   const TensorType type{adapter.dtype, permuted(slot.full_shape, binding.order)};
-  if (!adapter.result || adapter.result.type() != type) {
+  if (!adapter.result || adapter.result.count() < type.shape.count()) {
     context_.synchronise();
     adapter.result = plan_->engine().allocate(type);
   }
-  adapter.context.enqueue({{"in", bind(index)}}, {{"out", adapter.result}}, stream);
-  inputs_[binding.inner_name] = adapter.result;
+  *slot.entry = Tensor::wrap(adapter.result.data(), type, {.memory = plan_->memory()});
+  adapter.context.enqueue({{"in", bind(index, slot.full_shape)}}, {{"out", *slot.entry}}, stream);
+  if (!stream) adapter.context.synchronise();
 }
 
-void Session::allocate(Slot& slot, const TensorType& type, Stream stream) {
+void Session::allocate(std::size_t index, const Shape& shape, std::optional<Stream> stream) {
+  Slot& slot = slots_[index];
   if (!slot.allocator) return;
-  const std::size_t bytes = static_cast<std::size_t>(type.shape.count()) * size_of(type.dtype);
-  slot.address = slot.allocator(type.shape, std::max<std::size_t>(bytes, 1), slot.address, stream);
+  const std::size_t bytes = static_cast<std::size_t>(shape.count()) * size_of(plan_->bindings()[index].type.dtype);
+  slot.address = slot.allocator(shape, std::max<std::size_t>(bytes, 1), slot.address, stream.value_or(nullptr));
 }
 
 void Session::redeem_claims() {
@@ -234,43 +322,42 @@ void Session::redeem_claims() {
          "give each thread a context of its own, or hold a lock from the first setting to the run");
 }
 
-void Session::enqueue(std::optional<std::int64_t> batch, Stream stream) {
+void Session::enqueue(std::optional<std::int64_t> batch, std::optional<Stream> stream) {
   redeem_claims();
   for (const Slot& slot : slots_) {
     if (slot.fault) throw Exception(*slot.fault);
+  }
+  if (const unsigned refits = plan_->refits(); refits != refits_) {
+    context_ = plan_->engine().context();
+    refits_ = refits;
   }
   resolve(checked_batch(batch));
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
     Slot& slot = slots_[i];
-    if (binding.is_input && slot.is_used) bind_input(i, stream);
-    if (binding.is_input || has_open_outputs_) continue;
-    allocate(slot, {binding.type.dtype, slot.full_shape}, stream);
-    outputs_[binding.inner_name] = bind(i);
+    if (slot.entry == nullptr || (has_open_outputs_ && !binding.is_input)) continue;
+    allocate(i, slot.full_shape, stream);
+    const Tensor& last = *slot.entry;
+    if (slot.adapter) {
+      adapt(i, stream);
+    } else if (!last || last.data() != slot.address || last.shape() != slot.full_shape || binding.is_shape) {
+      *slot.entry = bind(i, slot.full_shape);
+    }
   }
   if (has_open_outputs_) return run_with_open_outputs(stream);
   context_.enqueue(inputs_, outputs_, stream);
 }
 
-void Session::run_with_open_outputs(Stream stream) {
+void Session::run_with_open_outputs(std::optional<Stream> stream) {
   const Tensors results = context_.launch(inputs_, stream);
   context_.synchronise();
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
-    Slot& slot = slots_[i];
     if (binding.is_input) continue;
-    if (!slot.allocator && !slot.full_shape.is_concrete()) {
-      refuse(ErrorCode::invalid_argument, text("the size of output ", in_quotes(binding.name), " depends on the data"),
-             "give it an allocator with setOutputAllocator");
-    }
     const Tensor& result = results.at(binding.inner_name);
-    allocate(slot, result.type(), stream);
-    if (slot.address == nullptr && result.count() > 0) {
-      refuse(ErrorCode::invalid_argument, text("output ", in_quotes(binding.name), " has no address"),
-             text("give it a buffer for ", to_string(result.type())));
-    }
-    slot.tensor = Tensor::wrap(slot.address, result.type(), {.memory = plan_->memory()});
-    plan_->engine().copy(result, slot.tensor);
+    slots_[i].actual_shape = result.shape();
+    allocate(i, result.shape(), stream);
+    plan_->engine().copy(result, bind(i, result.shape()));
   }
 }
 

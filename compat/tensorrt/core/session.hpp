@@ -23,16 +23,24 @@ class Session {
   void set_shape(int index, const Shape& shape);
   /// An extent that is not yet known is -1.
   Shape shape(int index);
-  /// The inputs whose shapes are still open.
+  /// Of a binding, for the greatest implicit batch. -1 if that is not known.
+  std::int64_t most_bytes(int index);
+  /// Copies the values of a shape input, which then needs no address.
+  void set_values(int index, const Integers& values);
+  /// Of a shape input or output.
+  Integers values(int index);
+  /// The inputs whose shapes, or whose values if they are shape tensors, are still open.
   std::vector<int> open_inputs() const;
+  /// The shapes of the inputs that have one, as the engine sees them.
+  Shapes inner_shapes(std::int64_t batch) const;
   void set_address(int index, void* address);
   void* address(int index) const;
   /// Takes the addresses of this profile's bindings from an array of `count`.
   void set_addresses(void* const* addresses, std::size_t count);
   void set_allocator(int index, Allocator allocator);
 
-  /// Starts a run of `batch` items, which only an implicit batch needs.
-  void enqueue(std::optional<std::int64_t> batch, Stream stream);
+  /// Starts a run of `batch` items, which only an implicit batch needs. Without a stream it takes its own.
+  void enqueue(std::optional<std::int64_t> batch, std::optional<Stream> stream);
   void synchronise() { context_.synchronise(); }
   /// Records a `cudaEvent_t` behind what has been enqueued.
   void record(void* event, Stream stream) const;
@@ -40,8 +48,8 @@ class Session {
   std::vector<StepTime> profile_steps() { return context_.profile(inputs_); }
   /// Runs the last inputs again, and gives the milliseconds by the device's clock.
   double time();
-  /// The last run's tensor for a binding, in the caller's memory.
-  const Tensor& tensor(int index) const { return slots_[slot_index(index)].tensor; }
+  /// The last run's inputs, as the engine saw them.
+  const Tensors& inputs() const { return inputs_; }
 
  private:
   /// Converts an input whose buffer differs from the model in type or in the order of its axes.
@@ -53,34 +61,49 @@ class Session {
   struct Slot {
     Shape shape;
     void* address = nullptr;
-    bool is_used = true;
     std::optional<Error> fault;
     std::optional<Adapter> adapter;
     Allocator allocator;
     /// For the batch that was resolved last, batch axis included.
     Shape full_shape;
-    Tensor tensor;
+    /// Of the last run, if the shape depends on data.
+    std::optional<Shape> actual_shape;
+    /// Its entry among the engine's inputs or outputs; null for an input that the engine does not need.
+    Tensor* entry = nullptr;
+    /// A shape tensor's values, where the session holds them itself.
+    Tensor values;
+    /// Host buffers that have been checked, each with its size.
+    std::vector<std::pair<void*, std::size_t>> checked;
     Claims shape_claims;
     Claims address_claims;
   };
 
   std::size_t slot_index(int index) const;
-  void check_shape(const Binding& input, const Shape& shape) const;
+  void check_shape(std::size_t slot, const Shape& shape) const;
   std::int64_t checked_batch(std::optional<std::int64_t> batch) const;
   void redeem_claims();
+  /// All that the shapes of the outputs depend on.
+  void write_key(std::int64_t batch);
+  Tensors probe();
+  std::vector<Shape> work_out_outputs(std::int64_t batch);
   void resolve(std::int64_t batch);
-  const Tensor& bind(std::size_t slot);
-  void bind_input(std::size_t slot, Stream stream);
-  static void allocate(Slot& slot, const TensorType& type, Stream stream);
-  void run_with_open_outputs(Stream stream);
+  Tensor bind(std::size_t slot, const Shape& shape);
+  void adapt(std::size_t slot, std::optional<Stream> stream);
+  void allocate(std::size_t slot, const Shape& shape, std::optional<Stream> stream);
+  void run_with_open_outputs(std::optional<Stream> stream);
 
   std::shared_ptr<const Plan> plan_;
+  /// How often the plan had been refitted when the context was made.
+  unsigned refits_;
   Context context_;
   std::vector<Slot> slots_;
   int profile_ = 0;
   /// The batch that the slots' full shapes are for; 0 after a shape has changed.
   std::int64_t resolved_batch_ = 0;
+  bool has_shape_inputs_ = false;
   bool has_open_outputs_ = false;
+  Integers key_;
+  std::map<Integers, std::vector<Shape>> output_shapes_;
   Tensors inputs_;
   Tensors outputs_;
 };

@@ -1,4 +1,5 @@
 // The layers that pad their input and slide a window over it.
+#include <algorithm>
 #include <utility>
 
 #include "core/lowering.hpp"
@@ -13,10 +14,10 @@ struct Window {
   Window(const Layer& layer, std::string_view size)
       : kernel(layer.integers(size)),
         strides(layer.integers("stride")),
-        dilations(layer.integers("dilation")),
+        dilations(size == "window_size" ? Integers(kernel.size(), 1) : layer.integers("dilation")),
         before(layer.integers("pre_padding")),
         after(layer.integers("post_padding")) {
-    layer.choice("padding_mode", {"", "", "", "", "", ""});
+    layer.option("padding_mode");
     mode = static_cast<Padding>(layer.integer("padding_mode"));
     for (const Integers* list : {&strides, &dilations, &before, &after}) {
       if (list->size() == kernel.size()) continue;
@@ -59,14 +60,39 @@ struct Window {
 };
 
 /// Zeros round the last axes.
-Value padded(const Layer& layer, const Integers& before, const Integers& after) {
+Value padded(const Layer& layer, const Value& x, const Integers& before, const Integers& after) {
   Integers amounts;
   for (const Integers* last : {&before, &after}) {
     amounts.resize(amounts.size() +
-                   static_cast<std::size_t>(std::max<std::int64_t>(layer.rank() - std::ssize(*last), 0)));
+                   static_cast<std::size_t>(std::max<std::int64_t>(layer.rank_of(x) - std::ssize(*last), 0)));
     amounts.insert(amounts.end(), last->begin(), last->end());
   }
-  return layer.add("Pad", {layer.x(), layer.list(amounts)});
+  return layer.add("Pad", {x, layer.list(amounts)});
+}
+
+/// Applies `slide` to [N, C, image]. TensorRT takes any number of axes for the N, and none for pooling.
+Value over_images(const Layer& layer, const Window& window, const std::function<Value(const Value&)>& slide) {
+  const std::int64_t kept = std::ssize(window.kernel) + 1;
+  if (layer.rank() == kept + 1 || layer.rank() < kept) return slide(layer.x());
+  const Value y =
+      slide(layer.add("Reshape", {layer.x(), layer.concat({layer.list({-1}), layer.extents(layer.x(), -kept)})}));
+  return layer.add("Reshape", {y, layer.concat({layer.extents(layer.x(), 0, -kept), layer.extents(y, 1)})});
+}
+
+Value pool(const Layer& layer, Window window, Value x, bool is_average) {
+  bool counts_padding = is_average && layer.integer("average_count_excludes_padding") == 0;
+  // ONNX's ceil_mode is Caffe's, which drops a last window that starts past the input. This mode keeps it.
+  if (window.mode == Padding::round_up) {
+    if (std::exchange(counts_padding, false)) {
+      x = padded(layer, x, window.before, window.after);
+      window.before = window.after = Integers(window.kernel.size(), 0);
+    }
+    window.round_up();
+  }
+  LayerAttributes attributes = window.attributes();
+  if (window.mode == Padding::caffe_round_up) attributes["ceil_mode"] = 1;
+  if (counts_padding) attributes["count_include_pad"] = 1;
+  return layer.add(is_average ? "AveragePool" : "MaxPool", {x}, attributes);
 }
 
 Values convolve(const Layer& layer, const Window& window, bool is_transposed) {
@@ -77,8 +103,12 @@ Values convolve(const Layer& layer, const Window& window, bool is_transposed) {
   LayerAttributes attributes = window.attributes();
   attributes["group"] = groups;
   attributes["dilations"] = window.dilations;
-  const Values operands = {layer.x(), layer.optional("kernel", extents), layer.optional("bias", {outputs})};
-  return {layer.add(is_transposed ? "ConvTranspose" : "Conv", operands, attributes)};
+  const Value kernel = layer.weights("kernel", extents);
+  if (!kernel) refuse(ErrorCode::missing_weights, "the layer has no kernel", "check that the weights were loaded");
+  const Value bias = layer.weights("bias", {outputs});
+  return {over_images(layer, window, [&](const Value& x) {
+    return layer.add(is_transposed ? "ConvTranspose" : "Conv", {x, kernel, bias}, attributes);
+  })};
 }
 
 }  // namespace
@@ -105,27 +135,19 @@ Values deconvolution(const Layer& layer) {
 }
 
 Values pooling(const Layer& layer) {
-  const std::string operation = layer.choice("type", {"MaxPool", "AveragePool"});
-  bool counts_padding = operation != "MaxPool" && layer.integer("average_count_excludes_padding") == 0;
+  const std::string type = layer.option("type");
   Window window(layer, "window_size");
   window.mirror_for_caffe();
-  Value x = layer.x();
-  // ONNX's ceil_mode is Caffe's, which drops a last window that starts past the input. This mode keeps it.
-  if (window.mode == Padding::round_up) {
-    if (std::exchange(counts_padding, false)) {
-      x = padded(layer, window.before, window.after);
-      window.before = window.after = Integers(window.kernel.size(), 0);
-    }
-    window.round_up();
-  }
-  LayerAttributes attributes = window.attributes();
-  if (window.mode == Padding::caffe_round_up) attributes["ceil_mode"] = 1;
-  if (counts_padding) attributes["count_include_pad"] = 1;
-  return {layer.add(operation, {x}, attributes)};
+  return {over_images(layer, window, [&](const Value& x) {
+    if (type != "MAX_AVERAGE_BLEND") return pool(layer, window, x, type == "AVERAGE");
+    const double share = layer.real("blend_factor");
+    return layer.add("Add", {layer.add("Mul", {pool(layer, window, x, false), layer.scalar(1 - share)}),
+                             layer.add("Mul", {pool(layer, window, x, true), layer.scalar(share)})});
+  })};
 }
 
 Values padding(const Layer& layer) {
-  return {padded(layer, layer.integers("pre_padding"), layer.integers("post_padding"))};
+  return {padded(layer, layer.x(), layer.integers("pre_padding"), layer.integers("post_padding"))};
 }
 
 }  // namespace ferrule::tensorrt

@@ -1,64 +1,23 @@
-// Building engines. Settings that only steer TensorRT's own search are accepted, and change nothing.
+// Building engines. docs/tensorrt.md lists the settings that are kept and change nothing.
 #pragma once
 
+#include "NvInferCalibrator.h"
 #include "NvInferNetwork.h"
 #include "NvInferRuntime.h"
+#include "NvInferTactics.h"
 
 namespace nvinfer1 {
 
-enum class BuilderFlag : int32_t {
-  kFP16,
-  kINT8,
-  kDEBUG,
-  kGPU_FALLBACK,
-  kSTRICT_TYPES,
-  kREFIT,
-  kTF32 = NV_TENSORRT_MAJOR >= 10 ? 6 : 7,
-  kDISABLE_TIMING_CACHE = NV_TENSORRT_MAJOR >= 10 ? 7 : 6,
-  kSPARSE_WEIGHTS = 8,
-  kSAFETY_SCOPE,
-  kOBEY_PRECISION_CONSTRAINTS,
-  kPREFER_PRECISION_CONSTRAINTS,
-  kDIRECT_IO,
-  kREJECT_EMPTY_ALGORITHMS,
-  kVERSION_COMPATIBLE = 15,
-  kBF16 = 17,
-};
-using BuilderFlags = uint32_t;
-
-enum class NetworkDefinitionCreationFlag : int32_t {
-  kEXPLICIT_BATCH = 0,
-  kEXPLICIT_PRECISION = 1,
-  kSTRONGLY_TYPED = NV_TENSORRT_MAJOR >= 11 ? 0 : 1,
-};
-using NetworkDefinitionCreationFlags = uint32_t;
-
-enum class DeviceType : int32_t { kGPU, kDLA };
-enum class MemoryPoolType : int32_t { kWORKSPACE, kDLA_MANAGED_SRAM, kDLA_LOCAL_DRAM, kDLA_GLOBAL_DRAM };
-enum class ProfilingVerbosity : int32_t { kLAYER_NAMES_ONLY, kNONE, kDETAILED };
-enum class CalibrationAlgoType : int32_t {
-  kLEGACY_CALIBRATION,
-  kENTROPY_CALIBRATION,
-  kENTROPY_CALIBRATION_2,
-  kMINMAX_CALIBRATION
-};
-
-/// Never called: a build that asks for INT8 uses FP16.
-class IInt8Calibrator {
+/// A result of false from `stepComplete` ends the build.
+class IProgressMonitor : public IVersionedInterface {
  public:
-  virtual int32_t getBatchSize() const = 0;
-  virtual bool getBatch(void* bindings[], const char* names[], int32_t nbBindings) = 0;
-  virtual const void* readCalibrationCache(std::size_t& length) = 0;
-  virtual void writeCalibrationCache(const void* data, std::size_t length) = 0;
-  virtual CalibrationAlgoType getAlgorithm() { return CalibrationAlgoType::kENTROPY_CALIBRATION_2; }
-  virtual ~IInt8Calibrator() = default;
+  virtual void phaseStart(const char* phase, const char* parent, int32_t nbSteps) = 0;
+  virtual bool stepComplete(const char* phase, int32_t step) = 0;
+  virtual void phaseFinish(const char* phase) = 0;
 };
-class IInt8EntropyCalibrator : public IInt8Calibrator {};
-class IInt8EntropyCalibrator2 : public IInt8Calibrator {};
-class IInt8MinMaxCalibrator : public IInt8Calibrator {};
 
 /// The builder owns it.
-class TENSORRTAPI IOptimizationProfile {
+class TENSORRTAPI IOptimizationProfile : public detail::Object {
  public:
   bool setDimensions(const char* name, OptProfileSelector select, const Dims& dims) noexcept {
     return setShape(name, select, detail::widen(dims));
@@ -66,57 +25,96 @@ class TENSORRTAPI IOptimizationProfile {
   Dims getDimensions(const char* name, OptProfileSelector select) const noexcept {
     return detail::convert<Dims>(shape(name, select));
   }
+  bool setShapeValues(const char* name, OptProfileSelector select, const int32_t* values, int32_t count) noexcept;
+  bool setShapeValuesV2(const char* name, OptProfileSelector select, const int64_t* values, int32_t count) noexcept;
+  int32_t getNbShapeValues(const char* name) const noexcept;
+  const int32_t* getShapeValues(const char* name, OptProfileSelector select) const noexcept;
+  const int64_t* getShapeValuesV2(const char* name, OptProfileSelector select) const noexcept;
+  bool setExtraMemoryTarget(float) noexcept { return true; }
+  float getExtraMemoryTarget() const noexcept { return 1; }
   /// The build checks it.
   bool isValid() const noexcept { return true; }
 
  protected:
   IOptimizationProfile() = default;
-  ~IOptimizationProfile() = default;
+  ~IOptimizationProfile() override = default;
 
  private:
   bool setShape(const char* name, OptProfileSelector select, const detail::Extents& shape) noexcept;
   detail::Extents shape(const char* name, OptProfileSelector select) const noexcept;
 };
 
-/// Always empty, since an engine holds its own tuning results.
-class TENSORRTAPI ITimingCache : public detail::Object {
+namespace detail {
+
+/// What was set on the builder up to release 7, and on its configuration from 6.
+class TENSORRTAPI BuildOptions : public Object {
  public:
-  IHostMemory* serialize() const noexcept;
-  bool combine(const ITimingCache&, bool) noexcept { return true; }
-  bool reset() noexcept { return true; }
+  FERRULE_FLAGS_OPTION(Flag, BuilderFlag)
+  FERRULE_OPTION(Int8Calibrator, IInt8Calibrator*, 0)
+  FERRULE_OPTION(DefaultDeviceType, DeviceType, DeviceType::kGPU)
+  FERRULE_OPTION(DLACore, int32_t, -1)
+  FERRULE_OPTION(EngineCapability, EngineCapability, EngineCapability::kSTANDARD)
+  FERRULE_OPTION(MaxWorkspaceSize, std::size_t, 0)
+
+  void setDeviceType(const ILayer* layer, DeviceType type) noexcept { keep("DeviceType", key(layer), (int64_t)type); }
+  DeviceType getDeviceType(const ILayer* layer) const noexcept {
+    return isDeviceTypeSet(layer) ? (DeviceType)kept("DeviceType", key(layer), 0) : getDefaultDeviceType();
+  }
+  bool isDeviceTypeSet(const ILayer* layer) const noexcept { return kept("DeviceType", key(layer), -1) >= 0; }
+  void resetDeviceType(const ILayer* layer) noexcept { keep("DeviceType", key(layer), -1); }
+  bool canRunOnDLA(const ILayer*) const noexcept { return false; }
+  void reset() noexcept;
+
+ private:
+  static int64_t key(const ILayer* layer) noexcept { return reinterpret_cast<intptr_t>(layer); }
 };
 
-class TENSORRTAPI IBuilderConfig : public detail::Object {
+}  // namespace detail
+
+class TENSORRTAPI IBuilderConfig : public detail::BuildOptions {
  public:
-  void setFlags(BuilderFlags flags) noexcept;
-  BuilderFlags getFlags() const noexcept;
-  void setFlag(BuilderFlag flag) noexcept { setFlags(getFlags() | 1U << static_cast<int32_t>(flag)); }
-  void clearFlag(BuilderFlag flag) noexcept { setFlags(getFlags() & ~(1U << static_cast<int32_t>(flag))); }
-  bool getFlag(BuilderFlag flag) const noexcept { return (getFlags() >> static_cast<int32_t>(flag) & 1U) != 0; }
   int32_t addOptimizationProfile(const IOptimizationProfile* profile) noexcept;
   int32_t getNbOptimizationProfiles() const noexcept;
-  void setDefaultDeviceType(DeviceType type) noexcept;
-  void setBuilderOptimizationLevel(int32_t level) noexcept;
+  bool setCalibrationProfile(const IOptimizationProfile* profile) noexcept;
+  const IOptimizationProfile* getCalibrationProfile() noexcept;
+  FERRULE_OPTION(BuilderOptimizationLevel, int32_t, 3)
+  FERRULE_OPTION(ProgressMonitor, IProgressMonitor*, 0)
+  FERRULE_OPTION(ProfilingVerbosity, ProfilingVerbosity, ProfilingVerbosity::kLAYER_NAMES_ONLY)
+
   ITimingCache* createTimingCache(const void*, std::size_t) const { return new ITimingCache; }
   bool setTimingCache(const ITimingCache&, bool) noexcept { return true; }
   const ITimingCache* getTimingCache() const noexcept;
-
-  void setMaxWorkspaceSize(std::size_t) noexcept {}
-  void setMemoryPoolLimit(MemoryPoolType, std::size_t) noexcept {}
-  void setInt8Calibrator(IInt8Calibrator*) noexcept {}
-  bool setCalibrationProfile(const IOptimizationProfile*) noexcept { return true; }
-  void setMinTimingIterations(int32_t) noexcept {}
-  void setAvgTimingIterations(int32_t) noexcept {}
-  void setDLACore(int32_t) noexcept {}
-  void setProfileStream(cudaStream_t) noexcept {}
-  void setProfilingVerbosity(ProfilingVerbosity) noexcept {}
-  bool setTacticSources(uint32_t) noexcept { return true; }
+  void setMemoryPoolLimit(MemoryPoolType pool, std::size_t size) noexcept { keep("pool", (int)pool, (int64_t)size); }
+  std::size_t getMemoryPoolLimit(MemoryPoolType pool) const noexcept { return (std::size_t)kept("pool", (int)pool, 0); }
+  void setPreviewFeature(PreviewFeature feature, bool on) noexcept { keep("preview", (int)feature, on ? 1 : 0); }
+  bool getPreviewFeature(PreviewFeature feature) const noexcept { return kept("preview", (int)feature, 0) != 0; }
+  void setPluginsToSerialize(const char* const*, int32_t count) noexcept {
+    if (count > 0) ignore("setPluginsToSerialize", "an engine holds no code, so load those libraries before it");
+  }
+  const char* getPluginToSerialize(int32_t) const noexcept { return nullptr; }
+  int32_t getNbPluginsToSerialize() const noexcept { return 0; }
+  const char* getAllBuildRoutes() const noexcept { return ""; }
+  FERRULE_FLAGS_OPTION(QuantizationFlag, QuantizationFlag)
+  FERRULE_OPTION(AlgorithmSelector, IAlgorithmSelector*, 0)
+  FERRULE_OPTION(AvgTimingIterations, int32_t, 1)
+  FERRULE_OPTION(HardwareCompatibilityLevel, HardwareCompatibilityLevel, HardwareCompatibilityLevel::kNONE)
+  FERRULE_OPTION(L2LimitForTiling, int64_t, -1)
+  FERRULE_OPTION(MaxAuxStreams, int32_t, -1)
+  FERRULE_OPTION(MaxNbTactics, int32_t, -1)
+  FERRULE_OPTION(MinTimingIterations, int32_t, 1)
+  FERRULE_OPTION(ProfileStream, cudaStream_t, 0)
+  FERRULE_OPTION(RuntimePlatform, RuntimePlatform, RuntimePlatform::kSAME_AS_BUILD)
+  FERRULE_OPTION(TacticSources, TacticSources, 0)
+  FERRULE_OPTION(TilingOptimizationLevel, TilingOptimizationLevel, TilingOptimizationLevel::kNONE)
+  FERRULE_TEXT_OPTION(BuildRoute, "")
+  FERRULE_TEXT_OPTION(RemoteAutoTuningConfig, "")
 
  protected:
   IBuilderConfig() = default;
 };
 
-class TENSORRTAPI IBuilder : public detail::Object {
+/// Its own modes and those of a configuration add up.
+class TENSORRTAPI IBuilder : public detail::BuildOptions {
  public:
   /// With an implicit batch.
   INetworkDefinition* createNetwork() noexcept;
@@ -126,36 +124,45 @@ class TENSORRTAPI IBuilder : public detail::Object {
   ICudaEngine* buildCudaEngine(INetworkDefinition& network) noexcept;
   ICudaEngine* buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept;
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept;
+  IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config,
+                                      IHostMemory*& kernelText) noexcept {
+    kernelText = ITimingCache().serialize();
+    return buildSerializedNetwork(network, config);
+  }
+  bool buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
+                                      IStreamWriter& writer) noexcept;
+  bool isNetworkSupported(const INetworkDefinition& network, const IBuilderConfig& config) const noexcept;
+  IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
+  using BuildOptions::reset;
+  void reset(INetworkDefinition&) noexcept { reset(); }
 
-  void setMaxBatchSize(int32_t size) noexcept;
-  int32_t getMaxBatchSize() const noexcept;
-  void setFp16Mode(bool on) noexcept { setMode(BuilderFlag::kFP16, on); }
-  void setHalf2Mode(bool on) noexcept { setFp16Mode(on); }
-  void setInt8Mode(bool on) noexcept { setMode(BuilderFlag::kINT8, on); }
-  void allowGPUFallback(bool on) noexcept { setMode(BuilderFlag::kGPU_FALLBACK, on); }
-  bool getFp16Mode() const noexcept { return mode(BuilderFlag::kFP16); }
-  bool getHalf2Mode() const noexcept { return getFp16Mode(); }
-  bool getInt8Mode() const noexcept { return mode(BuilderFlag::kINT8); }
-  void setDefaultDeviceType(DeviceType type) noexcept;
-  /// An FP16 engine runs on every device, on a CPU in FP32.
+  FERRULE_OPTION(MaxBatchSize, int32_t, 1)
+  FERRULE_OPTION(GpuAllocator, IGpuAllocator*, 0)
+  FERRULE_OPTION(MaxThreads, int32_t, 1)
+  FERRULE_OPTION(MinFindIterations, int32_t, 1)
+  FERRULE_OPTION(AverageFindIterations, int32_t, 1)
+#define FERRULE_MODE(Name, flag)                                                                       \
+  void set##Name(bool on) noexcept { on ? setFlag(BuilderFlag::flag) : clearFlag(BuilderFlag::flag); } \
+  bool get##Name() const noexcept { return getFlag(BuilderFlag::flag); }
+  FERRULE_MODE(Fp16Mode, kFP16)
+  FERRULE_MODE(Half2Mode, kFP16)
+  FERRULE_MODE(Int8Mode, kINT8)
+  FERRULE_MODE(Refittable, kREFIT)
+  FERRULE_MODE(StrictTypeConstraints, kSTRICT_TYPES)
+  FERRULE_MODE(DebugSync, kDEBUG)
+  FERRULE_MODE(GPUFallback, kGPU_FALLBACK)
+#undef FERRULE_MODE
+  void allowGPUFallback(bool on) noexcept { setGPUFallback(on); }
+
+  /// An engine of any precision runs on every device.
   bool platformHasFastFp16() const noexcept { return true; }
-  bool platformHasFastInt8() const noexcept { return false; }
+  bool platformHasFastInt8() const noexcept { return true; }
+  bool platformHasTf32() const noexcept { return true; }
   int32_t getNbDLACores() const noexcept { return 0; }
-
-  void setMaxWorkspaceSize(std::size_t) noexcept {}
-  void setInt8Calibrator(IInt8Calibrator*) noexcept {}
-  void setStrictTypeConstraints(bool) noexcept {}
-  void setMinFindIterations(int32_t) noexcept {}
-  void setAverageFindIterations(int32_t) noexcept {}
-  void setDebugSync(bool) noexcept {}
-  void setDLACore(int32_t) noexcept {}
+  int32_t getMaxDLABatchSize() const noexcept { return 0; }
 
  protected:
   IBuilder() = default;
-
- private:
-  void setMode(BuilderFlag flag, bool on) noexcept;
-  bool mode(BuilderFlag flag) const noexcept;
 };
 
 namespace detail {

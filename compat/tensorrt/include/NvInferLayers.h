@@ -1,61 +1,58 @@
-// The tensors and layers of a network, which owns them.
+// The tensors and layers of a network, which owns them. NvInferLayerTable.h lists each layer's properties.
 #pragma once
 
+#include <type_traits>
+
+#include "NvInferLayerTable.h"
 #include "NvInferRuntimeCommon.h"
 
 namespace nvinfer1 {
 
+class IAttention;
+class IIfConditional;
+class ILoop;
 class INetworkDefinition;
-
-// clang-format off
-enum class LayerType : int32_t {
-  kCONVOLUTION, kFULLY_CONNECTED, kACTIVATION, kPOOLING, kLRN, kSCALE, kSOFTMAX, kDECONVOLUTION, kCONCATENATION,
-  kELEMENTWISE, kPLUGIN, kUNARY, kPADDING, kSHUFFLE, kREDUCE, kTOPK, kGATHER, kMATRIX_MULTIPLY, kRAGGED_SOFTMAX,
-  kCONSTANT, kRNN_V2, kIDENTITY, kPLUGIN_V2, kSLICE, kSHAPE, kPARAMETRIC_RELU, kRESIZE };
-enum class ActivationType : int32_t {
-  kRELU, kSIGMOID, kTANH, kLEAKY_RELU, kELU, kSELU, kSOFTSIGN, kSOFTPLUS, kCLIP, kHARD_SIGMOID, kSCALED_TANH,
-  kTHRESHOLDED_RELU, kGELU_ERF, kGELU_TANH };
-enum class ElementWiseOperation : int32_t {
-  kSUM, kPROD, kMAX, kMIN, kSUB, kDIV, kPOW, kFLOOR_DIV, kAND, kOR, kXOR, kEQUAL, kGREATER, kLESS };
-enum class UnaryOperation : int32_t {
-  kEXP, kLOG, kSQRT, kRECIP, kABS, kNEG, kSIN, kCOS, kTAN, kSINH, kCOSH, kASIN, kACOS, kATAN, kASINH, kACOSH, kATANH,
-  kCEIL, kFLOOR, kERF, kNOT, kSIGN, kROUND };
-enum class PaddingMode : int32_t {
-  kEXPLICIT_ROUND_DOWN, kEXPLICIT_ROUND_UP, kSAME_UPPER, kSAME_LOWER, kCAFFE_ROUND_DOWN, kCAFFE_ROUND_UP };
-// clang-format on
-enum class PoolingType : int32_t { kMAX, kAVERAGE };
-enum class ScaleMode : int32_t { kUNIFORM, kCHANNEL, kELEMENTWISE };
-enum class ReduceOperation : int32_t { kSUM, kPROD, kMAX, kMIN, kAVG };
-enum class TopKOperation : int32_t { kMAX, kMIN };
-enum class MatrixOperation : int32_t { kNONE, kTRANSPOSE, kVECTOR };
-enum class InterpolationMode : int32_t { kNEAREST, kLINEAR, kCUBIC };
-using ResizeMode = InterpolationMode;
-enum class ResizeCoordinateTransformation : int32_t { kALIGN_CORNERS, kASYMMETRIC, kHALF_PIXEL };
-enum class ResizeRoundMode : int32_t { kHALF_UP, kHALF_DOWN, kFLOOR, kCEIL };
 
 struct Permutation {
   int32_t order[8];
 };
 
-class TENSORRTAPI ITensor {
+class TENSORRTAPI ITensor : public detail::Object {
  public:
   void setName(const char* name) noexcept;
   const char* getName() const noexcept;
   void setDimensions(const Dims& dims) noexcept { setShape(detail::widen(dims)); }
   Dims getDimensions() const noexcept { return detail::convert<Dims>(shape()); }
+  void setDimensionName(int32_t axis, const char* name) noexcept;
+  const char* getDimensionName(int32_t axis) const noexcept;
   /// It matters for the network's inputs and outputs.
   void setType(DataType type) noexcept;
   DataType getType() const noexcept;
   bool isNetworkInput() const noexcept;
   bool isNetworkOutput() const noexcept;
+  bool isShapeTensor() const noexcept;
+  bool isExecutionTensor() const noexcept { return !isShapeTensor(); }
+  void setLocation(TensorLocation location) noexcept;
+  TensorLocation getLocation() const noexcept;
   /// Bindings are always linear; a set of formats without that one fails the build.
-  void setAllowedFormats(uint32_t formats) noexcept;
-  /// There are no INT8 kernels, so ranges are not needed.
-  bool setDynamicRange(float, float) noexcept { return true; }
+  void setAllowedFormats(TensorFormats formats) noexcept;
+  TensorFormats getAllowedFormats() const noexcept { return 1; }
+  /// True fails the build.
+  void setBroadcastAcrossBatch(bool broadcast) noexcept;
+  bool getBroadcastAcrossBatch() const noexcept { return false; }
+
+  bool setDynamicRange(float min, float max) noexcept;
+  void resetDynamicRange() noexcept;
+  bool dynamicRangeIsSet() const noexcept;
+  float getDynamicRangeMin() const noexcept;
+  float getDynamicRangeMax() const noexcept;
+  float getDynamicRange() const noexcept {
+    return getDynamicRangeMax() > -getDynamicRangeMin() ? getDynamicRangeMax() : -getDynamicRangeMin();
+  }
 
  protected:
   ITensor() = default;
-  ~ITensor() = default;
+  ~ITensor() override = default;
 
  private:
   void setShape(const detail::Extents& shape) noexcept;
@@ -63,226 +60,214 @@ class TENSORRTAPI ITensor {
 };
 
 namespace detail {
-struct LayerPlace {
-  INetworkDefinition* network;
-  int32_t index;
+
+struct Scales {
+  int32_t count;
+  float values[8];
 };
+
+/// The value of a property or of a parameter, as it passes to and from the library.
+struct Argument {
+  enum class Form : int32_t { numbers, weights, text, tensor };
+
+  template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value || std::is_enum<T>::value>::type>
+  Argument(T number) : count(1), numbers{static_cast<double>(number)} {}
+  template <class T>
+  Argument(const T* list, int32_t length) : count(length) {
+    for (int32_t i = 0; i < length && i < 8; ++i) numbers[i] = static_cast<double>(list[i]);
+  }
+  Argument(const Dims& dims) : Argument(dims.d, dims.nbDims) {}
+  Argument(const Permutation& permutation) : Argument(permutation.order, 8) {}
+  Argument(const Scales& scales) : Argument(scales.values, scales.count) {}
+  Argument(const Weights& values) : form(Form::weights), weights(values) {}
+  Argument(const char* chars) : form(Form::text), text(chars) {}
+  Argument(ITensor* input) : form(Form::tensor), tensor(input) {}
+  Argument(ITensor& input) : Argument(&input) {}
+
+  template <class T>
+  void read(T& to, typename std::enable_if<std::is_arithmetic<T>::value>::type* = nullptr) const {
+    to = static_cast<T>(numbers[0]);
+  }
+  template <class T>
+  void read(T& to, typename std::enable_if<std::is_enum<T>::value>::type* = nullptr) const {
+    to = static_cast<T>(static_cast<int32_t>(numbers[0]));
+  }
+  void read(Dims& to) const { to.nbDims = fill(to.d); }
+  void read(Permutation& to) const { fill(to.order); }
+  void read(Scales& to) const { to.count = fill(to.values); }
+  void read(Weights& to) const { to = weights; }
+  void read(const char*& to) const { to = text; }
+  template <class T>
+  int32_t fill(T* list) const {
+    for (int32_t i = 0; i < count && i < 8; ++i) list[i] = static_cast<T>(numbers[i]);
+    return count;
+  }
+
+  Form form = Form::numbers;
+  /// -1 for a property that has no value.
+  int32_t count = -1;
+  double numbers[8] = {};
+  Weights weights = Weights();
+  const char* text = "";
+  ITensor* tensor = nullptr;
+};
+
+/// Short names for the table's types.
+struct TableTypes {
+  using Extent = detail::Extent;
+  using In = ITensor&;
+  using Scales = detail::Scales;
+  using Text = const char*;
+};
+
 }  // namespace detail
 
-class TENSORRTAPI ILayer {
+/// A parsed model's layers have their names, types and tensors, and no properties.
+class TENSORRTAPI ILayer : public detail::Object, protected detail::TableTypes {
  public:
-  ILayer() = default;
-  ILayer(const ILayer&) = delete;
-  ILayer& operator=(const ILayer&) = delete;
-  virtual ~ILayer();
-
-  /// A parsed model is one layer, of the type kPLUGIN.
   LayerType getType() const noexcept;
-  void setName(const char* name) noexcept;
+  bool setName(const char* name) noexcept;
   const char* getName() const noexcept;
   int32_t getNbInputs() const noexcept;
+  /// Null for an optional input that is not set.
   ITensor* getInput(int32_t index) const noexcept;
-  void setInput(int32_t index, ITensor& tensor) noexcept;
+  bool setInput(int32_t index, ITensor& tensor) noexcept;
   int32_t getNbOutputs() const noexcept;
   ITensor* getOutput(int32_t index) const noexcept;
-  /// kFLOAT keeps the layer in FP32.
+  /// kFLOAT keeps the layer in FP32, and kHALF keeps it from being quantised.
   void setPrecision(DataType type) noexcept;
-  void resetPrecision() noexcept { setPrecision(DataType::kHALF); }
+  DataType getPrecision() const noexcept;
+  bool precisionIsSet() const noexcept;
+  void resetPrecision() noexcept;
   /// On an identity layer it is a cast. On another, kFLOAT keeps the layer in FP32, and a change of kind is refused.
   void setOutputType(int32_t index, DataType type) noexcept;
-
-  /// For the library.
-  detail::LayerPlace place{};
+  DataType getOutputType(int32_t index) const noexcept;
+  bool outputTypeIsSet(int32_t index) const noexcept;
+  void resetOutputType(int32_t index) noexcept;
+  FERRULE_TEXT_OPTION(Metadata, "")
+  bool setNbRanks(int32_t ranks) noexcept { return ranks == 1 || refuse("setNbRanks", "run each rank's engine alone"); }
+  int32_t getNbRanks() const noexcept { return 1; }
 
  protected:
-  void setNumbers(const char* key, const double* values, int32_t count) noexcept;
-  void setExtents(const char* key, const detail::Extents& extents) noexcept;
-  void setValues(const char* key, Weights weights) noexcept;
-  double number(const char* key, double otherwise) const noexcept;
-  detail::Extents extents(const char* key) const noexcept;
-  Weights values(const char* key) const noexcept;
-
+  bool write(const char* key, const detail::Argument& value) noexcept;
+  detail::Argument property(const char* key) const noexcept;
   template <class T>
-  void setNumber(const char* key, T value) noexcept {
-    const auto wide = static_cast<double>(value);
-    setNumbers(key, &wide, 1);
+  T read(const char* key) const noexcept {
+    T value = T();
+    property(key).read(value);
+    return value;
   }
-  template <class T>
-  void setList(const char* key, const T* list, int32_t count) noexcept {
-    double wide[8] = {};
-    for (int32_t i = 0; i < count && i < 8; ++i) wide[i] = list[i];
-    setNumbers(key, wide, count < 8 ? count : 8);
-  }
+  /// Its loop, its conditional or its plugin.
+  void* owner() const noexcept;
 };
 
-// Each of these makes a setter and a getter.
-#define FERRULE_NUMBER(Name, Type, key)                          \
-  void set##Name(Type value) noexcept { setNumber(key, value); } \
-  Type get##Name() const noexcept { return static_cast<Type>(number(key, 0)); }
-#define FERRULE_CHOICE(Name, Type, key)                                                \
-  void set##Name(Type value) noexcept { setNumber(key, static_cast<int32_t>(value)); } \
-  Type get##Name() const noexcept { return static_cast<Type>(static_cast<int32_t>(number(key, 0))); }
-#define FERRULE_DIMS(Name, Type, key)                                                 \
-  void set##Name(const Type& dims) noexcept { setExtents(key, detail::widen(dims)); } \
-  Type get##Name() const noexcept { return detail::convert<Type>(extents(key)); }
-#define FERRULE_WINDOW(Name, key) FERRULE_DIMS(Name, DimsHW, key) FERRULE_DIMS(Name##Nd, Dims, key)
-#define FERRULE_WEIGHTS(Name, key)                                      \
-  void set##Name(Weights weights) noexcept { setValues(key, weights); } \
-  Weights get##Name() const noexcept { return values(key); }
+class ILoopBoundaryLayer : public ILayer {
+ public:
+  ILoop* getLoop() const noexcept { return static_cast<ILoop*>(owner()); }
+};
 
+class IIfConditionalBoundaryLayer : public ILayer {
+ public:
+  IIfConditional* getConditional() const noexcept { return static_cast<IIfConditional*>(owner()); }
+};
+
+/// An attention is one layer, of the type kATTENTION_OUTPUT.
+class IAttentionBoundaryLayer : public ILayer {
+ public:
+  IAttention* getAttention() const noexcept;
+};
+class IAttentionInputLayer : public IAttentionBoundaryLayer {};
+class IAttentionOutputLayer : public IAttentionBoundaryLayer {};
+
+// The methods that are no plain setters and getters.
 namespace detail {
 
-class WindowLayer : public ILayer {
+template <class Interface>
+class PluginLayer : public ILayer {
  public:
-  FERRULE_WINDOW(Stride, "stride")
-  FERRULE_WINDOW(Padding, "padding")
-  FERRULE_DIMS(PrePadding, Dims, "pre_padding")
-  FERRULE_DIMS(PostPadding, Dims, "post_padding")
-  FERRULE_CHOICE(PaddingMode, PaddingMode, "padding_mode")
+  /// The network's own copy.
+  Interface& getPlugin() noexcept { return *static_cast<Interface*>(static_cast<Plugin*>(owner())); }
 };
 
-class FilterLayer : public WindowLayer {
+class FillLayer : public ILayer {
  public:
-  FERRULE_NUMBER(NbOutputMaps, int32_t, "num_output_maps")
-  FERRULE_NUMBER(NbGroups, int32_t, "num_groups")
-  FERRULE_WINDOW(KernelSize, "kernel_size")
-  FERRULE_WINDOW(Dilation, "dilation")
-  FERRULE_WEIGHTS(KernelWeights, "kernel")
-  FERRULE_WEIGHTS(BiasWeights, "bias")
+  void setAlphaInt64(int64_t alpha) noexcept { write("alpha", alpha), keep("int64", 0, 1); }
+  void setBetaInt64(int64_t beta) noexcept { write("beta", beta), keep("int64", 0, 1); }
+  int64_t getAlphaInt64() const noexcept { return read<int64_t>("alpha"); }
+  int64_t getBetaInt64() const noexcept { return read<int64_t>("beta"); }
+  bool isAlphaBetaInt64() const noexcept { return kept("int64", 0, 0) != 0; }
+};
+
+class MatrixLayer : public ILayer {
+ public:
+  void setOperation(int32_t index, MatrixOperation op) noexcept { write(index == 0 ? "op0" : "op1", op); }
+  MatrixOperation getOperation(int32_t index) const noexcept {
+    return read<MatrixOperation>(index == 0 ? "op0" : "op1");
+  }
+  void setTranspose(int32_t index, bool on) noexcept { setOperation(index, static_cast<MatrixOperation>(on)); }
+  bool getTranspose(int32_t index) const noexcept { return getOperation(index) == MatrixOperation::kTRANSPOSE; }
+};
+
+class NormalizationLayer : public ILayer {
+ public:
+  bool isV2() const noexcept { return read<bool>("is_v2"); }
+};
+
+class ResizeLayer : public ILayer {
+ public:
+  void setScales(const float* scales, int32_t count) noexcept { write("scales", Argument(scales, count)); }
+  int32_t getScales(int32_t size, float* scales) const noexcept {
+    const Argument found = property("scales");
+    return scales == nullptr ? found.count : size < found.count ? -1 : found.fill(scales);
+  }
+};
+
+class ExpertsLayer : public ILayer {
+ public:
+  void setGatedWeights(ITensor& gate, ITensor& up, ITensor& down, MoEActType activation) noexcept {
+    setInput(3, gate), setInput(4, up), setInput(5, down), write("activation_type", activation);
+  }
+  void setGatedBiases(ITensor& gate, ITensor& up, ITensor& down) noexcept {
+    setInput(6, gate), setInput(7, up), setInput(8, down);
+  }
+  void setSwigluParams(float limit, float alpha, float beta) noexcept {
+    write("swiglu_param_limit", limit), write("swiglu_param_alpha", alpha), write("swiglu_param_beta", beta);
+  }
+};
+
+class TENSORRTAPI GatedLayer : public ILayer {
+ public:
+  void setWeightsForGate(int32_t layer, RNNGateType gate, bool isW, Weights weights) noexcept;
+  void setBiasForGate(int32_t layer, RNNGateType gate, bool isW, Weights bias) noexcept;
+  Weights getWeightsForGate(int32_t layer, RNNGateType gate, bool isW) const noexcept;
+  Weights getBiasForGate(int32_t layer, RNNGateType gate, bool isW) const noexcept;
+  int32_t getDataLength() const noexcept {
+    const Dims input = getInput(0)->getDimensions();
+    return input.nbDims > 0 ? static_cast<int32_t>(input.d[input.nbDims - 1]) : -1;
+  }
 };
 
 }  // namespace detail
 
-class IConvolutionLayer : public detail::FilterLayer {};
-class IDeconvolutionLayer : public detail::FilterLayer {};
-class IIdentityLayer : public ILayer {};
-class IParametricReLULayer : public ILayer {};
-class IPluginV2Layer : public ILayer {};
+#define FERRULE_PROPERTY(Name, Type, key, initial)                   \
+  bool set##Name(Type value) noexcept { return write(#key, value); } \
+  Type get##Name() const noexcept { return read<Type>(#key); }
+#define FERRULE_INPUT(Name, key, position)                                        \
+  bool set##Name(ITensor& tensor) noexcept { return setInput(position, tensor); } \
+  bool set##Name(ITensor* tensor) noexcept { return write(#key, tensor); }        \
+  ITensor* get##Name() const noexcept { return (position) < getNbInputs() ? getInput(position) : nullptr; }
+#define FERRULE_LAYER(Class, Base, kind, type, ...) \
+  class TENSORRTAPI Class : public Base {           \
+   public:                                          \
+    __VA_ARGS__                                     \
+  };
+FERRULE_TENSORRT_LAYERS(FERRULE_LAYER, FERRULE_PROPERTY, FERRULE_INPUT)
+#undef FERRULE_LAYER
+#undef FERRULE_INPUT
+#undef FERRULE_PROPERTY
 
-class IPoolingLayer : public detail::WindowLayer {
- public:
-  FERRULE_CHOICE(PoolingType, PoolingType, "type")
-  FERRULE_WINDOW(WindowSize, "window_size")
-  FERRULE_NUMBER(AverageCountExcludesPadding, bool, "average_count_excludes_padding")
-};
-
-class IFullyConnectedLayer : public ILayer {
- public:
-  FERRULE_NUMBER(NbOutputChannels, int32_t, "num_output_channels")
-  FERRULE_WEIGHTS(KernelWeights, "kernel")
-  FERRULE_WEIGHTS(BiasWeights, "bias")
-};
-
-class IActivationLayer : public ILayer {
- public:
-  FERRULE_CHOICE(ActivationType, ActivationType, "type")
-  FERRULE_NUMBER(Alpha, float, "alpha")
-  FERRULE_NUMBER(Beta, float, "beta")
-};
-
-class ILRNLayer : public ILayer {
- public:
-  FERRULE_NUMBER(WindowSize, int32_t, "window_size")
-  FERRULE_NUMBER(Alpha, float, "alpha")
-  FERRULE_NUMBER(Beta, float, "beta")
-  FERRULE_NUMBER(K, float, "k")
-};
-
-class IScaleLayer : public ILayer {
- public:
-  FERRULE_CHOICE(Mode, ScaleMode, "mode")
-  FERRULE_WEIGHTS(Shift, "shift")
-  FERRULE_WEIGHTS(Scale, "scale")
-  FERRULE_WEIGHTS(Power, "power")
-  FERRULE_NUMBER(ChannelAxis, int32_t, "channel_axis")
-};
-
-class ISoftMaxLayer : public ILayer {
- public:
-  FERRULE_NUMBER(Axes, uint32_t, "axes")
-};
-
-class IConcatenationLayer : public ILayer {
- public:
-  FERRULE_NUMBER(Axis, int32_t, "axis")
-};
-
-class IElementWiseLayer : public ILayer {
- public:
-  FERRULE_CHOICE(Operation, ElementWiseOperation, "op")
-};
-
-class IUnaryLayer : public ILayer {
- public:
-  FERRULE_CHOICE(Operation, UnaryOperation, "op")
-};
-
-class IMatrixMultiplyLayer : public ILayer {
- public:
-  void setOperation(int32_t index, MatrixOperation operation) noexcept {
-    setNumber(index == 0 ? "op0" : "op1", static_cast<int32_t>(operation));
-  }
-};
-
-class IConstantLayer : public ILayer {
- public:
-  FERRULE_DIMS(Dimensions, Dims, "shape")
-  FERRULE_WEIGHTS(Weights, "weights")
-};
-
-class IShuffleLayer : public ILayer {
- public:
-  FERRULE_DIMS(ReshapeDimensions, Dims, "reshape_dims")
-  void setFirstTranspose(Permutation permutation) noexcept { setList("first_transpose", permutation.order, 8); }
-  void setSecondTranspose(Permutation permutation) noexcept { setList("second_transpose", permutation.order, 8); }
-};
-
-class IReduceLayer : public ILayer {
- public:
-  FERRULE_CHOICE(Operation, ReduceOperation, "op")
-  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes")
-  FERRULE_NUMBER(KeepDimensions, bool, "keep_dims")
-};
-
-class ITopKLayer : public ILayer {
- public:
-  FERRULE_CHOICE(Operation, TopKOperation, "op")
-  FERRULE_NUMBER(K, int32_t, "k")
-  FERRULE_NUMBER(ReduceAxes, uint32_t, "axes")
-};
-
-class ISliceLayer : public ILayer {
- public:
-  FERRULE_DIMS(Start, Dims, "start")
-  FERRULE_DIMS(Size, Dims, "shape")
-  FERRULE_DIMS(Stride, Dims, "stride")
-};
-
-class IPaddingLayer : public ILayer {
- public:
-  FERRULE_WINDOW(PrePadding, "pre_padding")
-  FERRULE_WINDOW(PostPadding, "post_padding")
-};
-
-class IResizeLayer : public ILayer {
- public:
-  FERRULE_DIMS(OutputDimensions, Dims, "shape")
-  FERRULE_CHOICE(ResizeMode, ResizeMode, "resize_mode")
-  FERRULE_CHOICE(CoordinateTransformation, ResizeCoordinateTransformation, "coordinate_transformation")
-  FERRULE_CHOICE(NearestRounding, ResizeRoundMode, "nearest_rounding")
-  void setScales(const float* scales, int32_t count) noexcept { setList("scales", scales, count); }
-  void setAlignCorners(bool aligned) noexcept { setNumber("coordinate_transformation", aligned ? 0 : 1); }
-};
-
-class IGatherLayer : public ILayer {
- public:
-  FERRULE_NUMBER(GatherAxis, int32_t, "axis")
-};
-
-#undef FERRULE_NUMBER
-#undef FERRULE_CHOICE
-#undef FERRULE_DIMS
-#undef FERRULE_WINDOW
-#undef FERRULE_WEIGHTS
+inline IAttention* IAttentionBoundaryLayer::getAttention() const noexcept {
+  return static_cast<IAttention*>(const_cast<IAttentionBoundaryLayer*>(this));
+}
 
 }  // namespace nvinfer1

@@ -1,18 +1,56 @@
 // Describing a network. Its first error is kept, and the build repeats it.
 #pragma once
 
+#include <initializer_list>
+
 #include "NvInferLayers.h"
-#include "NvInferRuntimePlugin.h"
 
 namespace nvinfer1 {
 
-class TENSORRTAPI INetworkDefinition : public detail::Object {
+/// Setting one fails the build. PaddingMode has the roundings that programs used it for.
+class IOutputDimensionsFormula {
+ public:
+  virtual DimsHW compute(DimsHW input, DimsHW kernel, DimsHW stride, DimsHW padding, DimsHW dilation,
+                         const char* layerName) const = 0;
+  virtual ~IOutputDimensionsFormula() = default;
+};
+
+namespace detail {
+
+/// A network, a loop or a conditional.
+class TENSORRTAPI LayerOwner : public Object, protected TableTypes {
+ protected:
+  /// `call` is the name in Python.
+  ILayer* addLayer(const char* call, std::initializer_list<Argument> arguments) noexcept;
+};
+
+}  // namespace detail
+
+#define FERRULE_ADD(Class, name, call, parameters, ...) \
+  Class* name parameters noexcept { return static_cast<Class*>(addLayer(#call, {__VA_ARGS__})); }
+
+class TENSORRTAPI ILoop : public detail::LayerOwner {
+ public:
+  FERRULE_TENSORRT_LOOP_CALLS(FERRULE_ADD)
+  FERRULE_TEXT_OPTION(Name, "(Unnamed Loop)")
+};
+
+class TENSORRTAPI IIfConditional : public detail::LayerOwner {
+ public:
+  FERRULE_TENSORRT_CONDITIONAL_CALLS(FERRULE_ADD)
+  FERRULE_TEXT_OPTION(Name, "(Unnamed Conditional)")
+};
+
+class TENSORRTAPI INetworkDefinition : public detail::LayerOwner {
  public:
   ITensor* addInput(const char* name, DataType type, const Dims& dims) noexcept {
     return makeInput(name, type, detail::widen(dims));
   }
   void markOutput(ITensor& tensor) noexcept;
   void unmarkOutput(ITensor& tensor) noexcept;
+  bool markOutputForShapes(ITensor& tensor) noexcept;
+  bool unmarkOutputForShapes(ITensor& tensor) noexcept { return unmarkOutput(tensor), true; }
+  void removeTensor(ITensor& tensor) noexcept;
   int32_t getNbInputs() const noexcept;
   ITensor* getInput(int32_t index) const noexcept;
   int32_t getNbOutputs() const noexcept;
@@ -20,139 +58,60 @@ class TENSORRTAPI INetworkDefinition : public detail::Object {
   int32_t getNbLayers() const noexcept;
   ILayer* getLayer(int32_t index) const noexcept;
   bool hasImplicitBatchDimension() const noexcept;
-  void setName(const char*) noexcept {}
+  bool hasExplicitPrecision() const noexcept { return getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_PRECISION); }
+  NetworkDefinitionCreationFlags getFlags() const noexcept { return static_cast<uint32_t>(kept("Flags", 0, 0)); }
+  bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept {
+    return (getFlags() >> static_cast<int32_t>(flag) & 1U) != 0;
+  }
+  FERRULE_TEXT_OPTION(Name, "Unnamed Network 0")
 
-  IConvolutionLayer* addConvolutionNd(ITensor& input, int32_t outputs, const Dims& size, Weights kernel, Weights bias) {
-    return filter(add<IConvolutionLayer>("convolution", input), outputs, size, kernel, bias);
-  }
-  IConvolutionLayer* addConvolution(ITensor& input, int32_t outputs, DimsHW size, Weights kernel, Weights bias) {
-    return addConvolutionNd(input, outputs, size, kernel, bias);
-  }
-  IDeconvolutionLayer* addDeconvolutionNd(ITensor& input, int32_t outputs, const Dims& size, Weights kernel,
-                                          Weights bias) {
-    return filter(add<IDeconvolutionLayer>("deconvolution", input), outputs, size, kernel, bias);
-  }
-  IDeconvolutionLayer* addDeconvolution(ITensor& input, int32_t outputs, DimsHW size, Weights kernel, Weights bias) {
-    return addDeconvolutionNd(input, outputs, size, kernel, bias);
-  }
-  IPoolingLayer* addPoolingNd(ITensor& input, PoolingType type, const Dims& size) {
-    auto* layer = add<IPoolingLayer>("pooling", input);
-    if (layer) layer->setPoolingType(type), layer->setWindowSizeNd(size);
-    return layer;
-  }
-  IPoolingLayer* addPooling(ITensor& input, PoolingType type, DimsHW size) { return addPoolingNd(input, type, size); }
-  IFullyConnectedLayer* addFullyConnected(ITensor& input, int32_t outputs, Weights kernel, Weights bias) {
-    auto* layer = add<IFullyConnectedLayer>("fully_connected", input);
-    if (layer) layer->setNbOutputChannels(outputs), layer->setKernelWeights(kernel), layer->setBiasWeights(bias);
-    return layer;
-  }
-  IMatrixMultiplyLayer* addMatrixMultiply(ITensor& a, MatrixOperation opA, ITensor& b, MatrixOperation opB) {
-    auto* layer = add<IMatrixMultiplyLayer>("matrix_multiply", a, b);
-    if (layer) layer->setOperation(0, opA), layer->setOperation(1, opB);
-    return layer;
-  }
-  IMatrixMultiplyLayer* addMatrixMultiply(ITensor& a, bool transposeA, ITensor& b, bool transposeB) {
+  FERRULE_TENSORRT_NETWORK_CALLS(FERRULE_ADD)
+  IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) noexcept;
+  IEinsumLayer* addEinsum(ITensor* const* inputs, int32_t count, const char* equation) noexcept;
+  IMatrixMultiplyLayer* addMatrixMultiply(ITensor& a, bool transposeA, ITensor& b, bool transposeB) noexcept {
     return addMatrixMultiply(a, static_cast<MatrixOperation>(transposeA), b, static_cast<MatrixOperation>(transposeB));
   }
-  IScaleLayer* addScale(ITensor& input, ScaleMode mode, Weights shift, Weights scale, Weights power) {
-    auto* layer = add<IScaleLayer>("scale", input);
-    if (layer) layer->setMode(mode), layer->setShift(shift), layer->setScale(scale), layer->setPower(power);
-    return layer;
+  ILoop* addLoop() noexcept;
+  IIfConditional* addIfConditional() noexcept;
+  /// Fails the build: an engine runs on one device.
+  IDistCollectiveLayer* addDistCollective(ITensor& input, CollectiveOperation, ReduceOperation, int64_t root,
+                                          int64_t* groups, int64_t groupSize) noexcept;
+
+  IPluginLayer* addPlugin(ITensor* const* inputs, int32_t count, IPlugin& plugin) noexcept;
+  IPluginLayer* addPluginExt(ITensor* const* inputs, int32_t count, IPluginExt& plugin) noexcept {
+    return addPlugin(inputs, count, plugin);
   }
-  IScaleLayer* addScaleNd(ITensor& input, ScaleMode mode, Weights shift, Weights scale, Weights power, int32_t axis) {
-    auto* layer = addScale(input, mode, shift, scale, power);
-    if (layer) layer->setChannelAxis(axis);
-    return layer;
-  }
-  IActivationLayer* addActivation(ITensor& input, ActivationType type) {
-    auto* layer = add<IActivationLayer>("activation", input);
-    if (layer) layer->setActivationType(type);
-    return layer;
-  }
-  IElementWiseLayer* addElementWise(ITensor& a, ITensor& b, ElementWiseOperation operation) {
-    auto* layer = add<IElementWiseLayer>("elementwise", a, b);
-    if (layer) layer->setOperation(operation);
-    return layer;
-  }
-  IUnaryLayer* addUnary(ITensor& input, UnaryOperation operation) {
-    auto* layer = add<IUnaryLayer>("unary", input);
-    if (layer) layer->setOperation(operation);
-    return layer;
-  }
-  IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) {
-    return add<IConcatenationLayer>("concatenation", inputs, count);
-  }
-  IConstantLayer* addConstant(const Dims& dims, Weights weights) {
-    auto* layer = add<IConstantLayer>("constant", nullptr, 0);
-    if (layer) layer->setDimensions(dims), layer->setWeights(weights);
-    return layer;
-  }
-  ILRNLayer* addLRN(ITensor& input, int32_t window, float alpha, float beta, float k) {
-    auto* layer = add<ILRNLayer>("lrn", input);
-    if (layer) layer->setWindowSize(window), layer->setAlpha(alpha), layer->setBeta(beta), layer->setK(k);
-    return layer;
-  }
-  IReduceLayer* addReduce(ITensor& input, ReduceOperation operation, uint32_t axes, bool keepDimensions) {
-    auto* layer = add<IReduceLayer>("reduce", input);
-    if (layer) layer->setOperation(operation), layer->setReduceAxes(axes), layer->setKeepDimensions(keepDimensions);
-    return layer;
-  }
-  ITopKLayer* addTopK(ITensor& input, TopKOperation operation, int32_t k, uint32_t axes) {
-    auto* layer = add<ITopKLayer>("topk", input);
-    if (layer) layer->setOperation(operation), layer->setK(k), layer->setReduceAxes(axes);
-    return layer;
-  }
-  ISliceLayer* addSlice(ITensor& input, const Dims& start, const Dims& size, const Dims& stride) {
-    auto* layer = add<ISliceLayer>("slice", input);
-    if (layer) layer->setStart(start), layer->setSize(size), layer->setStride(stride);
-    return layer;
-  }
-  IPaddingLayer* addPaddingNd(ITensor& input, const Dims& before, const Dims& after) {
-    auto* layer = add<IPaddingLayer>("padding", input);
-    if (layer) layer->setPrePaddingNd(before), layer->setPostPaddingNd(after);
-    return layer;
-  }
-  IPaddingLayer* addPadding(ITensor& input, DimsHW before, DimsHW after) { return addPaddingNd(input, before, after); }
-  IGatherLayer* addGather(ITensor& data, ITensor& indices, int32_t axis) {
-    auto* layer = add<IGatherLayer>("gather", data, indices);
-    if (layer) layer->setGatherAxis(axis);
-    return layer;
-  }
-  IParametricReLULayer* addParametricReLU(ITensor& input, ITensor& slopes) {
-    return add<IParametricReLULayer>("parametric_relu", input, slopes);
-  }
-  ISoftMaxLayer* addSoftMax(ITensor& input) { return add<ISoftMaxLayer>("softmax", input); }
-  IShuffleLayer* addShuffle(ITensor& input) { return add<IShuffleLayer>("shuffle", input); }
-  IResizeLayer* addResize(ITensor& input) { return add<IResizeLayer>("resize", input); }
-  IIdentityLayer* addIdentity(ITensor& input) { return add<IIdentityLayer>("identity", input); }
-  /// The network keeps a clone.
+  /// The network keeps a clone of these two.
   IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept;
+  IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs, int32_t shapeCount,
+                              IPluginV3& plugin) noexcept;
+
+  /// Names weights that a layer has taken, for refitting. A refittable engine can replace all its weights.
+  bool setWeightsName(Weights weights, const char* name) noexcept;
+  bool markWeightsRefittable(const char* name) noexcept { return keep(name, -1, 1); }
+  bool unmarkWeightsRefittable(const char* name) noexcept { return keep(name, -1, 0); }
+  bool areWeightsMarkedRefittable(const char* name) const noexcept { return kept(name, -1, 0) != 0; }
+
+  bool markDebug(ITensor&) noexcept { return ignore("markDebug", "mark the tensor as an output to see it"); }
+  bool markUnfusedTensorsAsDebugTensors() noexcept {
+    return ignore("markUnfusedTensorsAsDebugTensors", "mark tensors as outputs to see them");
+  }
+  bool unmarkDebug(ITensor&) noexcept { return true; }
+  bool unmarkUnfusedTensorsAsDebugTensors() noexcept { return true; }
+  bool isDebugTensor(const ITensor&) const noexcept { return false; }
+
+  void setPoolingOutputDimensionsFormula(IOutputDimensionsFormula* formula) noexcept { refuseFormula(formula); }
+  void setConvolutionOutputDimensionsFormula(IOutputDimensionsFormula* formula) noexcept { refuseFormula(formula); }
+  void setDeconvolutionOutputDimensionsFormula(IOutputDimensionsFormula* formula) noexcept { refuseFormula(formula); }
 
  protected:
   INetworkDefinition() = default;
-  /// Takes `layer`, and makes it stand for the `index`th.
-  ILayer* attach(ILayer* layer, int32_t index);
 
  private:
   ITensor* makeInput(const char* name, DataType type, const detail::Extents& shape) noexcept;
-  /// Takes `layer`, also if it fails and gives null.
-  ILayer* adopt(ILayer* layer, const char* kind, ITensor* const* inputs, int32_t count) noexcept;
-
-  template <class Layer>
-  Layer* add(const char* kind, ITensor* const* inputs, int32_t count) {
-    return static_cast<Layer*>(adopt(new Layer, kind, inputs, count));
-  }
-  template <class Layer, class... More>
-  Layer* add(const char* kind, ITensor& first, More&... more) {
-    ITensor* const inputs[] = {&first, &more...};
-    return add<Layer>(kind, inputs, static_cast<int32_t>(1 + sizeof...(more)));
-  }
-  template <class Layer>
-  static Layer* filter(Layer* layer, int32_t outputs, const Dims& size, Weights kernel, Weights bias) {
-    if (layer) layer->setNbOutputMaps(outputs), layer->setKernelSizeNd(size);
-    if (layer) layer->setKernelWeights(kernel), layer->setBiasWeights(bias);
-    return layer;
-  }
+  void refuseFormula(const IOutputDimensionsFormula* formula) noexcept;
 };
+
+#undef FERRULE_ADD
 
 }  // namespace nvinfer1

@@ -1,70 +1,69 @@
-// Plugins and their registry. A plugin runs in FP32, in the linear format, on the engine's device.
+// IPlugin and the IPluginV2 family. The methods named `ferrule...` are how the library calls them.
 #pragma once
 
-#include "NvInferRuntimeCommon.h"
+#include "NvInferPluginBase.h"
 
 namespace nvinfer1 {
 
-class IGpuAllocator;
-using PluginFormat = TensorFormat;
-
-enum class PluginFieldType : int32_t { kFLOAT16, kFLOAT32, kFLOAT64, kINT8, kINT16, kINT32, kCHAR, kDIMS, kUNKNOWN };
-
-class PluginField {
+/// The program owns it, and keeps it for as long as the engine runs.
+class IPlugin : public detail::Plugin {
  public:
-  PluginField(const char* fieldName = nullptr, const void* fieldData = nullptr,
-              PluginFieldType fieldType = PluginFieldType::kUNKNOWN, int32_t fieldLength = 0) noexcept
-      : name(fieldName), data(fieldData), type(fieldType), length(fieldLength) {}
-  const char* name;
-  const void* data;
-  PluginFieldType type;
-  int32_t length;
-};
+  virtual int32_t getNbOutputs() const = 0;
+  virtual Dims getOutputDimensions(int32_t index, const Dims* inputs, int32_t nbInputDims) = 0;
+  virtual void configure(const Dims* inputs, int32_t nbInputs, const Dims* outputs, int32_t nbOutputs,
+                         int32_t maxBatchSize) = 0;
+  virtual int32_t initialize() = 0;
+  virtual void terminate() = 0;
+  virtual std::size_t getWorkspaceSize(int32_t maxBatchSize) const = 0;
+  virtual int32_t enqueue(int32_t batchSize, const void* const* inputs, void** outputs, void* workspace,
+                          cudaStream_t stream) = 0;
+  virtual std::size_t getSerializationSize() = 0;
+  virtual void serialize(void* buffer) = 0;
+  ~IPlugin() override = default;
 
-struct PluginFieldCollection {
-  int32_t nbFields;
-  const PluginField* fields;
-};
-
-struct PluginTensorDesc {
-  Dims dims;
-  DataType type;
-  TensorFormat format;
-  float scale;
-};
-
-namespace detail {
-
-/// A plugin's inputs and then its outputs, without the batch.
-struct PluginTensors {
-  static constexpr int32_t most = 64;
-  int32_t inputs;
-  int32_t outputs;
-  int32_t batch;
-  Extents shapes[most];
-  DataType types[most];
-};
-
-template <class Shown>
-struct PluginDims {
-  explicit PluginDims(const PluginTensors& tensors) : all() {
-    for (int32_t i = 0; i < tensors.inputs + tensors.outputs; ++i) all[i] = convert<Shown>(tensors.shapes[i]);
+  bool ferruleOutputShapes(detail::PluginShapes& shapes) override { return detail::applyPlainRule(*this, shapes); }
+  bool ferruleSupports(const detail::PluginTensors& tensors) override {
+    return tensors.all[0].type != DataType::kHALF && tensors.all[0].type != DataType::kBF16;
   }
-  Shown all[PluginTensors::most];
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<Dims> all = tensors.shapes();
+    configure(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs, tensors.batch);
+    return true;
+  }
+  std::size_t ferruleWorkspace(const detail::PluginTensors& tensors) override {
+    return getWorkspaceSize(tensors.batch);
+  }
+  int32_t ferruleEnqueue(const detail::PluginTensors& tensors, void** at, void* workspace,
+                         cudaStream_t stream) override {
+    return enqueue(tensors.batch, at, at + tensors.inputs, workspace, stream);
+  }
 };
 
-/// How the library calls a plugin of any era.
-class Plugin {
+class IPluginExt : public IPlugin {
  public:
-  virtual void describeOutputs(PluginTensors& tensors) = 0;
-  /// False if it does not take these types.
-  virtual bool configureFor(const PluginTensors& tensors) = 0;
+  virtual int32_t getTensorRTVersion() const { return NV_TENSORRT_VERSION; }
+  virtual bool supportsFormat(DataType type, PluginFormat format) const = 0;
+  virtual void configureWithFormat(const Dims* inputs, int32_t nbInputs, const Dims* outputs, int32_t nbOutputs,
+                                   DataType type, PluginFormat format, int32_t maxBatchSize) = 0;
+  void configure(const Dims*, int32_t, const Dims*, int32_t, int32_t) override {}
 
- protected:
-  virtual ~Plugin() = default;
+  bool ferruleSupports(const detail::PluginTensors& tensors) override {
+    return supportsFormat(tensors.all[0].type, PluginFormat::kLINEAR);
+  }
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<Dims> all = tensors.shapes();
+    configureWithFormat(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs, tensors.all[0].type,
+                        PluginFormat::kLINEAR, tensors.batch);
+    return true;
+  }
 };
 
-}  // namespace detail
+/// Makes an engine's IPlugins again when it is loaded.
+class IPluginFactory {
+ public:
+  virtual IPlugin* createPlugin(const char* layerName, const void* data, std::size_t length) = 0;
+  virtual ~IPluginFactory() = default;
+};
 
 class IPluginV2 : public detail::Plugin {
  public:
@@ -91,52 +90,59 @@ class IPluginV2 : public detail::Plugin {
   virtual IPluginV2* clone() const = 0;
   virtual void setPluginNamespace(const char* pluginNamespace) = 0;
   virtual const char* getPluginNamespace() const = 0;
+  ~IPluginV2() override = default;
 
-  void describeOutputs(detail::PluginTensors& tensors) override {
-    const detail::PluginDims<Dims> dims(tensors);
-    for (int32_t i = 0; i < tensors.outputs; ++i) {
-      tensors.shapes[tensors.inputs + i] = detail::widen(getOutputDimensions(i, dims.all, tensors.inputs));
-      tensors.types[tensors.inputs + i] = DataType::kFLOAT;
-    }
+  bool ferruleOutputShapes(detail::PluginShapes& shapes) override { return detail::applyPlainRule(*this, shapes); }
+  bool ferruleSupports(const detail::PluginTensors& tensors) override {
+    return supportsFormat(tensors.all[0].type, PluginFormat::kLINEAR);
   }
-  bool configureFor(const detail::PluginTensors& tensors) override {
-    if (!supportsFormat(tensors.types[0], PluginFormat::kLINEAR)) return false;
-    const detail::PluginDims<Dims> dims(tensors);
-    configureWithFormat(dims.all, tensors.inputs, dims.all + tensors.inputs, tensors.outputs, tensors.types[0],
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<Dims> all = tensors.shapes();
+    configureWithFormat(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs, tensors.all[0].type,
                         PluginFormat::kLINEAR, tensors.batch);
     return true;
+  }
+  std::size_t ferruleWorkspace(const detail::PluginTensors& tensors) override {
+    return getWorkspaceSize(tensors.batch);
+  }
+  int32_t ferruleEnqueue(const detail::PluginTensors& tensors, void** at, void* workspace,
+                         cudaStream_t stream) override {
+    return enqueue(tensors.batch, at, at + tensors.inputs, workspace, stream);
   }
 };
 
 class IPluginV2Ext : public IPluginV2 {
  public:
   virtual DataType getOutputDataType(int32_t index, const DataType* inputTypes, int32_t nbInputs) const = 0;
-  virtual bool isOutputBroadcastAcrossBatch(int32_t index, const bool* inputIsBroadcast, int32_t nbInputs) const = 0;
-  virtual bool canBroadcastInputAcrossBatch(int32_t inputIndex) const = 0;
+  /// Every tensor is given whole, for each item of the batch, whatever these two say.
+  virtual bool isOutputBroadcastAcrossBatch(int32_t, const bool*, int32_t) const { return false; }
+  virtual bool canBroadcastInputAcrossBatch(int32_t) const { return false; }
   virtual void configurePlugin(const Dims* inputDims, int32_t nbInputs, const Dims* outputDims, int32_t nbOutputs,
                                const DataType* inputTypes, const DataType* outputTypes, const bool* inputIsBroadcast,
                                const bool* outputIsBroadcast, PluginFormat format, int32_t maxBatchSize) = 0;
-  /// Ferrule has no cuDNN or cuBLAS handles to give, nor an allocator: all three are null.
+  /// There is a handle of cuDNN or cuBLAS if the plugin's own library links that one. The allocator is null.
   virtual void attachToContext(cudnnContext*, cublasContext*, IGpuAllocator*) {}
   virtual void detachFromContext() {}
   IPluginV2Ext* clone() const override = 0;
   void configureWithFormat(const Dims*, int32_t, const Dims*, int32_t, DataType, PluginFormat, int32_t) override {}
 
-  void describeOutputs(detail::PluginTensors& tensors) override {
-    IPluginV2::describeOutputs(tensors);
-    for (int32_t i = 0; i < tensors.outputs; ++i) {
-      tensors.types[tensors.inputs + i] = getOutputDataType(i, tensors.types, tensors.inputs);
-    }
-  }
-  bool configureFor(const detail::PluginTensors& tensors) override {
-    if (!supportsFormat(tensors.types[0], PluginFormat::kLINEAR)) return false;
-    const detail::PluginDims<Dims> dims(tensors);
-    const bool none[detail::PluginTensors::most] = {};
-    configurePlugin(dims.all, tensors.inputs, dims.all + tensors.inputs, tensors.outputs, tensors.types,
-                    tensors.types + tensors.inputs, none, none, PluginFormat::kLINEAR, tensors.batch);
-    attachToContext(nullptr, nullptr, nullptr);
+  bool ferruleOutputTypes(detail::PluginTensors& tensors) override {
+    const std::vector<DataType> types = tensors.types();
+    for (int32_t i = 0; i < tensors.outputs; ++i)
+      tensors.all[tensors.inputs + i].type = getOutputDataType(i, types.data(), tensors.inputs);
     return true;
   }
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<Dims> all = tensors.shapes();
+    const std::vector<DataType> types = tensors.types();
+    const std::vector<char> zeros(all.size());
+    const bool* const none = reinterpret_cast<const bool*>(zeros.data());
+    configurePlugin(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs, types.data(),
+                    types.data() + tensors.inputs, none, none, PluginFormat::kLINEAR, tensors.batch);
+    return true;
+  }
+  void ferruleAttach(cudnnContext* cudnn, cublasContext* cublas) override { attachToContext(cudnn, cublas, nullptr); }
+  void ferruleDetach() override { detachFromContext(); }
 };
 
 class IPluginV2IOExt : public IPluginV2Ext {
@@ -149,20 +155,67 @@ class IPluginV2IOExt : public IPluginV2Ext {
   void configurePlugin(const Dims*, int32_t, const Dims*, int32_t, const DataType*, const DataType*, const bool*,
                        const bool*, PluginFormat, int32_t) override {}
 
-  bool configureFor(const detail::PluginTensors& tensors) override {
-    PluginTensorDesc all[detail::PluginTensors::most] = {};
-    for (int32_t i = 0; i < tensors.inputs + tensors.outputs; ++i) {
-      all[i] = PluginTensorDesc{detail::convert<Dims>(tensors.shapes[i]), tensors.types[i], TensorFormat::kLINEAR, 1};
-      if (!supportsFormatCombination(i, all, tensors.inputs, tensors.outputs)) return false;
-    }
-    configurePlugin(all, tensors.inputs, all + tensors.inputs, tensors.outputs);
-    attachToContext(nullptr, nullptr, nullptr);
+  bool ferruleSupports(const detail::PluginTensors& tensors) override {
+    return detail::supportsEach(*this, tensors.descriptions(), tensors);
+  }
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<PluginTensorDesc> all = tensors.descriptions();
+    configurePlugin(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs);
     return true;
   }
 };
 
-class IPluginCreator {
+class IPluginV2DynamicExt : public IPluginV2Ext {
  public:
+  static constexpr int32_t kFORMAT_COMBINATION_LIMIT = 100;
+
+  IPluginV2DynamicExt* clone() const override = 0;
+  virtual DimsExprs getOutputDimensions(int32_t index, const DimsExprs* inputs, int32_t nbInputs, IExprBuilder&) = 0;
+  virtual bool supportsFormatCombination(int32_t pos, const PluginTensorDesc* inOut, int32_t nbInputs,
+                                         int32_t nbOutputs) = 0;
+  virtual void configurePlugin(const DynamicPluginTensorDesc* in, int32_t nbInputs, const DynamicPluginTensorDesc* out,
+                               int32_t nbOutputs) = 0;
+  virtual std::size_t getWorkspaceSize(const PluginTensorDesc* in, int32_t nbInputs, const PluginTensorDesc* out,
+                                       int32_t nbOutputs) const = 0;
+  virtual int32_t enqueue(const PluginTensorDesc* in, const PluginTensorDesc* out, const void* const* inputs,
+                          void* const* outputs, void* workspace, cudaStream_t stream) = 0;
+
+  // The forms for an implicit batch, which are never called.
+  using IPluginV2::enqueue;
+  Dims getOutputDimensions(int32_t, const Dims*, int32_t) override { return Dims(); }
+  bool supportsFormat(DataType, PluginFormat) const override { return false; }
+  std::size_t getWorkspaceSize(int32_t) const override { return 0; }
+  void configurePlugin(const Dims*, int32_t, const Dims*, int32_t, const DataType*, const DataType*, const bool*,
+                       const bool*, PluginFormat, int32_t) override {}
+
+  bool ferruleSeesBatch() const override { return true; }
+  bool ferruleOutputShapes(detail::PluginShapes& shapes) override {
+    for (int32_t i = 0; i < shapes.output_count; ++i)
+      shapes.outputs[i] = getOutputDimensions(i, shapes.inputs, shapes.input_count, *shapes.builder);
+    return true;
+  }
+  bool ferruleSupports(const detail::PluginTensors& tensors) override {
+    return detail::supportsEach(*this, tensors.descriptions(), tensors);
+  }
+  bool ferruleConfigure(const detail::PluginTensors& tensors) override {
+    const std::vector<DynamicPluginTensorDesc> all = tensors.ranges();
+    configurePlugin(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs);
+    return true;
+  }
+  std::size_t ferruleWorkspace(const detail::PluginTensors& tensors) override {
+    const std::vector<PluginTensorDesc> all = tensors.descriptions();
+    return getWorkspaceSize(all.data(), tensors.inputs, all.data() + tensors.inputs, tensors.outputs);
+  }
+  int32_t ferruleEnqueue(const detail::PluginTensors& tensors, void** at, void* workspace,
+                         cudaStream_t stream) override {
+    const std::vector<PluginTensorDesc> all = tensors.descriptions();
+    return enqueue(all.data(), all.data() + tensors.inputs, at, at + tensors.inputs, workspace, stream);
+  }
+};
+
+class IPluginCreator : public IPluginCreatorInterface {
+ public:
+  InterfaceInfo getInterfaceInfo() const override { return InterfaceInfo{"PLUGIN CREATOR_V1", 1, 0}; }
   virtual int32_t getTensorRTVersion() const { return NV_TENSORRT_VERSION; }
   virtual const char* getPluginName() const = 0;
   virtual const char* getPluginVersion() const = 0;
@@ -171,42 +224,6 @@ class IPluginCreator {
   virtual IPluginV2* deserializePlugin(const char* name, const void* data, std::size_t length) = 0;
   virtual void setPluginNamespace(const char* pluginNamespace) = 0;
   virtual const char* getPluginNamespace() const = 0;
-  virtual ~IPluginCreator();
-};
-
-class TENSORRTAPI IPluginRegistry {
- public:
-  /// Registering the name of a built-in plugin succeeds, and models go on using the built-in one.
-  bool registerCreator(IPluginCreator& creator, const char* pluginNamespace) noexcept;
-  bool deregisterCreator(const IPluginCreator& creator) noexcept;
-  IPluginCreator* getPluginCreator(const char* name, const char* version, const char* pluginNamespace = "") noexcept;
-  /// The list stays valid until the registry changes.
-  IPluginCreator* const* getPluginCreatorList(int32_t* count) const noexcept;
-
- protected:
-  IPluginRegistry() = default;
 };
 
 }  // namespace nvinfer1
-
-extern "C" TENSORRTAPI nvinfer1::IPluginRegistry* getPluginRegistry() noexcept;
-
-namespace nvinfer1 {
-
-using ::getPluginRegistry;
-
-inline IPluginCreator::~IPluginCreator() { getPluginRegistry()->deregisterCreator(*this); }
-
-template <class Creator>
-class PluginRegistrar {
- public:
-  PluginRegistrar() { getPluginRegistry()->registerCreator(creator_, ""); }
-
- private:
-  Creator creator_{};
-};
-
-}  // namespace nvinfer1
-
-#define REGISTER_TENSORRT_PLUGIN(name) \
-  static nvinfer1::PluginRegistrar<name> pluginRegistrar##name {}

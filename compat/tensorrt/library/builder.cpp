@@ -7,58 +7,90 @@ namespace ferrule::tensorrt {
 namespace {
 
 struct ProfileObject final : nv::IOptimizationProfile, std::enable_shared_from_this<ProfileObject> {
-  using Face = nv::IOptimizationProfile;
   Profile shapes;
-  Reporter reporter;
+  ProfileValues values;
+  ShapeValues lent;
 };
 
 struct ConfigObject final : nv::IBuilderConfig {
-  using Face = nv::IBuilderConfig;
-  nv::BuilderFlags flags = 0;
-  bool wants_dla = false;
-  int level = BuildSettings{}.optimisation_level;
   /// Programs fill a profile in after they have added it, too.
   std::vector<std::shared_ptr<const ProfileObject>> profiles;
+  std::shared_ptr<const ProfileObject> calibration_profile;
   nv::ITimingCache cache;
-  Reporter reporter;
 };
 
-constexpr nv::BuilderFlags bit(nv::BuilderFlag flag) { return 1U << static_cast<int>(flag); }
+std::shared_ptr<const ProfileObject> shared(const nv::IOptimizationProfile* profile) {
+  if (profile == nullptr) refuse(ErrorCode::invalid_argument, "the profile is null", "get one from the builder");
+  return static_cast<const ProfileObject*>(profile)->shared_from_this();
+}
+
+Calibrator to_calibrator(nv::IInt8Calibrator* face) {
+  Calibrator calibrator{.algorithm = static_cast<int>(face->getAlgorithm()),
+                        .batch = std::max(face->getBatchSize(), 1)};
+  calibrator.next_batch = [face](const std::vector<std::string>& inputs) {
+    std::vector<const char*> names;
+    for (const std::string& name : inputs) names.push_back(name.c_str());
+    std::vector<void*> addresses(names.size());
+    if (!face->getBatch(addresses.data(), names.data(), static_cast<int>(names.size()))) addresses.clear();
+    return addresses;
+  };
+  calibrator.read_cache = [face] {
+    std::size_t length = 0;
+    const auto* const content = static_cast<const char*>(face->readCalibrationCache(length));
+    return content != nullptr ? std::string(content, length) : std::string();
+  };
+  calibrator.write_cache = [face](const std::string& cache) {
+    face->writeCalibrationCache(cache.data(), cache.size());
+  };
+  return calibrator;
+}
+
+Monitor to_monitor(nv::IProgressMonitor* face) {
+  return {
+      .start = [face](const std::string& phase, const std::string& parent,
+                      int steps) { face->phaseStart(phase.c_str(), parent.empty() ? nullptr : parent.c_str(), steps); },
+      .step = [face](const std::string& phase, int step) { return face->stepComplete(phase.c_str(), step); },
+      .finish = [face](const std::string& phase) { face->phaseFinish(phase.c_str()); }};
+}
+
+void add_options(const nv::detail::BuildOptions& options, int era, BuildSettings& settings) {
+  settings.flags.merge(flag_names("BuilderFlag", options.getFlags(), era));
+  if (options.getInt8Calibrator() != nullptr) settings.calibrator = to_calibrator(options.getInt8Calibrator());
+  if (options.getEngineCapability() == nv::EngineCapability::kSAFETY) settings.flags.insert("SAFETY_SCOPE");
+  const auto is_for_dla = [](const auto& entry) { return entry.first.first == "DeviceType" && entry.second == 1; };
+  settings.wants_dla = settings.wants_dla || options.getDefaultDeviceType() == nv::DeviceType::kDLA ||
+                       options.getEngineCapability() == nv::EngineCapability::kDLA_STANDALONE ||
+                       std::ranges::any_of(options.common->numbers, is_for_dla);
+}
 
 struct BuilderObject final : nv::IBuilder {
-  using Face = nv::IBuilder;
-  static constexpr int first_explicit_era = 10;
+  explicit BuilderObject(int release) : era(release) {}
 
-  nv::BuilderFlags tf32_bit() const { return 1U << (era >= first_explicit_era ? 6 : 7); }
-
-  nv::INetworkDefinition* create(Definition::Batch batch) const {
-    return new NetworkObject(std::make_shared<NetworkState>(batch, era < first_explicit_era, reporter));
-  }
-
-  /// The builder's own modes and the configuration's add up.
-  std::shared_ptr<Plan> build(const nv::INetworkDefinition* network, const nv::IBuilderConfig* face) const {
-    const auto* config = static_cast<const ConfigObject*>(maybe_null(face));
-    const nv::BuilderFlags all = flags | (config != nullptr ? config->flags : 0);
-    // BF16 is chosen for its range, which TF32 has and FP16 lacks.
-    BuildSettings settings{.fp16 = (all & bit(nv::BuilderFlag::kFP16)) != 0,
-                           .int8 = (all & bit(nv::BuilderFlag::kINT8)) != 0,
-                           .tf32 = (all & (tf32_bit() | bit(nv::BuilderFlag::kBF16))) != 0,
-                           .wants_dla = wants_dla || (config != nullptr && config->wants_dla),
-                           .gpu_fallback = (all & bit(nv::BuilderFlag::kGPU_FALLBACK)) != 0,
-                           .max_batch = max_batch};
-    if (config != nullptr) {
-      settings.optimisation_level = config->level;
-      for (const auto& profile : config->profiles) settings.profiles.push_back(profile->shapes);
+  BuildSettings settings_for(const nv::INetworkDefinition* network, const nv::IBuilderConfig* face) const {
+    BuildSettings settings{
+        .name = network->getName(), .max_batch = getMaxBatchSize(), .allocator = to_allocator(getGpuAllocator())};
+    add_options(*this, era, settings);
+    const auto* const config = static_cast<const ConfigObject*>(maybe_null(face));
+    if (config == nullptr) return settings;
+    add_options(*config, era, settings);
+    settings.optimisation_level = config->getBuilderOptimizationLevel();
+    for (const auto& profile : config->profiles) {
+      settings.profiles.push_back(profile->shapes);
+      settings.profile_values.push_back(profile->values);
     }
-    return state_of(network)->definition.build(settings);
+    if (config->calibration_profile) settings.calibration_profile = config->calibration_profile->shapes;
+    if (config->getProgressMonitor() != nullptr) settings.monitor = to_monitor(config->getProgressMonitor());
+    if (config->getAlgorithmSelector() != nullptr) ignore("an algorithm selector", "it is never called");
+    return settings;
   }
 
-  int era = 0;
-  int max_batch = 1;
-  nv::BuilderFlags flags = 0;
-  bool wants_dla = false;
+  std::shared_ptr<Plan> build(const nv::INetworkDefinition* network, const nv::IBuilderConfig* config) const {
+    Definition& definition = state_of(network)->definition;
+    return definition.build(settings_for(network, config));
+  }
+
+  int era;
   std::vector<std::shared_ptr<ProfileObject>> profiles;
-  Reporter reporter;
 };
 
 std::size_t position_of(nv::OptProfileSelector select) {
@@ -73,52 +105,54 @@ namespace nvinfer1 {
 using namespace ferrule::tensorrt;
 
 IBuilder* detail::createBuilder(ILogger& logger, int32_t era) noexcept {
-  auto* const builder = new BuilderObject;
-  builder->era = era;
-  builder->reporter = Reporter(maybe_null(&logger));
-  return builder;
+  return make<BuilderObject>(Reporter(maybe_null(&logger)), era);
+}
+
+void detail::BuildOptions::reset() noexcept {
+  attempt<BuildOptions>(this, __func__, [&](BuildOptions& self) {
+    common->numbers.clear();
+    if (auto* const config = dynamic_cast<ConfigObject*>(&self)) config->profiles.clear();
+  });
 }
 
 INetworkDefinition* IBuilder::createNetwork() noexcept {
-  return attempt<BuilderObject, INetworkDefinition*>(
-      this, __func__, nullptr, [](auto& self) { return self.create(Definition::Batch::implicit); });
+  return attempt<BuilderObject, INetworkDefinition*>(this, __func__, nullptr, [&](auto& self) {
+    return new NetworkObject({.narrows_int64 = self.era < 10}, 0, common->reporter);
+  });
 }
 
 INetworkDefinition* IBuilder::createNetworkV2(NetworkDefinitionCreationFlags flags) noexcept {
   return attempt<BuilderObject, INetworkDefinition*>(this, __func__, nullptr, [&](auto& self) {
-    constexpr int last_implicit_onnx_era = 6;
-    if (flags != 0 || self.era >= self.first_explicit_era) return self.create(Definition::Batch::explicit_);
-    return self.create(self.era <= last_implicit_onnx_era ? Definition::Batch::implicit
-                                                          : Definition::Batch::implicit_unless_onnx);
+    const Names names = flag_names("NetworkDefinitionCreationFlag", flags, self.era);
+    return new NetworkObject(Definition::traits_for(self.era, names), flags, common->reporter);
   });
 }
 
 IBuilderConfig* IBuilder::createBuilderConfig() noexcept {
-  return attempt<BuilderObject, IBuilderConfig*>(this, __func__, nullptr, [](auto& self) {
+  return attempt<BuilderObject, IBuilderConfig*>(this, __func__, nullptr, [&](auto& self) {
     constexpr int first_tf32_era = 7;
-    auto* const config = new ConfigObject;
-    config->flags = self.era >= first_tf32_era ? self.tf32_bit() : 0;
-    config->reporter = self.reporter;
+    auto* const config = make<ConfigObject>(common->reporter);
+    if (self.era >= first_tf32_era) config->setFlags(1U << enumerator_number("BuilderFlag", "TF32", self.era));
     return config;
   });
 }
 
 IOptimizationProfile* IBuilder::createOptimizationProfile() noexcept {
-  return attempt<BuilderObject, IOptimizationProfile*>(this, __func__, nullptr, [](auto& self) {
-    self.profiles.push_back(std::make_shared<ProfileObject>());
-    self.profiles.back()->reporter = self.reporter;
-    return self.profiles.back().get();
+  return attempt<BuilderObject, IOptimizationProfile*>(this, __func__, nullptr, [&](auto& self) {
+    return self.profiles.emplace_back(make<ProfileObject>(common->reporter)).get();
   });
 }
 
 ICudaEngine* IBuilder::buildCudaEngine(INetworkDefinition& network) noexcept {
-  return attempt<BuilderObject, ICudaEngine*>(
-      this, __func__, nullptr, [&](auto& self) { return make_engine(self.build(&network, nullptr), self.reporter); });
+  return attempt<BuilderObject, ICudaEngine*>(this, __func__, nullptr, [&](auto& self) {
+    return make<EngineObject>(common->reporter, self.build(&network, nullptr));
+  });
 }
 
 ICudaEngine* IBuilder::buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept {
-  return attempt<BuilderObject, ICudaEngine*>(
-      this, __func__, nullptr, [&](auto& self) { return make_engine(self.build(&network, &config), self.reporter); });
+  return attempt<BuilderObject, ICudaEngine*>(this, __func__, nullptr, [&](auto& self) {
+    return make<EngineObject>(common->reporter, self.build(&network, &config));
+  });
 }
 
 IHostMemory* IBuilder::buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept {
@@ -127,40 +161,28 @@ IHostMemory* IBuilder::buildSerializedNetwork(INetworkDefinition& network, IBuil
   });
 }
 
-void IBuilder::setMaxBatchSize(int32_t size) noexcept {
-  attempt<BuilderObject>(this, __func__, [&](auto& self) { self.max_batch = size; });
+bool IBuilder::buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
+                                              IStreamWriter& writer) noexcept {
+  return attempt<BuilderObject>(this, __func__, [&](auto& self) {
+    const std::string bytes = self.build(&network, &config)->engine().save_bytes();
+    for (std::int64_t done = 0; done < std::ssize(bytes);) {
+      const std::int64_t written = writer.write(bytes.data() + done, std::ssize(bytes) - done);
+      if (written <= 0)
+        ferrule::tensorrt::refuse(ferrule::ErrorCode::file_access, "the writer takes no more of the engine",
+                                  "check that there is room");
+      done += written;
+    }
+  });
 }
 
-int32_t IBuilder::getMaxBatchSize() const noexcept {
-  return attempt<BuilderObject>(this, __func__, 0, [](auto& self) { return self.max_batch; });
-}
-
-void IBuilder::setDefaultDeviceType(DeviceType type) noexcept {
-  attempt<BuilderObject>(this, __func__, [&](auto& self) { self.wants_dla = type == DeviceType::kDLA; });
-}
-
-void IBuilder::setMode(BuilderFlag flag, bool on) noexcept {
-  attempt<BuilderObject>(this, "setting a mode",
-                         [&](auto& self) { self.flags = on ? self.flags | bit(flag) : self.flags & ~bit(flag); });
-}
-
-bool IBuilder::mode(BuilderFlag flag) const noexcept {
-  return attempt<BuilderObject>(this, "a mode query", false, [&](auto& self) { return (self.flags & bit(flag)) != 0; });
-}
-
-void IBuilderConfig::setFlags(BuilderFlags flags) noexcept {
-  attempt<ConfigObject>(this, __func__, [&](auto& self) { self.flags = flags; });
-}
-
-BuilderFlags IBuilderConfig::getFlags() const noexcept {
-  return attempt<ConfigObject>(this, __func__, 0U, [](auto& self) { return self.flags; });
+bool IBuilder::isNetworkSupported(const INetworkDefinition& network, const IBuilderConfig& config) const noexcept {
+  return attempt<BuilderObject>(
+      this, __func__, [&](auto& self) { state_of(&network)->definition.check(self.settings_for(&network, &config)); });
 }
 
 int32_t IBuilderConfig::addOptimizationProfile(const IOptimizationProfile* profile) noexcept {
   return attempt<ConfigObject>(this, __func__, -1, [&](auto& self) {
-    if (profile == nullptr)
-      refuse(ferrule::ErrorCode::invalid_argument, "the profile is null", "get one from the builder");
-    self.profiles.push_back(static_cast<const ProfileObject*>(profile)->shared_from_this());
+    self.profiles.push_back(shared(profile));
     return static_cast<int>(self.profiles.size()) - 1;
   });
 }
@@ -169,12 +191,13 @@ int32_t IBuilderConfig::getNbOptimizationProfiles() const noexcept {
   return attempt<ConfigObject>(this, __func__, 0, [](auto& self) { return static_cast<int>(self.profiles.size()); });
 }
 
-void IBuilderConfig::setDefaultDeviceType(DeviceType type) noexcept {
-  attempt<ConfigObject>(this, __func__, [&](auto& self) { self.wants_dla = type == DeviceType::kDLA; });
+bool IBuilderConfig::setCalibrationProfile(const IOptimizationProfile* profile) noexcept {
+  return attempt<ConfigObject>(this, __func__, [&](auto& self) { self.calibration_profile = shared(profile); });
 }
 
-void IBuilderConfig::setBuilderOptimizationLevel(int32_t level) noexcept {
-  attempt<ConfigObject>(this, __func__, [&](auto& self) { self.level = level; });
+const IOptimizationProfile* IBuilderConfig::getCalibrationProfile() noexcept {
+  return attempt<ConfigObject, const IOptimizationProfile*>(this, __func__, nullptr,
+                                                            [](auto& self) { return self.calibration_profile.get(); });
 }
 
 const ITimingCache* IBuilderConfig::getTimingCache() const noexcept {
@@ -194,6 +217,40 @@ detail::Extents IOptimizationProfile::shape(const char* name, OptProfileSelector
   return attempt<ProfileObject>(this, "getDimensions", no_extents, [&](auto& self) {
     const auto found = self.shapes.find(text_or_empty(name));
     return found != self.shapes.end() ? to_extents(found->second[position_of(select)]) : no_extents;
+  });
+}
+
+bool IOptimizationProfile::setShapeValuesV2(const char* name, OptProfileSelector select, const int64_t* values,
+                                            int32_t count) noexcept {
+  return values != nullptr && count >= 0 && attempt<ProfileObject>(this, __func__, [&](auto& self) {
+           self.values[text_or_empty(name)][position_of(select)].assign(values, values + count);
+         });
+}
+
+bool IOptimizationProfile::setShapeValues(const char* name, OptProfileSelector select, const int32_t* values,
+                                          int32_t count) noexcept {
+  return values != nullptr && count >= 0 &&
+         setShapeValuesV2(name, select, Integers(values, values + count).data(), count);
+}
+
+int32_t IOptimizationProfile::getNbShapeValues(const char* name) const noexcept {
+  return attempt<ProfileObject>(this, __func__, -1, [&](auto& self) {
+    const auto found = self.values.find(text_or_empty(name));
+    return found != self.values.end() ? static_cast<int>(found->second[1].size()) : -1;
+  });
+}
+
+const int64_t* IOptimizationProfile::getShapeValuesV2(const char* name, OptProfileSelector select) const noexcept {
+  return attempt<ProfileObject, const int64_t*>(this, __func__, nullptr, [&](auto& self) {
+    const auto found = self.values.find(text_or_empty(name));
+    return found != self.values.end() ? found->second[position_of(select)].data() : nullptr;
+  });
+}
+
+const int32_t* IOptimizationProfile::getShapeValues(const char* name, OptProfileSelector select) const noexcept {
+  return attempt<ProfileObject, const int32_t*>(this, __func__, nullptr, [&](auto& self) {
+    const auto found = self.values.find(text_or_empty(name));
+    return found != self.values.end() ? self.lent.narrow(found->second[position_of(select)]) : nullptr;
   });
 }
 

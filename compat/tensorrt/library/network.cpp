@@ -1,56 +1,53 @@
-// INetworkDefinition, ITensor and ILayer.
+// INetworkDefinition and ITensor.
 #include <algorithm>
 
-#include "core/layers.hpp"
-#include "library/objects.hpp"
+#include "library/plugins.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
 
-using TensorHandle = NetworkState::TensorHandle;
-
-struct LayerView {
-  NetworkState& network;
-  int index;
-  DefinedLayer& layer;
-
-  void set(const char* key, Setting value) const { network.definition.set(index, key, std::move(value)); }
-  template <class T>
-  const T* find(const char* key) const {
-    const auto found = layer.settings.find(key);
-    return found != layer.settings.end() ? std::get_if<T>(&found->second) : nullptr;
-  }
-};
+struct TensorHandle final : nv::ITensor {};
 
 template <class Result, class Body>
-Result on_layer(const nv::ILayer* layer, const char* call, Result fallback, const Body& body) noexcept {
-  const nv::detail::LayerPlace* place = maybe_null(layer) != nullptr ? &layer->place : nullptr;
-  return attempt<NetworkObject, Result>(place != nullptr ? place->network : nullptr, call, fallback, [&](auto& self) {
-    return body(LayerView{*self.state, place->index, self.state->definition.layer(place->index)});
+Result on_tensor(const nv::ITensor* tensor, const char* call, Result fallback, const Body& body) noexcept {
+  return in_network(tensor, call, fallback,
+                    [&](NetworkState& state, int index) { return body(state.definition.tensor(index)); });
+}
+
+template <class Group>
+Group* add_group(const nv::INetworkDefinition* network, const char* call) noexcept {
+  return in_network<Group*>(network, call, nullptr, [](NetworkState& state, int) {
+    state.attach(*state.groups.emplace_back(std::make_unique<Group>()), state.definition.add_group());
+    return static_cast<Group*>(state.groups.back().get());
   });
 }
 
-void change_layer(const nv::ILayer* layer, const char* call,
-                  const std::function<void(const LayerView&)>& change) noexcept {
-  on_layer(layer, call, false, [&](const LayerView& self) {
-    self.network.definition.dooming([&] { change(self); });
-    return true;
-  });
+/// `add` gives the position of the layer that it adds.
+template <class Added>
+Added* add_layer(const nv::INetworkDefinition* network, const char* call,
+                 const std::function<int(NetworkState&)>& add) noexcept {
+  nv::ILayer* added = nullptr;
+  change_network(network, call, [&](NetworkState& state, int) { added = state.layer_handle(add(state)); });
+  return static_cast<Added*>(added);
 }
 
 }  // namespace
 
+void NetworkState::attach(const nv::detail::Object& part, int index) {
+  part.common->reporter = reporter;
+  part.common->network = this;
+  part.common->index = index;
+}
+
 nv::ITensor* NetworkState::handle_of(int tensor) {
-  TensorHandle& handle = tensors[tensor];
-  handle.network = this;
-  handle.index = tensor;
-  handle.reporter = reporter;
-  return &handle;
+  if (tensor < 0) return nullptr;
+  std::unique_ptr<nv::detail::Object>& handle = tensors[tensor];
+  if (!handle) attach(*(handle = std::make_unique<TensorHandle>()), tensor);
+  return static_cast<nv::ITensor*>(handle.get());
 }
 
 int NetworkState::index_of(const nv::ITensor* tensor) const {
-  const auto* handle = static_cast<const TensorHandle*>(maybe_null(tensor));
-  return handle != nullptr && handle->network == this ? handle->index : -1;
+  return maybe_null(tensor) != nullptr && tensor->common->network == this ? tensor->common->index : -1;
 }
 
 std::vector<int> NetworkState::indices_of(nv::ITensor* const* list, int count) const {
@@ -59,9 +56,23 @@ std::vector<int> NetworkState::indices_of(nv::ITensor* const* list, int count) c
   return indices;
 }
 
+NetworkObject::NetworkObject(Definition::Traits traits, std::uint32_t flags, const Reporter& builder)
+    : state(std::make_shared<NetworkState>(traits, builder.inherited())) {
+  state->attach(*this, -1);
+  keep("Flags", 0, flags);
+}
+
 const std::shared_ptr<NetworkState>& state_of(const nv::INetworkDefinition* network) {
   if (maybe_null(network) != nullptr) return static_cast<const NetworkObject*>(network)->state;
   refuse(ErrorCode::invalid_argument, "the network is null", "get one from the builder");
+}
+
+bool change_network(const nv::detail::Object* part, const char* call,
+                    const std::function<void(NetworkState&, int)>& change) noexcept {
+  return in_network(part, call, false, [&](NetworkState& state, int index) {
+    state.definition.dooming([&] { change(state, index); });
+    return true;
+  });
 }
 
 }  // namespace ferrule::tensorrt
@@ -70,219 +81,219 @@ namespace nvinfer1 {
 
 using namespace ferrule::tensorrt;
 using detail::Extents;
-using Reals = std::vector<double>;
 
 ITensor* INetworkDefinition::makeInput(const char* name, DataType type, const Extents& shape) noexcept {
-  return attempt<NetworkObject, ITensor*>(this, "addInput", nullptr, [&](auto& self) {
-    Definition& definition = self.state->definition;
-    definition.dooming([&] { definition.add_input(text_or_empty(name), to_dtype(type), to_shape(shape)); });
-    return self.state->handle_of(definition.inputs().back());
+  ITensor* input = nullptr;
+  change_network(this, "addInput", [&](NetworkState& state, int) {
+    input = state.handle_of(state.definition.add_input(text_or_empty(name), to_dtype(type), to_shape(shape)));
   });
+  return input;
 }
 
 void INetworkDefinition::markOutput(ITensor& tensor) noexcept {
-  attempt<NetworkObject>(this, __func__,
-                         [&](auto& self) { self.state->definition.mark_output(self.state->index_of(&tensor)); });
+  change_network(this, __func__,
+                 [&](NetworkState& state, int) { state.definition.mark_output(state.index_of(&tensor)); });
+}
+
+bool INetworkDefinition::markOutputForShapes(ITensor& tensor) noexcept {
+  return change_network(this, __func__,
+                        [&](NetworkState& state, int) { state.definition.mark_shape_output(state.index_of(&tensor)); });
 }
 
 void INetworkDefinition::unmarkOutput(ITensor& tensor) noexcept {
-  attempt<NetworkObject>(this, __func__,
-                         [&](auto& self) { self.state->definition.unmark_output(self.state->index_of(&tensor)); });
+  change_network(this, __func__,
+                 [&](NetworkState& state, int) { state.definition.unmark_output(state.index_of(&tensor)); });
+}
+
+void INetworkDefinition::removeTensor(ITensor& tensor) noexcept {
+  change_network(this, __func__,
+                 [&](NetworkState& state, int) { state.definition.remove_tensor(state.index_of(&tensor)); });
 }
 
 int32_t INetworkDefinition::getNbInputs() const noexcept {
-  return attempt<NetworkObject>(this, __func__, 0,
-                                [](auto& self) { return static_cast<int>(self.state->definition.inputs().size()); });
+  return in_network(this, __func__, 0,
+                    [](NetworkState& state, int) { return static_cast<int>(state.definition.inputs().size()); });
 }
 
 int32_t INetworkDefinition::getNbOutputs() const noexcept {
-  return attempt<NetworkObject>(this, __func__, 0,
-                                [](auto& self) { return static_cast<int>(self.state->definition.outputs().size()); });
+  return in_network(this, __func__, 0,
+                    [](NetworkState& state, int) { return static_cast<int>(state.definition.outputs().size()); });
 }
 
 int32_t INetworkDefinition::getNbLayers() const noexcept {
-  return attempt<NetworkObject>(this, __func__, 0, [](auto& self) { return self.state->definition.layer_count(); });
+  return in_network(this, __func__, 0, [](NetworkState& state, int) { return state.definition.layer_count(); });
 }
 
 ITensor* INetworkDefinition::getInput(int32_t index) const noexcept {
-  return attempt<NetworkObject, ITensor*>(this, __func__, nullptr, [&](auto& self) {
-    return self.state->handle_of(self.state->definition.element(self.state->definition.inputs(), index, "input"));
+  return in_network<ITensor*>(this, __func__, nullptr, [&](NetworkState& state, int) {
+    return state.handle_of(state.definition.element(state.definition.inputs(), index, "input"));
   });
 }
 
 ITensor* INetworkDefinition::getOutput(int32_t index) const noexcept {
-  return attempt<NetworkObject, ITensor*>(this, __func__, nullptr, [&](auto& self) {
-    return self.state->handle_of(self.state->definition.element(self.state->definition.outputs(), index, "output"));
+  return in_network<ITensor*>(this, __func__, nullptr, [&](NetworkState& state, int) {
+    return state.handle_of(state.definition.element(state.definition.outputs(), index, "output"));
   });
 }
 
 ILayer* INetworkDefinition::getLayer(int32_t index) const noexcept {
-  return attempt<NetworkObject, ILayer*>(this, __func__, nullptr, [&](auto& self) {
-    self.state->definition.layer(index);
-    return self.state->layers.contains(index) ? self.state->layers[index].get() : self.attach(new ILayer, index);
-  });
+  return in_network<ILayer*>(this, __func__, nullptr,
+                             [&](NetworkState& state, int) { return state.layer_handle(index); });
 }
 
 bool INetworkDefinition::hasImplicitBatchDimension() const noexcept {
-  return attempt<NetworkObject>(this, __func__, false, [](auto& self) { return self.state->definition.is_implicit(); });
+  return in_network(this, __func__, false, [](NetworkState& state, int) { return state.definition.is_implicit(); });
 }
 
-ILayer* INetworkDefinition::attach(ILayer* layer, int32_t index) {
-  state_of(this)->layers[index].reset(layer);
-  layer->place = {this, index};
-  return layer;
+bool INetworkDefinition::setWeightsName(Weights weights, const char* name) noexcept {
+  return in_network(this, __func__, false, [&](NetworkState& state, int) {
+    return state.definition.name_weights(weights.values, text_or_empty(name));
+  });
 }
 
-ILayer* INetworkDefinition::adopt(ILayer* layer, const char* kind, ITensor* const* inputs, int32_t count) noexcept {
-  std::unique_ptr<ILayer> owned(layer);
-  return attempt<NetworkObject, ILayer*>(this, "adding a layer", nullptr, [&](auto& self) {
-    const int index = self.state->definition.add_layer(kind, self.state->indices_of(inputs, count));
-    return self.attach(owned.release(), index);
+void INetworkDefinition::refuseFormula(const IOutputDimensionsFormula* formula) noexcept {
+  if (formula != nullptr) refuse("an IOutputDimensionsFormula", "choose the rounding with each layer's setPaddingMode");
+}
+
+ILoop* INetworkDefinition::addLoop() noexcept { return add_group<ILoop>(this, __func__); }
+IIfConditional* INetworkDefinition::addIfConditional() noexcept { return add_group<IIfConditional>(this, __func__); }
+
+IConcatenationLayer* INetworkDefinition::addConcatenation(ITensor* const* inputs, int32_t count) noexcept {
+  return add_layer<IConcatenationLayer>(this, __func__, [&](NetworkState& state) {
+    return state.definition.add_layer("concatenation", state.indices_of(inputs, count));
+  });
+}
+
+IEinsumLayer* INetworkDefinition::addEinsum(ITensor* const* inputs, int32_t count, const char* equation) noexcept {
+  return add_layer<IEinsumLayer>(this, __func__, [&](NetworkState& state) {
+    const int index = state.definition.add_layer("einsum", state.indices_of(inputs, count));
+    state.definition.set(index, "equation", text_or_empty(equation));
+    return index;
+  });
+}
+
+IDistCollectiveLayer* INetworkDefinition::addDistCollective(ITensor&, CollectiveOperation, ReduceOperation, int64_t,
+                                                            int64_t*, int64_t) noexcept {
+  refuse(__func__, "an engine runs on one device; exchange the tensors between engines yourself");
+  return nullptr;
+}
+
+IPluginLayer* INetworkDefinition::addPlugin(ITensor* const* inputs, int32_t count, IPlugin& plugin) noexcept {
+  return add_layer<IPluginLayer>(this, __func__, [&](NetworkState& state) {
+    return state.definition.add_plugin("plugin", state.indices_of(inputs, count), {}, borrow(maybe_null(&plugin)));
+  });
+}
+
+IPluginV2Layer* INetworkDefinition::addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept {
+  return add_layer<IPluginV2Layer>(this, __func__, [&](NetworkState& state) {
+    const std::vector<int> indices = state.indices_of(inputs, count);
+    if (const StockLayer* stock = as_stock(maybe_null(&plugin)))
+      return state.definition.add_stock_plugin(*stock, indices);
+    return state.definition.add_plugin("plugin_v2", indices, {}, clone_of(maybe_null(&plugin)));
+  });
+}
+
+IPluginV3Layer* INetworkDefinition::addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs,
+                                                int32_t shapeCount, IPluginV3& plugin) noexcept {
+  return add_layer<IPluginV3Layer>(this, __func__, [&](NetworkState& state) {
+    return state.definition.add_plugin("plugin_v3", state.indices_of(inputs, count),
+                                       state.indices_of(shapeInputs, shapeCount), clone_of(maybe_null(&plugin)));
   });
 }
 
 void ITensor::setName(const char* name) noexcept {
-  attempt<TensorHandle>(this, __func__,
-                        [&](auto& self) { self.network->definition.tensor(self.index).name = text_or_empty(name); });
+  on_tensor(this, __func__, false, [&](DefinedTensor& self) { return self.name = text_or_empty(name), true; });
 }
 
 const char* ITensor::getName() const noexcept {
-  return attempt<TensorHandle>(this, __func__, "",
-                               [](auto& self) { return self.network->definition.tensor(self.index).name.c_str(); });
+  return on_tensor(this, __func__, "", [](const DefinedTensor& self) { return self.name.c_str(); });
+}
+
+void ITensor::setDimensionName(int32_t axis, const char* name) noexcept { keepText(text("axis ", axis).c_str(), name); }
+
+const char* ITensor::getDimensionName(int32_t axis) const noexcept {
+  const char* const name = keptText(text("axis ", axis).c_str(), "");
+  return *name != 0 ? name : nullptr;
 }
 
 void ITensor::setShape(const Extents& shape) noexcept {
-  attempt<TensorHandle>(this, "setDimensions",
-                        [&](auto& self) { self.network->definition.set_shape(self.index, to_shape(shape)); });
+  change_network(this, "setDimensions",
+                 [&](NetworkState& state, int index) { state.definition.set_shape(index, to_shape(shape)); });
 }
 
 Extents ITensor::shape() const noexcept {
-  return attempt<TensorHandle>(this, "getDimensions", no_extents,
-                               [](auto& self) { return to_extents(self.network->definition.type(self.index).shape); });
+  return in_network(this, "getDimensions", no_extents,
+                    [](NetworkState& state, int index) { return to_extents(state.definition.type(index).shape); });
 }
 
 void ITensor::setType(DataType type) noexcept {
-  attempt<TensorHandle>(this, __func__, [&](auto& self) {
-    self.network->definition.dooming([&] { self.network->definition.set_type(self.index, to_dtype(type)); });
-  });
+  change_network(this, __func__,
+                 [&](NetworkState& state, int index) { state.definition.set_type(index, to_dtype(type)); });
 }
 
 DataType ITensor::getType() const noexcept {
-  return attempt<TensorHandle>(this, __func__, DataType::kFLOAT, [](auto& self) {
-    return to_data_type(self.network->definition.type(self.index).dtype);
-  });
+  return in_network(this, __func__, DataType::kFLOAT,
+                    [](NetworkState& state, int index) { return to_data_type(state.definition.type(index).dtype); });
 }
 
 bool ITensor::isNetworkInput() const noexcept {
-  return attempt<TensorHandle>(this, __func__, false,
-                               [](auto& self) { return self.network->definition.tensor(self.index).is_input; });
+  return on_tensor(this, __func__, false, [](const DefinedTensor& self) { return self.is_input; });
 }
 
 bool ITensor::isNetworkOutput() const noexcept {
-  return attempt<TensorHandle>(this, __func__, false, [](auto& self) {
-    return std::ranges::count(self.network->definition.outputs(), self.index) > 0;
+  return in_network(this, __func__, false, [](NetworkState& state, int index) {
+    return std::ranges::count(state.definition.outputs(), index) > 0;
   });
 }
 
-void ITensor::setAllowedFormats(uint32_t formats) noexcept {
-  attempt<TensorHandle>(this, __func__,
-                        [&](auto& self) { self.network->definition.allow_formats(self.index, formats); });
+bool ITensor::isShapeTensor() const noexcept {
+  return in_network(this, __func__, false,
+                    [](NetworkState& state, int index) { return state.definition.is_shape_tensor(index); });
 }
 
-ILayer::~ILayer() = default;
-
-LayerType ILayer::getType() const noexcept {
-  return on_layer(this, __func__, LayerType::kPLUGIN,
-                  [](const LayerView& self) { return static_cast<LayerType>(type_number(self.layer.kind)); });
+void ITensor::setLocation(TensorLocation location) noexcept {
+  on_tensor(this, __func__, false,
+            [&](DefinedTensor& self) { return self.binding.is_on_host = location == TensorLocation::kHOST; });
 }
 
-void ILayer::setName(const char* name) noexcept {
-  change_layer(this, __func__, [&](const LayerView& self) { self.layer.name = text_or_empty(name); });
+TensorLocation ITensor::getLocation() const noexcept {
+  const bool is_on_host = on_tensor(this, __func__, false, [&](const DefinedTensor& self) {
+    return self.binding.is_on_host || (self.is_input && isShapeTensor());
+  });
+  return is_on_host ? TensorLocation::kHOST : TensorLocation::kDEVICE;
 }
 
-const char* ILayer::getName() const noexcept {
-  return on_layer(this, __func__, "", [](const LayerView& self) { return self.layer.name.c_str(); });
+void ITensor::setAllowedFormats(TensorFormats formats) noexcept {
+  change_network(this, __func__,
+                 [&](NetworkState& state, int index) { state.definition.allow_formats(index, formats); });
 }
 
-int32_t ILayer::getNbInputs() const noexcept {
-  return on_layer(this, __func__, 0, [](const LayerView& self) { return static_cast<int>(self.layer.inputs.size()); });
+void ITensor::setBroadcastAcrossBatch(bool broadcast) noexcept {
+  if (broadcast) refuse(__func__, "repeat the input for each item of the batch, or use an explicit batch");
 }
 
-int32_t ILayer::getNbOutputs() const noexcept {
-  return on_layer(this, __func__, 0, [](const LayerView& self) { return static_cast<int>(self.layer.outputs.size()); });
-}
-
-ITensor* ILayer::getInput(int32_t index) const noexcept {
-  return on_layer<ITensor*>(this, __func__, nullptr, [&](const LayerView& self) {
-    return self.network.handle_of(self.network.definition.element(self.layer.inputs, index, "input"));
+bool ITensor::setDynamicRange(float min, float max) noexcept {
+  return in_network(this, __func__, false, [&](NetworkState& state, int index) {
+    return state.definition.set_range(index, ferrule::ValueRange{min, max});
   });
 }
 
-ITensor* ILayer::getOutput(int32_t index) const noexcept {
-  return on_layer<ITensor*>(this, __func__, nullptr, [&](const LayerView& self) {
-    return self.network.handle_of(self.network.definition.element(self.layer.outputs, index, "output"));
-  });
+void ITensor::resetDynamicRange() noexcept {
+  change_network(this, __func__, [](NetworkState& state, int index) { state.definition.set_range(index, {}); });
 }
 
-void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
-  change_layer(this, __func__, [&](const LayerView& self) {
-    self.network.definition.set_input(self.index, index, self.network.index_of(&tensor));
-  });
+bool ITensor::dynamicRangeIsSet() const noexcept {
+  return on_tensor(this, __func__, false, [](const DefinedTensor& self) { return self.range.has_value(); });
 }
 
-void ILayer::setPrecision(DataType type) noexcept {
-  change_layer(this, __func__, [&](const LayerView& self) { self.layer.keeps_fp32 = type == DataType::kFLOAT; });
+float ITensor::getDynamicRangeMin() const noexcept {
+  return on_tensor(this, __func__, 0.0F,
+                   [](const DefinedTensor& self) { return self.range ? static_cast<float>(self.range->low) : 0.0F; });
 }
 
-void ILayer::setOutputType(int32_t index, DataType type) noexcept {
-  change_layer(this, __func__, [&](const LayerView& self) {
-    self.network.definition.set_output_type(self.index, index, to_dtype(type));
-  });
-}
-
-void ILayer::setNumbers(const char* key, const double* values, int32_t count) noexcept {
-  change_layer(this, key, [&](const LayerView& self) { self.set(key, Reals(values, values + std::max(count, 0))); });
-}
-
-void ILayer::setExtents(const char* key, const Extents& extents) noexcept {
-  change_layer(this, key, [&](const LayerView& self) {
-    const ferrule::Shape shape = to_shape(extents);
-    self.set(key, Reals(shape.begin(), shape.end()));
-  });
-}
-
-void ILayer::setValues(const char* key, Weights weights) noexcept {
-  change_layer(this, key, [&](const LayerView& self) {
-    if (weights.count == 0) return self.set(key, ferrule::Tensor());
-    if (weights.count < 0 || weights.values == nullptr) {
-      refuse(ferrule::ErrorCode::missing_weights,
-             text("the ", key, " of layer ", self.index, " counts ", weights.count, " values, and points to none"),
-             "check that the weights were loaded");
-    }
-    self.set(key, ferrule::Tensor::wrap(const_cast<void*>(weights.values), {to_dtype(weights.type), {weights.count}}));
-  });
-}
-
-double ILayer::number(const char* key, double otherwise) const noexcept {
-  return on_layer(this, key, otherwise, [&](const LayerView& self) {
-    const Reals found = self.network.definition.numbers(self.index, key);
-    return found.empty() ? otherwise : found.front();
-  });
-}
-
-Extents ILayer::extents(const char* key) const noexcept {
-  return on_layer(this, key, no_extents, [&](const LayerView& self) {
-    const Reals found = self.network.definition.numbers(self.index, key);
-    return found.empty() ? no_extents : to_extents(ferrule::Shape(Integers(found.begin(), found.end())));
-  });
-}
-
-Weights ILayer::values(const char* key) const noexcept {
-  const Weights none{DataType::kFLOAT, nullptr, 0};
-  return on_layer(this, key, none, [&](const LayerView& self) {
-    const auto* found = self.find<ferrule::Tensor>(key);
-    return found != nullptr && *found ? Weights{to_data_type(found->dtype()), found->data(), found->count()} : none;
-  });
+float ITensor::getDynamicRangeMax() const noexcept {
+  return on_tensor(this, __func__, 0.0F,
+                   [](const DefinedTensor& self) { return self.range ? static_cast<float>(self.range->high) : 0.0F; });
 }
 
 }  // namespace nvinfer1

@@ -1,244 +1,262 @@
-// The plugin registry, and IPluginV2 as a Ferrule custom operator.
-#include <algorithm>
+#include "library/plugins.hpp"
 
-#include "NvInferPlugin.h"
-#include "ferrule/custom.hpp"
-#include "library/stock_plugins.hpp"
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
 
 namespace ferrule::tensorrt {
 namespace {
 
-/// The operator of a plugin that a program added itself. Its attributes are the plugin's type, version and bytes.
-constexpr const char* added_operator = "TensorRT_plugin";
-/// An operator has a fixed number of outputs. Those that a plugin lacks are dummies, and the last is its workspace.
-constexpr int most_outputs = 8;
-
-struct Instance {
-  nv::IPluginV2* plugin = nullptr;
-  std::vector<TensorType> outputs;
-  WorkMutex running;
-};
-
-struct Registry final : nv::IPluginRegistry {
-  nv::IPluginCreator* find(std::string_view name, std::string_view version) const {
-    const auto found = std::ranges::find_if(creators, [&](const nv::IPluginCreator* creator) {
-      return creator->getPluginName() == name && (version.empty() || creator->getPluginVersion() == version);
-    });
-    return found != creators.end() ? *found : nullptr;
+/// PluginPorts as the headers take them.
+struct ShownPorts {
+  explicit ShownPorts(const PluginPorts& ports) {
+    for (std::size_t i = 0; i < ports.types.size(); ++i)
+      all.push_back({to_data_type(ports.types[i].dtype), to_extents(ports.types[i].shape), to_extents(ports.most[i])});
+    tensors = {all.data(), ports.inputs, static_cast<int>(all.size()) - ports.inputs, ports.batch};
   }
 
-  WorkMutex mutex;
-  std::vector<nv::IPluginCreator*> creators = stock_creators();
-  std::vector<nv::IPluginCreator*> stock = creators;
-  /// Plugins that were added to a network, for those that have no creator.
-  std::map<LayerAttributes, nv::IPluginV2*> prototypes;
-  /// By type, attributes and input types. They stay for good, since a CUDA graph may hold their memory.
-  std::map<std::tuple<std::string, LayerAttributes, std::string>, Instance> instances;
+  std::vector<nv::detail::PluginTensor> all;
+  nv::detail::PluginTensors tensors{};
 };
 
-/// Never destroyed, since creators with static storage leave it at exit.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
+/// A handle of cuBLAS or cuDNN, if the code that holds `address` links that library and has a GPU.
+std::shared_ptr<void> library_handle(const void* address, const char* create, const char* destroy) {
+  Dl_info info{};
+  void* const library = dladdr(address, &info) != 0 ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD) : nullptr;
+  const auto make_handle =
+      reinterpret_cast<int (*)(void**)>(dlsym(library != nullptr ? library : RTLD_DEFAULT, create));
+  const auto free_handle =
+      reinterpret_cast<int (*)(void*)>(dlsym(library != nullptr ? library : RTLD_DEFAULT, destroy));
+  void* handle = nullptr;
+  if (make_handle == nullptr || free_handle == nullptr || make_handle(&handle) != 0) return nullptr;
+  return {handle, free_handle};
 }
 
-std::string text_of(const LayerAttributes& attributes, std::string_view key) {
-  const auto found = attributes.find(key);
-  const auto* value = found != attributes.end() ? std::get_if<std::string>(&found->second) : nullptr;
-  return value != nullptr ? *value : "";
-}
+/// What all the interfaces answer in the same way.
+class Bridged : public Plugin {
+ public:
+  explicit Bridged(nv::detail::Plugin* face) : face_(face) { traits.sees_batch = face->ferruleSeesBatch(); }
 
-/// The elements of a model's attribute, in the type that the creator declares for it.
-Tensor field_values(const LayerAttribute& attribute, nv::PluginFieldType type) {
-  const auto as_tensor = []<class T>(const T& value) {
-    if constexpr (std::is_same_v<T, std::string>) {
-      return copy_of(Tensor::wrap(const_cast<char*>(value.c_str()), {DType::i8, {std::ssize(value) + 1}}));
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      return Tensor::wrap(const_cast<T*>(&value), {dtype_of<T>(), {1}});
-    } else {
-      using Element = typename T::value_type;
-      return Tensor::wrap(const_cast<Element*>(value.data()), {dtype_of<Element>(), {std::ssize(value)}});
+  std::vector<DType> output_dtypes(const std::vector<DType>& inputs) override {
+    std::vector<nv::detail::PluginTensor> all(inputs.size() + static_cast<std::size_t>(traits.outputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i) all[i].type = to_data_type(inputs[i]);
+    nv::detail::PluginTensors tensors{all.data(), static_cast<int>(inputs.size()), traits.outputs, 1};
+    check(face_->ferruleOutputTypes(tensors), "give the types of its outputs");
+    std::vector<DType> outputs;
+    for (std::size_t i = inputs.size(); i < all.size(); ++i) outputs.push_back(to_dtype(all[i].type));
+    return outputs;
+  }
+
+  std::vector<PluginOutputShape> output_shapes(const std::vector<Shape>& inputs, int shape_inputs) override {
+    nv::IExprBuilder builder;
+    std::vector<nv::DimsExprs> given;
+    for (const Shape& shape : inputs) {
+      nv::DimsExprs& shown = given.emplace_back(nv::DimsExprs{shape.rank(), {}});
+      for (int axis = 0; axis < shape.rank(); ++axis)
+        shown.d[axis] = builder.make({shape[axis] >= 0, shape[axis], -1, false});
     }
-  };
-  const Tensor values = std::visit(as_tensor, attribute);
-  constexpr std::array dtypes = {DType::f16, DType::f32, DType::f64, DType::i8, DType::i16, DType::i32, DType::i8};
-  const auto index = static_cast<std::size_t>(type);
-  return values.as(index < dtypes.size() ? dtypes[index] : values.dtype());
+    std::vector<nv::DimsExprs> found(static_cast<std::size_t>(traits.outputs), nv::DimsExprs{-1, {}});
+    nv::detail::PluginShapes shapes{given.data(),   static_cast<int>(given.size()) - shape_inputs,
+                                    shape_inputs,   found.data(),
+                                    traits.outputs, &builder};
+    check(face_->ferruleOutputShapes(shapes), "give the shapes of its outputs");
+    std::vector<PluginOutputShape> outputs;
+    for (const nv::DimsExprs& each : found) outputs.push_back(shape_of(each, builder.guessed));
+    return outputs;
+  }
+
+  bool supports(const PluginPorts& ports) override { return face_->ferruleSupports(ShownPorts(ports).tensors); }
+  void configure(const PluginPorts& ports) override {
+    check(face_->ferruleConfigure(ShownPorts(ports).tensors), "be configured");
+  }
+  std::size_t workspace(const PluginPorts& ports) override {
+    return face_->ferruleWorkspace(ShownPorts(ports).tensors);
+  }
+  int enqueue(const PluginPorts& ports, void** addresses, void* workspace, Stream stream) override {
+    return face_->ferruleEnqueue(ShownPorts(ports).tensors, addresses, workspace, static_cast<cudaStream_t>(stream));
+  }
+  void* object() const override { return face_; }
+
+ protected:
+  void check(bool has_worked, std::string_view task) const {
+    if (has_worked) return;
+    refuse(ErrorCode::unsupported, text("the plugin ", in_quotes(traits.type), " failed to ", task),
+           "check its inputs and its fields against what it takes");
+  }
+
+ private:
+  PluginOutputShape shape_of(const nv::DimsExprs& found, bool is_guessed) const {
+    check(found.nbDims >= 0 && found.nbDims <= Shape::max_rank, "give an output from 0 to 8 axes");
+    PluginOutputShape output;
+    for (const nv::IDimensionExpr* expression : std::span(found.d, static_cast<std::size_t>(found.nbDims))) {
+      check(expression != nullptr, "give every extent of an output");
+      const nv::detail::PluginExtent& extent = expression->extent;
+      check(!extent.is_derived, "use a size tensor as an extent by itself, as Ferrule needs");
+      output.shape.push_back(extent.is_known && !is_guessed ? extent.value : unknown_extent);
+      output.size_outputs.push_back(extent.size_output);
+    }
+    return output;
+  }
+
+  nv::detail::Plugin* face_;
+};
+
+template <class Interface>
+std::string bytes_of(Interface& plugin) {
+  std::string bytes(plugin.getSerializationSize(), 0);
+  plugin.serialize(bytes.data());
+  return bytes;
 }
 
-nv::IPluginV2* from_fields(nv::IPluginCreator& creator, const LayerAttributes& attributes) {
-  std::vector<Tensor> values;
-  std::vector<nv::PluginField> fields;
-  const nv::PluginFieldCollection* declared = creator.getFieldNames();
-  for (int i = 0; declared != nullptr && i < declared->nbFields; ++i) {
-    const nv::PluginField& field = declared->fields[i];
-    const auto found = attributes.find(text_or_empty(field.name));
-    if (found == attributes.end()) continue;
-    values.push_back(field_values(found->second, field.type));
-    fields.emplace_back(field.name, values.back().data(), field.type, static_cast<int>(values.back().count()));
+class OldPlugin final : public Bridged {
+ public:
+  explicit OldPlugin(nv::IPlugin* plugin) : Bridged(plugin), plugin_(plugin) {
+    traits = {.type = "IPlugin", .outputs = plugin->getNbOutputs(), .is_old = true, .era = 5};
   }
-  const nv::PluginFieldCollection collection{static_cast<int>(fields.size()), fields.data()};
-  return creator.createPlugin(creator.getPluginName(), &collection);
-}
 
-nv::IPluginV2* make_plugin(const std::string& operation, const LayerAttributes& attributes) {
-  const bool is_added = operation == added_operator;
-  const std::string type = is_added ? text_of(attributes, "type") : operation;
-  nv::IPluginV2* plugin = nullptr;
-  if (const auto found = registry().prototypes.find(attributes); is_added && found != registry().prototypes.end()) {
-    plugin = found->second->clone();
-  } else if (nv::IPluginCreator* creator = registry().find(type, text_of(attributes, "plugin_version"))) {
-    const std::string bytes = text_of(attributes, "bytes");
-    plugin = is_added ? creator->deserializePlugin(type.c_str(), bytes.data(), bytes.size())
-                      : from_fields(*creator, attributes);
+  std::shared_ptr<Plugin> clone() override { return nullptr; }
+  void initialise() override { check(plugin_->initialize() == 0, "initialise"); }
+  void terminate() override { plugin_->terminate(); }
+  std::string serialise() override { return bytes_of(*plugin_); }
+
+ private:
+  nv::IPlugin* plugin_;
+};
+
+class PluginV2 final : public Bridged {
+ public:
+  /// Some plugins give themselves as their clone, which is then not this one's to destroy.
+  explicit PluginV2(nv::IPluginV2* plugin, bool is_owned = true)
+      : Bridged(plugin), plugin_(plugin), is_owned_(is_owned) {
+    constexpr int first_long_version = 100000;
+    traits.type = text_or_empty(plugin->getPluginType());
+    traits.version = text_or_empty(plugin->getPluginVersion());
+    traits.outputs = plugin->getNbOutputs();
+    traits.era = (plugin->getTensorRTVersion() & 0xffffff) >= first_long_version ? 10 : 8;
   }
-  if (plugin != nullptr) return plugin;
-  refuse(ErrorCode::unsupported, text("the plugin ", in_quotes(type), " is not registered, or its creator gave null"),
-         "link the library that registers it, or load that with --plugins=LIBRARY.so");
-}
-
-void set_up(Instance& instance, std::span<const TensorType> inputs) {
-  nv::IPluginV2& plugin = *instance.plugin;
-  const auto refuse_plugin = [&](const std::string& problem) {
-    refuse(ErrorCode::unsupported, text("the plugin ", in_quotes(plugin.getPluginType()), problem),
-           text("a plugin needs inputs with a batch axis, 1 to ", most_outputs,
-                " outputs, and FP32 in the linear format"));
-  };
-  nv::detail::PluginTensors tensors{.inputs = static_cast<int>(inputs.size()), .outputs = plugin.getNbOutputs()};
-  if (inputs.empty() || inputs[0].shape.rank() == 0 || tensors.outputs < 1 || tensors.outputs > most_outputs ||
-      tensors.inputs + tensors.outputs > tensors.most) {
-    refuse_plugin(text(" has ", tensors.inputs, " inputs and ", tensors.outputs, " outputs"));
+  ~PluginV2() override {
+    if (is_owned_) plugin_->destroy();
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    tensors.batch = static_cast<int>(inputs[0].shape[0]);
-    if (inputs[i].shape.rank() == 0 || inputs[i].shape[0] != tensors.batch)
-      refuse_plugin(" has inputs of unequal batches");
-    tensors.shapes[i] = to_extents(without_batch(inputs[i].shape));
-    tensors.types[i] = to_data_type(inputs[i].dtype);
+
+  std::shared_ptr<Plugin> clone() override { return clone_of(plugin_); }
+  void initialise() override {
+    const void* const code = *reinterpret_cast<void* const*>(plugin_);  // its virtual table
+    check(plugin_->initialize() == 0, "initialise");
+    cudnn_ = library_handle(code, "cudnnCreate", "cudnnDestroy");
+    cublas_ = library_handle(code, "cublasCreate_v2", "cublasDestroy_v2");
+    plugin_->ferruleAttach(static_cast<cudnnContext*>(cudnn_.get()), static_cast<cublasContext*>(cublas_.get()));
   }
-  plugin.describeOutputs(tensors);
-  if (!plugin.configureFor(tensors)) refuse_plugin(text(" does not take ", to_string(inputs[0])));
-  if (plugin.initialize() != 0) refuse_plugin(" failed to initialise");
-  std::vector<TensorType> outputs;
-  for (int i = tensors.inputs; i < tensors.inputs + tensors.outputs; ++i) {
-    outputs.push_back({to_dtype(tensors.types[i]), with_batch(tensors.batch, to_shape(tensors.shapes[i]))});
+  void terminate() override {
+    plugin_->ferruleDetach();
+    plugin_->terminate();
   }
-  // The engine takes another batch than the declared one only if every result grows with it.
-  const auto items = static_cast<std::size_t>(std::max(tensors.batch, 1));
-  const std::size_t share =
-      std::max(plugin.getWorkspaceSize(1), (plugin.getWorkspaceSize(tensors.batch) + items - 1) / items);
-  outputs.resize(most_outputs, {DType::u8, {tensors.batch}});
-  outputs.push_back({DType::u8, {tensors.batch, std::max<std::int64_t>(static_cast<std::int64_t>(share), 1)}});
-  instance.outputs = std::move(outputs);
-}
+  std::string serialise() override { return bytes_of(*plugin_); }
 
-/// It is set up when shapes are first worked out, and so never while a stream is capturing.
-Instance& instance_for(const std::string& operation, const LayerAttributes& attributes,
-                       std::span<const TensorType> inputs) {
-  std::string signature;
-  for (const TensorType& input : inputs) signature += to_string(input);
-  const std::scoped_lock lock(registry().mutex);
-  Instance& instance = registry().instances[{operation, attributes, signature}];
-  if (instance.plugin == nullptr) instance.plugin = make_plugin(operation, attributes);
-  if (instance.outputs.empty()) set_up(instance, inputs);
-  return instance;
-}
+ private:
+  nv::IPluginV2* plugin_;
+  bool is_owned_;
+  std::shared_ptr<void> cudnn_;
+  std::shared_ptr<void> cublas_;
+};
 
-void register_as_operator(const std::string& operation) {
-  using TensorList = CustomOperator::TensorList;
-  CustomOperator custom{.name = operation, .outputs = most_outputs + 1};
-  custom.infer = [operation](const LayerAttributes& attributes, std::span<const TensorType> inputs) {
-    return instance_for(operation, attributes, inputs).outputs;
-  };
-  custom.launch = [operation](const LayerAttributes& attributes, TensorList inputs, TensorList outputs, Stream stream) {
-    std::vector<TensorType> types;
-    std::vector<void*> addresses;
-    for (const Tensor& input : inputs) types.push_back(input.type()), addresses.push_back(input.data());
-    for (const Tensor& output : outputs) addresses.push_back(output.data());
-    Instance& instance = instance_for(operation, attributes, types);
-    const std::scoped_lock lock(instance.running);
-    const int status =
-        instance.plugin->enqueue(static_cast<int>(types[0].shape[0]), addresses.data(), &addresses[inputs.size()],
-                                 addresses.back(), static_cast<cudaStream_t>(stream));
-    if (status == 0) return;
-    refuse(ErrorCode::device_failure,
-           text("the plugin ", in_quotes(instance.plugin->getPluginType()), " returned ", status),
-           "a plugin that launches CUDA kernels needs an engine on a GPU");
-  };
-  custom.run = [launch = custom.launch](const LayerAttributes& attributes, TensorList inputs, TensorList outputs) {
-    launch(attributes, inputs, outputs, nullptr);
-  };
-  register_operator(std::move(custom));
-}
-
-[[maybe_unused]] const bool has_added_operator = (register_as_operator(added_operator), true);
-
-PluginLayer describe(const nv::IPluginV2* plugin) {
-  if (plugin == nullptr)
-    refuse(ErrorCode::invalid_argument, "the plugin is null", "check that its creator is registered");
-  if (std::optional<PluginLayer> stock = stock_layer(*plugin)) return *stock;
-  std::string bytes(plugin->getSerializationSize(), 0);
-  plugin->serialize(bytes.data());
-  const LayerAttributes attributes{{"type", text_or_empty(plugin->getPluginType())},
-                                   {"plugin_version", text_or_empty(plugin->getPluginVersion())},
-                                   {"bytes", bytes}};
-  const std::scoped_lock lock(registry().mutex);
-  if (!registry().prototypes.contains(attributes)) {
-    if (nv::IPluginV2* const copy = plugin->clone()) registry().prototypes[attributes] = copy;
+/// The plugin answers the builder's questions, and the clone that it attaches to a context runs.
+class PluginV3 final : public Bridged, nv::IPluginResourceContext {
+ public:
+  explicit PluginV3(std::unique_ptr<nv::IPluginV3> plugin) : Bridged(plugin.get()), plugin_(std::move(plugin)) {
+    const auto* const core =
+        static_cast<nv::IPluginV3OneCore*>(plugin_->getCapabilityInterface(nv::PluginCapabilityType::kCORE));
+    check(core != nullptr && plugin_->ferruleBuild() != nullptr && plugin_->ferruleRuntime() != nullptr,
+          "give all three capabilities");
+    traits.type = text_or_empty(core->getPluginName());
+    traits.version = text_or_empty(core->getPluginVersion());
+    traits.space = text_or_empty(core->getPluginNamespace());
+    traits.outputs = plugin_->ferruleBuild()->getNbOutputs();
+    for (int output = 0; output < traits.outputs; ++output)
+      check(plugin_->ferruleBuild()->getAliasedInput(output) < 0, "do without getAliasedInput, which Ferrule lacks");
   }
-  return {added_operator, attributes, std::clamp(plugin->getNbOutputs(), 1, most_outputs)};
+
+  std::shared_ptr<Plugin> clone() override { return clone_of(plugin_.get()); }
+  void initialise() override {
+    nv::IPluginV3OneBuild& build = *plugin_->ferruleBuild();
+    const int count = build.getNbTactics();
+    std::vector<std::int32_t> tactics(static_cast<std::size_t>(std::max(count, 1)));
+    check(count <= 0 || build.getValidTactics(tactics.data(), count) == 0, "list its tactics");
+    attached_.reset(plugin_->ferruleRuntime()->attachToContext(this));
+    check(attached_ && attached_->ferruleRuntime()->setTactic(tactics[0]) == 0, "attach itself to a context");
+  }
+  void terminate() override { attached_.reset(); }
+  int enqueue(const PluginPorts& ports, void** addresses, void* workspace, Stream stream) override {
+    const ShownPorts shown(ports);
+    if (ports.types != announced_) check(attached_->ferruleChangeShapes(shown.tensors), "take its shapes");
+    announced_ = ports.types;
+    return attached_->ferruleEnqueue(shown.tensors, addresses, workspace, static_cast<cudaStream_t>(stream));
+  }
+  std::string serialise() override {
+    return encode_fields(fields_of(plugin_->ferruleRuntime()->getFieldsToSerialize()));
+  }
+
+ private:
+  nv::IGpuAllocator* getGpuAllocator() const override { return nullptr; }
+  nv::IErrorRecorder* getErrorRecorder() const override { return nullptr; }
+
+  std::unique_ptr<nv::IPluginV3> plugin_;
+  std::unique_ptr<nv::IPluginV3> attached_;
+  std::vector<TensorType> announced_;
+};
+
+[[noreturn]] void refuse_clone() {
+  refuse(ErrorCode::invalid_argument, "a plugin's clone() gave null",
+         "let it give a new object with the same settings");
 }
 
 }  // namespace
+
+std::shared_ptr<Plugin> borrow(nv::IPlugin* plugin) {
+  return plugin != nullptr ? std::make_shared<OldPlugin>(plugin) : nullptr;
+}
+std::shared_ptr<Plugin> own(nv::IPluginV2* plugin) {
+  return plugin != nullptr ? std::make_shared<PluginV2>(plugin) : nullptr;
+}
+
+std::shared_ptr<Plugin> own(nv::IPluginV3* plugin) {
+  return plugin != nullptr ? std::make_shared<PluginV3>(std::unique_ptr<nv::IPluginV3>(plugin)) : nullptr;
+}
+
+std::shared_ptr<Plugin> clone_of(nv::IPluginV2* plugin) {
+  if (plugin == nullptr) return nullptr;
+  nv::IPluginV2* const copy = plugin->clone();
+  if (copy == nullptr) refuse_clone();
+  return std::make_shared<PluginV2>(copy, copy != plugin);
+}
+
+std::shared_ptr<Plugin> clone_of(nv::IPluginV3* plugin) {
+  if (plugin == nullptr) return nullptr;
+  nv::IPluginV3* const copy = plugin->clone();
+  if (copy == nullptr) refuse_clone();
+  return own(copy);
+}
+
+Fields fields_of(const nv::PluginFieldCollection* collection) {
+  Fields fields;
+  for (int i = 0; collection != nullptr && i < collection->nbFields; ++i) {
+    const nv::PluginField& given = collection->fields[i];
+    Field& field =
+        fields.emplace_back(Field{text_or_empty(given.name), static_cast<int>(given.type), std::max(given.length, 0)});
+    const std::size_t size =
+        given.type == nv::PluginFieldType::kDIMS ? sizeof(nv::Dims64) : size_of(field_dtype(field.type));
+    if (given.data != nullptr)
+      field.bytes.emplace(static_cast<const char*>(given.data), size * static_cast<std::size_t>(field.length));
+  }
+  return fields;
+}
+
 }  // namespace ferrule::tensorrt
 
-using namespace ferrule::tensorrt;
-
-nvinfer1::IPluginRegistry* getPluginRegistry() noexcept { return &registry(); }
-bool initLibNvInferPlugins(void* /*logger*/, const char* /*pluginNamespace*/) { return true; }
-
-namespace nvinfer1 {
-
-bool IPluginRegistry::registerCreator(IPluginCreator& creator, const char* pluginNamespace) noexcept {
-  const std::scoped_lock lock(registry().mutex);
-  const std::string name = text_or_empty(creator.getPluginName());
-  const IPluginCreator* const earlier = registry().find(name, text_or_empty(creator.getPluginVersion()));
-  if (earlier != nullptr || name.empty()) return std::ranges::count(registry().stock, earlier) > 0;
-  creator.setPluginNamespace(pluginNamespace != nullptr ? pluginNamespace : "");
-  registry().creators.push_back(&creator);
-  register_as_operator(name);
-  return true;
+bool nvinfer1::detail::combineExtents(DimensionOperation operation, int64_t first, int64_t second,
+                                      int64_t& result) noexcept {
+  const std::optional<int64_t> combined =
+      ferrule::tensorrt::combine_extents(static_cast<int>(operation), first, second);
+  result = combined.value_or(0);
+  return combined.has_value();
 }
-
-bool IPluginRegistry::deregisterCreator(const IPluginCreator& creator) noexcept {
-  const std::scoped_lock lock(registry().mutex);
-  return std::erase(registry().creators, &creator) > 0;
-}
-
-IPluginCreator* IPluginRegistry::getPluginCreator(const char* name, const char* version,
-                                                  const char* pluginNamespace) noexcept {
-  const std::scoped_lock lock(registry().mutex);
-  IPluginCreator* const creator = registry().find(text_or_empty(name), text_or_empty(version));
-  const std::string wanted = text_or_empty(pluginNamespace);
-  const std::string own = creator != nullptr ? text_or_empty(creator->getPluginNamespace()) : "";
-  return wanted.empty() || own.empty() || wanted == own ? creator : nullptr;
-}
-
-IPluginCreator* const* IPluginRegistry::getPluginCreatorList(int32_t* count) const noexcept {
-  const std::scoped_lock lock(registry().mutex);
-  if (count != nullptr) *count = static_cast<int32_t>(registry().creators.size());
-  return registry().creators.data();
-}
-
-IPluginV2Layer* INetworkDefinition::addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept {
-  return attempt<NetworkObject, IPluginV2Layer*>(this, __func__, nullptr, [&](auto& self) {
-    Definition& definition = self.state->definition;
-    definition.dooming([&] {
-      const PluginLayer layer = describe(maybe_null(&plugin));
-      definition.add_plugin(layer.operation, self.state->indices_of(inputs, count), layer.attributes, layer.outputs);
-    });
-    return static_cast<IPluginV2Layer*>(self.attach(new IPluginV2Layer, definition.layer_count() - 1));
-  });
-}
-
-}  // namespace nvinfer1

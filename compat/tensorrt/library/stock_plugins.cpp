@@ -1,6 +1,8 @@
-#include "library/stock_plugins.hpp"
-
+// Ferrule's built-in plugins, for programs that add them to a network themselves.
 #include <algorithm>
+
+#include "NvInferPlugin.h"
+#include "library/plugins.hpp"
 
 namespace ferrule::tensorrt {
 namespace {
@@ -8,9 +10,9 @@ namespace {
 /// It only carries its parameters to the network, which lowers them to Ferrule's own operators.
 class StockPlugin final : public nv::IPluginV2 {
  public:
-  explicit StockPlugin(PluginLayer described) : layer(std::move(described)) {}
+  StockPlugin(std::string type, StockLayer described) : name(std::move(type)), layer(std::move(described)) {}
 
-  const char* getPluginType() const override { return layer.operation.c_str(); }
+  const char* getPluginType() const override { return name.c_str(); }
   const char* getPluginVersion() const override { return "1"; }
   int32_t getNbOutputs() const override { return layer.outputs; }
   nv::Dims getOutputDimensions(int32_t, const nv::Dims*, int32_t) override { return {-1, {}}; }
@@ -25,28 +27,20 @@ class StockPlugin final : public nv::IPluginV2 {
   std::size_t getSerializationSize() const override { return 0; }
   void serialize(void*) const override {}
   void destroy() override { delete this; }
-  IPluginV2* clone() const override { return new StockPlugin(layer); }
+  IPluginV2* clone() const override { return new StockPlugin(name, layer); }
   void setPluginNamespace(const char*) override {}
-  const char* getPluginNamespace() const override { return &own_namespace; }
+  const char* getPluginNamespace() const override { return ""; }
+  bool ferruleIsBuiltIn() const override { return true; }
 
-  /// Its address tells these plugins from a program's, which may be compiled without RTTI.
-  static constexpr char own_namespace = 0;
-  PluginLayer layer;
+  std::string name;
+  StockLayer layer;
 };
-
-/// Programs often leave the length of a single value at 0.
-template <class T>
-std::vector<double> numbers_of(const nv::PluginField& field) {
-  const auto* values = static_cast<const T*>(field.data);
-  return {values, values + std::max(field.length, 1)};
-}
 
 class StockCreator final : public nv::IPluginCreator {
  public:
-  /// With no `outputs`, there is one for each layer of anchors.
-  StockCreator(const char* name, int outputs) : name_(name), outputs_(outputs) {}
+  explicit StockCreator(std::string name) : name_(std::move(name)) {}
 
-  const char* getPluginName() const override { return name_; }
+  const char* getPluginName() const override { return name_.c_str(); }
   const char* getPluginVersion() const override { return "1"; }
   const nv::PluginFieldCollection* getFieldNames() override { return &no_fields_; }
   nv::IPluginV2* deserializePlugin(const char*, const void*, std::size_t) override { return nullptr; }
@@ -54,42 +48,78 @@ class StockCreator final : public nv::IPluginCreator {
   const char* getPluginNamespace() const override { return ""; }
 
   nv::IPluginV2* createPlugin(const char* /*name*/, const nv::PluginFieldCollection* fields) override {
-    constexpr int usual_layers = 6;
-    PluginLayer layer{.operation = name_, .outputs = outputs_ > 0 ? outputs_ : usual_layers};
-    for (int i = 0; fields != nullptr && i < fields->nbFields; ++i) {
-      const nv::PluginField& field = fields->fields[i];
-      const bool is_whole = field.type == nv::PluginFieldType::kINT32;
-      if (field.name == nullptr || field.data == nullptr || (!is_whole && field.type != nv::PluginFieldType::kFLOAT32))
-        continue;
-      const std::vector<double> values = is_whole ? numbers_of<std::int32_t>(field) : numbers_of<float>(field);
-      if (outputs_ == 0 && std::string_view(field.name) == "numLayers")
-        layer.outputs = static_cast<int>(std::clamp(values[0], 1.0, 64.0));
-      layer.attributes[field.name] = values;
+    std::vector<nv::PluginField> given;
+    if (fields != nullptr) given.assign(fields->fields, fields->fields + fields->nbFields);
+    // Programs often leave the length of a single value at 0.
+    for (nv::PluginField& field : given) field.length = std::max(field.length, 1);
+    const nv::PluginFieldCollection collection{static_cast<int>(given.size()), given.data()};
+    try {
+      return new StockPlugin(name_, stock_layer(name_, fields_of(&collection)));
+    } catch (const Exception&) {
+      Reporter(nv::getLogger()).report_failure();
+      return nullptr;
     }
-    return new StockPlugin(std::move(layer));
   }
 
  private:
-  const char* name_;
-  int outputs_;
+  std::string name_;
   nv::PluginFieldCollection no_fields_{0, nullptr};
 };
 
-}  // namespace
-
-std::vector<nv::IPluginCreator*> stock_creators() {
-  return {new StockCreator("BatchedNMSDynamic_TRT", 4),
-          new StockCreator("BatchedNMS_TRT", 4),
-          new StockCreator("EfficientNMS_TRT", 4),
-          new StockCreator("FlattenConcat_TRT", 1),
-          new StockCreator("GridAnchorRect_TRT", 0),
-          new StockCreator("GridAnchor_TRT", 0),
-          new StockCreator("NMS_TRT", 2)};
+nv::IPluginV2* make_stock(const std::string& name, int outputs, const std::map<std::string, Reals>& parameters) {
+  return new StockPlugin(name, {name, LayerAttributes(parameters.begin(), parameters.end()), outputs});
 }
 
-std::optional<PluginLayer> stock_layer(const nv::IPluginV2& plugin) {
-  if (plugin.getPluginNamespace() != &StockPlugin::own_namespace) return std::nullopt;
-  return static_cast<const StockPlugin&>(plugin).layer;
+template <class... Numbers>
+Reals reals(Numbers... numbers) {
+  return {static_cast<double>(numbers)...};
+}
+
+}  // namespace
+
+std::vector<nv::IPluginCreator*> make_stock_creators() {
+  std::vector<nv::IPluginCreator*> creators;
+  for (const std::string& name : stock_plugin_names()) creators.push_back(new StockCreator(name));
+  return creators;
+}
+
+const StockLayer* as_stock(const nv::IPluginV2* plugin) {
+  return plugin != nullptr && plugin->ferruleIsBuiltIn() ? &static_cast<const StockPlugin*>(plugin)->layer : nullptr;
 }
 
 }  // namespace ferrule::tensorrt
+
+using namespace ferrule::tensorrt;
+
+nv::IPluginV2* createNMSPlugin(nv::plugin::DetectionOutputParameters parameters) {
+  const auto& order = parameters.inputOrder;
+  return make_stock("NMS_TRT", 2,
+                    {{"shareLocation", reals(parameters.shareLocation)},
+                     {"varianceEncodedInTarget", reals(parameters.varianceEncodedInTarget)},
+                     {"backgroundLabelId", reals(parameters.backgroundLabelId)},
+                     {"numClasses", reals(parameters.numClasses)},
+                     {"topK", reals(parameters.topK)},
+                     {"keepTopK", reals(parameters.keepTopK)},
+                     {"confidenceThreshold", reals(parameters.confidenceThreshold)},
+                     {"nmsThreshold", reals(parameters.nmsThreshold)},
+                     {"codeType", reals(parameters.codeType)},
+                     {"inputOrder", reals(order[0], order[1], order[2])},
+                     {"confSigmoid", reals(parameters.confSigmoid)},
+                     {"isNormalized", reals(parameters.isNormalized)}});
+}
+
+nv::IPluginV2* createBatchedNMSPlugin(nv::plugin::NMSParameters parameters) {
+  return make_stock("BatchedNMS_TRT", 4,
+                    {{"shareLocation", reals(parameters.shareLocation)},
+                     {"backgroundLabelId", reals(parameters.backgroundLabelId)},
+                     {"numClasses", reals(parameters.numClasses)},
+                     {"topK", reals(parameters.topK)},
+                     {"keepTopK", reals(parameters.keepTopK)},
+                     {"scoreThreshold", reals(parameters.scoreThreshold)},
+                     {"iouThreshold", reals(parameters.iouThreshold)},
+                     {"isNormalized", reals(parameters.isNormalized)}});
+}
+
+nv::IPluginV2* createLReLUPlugin(float negativeSlope) {
+  return new StockPlugin("LReLU_TRT", {"LeakyRelu", {{"alpha", double{negativeSlope}}}});
+}

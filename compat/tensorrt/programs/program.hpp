@@ -28,21 +28,22 @@ class Trial {
 
   Trial(const std::shared_ptr<Plan>& plan, const Flags& flags, const Log& log);
 
-  Times run();
+  /// For the device's own clock it runs twice.
+  Times run(bool uses_device_clock = true);
   Session& session() { return session_; }
   /// A host copy of a binding after the last run.
   Tensor fetch(int index) const;
-  /// The shapes of the inputs, as the engine sees them.
-  const Shapes& inner_shapes() const { return inner_shapes_; }
+  std::int64_t batch() const { return batch_; }
 
  private:
   void add_input(int index, const Flags& flags, const Log& log);
+  void allocate(int index, const Tensor& host);
   void copy(bool inputs);
 
   Session session_;
+  Engine engine_;
   std::int64_t batch_;
   bool copies_;
-  Shapes inner_shapes_;
   /// By binding.
   std::vector<Tensor> host_;
   std::vector<Tensor> device_;
@@ -50,6 +51,8 @@ class Trial {
 
 /// A file with no header that must be exactly of this type's size.
 Tensor read_raw(const std::string& path, const TensorType& type);
+/// In a flag's name for a tensor, one `*` stands for any text.
+bool is_named(std::string_view name, std::string_view pattern);
 std::string digits(double number, int precision = 6);
 /// Such as `3x224x224`.
 std::string with_crosses(const Shape& shape);
@@ -60,6 +63,9 @@ void say(std::string_view line, char level = 'I');
 
 /// The dumps, exports and comparison that the flags ask for.
 void report_details(Trial& trial, const Flags& flags);
-void report_times(const std::vector<Trial::Times>& runs, const Flags& flags);
+/// `milliseconds` is how long all the runs took together.
+void report_times(const std::vector<Trial::Times>& runs, double milliseconds, const Flags& flags);
+/// What the flags ask to be told of the engine itself.
+void report_engine(const std::shared_ptr<Plan>& plan, const Flags& flags);
 
 }  // namespace ferrule::tensorrt

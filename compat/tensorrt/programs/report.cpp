@@ -10,6 +10,10 @@
 
 #include "base/file.hpp"
 #include "base/unicode.hpp"
+#include "cli/json.hpp"
+#include "cli/timing.hpp"
+#include "core/inspector.hpp"
+#include "core/refitter.hpp"
 #include "programs/program.hpp"
 
 namespace ferrule::tensorrt {
@@ -17,75 +21,64 @@ namespace {
 
 using Times = Trial::Times;
 
-std::string json(double number) { return std::isfinite(number) ? digits(number, 9) : "null"; }
+using cli::Json;
 
-std::string json(std::string_view chars) {
-  std::string escaped;
-  for (const char letter : chars)
-    escaped += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
-  return in_quotes(escaped);
-}
-
-void export_list(const std::string& path, const std::vector<std::string>& entries, std::string_view before = "",
-                 std::string_view after = "") {
-  if (path.empty()) return;
-  std::string content = text(before, "[");
-  for (const std::string& entry : entries) content += text(&entry == entries.data() ? "\n  " : ",\n  ", entry);
-  write_file(path, text(content, "\n]", after, "\n"));
+void export_json(const Flags& flags, std::string_view flag, const std::string& content) {
+  if (flags.has(flag)) write_file(flags.value(flag), content + "\n");
 }
 
 void report_outputs(const Trial& trial, const Plan& plan, const Flags& flags) {
-  std::vector<std::string> entries;
+  Json entries = Json::array();
   if (flags.has("dumpOutput")) say("Output Tensors:");
   for (int index = 0; index < std::ssize(plan.bindings()); ++index) {
     if (plan.binding(index).is_input) continue;
     const Tensor tensor = trial.fetch(index).as(DType::f64);
+    const Reals values(tensor.values<double>().begin(), tensor.values<double>().end());
     std::string spaced;
-    std::string listed;
-    for (const double value : tensor.values<double>()) {
+    for (const double value : flags.has("dumpOutput") ? values : Reals())
       spaced += text(spaced.empty() ? "" : " ", digits(value));
-      listed += text(listed.empty() ? "" : ", ", json(value));
-    }
     const std::string& name = plan.binding(index).name;
     if (flags.has("dumpOutput")) say(text(name, ": (", with_crosses(tensor.shape()), ")")), say(spaced);
-    entries.push_back(text(R"({"name": )", json(name), R"(, "dimensions": )", json(with_crosses(tensor.shape())),
-                           R"(, "values": [)", listed, "]}"));
+    if (flags.has("exportOutput"))
+      entries.push(Json::object({{"name", name}, {"dimensions", with_crosses(tensor.shape())}, {"values", values}}));
   }
-  export_list(flags.value("exportOutput"), entries);
+  export_json(flags, "exportOutput", entries.text());
 }
 
-void report_profile(Session& session, const Flags& flags) {
-  constexpr int runs = 10;
-  std::vector<StepTime> steps = session.profile_steps();
-  for (int run = 1; run < runs; ++run) {
-    const std::vector<StepTime> again = session.profile_steps();
-    for (std::size_t i = 0; i < std::min(steps.size(), again.size()); ++i)
-      steps[i].milliseconds += again[i].milliseconds;
+void dump_raw_bindings(const Trial& trial, const Plan& plan) {
+  for (int index = 0; index < std::ssize(plan.bindings()); ++index) {
+    const Tensor tensor = trial.fetch(index);
+    std::string path = text(plan.binding(index).name, plan.binding(index).is_input ? ".input." : ".output.");
+    for (const std::int64_t extent : tensor.shape()) path += text(extent, ".");
+    std::ranges::replace_if(path, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.'; }, '_');
+    write_file(text(path, tensor.dtype(), ".raw"), {static_cast<const char*>(tensor.data()), tensor.byte_count()});
   }
+}
+
+/// Each step's time is its median, as in `ferrule bench --profile`.
+void report_profile(Session& session, const Flags& flags) {
+  constexpr double seconds = 0.5;
+  const std::vector<StepTime> steps = cli::profile(session.plan().engine(), session.inputs(), seconds);
   double total = 0;
   for (const StepTime& step : steps) total += step.milliseconds;
-  std::vector<std::string> entries = {text(R"({"count": )", runs, "}")};
-  if (flags.has("dumpProfile"))
-    say(text("=== Profile (", runs, " iterations ) ===")), say("Time(ms)\tAvg.(ms)\tTime(%)\tLayer");
+  Json entries = std::vector{Json::object({{"count", 1}})};
+  if (flags.has("dumpProfile")) say("=== Profile (1 iterations ) ==="), say("Time(ms)\tMedian(ms)\tTime(%)\tLayer");
   for (const auto& [step, time] : steps) {
     const double share = 100 * time / total;
     if (flags.has("dumpProfile"))
-      say(text(digits(time, 4), "\t", digits(time / runs, 4), "\t", digits(share, 3), "\t", step.name));
-    entries.push_back(text(R"({"name": )", json(step.name), R"(, "timeMs": )", json(time), R"(, "averageMs": )",
-                           json(time / runs), R"(, "percentage": )", json(share), "}"));
+      say(text(digits(time, 4), "\t", digits(time, 4), "\t", digits(share, 3), "\t", step.name));
+    entries.push(Json::object(
+        {{"name", step.name}, {"timeMs", time}, {"averageMs", time}, {"medianMs", time}, {"percentage", share}}));
   }
-  export_list(flags.value("exportProfile"), entries);
+  export_json(flags, "exportProfile", entries.text());
 }
 
-void report_layers(const PlanInfo& plan, const Flags& flags) {
-  std::vector<std::string> entries;
-  for (const StepInfo& step : plan.steps) {
-    if (flags.has("dumpLayerInfo") || flags.has("verbose"))
-      say(text("Name: ", step.name, ", LayerType: ", step.operation, ", TacticName: ", step.kernel));
-    entries.push_back(text(R"({"Name": )", json(step.name), R"(, "LayerType": )", json(step.operation),
-                           R"(, "TacticName": )", json(step.kernel), "}"));
-  }
-  export_list(flags.value("exportLayerInfo"), entries, R"({"Layers": )", "}");
+void report_layers(const Plan& plan, const Shapes& shapes, const Flags& flags) {
+  if (!flags.has("dumpLayerInfo") && !flags.has("verbose") && !flags.has("exportLayerInfo")) return;
+  const std::vector<StepInfo> steps = steps_of(plan, shapes);
+  for (int index = 0; index < std::ssize(steps) && (flags.has("dumpLayerInfo") || flags.has("verbose")); ++index)
+    say(describe_layer(steps, index, false));
+  export_json(flags, "exportLayerInfo", describe_engine(plan, steps, true));
 }
 
 void compare_output(const std::string& name, const Tensor& output, const std::string& path, const Flags& flags) {
@@ -107,13 +100,10 @@ void compare_output(const std::string& name, const Tensor& output, const std::st
 
 std::string statistics(std::vector<double> times, const std::vector<std::string>& percentiles) {
   std::ranges::sort(times);
-  const auto count = static_cast<double>(times.size());
-  const auto at = [&](double percent) {
-    return text(digits(times[static_cast<std::size_t>(std::clamp(std::ceil(percent / 100 * count), 1.0, count)) - 1]),
-                " ms");
-  };
-  const double mean = std::accumulate(times.begin(), times.end(), 0.0) / count;
-  std::string line = text("min = ", at(0), ", max = ", at(100), ", mean = ", digits(mean), " ms, median = ", at(50));
+  const auto at = [&](double percent) { return text(digits(cli::percentile(times, percent)), " ms"); };
+  const cli::Spread spread = cli::spread_of(times);
+  std::string line = text("min = ", at(0), ", max = ", at(100), ", mean = ", digits(spread.mean),
+                          " ms, median = ", digits(spread.median), " ms");
   for (const std::string& percent : percentiles)
     line += text(", percentile(", percent, "%) = ", at(to_number("percentile", percent)));
   return line;
@@ -122,6 +112,13 @@ std::string statistics(std::vector<double> times, const std::vector<std::string>
 double latency(const Times& run) { return run.to_device + run.compute + run.to_host; }
 
 }  // namespace
+
+bool is_named(std::string_view name, std::string_view pattern) {
+  const std::size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return name == pattern;
+  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
+         name.ends_with(pattern.substr(star + 1));
+}
 
 std::string digits(double number, int precision) {
   std::array<char, 32> buffer{};
@@ -151,17 +148,34 @@ void say(std::string_view line, char level) {
   std::fprintf(stderr, "%s\n", printable(stamped, "\n\t").c_str());
 }
 
+void report_engine(const std::shared_ptr<Plan>& plan, const Flags& flags) {
+  const std::vector<Profile>& profiles = plan->interface().profiles;
+  for (std::size_t i = 0; i < profiles.size() && flags.has("dumpOptimizationProfile"); ++i) {
+    for (const auto& [name, shapes] : profiles[i]) {
+      say(text("Model input ", name, " (profile ", i, "): min=", with_crosses(shapes[0]),
+               ", opt=", with_crosses(shapes[1]), ", max=", with_crosses(shapes[2])));
+    }
+  }
+  if (flags.has("dumpRefit")) {
+    const Refitter refitter(plan);
+    for (const Refitter::Entry& entry : refitter.entries())
+      say(text("Weights ", in_quotes(entry.name), ": ", to_string(entry.type)));
+  }
+  if (flags.has("skipInference") || flags.has("cpuOnly")) report_layers(*plan, {}, flags);
+}
+
 void report_details(Trial& trial, const Flags& flags) {
   const Plan& plan = trial.session().plan();
   if (flags.has("dumpOutput") || flags.has("exportOutput")) report_outputs(trial, plan, flags);
   if (flags.has("dumpProfile") || flags.has("exportProfile")) report_profile(trial.session(), flags);
-  report_layers(plan.engine().plan(trial.inner_shapes()), flags);
+  if (flags.has("dumpRawBindingsToFile")) dump_raw_bindings(trial, plan);
+  report_layers(plan, trial.session().inner_shapes(trial.batch()), flags);
   for (const auto& [name, path] : flags.named("loadRefOutputs")) {
     compare_output(name, trial.fetch(plan.index_of(name) % static_cast<int>(plan.bindings().size())), path, flags);
   }
 }
 
-void report_times(const std::vector<Times>& runs, const Flags& flags) {
+void report_times(const std::vector<Times>& runs, double milliseconds, const Flags& flags) {
   const auto column = [&](const auto& part) {
     std::vector<double> times(runs.size());
     std::ranges::transform(runs, times.begin(), part);
@@ -178,23 +192,21 @@ void report_times(const std::vector<Times>& runs, const Flags& flags) {
     say(text("Average on ", group, " runs - GPU latency: ", mean(computes), " ms - Host latency: ", mean(latencies),
              " ms"));
   }
-  double busy = 0;
-  for (const Times& run : runs) busy += run.to_device + run.host + run.to_host;
   const std::vector<std::string> percentiles =
       flags.has("percentile") ? flags.items("percentile") : split("90,95,99", ',');
   say("=== Performance summary ===");
-  say(text("Throughput: ", digits(1000 * static_cast<double>(runs.size()) / busy), " qps"));
+  say(text("Throughput: ", digits(1000 * static_cast<double>(runs.size()) / milliseconds), " qps"));
   say(text("Latency: ", statistics(latencies, percentiles)));
   say(text("Enqueue Time: ", statistics(column(&Times::enqueue), percentiles)));
   say(text("H2D Latency: ", statistics(column(&Times::to_device), percentiles)));
   say(text("GPU Compute Time: ", statistics(computes, percentiles)));
   say(text("D2H Latency: ", statistics(column(&Times::to_host), percentiles)));
-  std::vector<std::string> entries;
+  Json entries = Json::array();
   for (const Times& run : flags.has("exportTimes") ? runs : std::vector<Times>()) {
-    entries.push_back(text(R"({"h2dMs": )", json(run.to_device), R"(, "computeMs": )", json(run.compute),
-                           R"(, "d2hMs": )", json(run.to_host), R"(, "latencyMs": )", json(latency(run)), "}"));
+    entries.push(Json::object(
+        {{"h2dMs", run.to_device}, {"computeMs", run.compute}, {"d2hMs", run.to_host}, {"latencyMs", latency(run)}}));
   }
-  export_list(flags.value("exportTimes"), entries);
+  export_json(flags, "exportTimes", entries.text());
 }
 
 }  // namespace ferrule::tensorrt

@@ -5,64 +5,79 @@ import builtins
 import sys
 
 from .._scripts import stand_in as _stand_in
-from ._builder import Builder, IBuilderConfig, IInt8Calibrator, IOptimizationProfile, ITimingCache
-from ._layers import (
-    ILayer,
-    IPluginCreator,
-    IPluginRegistry,
+from ._builder import (
+    Builder,
+    IAlgorithmSelector,
+    IBuilderConfig,
+    IOptimizationProfile,
+    IProgressMonitor,
+    IStreamWriter,
+    ITimingCache,
+)
+from ._calibrators import (
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
+    IInt8MinMaxCalibrator,
+)
+from ._context import IDebugListener, IExecutionContext, IOutputAllocator, IProfiler
+from ._layers import CLASSES as _LAYER_CLASSES
+from ._layers import ILayer, ITensor
+from ._legacy import infer, parsers, utils
+from ._network import IIfConditional, ILoop, INetworkDefinition
+from ._parsers import CaffeParser, IBlobNameToTensor, OnnxParser, OnnxParserRefitter, ParserError, UffParser
+from ._plugins import (
+    DimsExprs,
+    DynamicPluginTensorDesc,
+    IDimensionExpr,
+    IExprBuilder,
     IPluginV2,
-    ITensor,
+    IPluginV2DynamicExt,
+    IPluginV2Ext,
+    IPluginV3,
+    IPluginV3OneBuild,
+    IPluginV3OneBuildV2,
+    IPluginV3OneCore,
+    IPluginV3OneRuntime,
     PluginField,
+    PluginFieldCollection,
+    PluginTensorDesc,
+)
+from ._refitter import Refitter
+from ._registry import (
+    IPluginCreator,
+    IPluginCreatorInterface,
+    IPluginCreatorV3One,
+    IPluginRegistry,
+    get_builder_plugin_registry,
     get_plugin_registry,
     init_libnvinfer_plugins,
 )
-from ._legacy import infer, parsers, utils
-from ._network import INetworkDefinition
-from ._parsers import CaffeParser, IBlobNameToTensor, OnnxParser, ParserError, UffParser
-from ._runtime import ICudaEngine, IExecutionContext, IOutputAllocator, IProfiler, Runtime
-from ._types import (
-    ActivationType,
-    BuilderFlag,
-    CalibrationAlgoType,
-    DataType,
-    DeviceType,
-    Dims,
-    ElementWiseOperation,
-    IHostMemory,
-    ILogger,
-    InterpolationMode,
-    LayerType,
-    Logger,
-    MatrixOperation,
-    MemoryPoolType,
-    NetworkDefinitionCreationFlag,
-    PaddingMode,
-    PluginFieldType,
-    PoolingType,
-    ProfilingVerbosity,
-    ReduceOperation,
-    ResizeCoordinateTransformation,
-    ResizeMode,
-    ResizeRoundMode,
-    ScaleMode,
-    TensorFormat,
-    TensorIOMode,
-    TopKOperation,
-    UffInputOrder,
-    UnaryOperation,
-    Weights,
-    nptype,
-    volume,
+from ._runtime import (
+    EngineInspector,
+    ICudaEngine,
+    IGpuAllocator,
+    IGpuAsyncAllocator,
+    IRuntimeConfig,
+    ISerializationConfig,
+    IStreamReader,
+    IStreamReaderV2,
+    Runtime,
 )
+from ._types import DataType, Dims, IErrorRecorder, IHostMemory, ILogger, Logger, Weights, nptype, volume
 from ._types import Era as _Era
+from ._types import enums as _enums
+
+globals().update(vars(_enums) | {cls.__name__: cls for cls in _LAYER_CLASSES.values()})
 
 __version__ = _Era.version
 
-float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64 = DataType
+float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, e8m0 = DataType
 Dims2 = Dims3 = Dims4 = DimsHW = DimsCHW = DimsNCHW = Permutation = Dims
-IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8MinMaxCalibrator = IInt8LegacyCalibrator = IInt8Calibrator
-PluginFieldCollection = list
+PluginFieldCollection_ = PluginFieldCollection
 Profiler = IProfiler
+tensorrt = sys.modules[__name__]
 
 
 def set_version(version: str | int) -> None:
@@ -74,4 +89,5 @@ def set_version(version: str | int) -> None:
 
 def install(replace: builtins.bool = False) -> None:
     """Makes `import tensorrt` give this module, in this process. Hiding NVIDIA's package takes `replace`."""
-    _stand_in("tensorrt", sys.modules[__name__], (infer, parsers, parsers.uffparser, utils), replace)
+    _stand_in("tensorrt", tensorrt, (infer, parsers, parsers.uffparser, utils), replace)
+    sys.modules["tensorrt.tensorrt"] = tensorrt

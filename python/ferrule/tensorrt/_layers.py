@@ -1,26 +1,26 @@
-"""A network's tensors, layers and stock plugins."""
+"""A network's tensors and layers. The classes of the layers are made from the library's table."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import make_error
-from . import _types
-from ._types import DataType, Dims, LayerType, PluginFieldType, Weights, dtype_name, dtype_named
+from ._types import DataType, Dims, Weights, enums, native
 
 if TYPE_CHECKING:
     from ._network import INetworkDefinition
 
 
 class ITensor:
-    __slots__ = ("_index", "_native", "dynamic_range")
+    __slots__ = ("_index", "_location", "_names", "_native", "_range")
 
-    def __init__(self, native: Any, index: int) -> None:
-        self._native = native
+    def __init__(self, network: Any, index: int) -> None:
+        self._native = network
         self._index = index
-        self.dynamic_range: Any = None
+        self._range: tuple[float, float] | None = None
+        self._location = enums.TensorLocation.DEVICE
+        self._names: dict[int, str] = {}
 
     @property
     def name(self) -> str:
@@ -39,12 +39,12 @@ class ITensor:
         self._native.set_shape(self._index, Dims(shape))
 
     @property
-    def dtype(self) -> DataType:
-        return dtype_named(self._native.type(self._index)[0])
+    def dtype(self) -> Any:
+        return DataType(self._native.type(self._index)[0])
 
     @dtype.setter
-    def dtype(self, dtype: DataType) -> None:
-        self._native.set_type(self._index, dtype_name(dtype))
+    def dtype(self, dtype: int) -> None:
+        self._native.set_type(self._index, int(dtype))
 
     @property
     def allowed_formats(self) -> int:
@@ -55,6 +55,43 @@ class ITensor:
         self._native.allow_formats(self._index, formats)
 
     @property
+    def location(self) -> Any:
+        return enums.TensorLocation.HOST if self.is_network_input and self.is_shape_tensor else self._location
+
+    @location.setter
+    def location(self, location: int) -> None:
+        self._location = enums.TensorLocation(location)
+        self._native.set_on_host(self._index, location == enums.TensorLocation.HOST)
+
+    @property
+    def broadcast_across_batch(self) -> bool:
+        return False
+
+    @broadcast_across_batch.setter
+    def broadcast_across_batch(self, broadcasts: bool) -> None:
+        if broadcasts:
+            message = "Ferrule cannot honour broadcast_across_batch"
+            raise make_error("unsupported", message, hint="repeat the input for each item of the batch")
+
+    @property
+    def dynamic_range(self) -> tuple[float, float] | None:
+        return self._range
+
+    @dynamic_range.setter
+    def dynamic_range(self, ends: Sequence[float]) -> None:
+        if not self.set_dynamic_range(*ends):
+            raise make_error("invalid_argument", f"{tuple(ends)} is no dynamic range", hint="give the lower end first")
+
+    def set_dynamic_range(self, min: float, max: float) -> bool:
+        is_taken = self._native.set_range(self._index, [float(min), float(max)])
+        self._range = (min, max) if is_taken else self._range
+        return is_taken
+
+    def reset_dynamic_range(self) -> None:
+        self._native.set_range(self._index, [])
+        self._range = None
+
+    @property
     def is_network_input(self) -> bool:
         return self._index in self._native.inputs()
 
@@ -62,157 +99,212 @@ class ITensor:
     def is_network_output(self) -> bool:
         return self._index in self._native.outputs()
 
-    def set_dynamic_range(self, min: float, max: float) -> bool:
-        self.dynamic_range = (min, max)
-        return True
+    @property
+    def is_shape_tensor(self) -> bool:
+        return self._native.is_shape_tensor(self._index)
 
+    @property
+    def is_execution_tensor(self) -> bool:
+        return not self.is_shape_tensor
 
-#: The types of the properties that are one number, by name, or by the kind of layer and the name. Others are Dims.
-_SCALARS: dict[str, Any] = {
-    **dict.fromkeys("alpha beta lrn.k".split(), float),
-    **dict.fromkeys("axes axis channel_axis k num_groups num_output_channels num_output_maps".split(), int),
-    **dict.fromkeys(["average_count_excludes_padding", "keep_dims"], bool),
-    **dict.fromkeys(["op0", "op1"], _types.MatrixOperation),
-    "activation.type": _types.ActivationType,
-    "coordinate_transformation": _types.ResizeCoordinateTransformation,
-    "elementwise.op": _types.ElementWiseOperation,
-    "lrn.window_size": int,
-    "mode": _types.ScaleMode,
-    "nearest_rounding": _types.ResizeRoundMode,
-    "padding_mode": _types.PaddingMode,
-    "pooling.type": _types.PoolingType,
-    "reduce.op": _types.ReduceOperation,
-    "resize_mode": _types.ResizeMode,
-    "topk.op": _types.TopKOperation,
-    "unary.op": _types.UnaryOperation,
-}
-_WEIGHTS = {"kernel", "bias", "weights", "shift", "scale", "power"}
+    def set_dimension_name(self, index: int, name: str) -> None:
+        self._names[index] = name
 
-
-def _flat_weights(value: Any) -> Any:
-    array = np.ravel(value.numpy() if isinstance(value, Weights) else Weights(value).numpy())
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    def get_dimension_name(self, index: int) -> str | None:
+        return self._names.get(index)
 
 
 class ILayer:
-    """A layer of any kind, with that kind's properties. A parsed model is one layer."""
+    """A layer of any kind. A parsed model's layers have their names, types and tensors, and no properties."""
 
-    _network: "INetworkDefinition"
+    __slots__ = ("_index", "_network")
     _index: int
-    _kind: str
-    _values: dict[str, Any]
+    _network: "INetworkDefinition"
 
     def __init__(self, network: "INetworkDefinition", index: int) -> None:
-        kind, number, *_ = network._native.layer(index)
-        values = {"type": LayerType(number), "precision": DataType.FLOAT}
-        vars(self).update(_network=network, _index=index, _kind=kind, _values=values)
+        object.__setattr__(self, "_network", network)
+        object.__setattr__(self, "_index", index)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ILayer) and (self._network, self._index) == (other._network, other._index)
+
+    def __hash__(self) -> int:
+        return self._index
+
+    def _property(self, name: str) -> Any:
+        """Scripts use the properties of a layer's own class also on what `get_layer` gives."""
+        kind = self._network._native.layer(self._index)[0]
+        known = vars(CLASSES.get(kind, ILayer))
+        if isinstance(known.get(name), property):
+            return known[name]
+        names = dict.fromkeys(["name", *(key for key, value in known.items() if isinstance(value, property))])
+        raise AttributeError(f"a {kind} layer has no property {name!r}; it has {', '.join(names)}")
 
     def __getattr__(self, name: str) -> Any:
-        native, key = self._network._native, name.removesuffix("_nd")
-        if key in _types.native.properties_of(self._kind) and key not in _WEIGHTS:
-            numbers = native.numbers(self._index, key)
-            scalar = _SCALARS.get(f"{self._kind}.{key}", _SCALARS.get(key))
-            return scalar((numbers or [0])[0]) if scalar else numbers if key == "scales" else Dims(numbers)
-        if key == "align_corners":
-            return self.coordinate_transformation == _types.ResizeCoordinateTransformation.ALIGN_CORNERS
-        _, _, own_name, inputs, outputs = native.layer(self._index)
-        values = {"name": own_name, "num_inputs": len(inputs), "num_outputs": len(outputs), **self._values}
-        if key not in values:
-            raise AttributeError(f"a {self._kind} layer has no property {name!r}")
-        return values[key]
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._property(name).fget(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        native, key = self._network._native, name.removesuffix("_nd")
-        known = _types.native.properties_of(self._kind)
-        if key == "align_corners" and self._kind == "resize":
-            key, value = "coordinate_transformation", 0 if value else 1
-        if key == "name":
-            return native.name_layer(self._index, value)
-        if key == "precision":
-            native.keep_fp32(self._index, value == DataType.FLOAT)
-        elif key not in known:
-            raise AttributeError(f"a {self._kind} layer has no property {name!r}; it has {', '.join(['name', *known])}")
-        elif key in _WEIGHTS:
-            native.set_weights(self._index, key, _flat_weights(value))
+        if hasattr(type(self), name):
+            object.__setattr__(self, name, value)
         else:
-            native.set_numbers(self._index, key, np.ravel(value).astype(float).tolist())
-        self._values[key] = value
+            self._property(name).fset(self, value)
 
-    def get_input(self, index: int) -> ITensor:
-        return self._network._tensor(self._network._native.layer(self._index)[3][index])
+    @property
+    def _notes(self) -> dict[Any, Any]:
+        """What only Python keeps of the layer."""
+        return self._network._notes.setdefault(self._index, {})
+
+    @property
+    def name(self) -> str:
+        return self._network._native.layer(self._index)[1]
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._network._native.name_layer(self._index, name)
+
+    @property
+    def type(self) -> Any:
+        return enums.LayerType(self._network._native.layer_type(self._index))
+
+    @property
+    def metadata(self) -> str:
+        return self._notes.get("metadata", "")
+
+    @metadata.setter
+    def metadata(self, text: str) -> None:
+        self._notes["metadata"] = text
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self._network._native.layer(self._index)[2])
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._network._native.layer(self._index)[3])
+
+    def get_input(self, index: int) -> ITensor | None:
+        inputs = self._network._native.layer(self._index)[2]
+        return self._network._tensor(inputs[index]) if index < len(inputs) and inputs[index] >= 0 else None
 
     def get_output(self, index: int) -> ITensor:
-        return self._network._tensor(self._network._native.layer(self._index)[4][index])
+        return self._network._tensor(self._network._native.layer(self._index)[3][index])
 
     def set_input(self, index: int, tensor: ITensor) -> None:
         self._network._native.set_input(self._index, index, self._network._index_of(tensor))
 
-    def set_output_type(self, index: int, dtype: DataType) -> None:
-        """On an identity layer it is a cast. On another, FLOAT keeps it in FP32, and a change of kind is refused."""
-        self._network._native.set_output_type(self._index, index, dtype_name(dtype))
+    @property
+    def precision(self) -> Any:
+        return self._notes.get("precision", DataType.FLOAT)
+
+    @precision.setter
+    def precision(self, dtype: int) -> None:
+        self._network._native.set_precision(self._index, int(dtype))
+        self._notes["precision"] = DataType(dtype)
+
+    @property
+    def precision_is_set(self) -> bool:
+        return "precision" in self._notes
 
     def reset_precision(self) -> None:
-        self._network._native.keep_fp32(self._index, False)
+        self._network._native.set_precision(self._index, None)
+        self._notes.pop("precision", None)
+
+    def set_output_type(self, index: int, dtype: int) -> None:
+        """On an identity layer it is a cast. On another, FLOAT keeps it in FP32, and a change of kind is refused."""
+        self._network._native.set_output_type(self._index, index, int(dtype))
+        self._notes[index] = DataType(dtype)
+
+    def get_output_type(self, index: int) -> Any:
+        return self._notes[index] if index in self._notes else self.get_output(index).dtype
+
+    def output_type_is_set(self, index: int) -> bool:
+        return index in self._notes
+
+    def reset_output_type(self, index: int) -> None:
+        self._network._native.set_output_type(self._index, index, None)
+        self._notes.pop(index, None)
 
 
-@dataclass
-class PluginField:
-    name: str = ""
-    data: Any = None
-    type: Any = PluginFieldType.UNKNOWN
+_NUMBERS = {"bool": bool, "double": float, "float": float, "Extent": int, "int32_t": int, "uint32_t": int}
 
 
-@dataclass
-class IPluginV2:
-    plugin_type: str
-    num_outputs: int
-    fields: dict[str, list[float]]
+def _write_weights(layer: ILayer, key: str, given: Any) -> None:
+    # Weights are named by their address, which another array must therefore not get.
+    weights = layer._notes["weights", key] = Weights._of(given)
+    layer._network._native.set_weights(layer._index, key, weights._address, weights.dtype, weights.size)
 
 
-@dataclass
-class IPluginCreator:
-    name: str
-    outputs: int
-    plugin_version: str = "1"
-    plugin_namespace: str = ""
+def _make_property(key: str, type_name: str, initial: str) -> property:
+    def read(layer: ILayer) -> Any:
+        network = layer._network._native
+        if key == "type" and network.layer(layer._index)[0] == "parsed":
+            # Tools give a layer the class of its type, and then ask for the type again.
+            return enums.LayerType(network.layer_type(layer._index))
+        if type_name == "ITensor":
+            return layer.get_input(int(initial))
+        if type_name in ("Text", "Weights"):
+            return (network.text if type_name == "Text" else network.weights)(layer._index, key)
+        numbers = network.numbers(layer._index, key)
+        if type_name in _NUMBERS or hasattr(enums, type_name):
+            return (_NUMBERS.get(type_name) or getattr(enums, type_name))((numbers or [0])[0])
+        return numbers if type_name == "Scales" else Dims(numbers)
 
-    def create_plugin(self, name: str, field_collection: Iterable[PluginField]) -> IPluginV2:
-        fields = {}
-        for given in field_collection:
-            values = np.ravel(given.data)
-            if values.dtype.kind not in "biuf":
-                message = f'the field "{given.name}" of {self.name} is text, and the plugin takes only numbers'
-                raise make_error("unsupported", message, hint="give it as a NumPy array of numbers, or leave it out")
-            fields[given.name] = values.astype(float).tolist()
-        return IPluginV2(self.name, int(fields.get("numLayers", [self.outputs])[0]), fields)
+    def write(layer: ILayer, value: Any) -> None:
+        network = layer._network._native
+        if type_name == "ITensor":
+            network.clear_input(layer._index, int(initial)) if value is None else layer.set_input(int(initial), value)
+        elif type_name == "Text":
+            network.set_text(layer._index, key, value)
+        elif type_name == "Weights":
+            _write_weights(layer, key, value)
+        else:
+            network.set_numbers(layer._index, key, np.ravel(value).astype(float).tolist())
+
+    return property(read, write)
 
 
-_STOCK_OUTPUTS = {
-    "BatchedNMSDynamic_TRT": 4,
-    "BatchedNMS_TRT": 4,
-    "EfficientNMS_TRT": 4,
-    "FlattenConcat_TRT": 1,
-    "GridAnchorRect_TRT": 6,
-    "GridAnchor_TRT": 6,
-    "NMS_TRT": 2,
+def _gate_methods(noun: str, is_bias: bool) -> dict[str, Any]:
+    def write(self: ILayer, layer_index: int, gate: int, is_w: bool, weights: Any) -> None:
+        _write_weights(self, native.gate_key(is_bias, layer_index, int(gate), is_w), weights)
+
+    def read(self: ILayer, layer_index: int, gate: int, is_w: bool) -> Any:
+        return self._network._native.weights(self._index, native.gate_key(is_bias, layer_index, int(gate), is_w))
+
+    return {f"set_{noun}_for_gate": write, f"get_{noun}_for_gate": read}
+
+
+def _set_gated_weights(self: ILayer, gate: ITensor, up: ITensor, down: ITensor, activation_type: int) -> None:
+    for position, tensor in enumerate((gate, up, down), 3):
+        self.set_input(position, tensor)
+    self.activation_type = activation_type
+
+
+def _set_gated_biases(self: ILayer, gate: ITensor, up: ITensor, down: ITensor) -> None:
+    for position, tensor in enumerate((gate, up, down), 6):
+        self.set_input(position, tensor)
+
+
+def _noted(key: str) -> property:
+    return property(lambda layer: layer._notes.get(key))
+
+
+#: What is no plain property, by the kind of layer.
+_MEMBERS: dict[str, dict[str, Any]] = {
+    "moe": {"set_gated_weights": _set_gated_weights, "set_gated_biases": _set_gated_biases},
+    "rnn_v2": _gate_methods("weights", False) | _gate_methods("bias", True),
+    **{kind: {"plugin": _noted("plugin")} for kind in ("plugin_v2", "plugin_v3")},
+    **{kind: {"loop": _noted("owner")} for kind in ("iterator", "loop_output", "recurrence", "trip_limit")},
+    **{kind: {"conditional": _noted("owner")} for kind in ("condition", "conditional_input", "conditional_output")},
 }
 
-
-@dataclass
-class IPluginRegistry:
-    plugin_creator_list: list[IPluginCreator] = field(
-        default_factory=lambda: [IPluginCreator(*entry) for entry in _STOCK_OUTPUTS.items()]
+#: By the kind of layer.
+CLASSES: dict[str, Any] = {
+    kind: type(
+        name,
+        (ILayer,),
+        {"__slots__": (), **{row[0]: _make_property(*row) for row in properties}, **_MEMBERS.get(kind, {})},
     )
-
-    def get_plugin_creator(self, type: str, version: str = "1", plugin_namespace: str = "") -> IPluginCreator | None:
-        creators = self.plugin_creator_list
-        return next((one for one in creators if (one.name, one.plugin_version) == (type, version or "1")), None)
-
-
-def get_plugin_registry() -> IPluginRegistry:
-    return IPluginRegistry()
-
-
-def init_libnvinfer_plugins(logger: Any, namespace: str) -> bool:
-    """The stock detection plugins are built in."""
-    return True
+    for name, kind, properties in native.layer_classes()
+}

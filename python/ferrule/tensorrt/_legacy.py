@@ -16,7 +16,7 @@ def uff_to_trt_engine(
     parser: UffParser,
     max_batch_size: int,
     max_workspace_size: int,
-    datatype: DataType = DataType.FLOAT,
+    datatype: int = DataType.FLOAT,
 ) -> ICudaEngine:
     builder = Builder(logger)
     builder.max_batch_size = max_batch_size

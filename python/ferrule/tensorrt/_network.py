@@ -1,23 +1,26 @@
 """Describing a network. The arguments have TensorRT's names, since scripts pass them by keyword."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from ._layers import ILayer, IPluginV2, ITensor
-from ._types import DataType, Dims, Era, Reporter, Scoped, dtype_name, native
+from ._layers import CLASSES, ILayer, ITensor
+from ._plugins import NativePlugin, StockPlugin, adapter_of
+from ._types import Dims, Era, Reporter, Reporting, Weights, enums, flag_names, native
 
-Shape = Sequence[int]
 
+class INetworkDefinition(Reporting):
+    """Most of its `add_` methods are made from the library's table."""
 
-class INetworkDefinition(Scoped):
     def __init__(self, reporter: Reporter, flags: int) -> None:
-        implicit, implicit_unless_onnx, explicit = range(3)
-        batch = explicit if flags or Era.major() >= 10 else implicit if Era.major() <= 6 else implicit_unless_onnx
-        self._reporter = reporter
-        self._native = native.network(batch, Era.major() < 10, reporter.messages)
+        super().__init__(reporter)
+        names = flag_names(enums.NetworkDefinitionCreationFlag, flags)
+        self._native = native.network(Era.major(), names, reporter.messages)
         self._tensors: dict[int, ITensor] = {}
-        self._layers: dict[int, ILayer] = {}
-        self.name = "Unnamed Network"
+        self._notes: dict[int, dict[Any, Any]] = {}
+        self._refittable: set[str] = set()
+        self.flags = flags
+        self.name = "Unnamed Network 0"
 
     def _tensor(self, index: int) -> ITensor:
         return self._tensors.setdefault(index, ITensor(self._native, index))
@@ -28,8 +31,11 @@ class INetworkDefinition(Scoped):
             raise TypeError(f"expected a tensor, such as layer.get_output(0), not {type(tensor).__name__}")
         return tensor._index if tensor is not None and tensor._native is self._native else -1
 
-    def _add(self, kind: str, inputs: Iterable[ITensor], **properties: Any) -> ILayer:
-        layer = self.get_layer(self._native.add_layer(kind, list(map(self._index_of, inputs))))
+    def _indices_of(self, tensors: Iterable[ITensor]) -> list[int]:
+        return list(map(self._index_of, tensors))
+
+    def _add(self, kind: str, inputs: Iterable[ITensor], properties: dict[str, Any], group: int = -1) -> ILayer:
+        layer = CLASSES[kind](self, self._native.add_layer(kind, self._indices_of(inputs), group))
         for name, value in properties.items():
             setattr(layer, name, value)
         return layer
@@ -50,6 +56,13 @@ class INetworkDefinition(Scoped):
     def has_implicit_batch_dimension(self) -> bool:
         return self._native.is_implicit()
 
+    @property
+    def has_explicit_precision(self) -> bool:
+        return self.get_flag(enums.NetworkDefinitionCreationFlag.EXPLICIT_PRECISION)
+
+    def get_flag(self, flag: int) -> bool:
+        return bool(self.flags >> flag & 1)
+
     def __len__(self) -> int:
         return self.num_layers
 
@@ -69,106 +82,122 @@ class INetworkDefinition(Scoped):
         return self._tensor(self._native.output(index))
 
     def get_layer(self, index: int) -> ILayer:
-        return self._layers.setdefault(index, ILayer(self, index))
+        """It is of the base class, so that its `type` is a LayerType also where its own class has another."""
+        self._native.layer(index)
+        return ILayer(self, index)
 
     def mark_output(self, tensor: ITensor | None) -> None:
-        self._native.mark_output(self._index_of(tensor))
+        self._native.mark_output(self._index_of(tensor), False)
+
+    def mark_output_for_shapes(self, tensor: ITensor) -> bool:
+        self._native.mark_output(self._index_of(tensor), True)
+        return True
 
     def unmark_output(self, tensor: ITensor) -> None:
         self._native.unmark_output(self._index_of(tensor))
 
-    def add_input(self, name: str, dtype: DataType, shape: Shape) -> ITensor:
-        return self._tensor(self._native.add_input(name, dtype_name(dtype), Dims(shape)))
+    unmark_output_for_shapes = unmark_output
 
-    def add_convolution(
-        self, input: ITensor, num_output_maps: int, kernel_shape: Shape, kernel: Any, bias: Any = None
-    ) -> ILayer:
-        return self._add(
-            "convolution", [input], num_output_maps=num_output_maps, kernel_size=kernel_shape, kernel=kernel, bias=bias
-        )
+    def remove_tensor(self, tensor: ITensor) -> None:
+        self._native.remove_tensor(self._index_of(tensor))
 
-    def add_deconvolution(
-        self, input: ITensor, num_output_maps: int, kernel_shape: Shape, kernel: Any, bias: Any = None
-    ) -> ILayer:
-        return self._add(
-            "deconvolution",
-            [input],
-            num_output_maps=num_output_maps,
-            kernel_size=kernel_shape,
-            kernel=kernel,
-            bias=bias,
-        )
+    def mark_debug(self, tensor: ITensor) -> bool:
+        return self._reporter.ignore("mark_debug", "mark the tensor as an output to see it")
 
-    def add_pooling(self, input: ITensor, type: int, window_size: Shape) -> ILayer:
-        return self._add("pooling", [input], type=type, window_size=window_size)
+    def mark_unfused_tensors_as_debug_tensors(self) -> bool:
+        return self._reporter.ignore("mark_unfused_tensors_as_debug_tensors", "mark tensors as outputs to see them")
 
-    def add_padding(self, input: ITensor, pre_padding: Shape, post_padding: Shape) -> ILayer:
-        return self._add("padding", [input], pre_padding=pre_padding, post_padding=post_padding)
+    def is_debug_tensor(self, tensor: ITensor) -> bool:
+        return False
 
-    add_convolution_nd = add_convolution
-    add_deconvolution_nd = add_deconvolution
-    add_pooling_nd = add_pooling
-    add_padding_nd = add_padding
+    def set_weights_name(self, weights: Any, name: str) -> bool:
+        return self._native.name_weights(Weights._of(weights)._address, name)
 
-    def add_fully_connected(self, input: ITensor, num_outputs: int, kernel: Any, bias: Any = None) -> ILayer:
-        return self._add("fully_connected", [input], num_output_channels=num_outputs, kernel=kernel, bias=bias)
+    def mark_weights_refittable(self, name: str) -> bool:
+        """A refittable engine can replace all its weights."""
+        self._refittable.add(name)
+        return True
 
-    def add_matrix_multiply(self, input0: ITensor, op0: int, input1: ITensor, op1: int) -> ILayer:
-        return self._add("matrix_multiply", [input0, input1], op0=op0, op1=op1)
+    def are_weights_marked_refittable(self, name: str) -> bool:
+        return name in self._refittable
 
-    def add_scale(self, input: ITensor, mode: int, shift: Any = None, scale: Any = None, power: Any = None) -> ILayer:
-        return self._add("scale", [input], mode=mode, shift=shift, scale=scale, power=power)
-
-    def add_scale_nd(
-        self, input: ITensor, mode: int, shift: Any = None, scale: Any = None, power: Any = None, channel_axis: int = 0
-    ) -> ILayer:
-        return self._add("scale", [input], mode=mode, shift=shift, scale=scale, power=power, channel_axis=channel_axis)
-
-    def add_activation(self, input: ITensor, type: int) -> ILayer:
-        return self._add("activation", [input], type=type)
-
-    def add_elementwise(self, input1: ITensor, input2: ITensor, op: int) -> ILayer:
-        return self._add("elementwise", [input1, input2], op=op)
-
-    def add_unary(self, input: ITensor, op: int) -> ILayer:
-        return self._add("unary", [input], op=op)
+    def add_input(self, name: str, dtype: int, shape: Sequence[int]) -> ITensor:
+        return self._tensor(self._native.add_input(name, int(dtype), Dims(shape)))
 
     def add_concatenation(self, inputs: Iterable[ITensor]) -> ILayer:
-        return self._add("concatenation", inputs)
+        return self._add("concatenation", inputs, {})
 
-    def add_constant(self, shape: Shape, weights: Any) -> ILayer:
-        return self._add("constant", [], shape=shape, weights=weights)
+    def add_einsum(self, inputs: Iterable[ITensor], equation: str) -> ILayer:
+        return self._add("einsum", inputs, {"equation": equation})
 
-    def add_lrn(self, input: ITensor, window: int, alpha: float, beta: float, k: float) -> ILayer:
-        return self._add("lrn", [input], window_size=window, alpha=alpha, beta=beta, k=k)
+    def add_loop(self) -> "ILoop":
+        return ILoop(self)
 
-    def add_reduce(self, input: ITensor, op: int, axes: int, keep_dims: bool) -> ILayer:
-        return self._add("reduce", [input], op=op, axes=axes, keep_dims=keep_dims)
+    def add_if_conditional(self) -> "IIfConditional":
+        return IIfConditional(self)
 
-    def add_topk(self, input: ITensor, op: int, k: int, axes: int) -> ILayer:
-        return self._add("topk", [input], op=op, k=k, axes=axes)
+    def add_plugin_v2(self, inputs: Iterable[ITensor], plugin: Any) -> ILayer:
+        return self._add_plugin("plugin_v2", inputs, (), plugin)
 
-    def add_slice(self, input: ITensor, start: Shape, shape: Shape, stride: Shape) -> ILayer:
-        return self._add("slice", [input], start=start, shape=shape, stride=stride)
+    def add_plugin_v3(self, inputs: Iterable[ITensor], shape_inputs: Iterable[ITensor], plugin: Any) -> ILayer:
+        return self._add_plugin("plugin_v3", inputs, shape_inputs, plugin)
 
-    def add_gather(self, input: ITensor, indices: ITensor, axis: int) -> ILayer:
-        return self._add("gather", [input, indices], axis=axis)
+    def _add_plugin(self, kind: str, inputs: Iterable[ITensor], shape_inputs: Iterable[ITensor], plugin: Any) -> ILayer:
+        if plugin is None:
+            raise TypeError("the plugin is None; check that its creator is registered, and takes those fields")
+        if isinstance(plugin, StockPlugin):
+            index = self._native.add_stock_plugin(plugin._layer, self._indices_of(inputs))
+        else:
+            inner = plugin._native if isinstance(plugin, NativePlugin) else adapter_of(plugin)
+            index = self._native.add_plugin(kind, self._indices_of(inputs), self._indices_of(shape_inputs), inner)
+        self._notes[index] = {"plugin": plugin}
+        return CLASSES[kind](self, index)
 
-    def add_parametric_relu(self, input: ITensor, slopes: ITensor) -> ILayer:
-        return self._add("parametric_relu", [input, slopes])
 
-    def add_softmax(self, input: ITensor) -> ILayer:
-        return self._add("softmax", [input])
+class _Group:
+    def __init__(self, network: INetworkDefinition) -> None:
+        self._network = network
+        self._group = network._native.add_group()
+        self.name = f"(Unnamed {type(self).__name__[1:]}* {self._group})"
 
-    def add_shuffle(self, input: ITensor) -> ILayer:
-        return self._add("shuffle", [input])
+    def _add(self, kind: str, inputs: Iterable[ITensor], properties: dict[str, Any]) -> ILayer:
+        layer = self._network._add(kind, inputs, properties, self._group)
+        layer._notes["owner"] = self
+        return layer
 
-    def add_resize(self, input: ITensor) -> ILayer:
-        return self._add("resize", [input])
 
-    def add_identity(self, input: ITensor) -> ILayer:
-        return self._add("identity", [input])
+class ILoop(_Group):
+    pass
 
-    def add_plugin_v2(self, inputs: Iterable[ITensor], plugin: IPluginV2) -> ILayer:
-        indices = list(map(self._index_of, inputs))
-        return self.get_layer(self._native.add_plugin(plugin.plugin_type, indices, plugin.fields, plugin.num_outputs))
+
+class IIfConditional(_Group):
+    pass
+
+
+def _make_call(name: str, kind: str, parameters: list[tuple[str, str, str]]) -> Callable[..., ILayer]:
+    """Each parameter has its name, its property unless it is an input, and its default as C++ spells it."""
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(
+                keyword, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None if initial else inspect.Parameter.empty
+            )
+            for keyword, _, initial in [("self", "", ""), *parameters]
+        ]
+    )
+    # Every other default is the property's own.
+    defaults = {key: int(initial == "true") for _, key, initial in parameters if initial in ("true", "0")}
+
+    def add(*arguments: Any, **named: Any) -> ILayer:
+        given = signature.bind(*arguments, **named).arguments
+        inputs = [given[keyword] for keyword, key, _ in parameters if not key]
+        properties = {key: given[keyword] for keyword, key, _ in parameters if key and given.get(keyword) is not None}
+        return given["self"]._add(kind, inputs, defaults | properties)
+
+    vars(add).update(__signature__=signature)
+    add.__name__ = add.__qualname__ = name
+    return add
+
+
+for _owner, _name, *_row in native.add_calls():
+    _class = {"network": INetworkDefinition, "loop": ILoop, "conditional": IIfConditional}[_owner]
+    setattr(_class, _name, _make_call(_name, *_row))

@@ -1,40 +1,121 @@
-"""Loading and running engines. Addresses and streams are integers."""
+"""Loading engines, and asking about them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, SupportsInt
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from ._types import DataType, Dims, IHostMemory, ILogger, Reporter, Scoped, TensorIOMode, dtype_named, native, volume
-
-Binding = int | str
-Addresses = Sequence[SupportsInt | None]
-
-
-class IProfiler:
-    def report_layer_time(self, layer_name: str, ms: float) -> None:
-        print(f"{layer_name}: {ms}ms")
+from ._context import Binding, IExecutionContext
+from ._registry import IPluginRegistry, get_plugin_registry
+from ._types import DataType, Dims, Flagged, IHostMemory, ILogger, Reporter, Reporting, enums, native
 
 
-class IOutputAllocator:
-    def reallocate_output(self, tensor_name: str, memory: int, size: int, alignment: int) -> SupportsInt | None:
+class IGpuAllocator:
+    """Gives the GPU memory of the engines that a builder or a runtime makes, and of their contexts."""
+
+    def allocate(self, size: int, alignment: int, flags: int) -> Any:
+        return self.allocate_async(size, alignment, flags, 0)
+
+    def deallocate(self, memory: int) -> Any:
+        return self.free(memory) if hasattr(self, "free") else self.deallocate_async(memory, 0)
+
+    def allocate_async(self, size: int, alignment: int, flags: int, stream: int) -> Any:
+        raise NotImplementedError("an allocator must define allocate(size, alignment, flags)")
+
+    def deallocate_async(self, memory: int, stream: int) -> Any:
+        raise NotImplementedError("an allocator must define deallocate(memory)")
+
+
+class IGpuAsyncAllocator(IGpuAllocator):
+    pass
+
+
+@dataclass(eq=False)
+class _Loan:
+    address: int
+
+
+def lender_of(allocator: IGpuAllocator | None) -> Callable[[int], _Loan | None] | None:
+    """The library keeps a loan for as long as it needs the memory."""
+    if allocator is None:
         return None
 
-    def reallocate_output_async(
-        self, tensor_name: str, memory: int, size: int, alignment: int, stream: int
-    ) -> SupportsInt | None:
-        return self.reallocate_output(tensor_name, memory, size, alignment)
+    def lend(size: int) -> _Loan | None:
+        loan = _Loan(int(allocator.allocate(size, 256, 0) or 0))
+        if not loan.address:
+            return None
+        weakref.finalize(loan, allocator.deallocate, loan.address).atexit = False
+        return loan
 
-    def notify_shape(self, tensor_name: str, shape: Dims) -> None:
-        pass
+    return lend
 
 
-class ICudaEngine(Scoped):
-    name = "Unnamed Network"
-    device_memory_size = 0
+class IStreamReader:
+    def read(self, size: int) -> bytes:
+        raise NotImplementedError("a reader must define read(size)")
+
+
+class IStreamReaderV2:
+    def read(self, num_bytes: int, stream: int) -> bytes:
+        raise NotImplementedError("a reader must define read(num_bytes, stream)")
+
+
+class ISerializationConfig(Flagged):
+    """An engine is always saved whole."""
+
+
+class IRuntimeConfig:
+    _strategy = enums.ExecutionContextAllocationStrategy.STATIC
+
+    def set_execution_context_allocation_strategy(self, strategy: int) -> None:
+        self._strategy = strategy
+
+    def get_execution_context_allocation_strategy(self) -> Any:
+        return self._strategy
+
+
+class EngineInspector(Reporting):
+    """An engine's layers are the steps of its plan."""
+
+    def __init__(self, engine: "ICudaEngine") -> None:
+        super().__init__(engine._reporter)
+        self._engine = engine
+        self.execution_context = None
+
+    @property
+    def execution_context(self) -> IExecutionContext | None:
+        return self._context
+
+    @execution_context.setter
+    def execution_context(self, context: IExecutionContext | None) -> None:
+        self._context = context
+        self._listed: Any = None
+
+    def _steps(self, afresh: bool) -> Any:
+        if afresh or self._listed is None:
+            self._listed = self._engine._plan.steps(self._context and self._context._session)
+        return self._listed
+
+    def get_layer_information(self, layer_index: int, format: int) -> str:
+        return self._steps(layer_index == 0).one(layer_index, format == enums.LayerInformationFormat.JSON)
+
+    def get_engine_information(self, format: int) -> str:
+        return self._steps(True).all(format == enums.LayerInformationFormat.JSON)
+
+
+class ICudaEngine(Reporting):
+    profiling_verbosity = enums.ProfilingVerbosity.DETAILED
+    engine_capability = enums.EngineCapability.STANDARD
+    hardware_compatibility_level = enums.HardwareCompatibilityLevel.NONE
+    # A context brings its own memory and streams, and all weights are on the device.
+    device_memory_size = device_memory_size_v2 = max_workspace_size = num_aux_streams = tactic_sources = 0
+    streamable_weights_size = weight_streaming_budget = weight_streaming_budget_v2 = 0
+    minimum_weight_streaming_budget = weight_streaming_scratch_memory_size = 0
 
     def __init__(self, plan: Any, reporter: Reporter) -> None:
+        super().__init__(reporter)
         self._plan = plan
-        self._reporter = reporter
-        self.num_io_tensors, self.num_optimization_profiles, max_batch, self.num_layers = plan.summary()
+        self.num_io_tensors, self.num_optimization_profiles, max_batch, self.name = plan.summary()
         self.num_bindings: int = self.num_io_tensors * self.num_optimization_profiles
         self.has_implicit_batch_dimension: bool = max_batch > 0
         self.max_batch_size: int = max(max_batch, 1)
@@ -53,11 +134,33 @@ class ICudaEngine(Scoped):
             return self.get_binding_index(binding)
         return self.get_binding_name(range(self.num_bindings)[binding])
 
+    @property
+    def num_layers(self) -> int:
+        return len(self._plan.steps(None))
+
+    @property
+    def refittable(self) -> bool:
+        return self._plan.is_refittable()
+
     def serialize(self) -> IHostMemory:
         return IHostMemory(self._plan.to_bytes())
 
-    def create_execution_context(self) -> "IExecutionContext":
+    def create_serialization_config(self) -> ISerializationConfig:
+        return ISerializationConfig()
+
+    def serialize_with_config(self, config: ISerializationConfig) -> IHostMemory:
+        return self.serialize()
+
+    def create_runtime_config(self) -> IRuntimeConfig:
+        return IRuntimeConfig()
+
+    def create_execution_context(self, strategy: Any = None, runtime_config: Any = None) -> IExecutionContext:
         return IExecutionContext(self)
+
+    create_execution_context_without_device_memory = create_execution_context
+
+    def create_engine_inspector(self) -> EngineInspector:
+        return EngineInspector(self)
 
     def get_binding_index(self, name: str) -> int:
         with self._reporter.catching():
@@ -70,140 +173,115 @@ class ICudaEngine(Scoped):
     def binding_is_input(self, index: Binding) -> bool:
         return self._plan.binding(self._index(index))[1]
 
-    def get_binding_dtype(self, index: Binding) -> DataType:
-        return dtype_named(self._plan.binding(self._index(index))[2][0])
+    def get_binding_dtype(self, index: Binding) -> Any:
+        return DataType(self._plan.binding(self._index(index))[2][0])
 
     def get_binding_shape(self, index: Binding) -> Dims:
         return Dims(self._plan.binding(self._index(index))[2][1])
 
+    def is_shape_binding(self, binding: Binding) -> bool:
+        return self._plan.binding(self._index(binding))[3]
+
+    def is_execution_binding(self, binding: Binding) -> bool:
+        return not self.is_shape_binding(binding)
+
+    def get_location(self, index: Binding) -> Any:
+        return enums.TensorLocation(self._plan.binding(self._index(index))[4])
+
     def get_profile_shape(self, profile_index: int, binding: Binding) -> list[Dims]:
         return [Dims(self._plan.profile_shape(self._index(binding), profile_index, which)) for which in range(3)]
 
+    def get_profile_shape_input(self, profile_index: int, binding: Binding) -> list[list[int]]:
+        return [self._plan.profile_values(self._index(binding), profile_index, which) for which in range(3)]
+
     get_tensor_name = get_binding_name
 
-    def get_tensor_dtype(self, name: str) -> DataType:
+    def get_tensor_dtype(self, name: str) -> Any:
         return self.get_binding_dtype(name)
 
     def get_tensor_shape(self, name: str) -> Dims:
         return self.get_binding_shape(name)
 
     def get_tensor_mode(self, name: str) -> Any:
-        return TensorIOMode.INPUT if self.binding_is_input(name) else TensorIOMode.OUTPUT
+        return enums.TensorIOMode.INPUT if self.binding_is_input(name) else enums.TensorIOMode.OUTPUT
+
+    def get_tensor_location(self, name: str) -> Any:
+        return self.get_location(name)
+
+    def is_shape_inference_io(self, name: str) -> bool:
+        return self.is_shape_binding(name)
 
     def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims]:
         return self.get_profile_shape(profile_index, name)
 
+    def get_tensor_profile_values(self, profile_index: int, name: str) -> list[list[int]]:
+        return self.get_profile_shape_input(profile_index, name)
 
-class IExecutionContext(Scoped):
-    """A run that fails raises, since scripts ignore the False that TensorRT gives."""
+    def get_tensor_bytes_per_component(self, name: Binding, profile_index: int = 0) -> int:
+        return self.get_binding_dtype(name).itemsize
 
-    def __init__(self, engine: ICudaEngine) -> None:
-        self.engine = engine
-        self.profiler: IProfiler | None = None
-        self._session = engine._plan.session()
-        self._profile = 0
-        self._allocators: dict[str, Callable[..., int]] = {}
+    def get_tensor_format(self, name: Binding, profile_index: int = 0) -> Any:
+        return enums.TensorFormat.LINEAR
 
-    @property
-    def active_optimization_profile(self) -> int:
-        return self._profile
+    def get_tensor_format_desc(self, name: Binding, profile_index: int = 0) -> str:
+        return "Row major linear format"
 
-    @active_optimization_profile.setter
-    def active_optimization_profile(self, index: int) -> None:
-        self._session.select_profile(index)
-        self._profile = index
+    def get_tensor_vectorized_dim(self, name: Binding, profile_index: int = 0) -> int:
+        return -1
 
-    def set_optimization_profile_async(self, profile_index: int, stream_handle: int) -> bool:
-        self.active_optimization_profile = profile_index
-        return True
+    def get_tensor_components_per_element(self, name: Binding, profile_index: int = 0) -> int:
+        return 1
 
-    def set_binding_shape(self, binding: Binding, shape: Sequence[int]) -> bool:
-        with self.engine._reporter.catching() as errors:
-            self._session.set_shape(self.engine._index(binding), Dims(shape))
-        return not errors
+    get_binding_bytes_per_component = get_tensor_bytes_per_component
+    get_binding_components_per_element = get_tensor_components_per_element
+    get_binding_format = get_tensor_format
+    get_binding_format_desc = get_tensor_format_desc
+    get_binding_vectorized_dim = get_tensor_vectorized_dim
 
-    def get_binding_shape(self, binding: Binding) -> Dims:
-        return Dims(self._session.shape(self.engine._index(binding)))
+    def get_aliased_input_tensor(self, name: str) -> None:
+        return None
 
-    def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
-        return self.set_binding_shape(name, shape)
+    def is_debug_tensor(self, name: str) -> bool:
+        return False
 
-    def get_tensor_shape(self, name: str) -> Dims:
-        return self.get_binding_shape(name)
+    def get_device_memory_size_for_profile(self, profile_index: int) -> int:
+        return 0
 
-    def infer_shapes(self) -> list[str]:
-        return list(map(self.engine.get_binding_name, self._session.open_inputs()))
+    get_device_memory_size_for_profile_v2 = get_device_memory_size_for_profile
 
-    @property
-    def all_binding_shapes_specified(self) -> bool:
-        return not self.infer_shapes()
-
-    all_shape_inputs_specified = all_binding_shapes_specified
-
-    def get_max_output_size(self, name: str) -> int:
-        shape = self.get_tensor_shape(name)
-        return (
-            -1
-            if -1 in shape
-            else volume(shape) * self.engine.max_batch_size * self.engine.get_tensor_dtype(name).itemsize
-        )
-
-    def set_tensor_address(self, name: str, memory: SupportsInt | None) -> bool:
-        self._session.set_address(self.engine._index(name), int(memory or 0))
-        return True
-
-    def get_tensor_address(self, name: str) -> int:
-        return self._session.address(self.engine._index(name))
-
-    def set_output_allocator(self, name: str, output_allocator: IOutputAllocator) -> bool:
-        def allocate(shape: Sequence[int], size: int, current: int, stream: int) -> int:
-            memory = output_allocator.reallocate_output_async(name, current, size, 256, stream)
-            output_allocator.notify_shape(name, Dims(shape))
-            return int(memory or 0)
-
-        self._session.set_allocator(self.engine._index(name), allocate)
-        self._allocators[name] = allocate
-        return True
-
-    def _run(self, batch: int | None, bindings: Addresses | None, stream: int | None, event: Any = None) -> bool:
-        addresses = None if bindings is None else [int(address or 0) for address in bindings]
-        waits = stream is None or self.profiler is not None
-        self._session.run(addresses, batch, int(stream or 0), int(getattr(event, "handle", event) or 0), waits)
-        if self.profiler is not None:
-            for name, milliseconds in self._session.profile_steps():
-                self.profiler.report_layer_time(name, milliseconds)
-        self.engine._reporter.flush()
-        return True
-
-    def execute(self, batch_size: int = 1, bindings: Addresses = ()) -> bool:
-        return self._run(batch_size, bindings, None)
-
-    def execute_async(
-        self, batch_size: int = 1, bindings: Addresses = (), stream_handle: int = 0, input_consumed: Any = None
-    ) -> bool:
-        return self._run(batch_size, bindings, stream_handle, input_consumed)
-
-    enqueue = execute_async
-
-    def execute_v2(self, bindings: Addresses) -> bool:
-        return self._run(None, bindings, None)
-
-    def execute_async_v2(self, bindings: Addresses, stream_handle: int, input_consumed: Any = None) -> bool:
-        return self._run(None, bindings, stream_handle, input_consumed)
-
-    def execute_async_v3(self, stream_handle: int) -> bool:
-        return self._run(None, None, stream_handle)
+    def get_weight_streaming_automatic_budget(self) -> int:
+        return 0
 
 
-class Runtime(Scoped):
+def _read_all(source: Any) -> bytes:
+    if not isinstance(source, IStreamReader | IStreamReaderV2):
+        return bytes(source)
+    stream = [0] if isinstance(source, IStreamReaderV2) else []
+    return b"".join(iter(lambda: bytes(source.read(1 << 24, *stream) or b""), b""))
+
+
+class Runtime(Reporting):
     num_DLA_cores = 0
+    DLA_core = -1
+    max_threads = 1
+    engine_host_code_allowed = False
+    temporary_directory = None
+    tempfile_control_flags = 3
+    gpu_allocator: IGpuAllocator | None = None
 
     def __init__(self, logger: ILogger | None) -> None:
-        self._reporter = Reporter(logger)
-        self.logger = logger
+        super().__init__(Reporter(logger))
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
+
+    def load_runtime(self, path: str) -> "Runtime":
+        """Any release of Ferrule runs the engines of those before it."""
+        return self
 
     def deserialize_cuda_engine(self, serialized_engine: Any, plugin_factory: Any = None) -> ICudaEngine | None:
         """A failure is logged and gives None, on which scripts build the engine again."""
         with self._reporter.catching():
-            return ICudaEngine(native.load(bytes(serialized_engine), self._reporter.messages), self._reporter)
+            plan = native.load(_read_all(serialized_engine), self._reporter.messages, lender_of(self.gpu_allocator))
+            return ICudaEngine(plan, self._reporter)
         return None

@@ -1,11 +1,14 @@
 """Enumerations, shapes, loggers and the era."""
 
+import copy
+import ctypes
 import enum
 import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,85 +42,47 @@ class Era:
 Era.choose(os.environ.get("FERRULE_TENSORRT_VERSION") or Era.version)
 
 
-def _numbered(name: str, members: str) -> Any:
-    return enum.IntEnum(name, members, start=0, module=__name__)
+class _Enumeration(enum.IntEnum):
+    def __str__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
 
 
-ActivationType = _numbered(
-    "ActivationType",
-    "RELU SIGMOID TANH LEAKY_RELU ELU SELU SOFTSIGN SOFTPLUS CLIP HARD_SIGMOID SCALED_TANH THRESHOLDED_RELU "
-    "GELU_ERF GELU_TANH",
-)
-BuilderFlag = _numbered(
-    "BuilderFlag",
-    "FP16 INT8 DEBUG GPU_FALLBACK STRICT_TYPES REFIT "
-    + ("TF32 DISABLE_TIMING_CACHE" if Era.major() >= 10 else "DISABLE_TIMING_CACHE TF32")
-    + " SPARSE_WEIGHTS SAFETY_SCOPE OBEY_PRECISION_CONSTRAINTS PREFER_PRECISION_CONSTRAINTS DIRECT_IO "
-    "REJECT_EMPTY_ALGORITHMS ENABLE_TACTIC_HEURISTIC VERSION_COMPATIBLE EXCLUDE_LEAN_RUNTIME BF16",
-)
-CalibrationAlgoType = _numbered(
-    "CalibrationAlgoType", "LEGACY_CALIBRATION ENTROPY_CALIBRATION ENTROPY_CALIBRATION_2 MINMAX_CALIBRATION"
-)
-DeviceType = _numbered("DeviceType", "GPU DLA")
-ElementWiseOperation = _numbered(
-    "ElementWiseOperation", "SUM PROD MAX MIN SUB DIV POW FLOOR_DIV AND OR XOR EQUAL GREATER LESS"
-)
-LayerType = _numbered(
-    "LayerType",
-    "CONVOLUTION FULLY_CONNECTED ACTIVATION POOLING LRN SCALE SOFTMAX DECONVOLUTION CONCATENATION ELEMENTWISE PLUGIN "
-    "UNARY PADDING SHUFFLE REDUCE TOPK GATHER MATRIX_MULTIPLY RAGGED_SOFTMAX CONSTANT RNN_V2 IDENTITY PLUGIN_V2 SLICE "
-    "SHAPE PARAMETRIC_RELU RESIZE",
-)
-MatrixOperation = _numbered("MatrixOperation", "NONE TRANSPOSE VECTOR")
-MemoryPoolType = _numbered("MemoryPoolType", "WORKSPACE DLA_MANAGED_SRAM DLA_LOCAL_DRAM DLA_GLOBAL_DRAM TACTIC_DRAM")
-NetworkDefinitionCreationFlag = _numbered(
-    "NetworkDefinitionCreationFlag", "EXPLICIT_BATCH STRONGLY_TYPED EXPLICIT_PRECISION"
-)
-PaddingMode = _numbered(
-    "PaddingMode", "EXPLICIT_ROUND_DOWN EXPLICIT_ROUND_UP SAME_UPPER SAME_LOWER CAFFE_ROUND_DOWN CAFFE_ROUND_UP"
-)
-PluginFieldType = _numbered("PluginFieldType", "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 CHAR DIMS UNKNOWN")
-PoolingType = _numbered("PoolingType", "MAX AVERAGE")
-ProfilingVerbosity = _numbered("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
-ReduceOperation = _numbered("ReduceOperation", "SUM PROD MAX MIN AVG")
-ResizeCoordinateTransformation = _numbered("ResizeCoordinateTransformation", "ALIGN_CORNERS ASYMMETRIC HALF_PIXEL")
-ResizeMode = InterpolationMode = _numbered("InterpolationMode", "NEAREST LINEAR CUBIC")
-ResizeRoundMode = _numbered("ResizeRoundMode", "HALF_UP HALF_DOWN FLOOR CEIL")
-ScaleMode = _numbered("ScaleMode", "UNIFORM CHANNEL ELEMENTWISE")
-TensorFormat = _numbered("TensorFormat", "LINEAR CHW2 HWC8 CHW4 CHW16 CHW32")
-TensorIOMode = _numbered("TensorIOMode", "NONE INPUT OUTPUT")
-TopKOperation = _numbered("TopKOperation", "MAX MIN")
-UffInputOrder = _numbered("UffInputOrder", "NCHW NHWC NC")
-UnaryOperation = _numbered(
-    "UnaryOperation",
-    "EXP LOG SQRT RECIP ABS NEG SIN COS TAN SINH COSH ASIN ACOS ATAN ASINH ACOSH ATANH CEIL FLOOR ERF NOT SIGN ROUND",
-)
-
-_NUMPY_NAMES = ("float32", "float16", "int8", "int32", "bool", "uint8", "float8", "bfloat16", "int64")
+def _enumeration(name: str, members: str | list[tuple[str, int]]) -> Any:
+    make: Any = _Enumeration
+    return make(name, members, start=0, module=__name__)
 
 
-class DataType(enum.IntEnum):
-    FLOAT, HALF, INT8, INT32, BOOL, UINT8, FP8, BF16, INT64 = range(9)
-
-    @property
-    def itemsize(self) -> int:
-        return (4, 2, 1, 4, 1, 1, 1, 2, 8)[self]
-
-
-def dtype_name(dtype: DataType) -> str:
-    return _NUMPY_NAMES[DataType(dtype)]
-
-
-def dtype_named(name: str) -> DataType:
-    if name not in _NUMPY_NAMES:
-        raise InputError(
-            "invalid_type", f"TensorRT's interface has no name for {name}", (), "set the tensor's dtype to another"
-        )
-    return DataType(_NUMPY_NAMES.index(name))
+def _all_enumerations() -> SimpleNamespace:
+    table = native.enumerations(Era.major())
+    table["LayerType"] = [(name.replace("KVCACHE", "KV_CACHE"), number) for name, number in table["LayerType"]]
+    table["ErrorCodeTRT"] = table.pop("ErrorCode")
+    table["UffInputOrder"] = "NCHW NHWC NC"
+    table["OnnxParserFlag"] = (
+        "NATIVE_INSTANCENORM ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA REPORT_CAPABILITY_DLA "
+        "ENABLE_PLUGIN_OVERRIDE ADJUST_FOR_DLA"
+    )
+    made = {name: _enumeration(name, members) for name, members in table.items()}
+    return SimpleNamespace(**made, ResizeMode=made["InterpolationMode"], SliceMode=made["SampleMode"])
 
 
-def nptype(trt_type: DataType) -> Any:
-    return np.dtype(dtype_name(trt_type)).type
+enums = _all_enumerations()
+DataType: Any = enums.DataType
+DataType.itemsize = property(lambda self: (4, 2, 1, 4, 1, 1, 1, 2, 8, 0.5, 0.5, 1)[self])
+
+_NUMPY_NAMES = ("float32", "float16", "int8", "int32", "bool", "uint8", "float8_e4m3fn", "bfloat16", "int64")
+
+
+def flag_names(enumeration: Any, mask: int) -> list[str]:
+    return [flag.name for flag in enumeration if mask >> flag & 1]
+
+
+def nptype(trt_type: int) -> Any:
+    if trt_type >= len(_NUMPY_NAMES):
+        raise TypeError(f"NumPy has no type for {trt_type}")
+    return np.dtype(_NUMPY_NAMES[trt_type]).type
 
 
 def volume(iterable: Iterable[int]) -> int:
@@ -128,7 +93,7 @@ class Dims(list[int]):
     """A shape that can be edited, and that prints, compares and slices as a tuple."""
 
     def __init__(self, *extents: Any) -> None:
-        listed = extents[0] if len(extents) == 1 and not isinstance(extents[0], int) else extents
+        listed = extents[0] if len(extents) == 1 and isinstance(extents[0], Iterable | None) else extents
         super().__init__(() if listed is None else map(int, listed))
 
     def __getitem__(self, index: Any) -> Any:
@@ -145,13 +110,36 @@ class Dims(list[int]):
 
 
 class Weights:
-    def __init__(self, a: Any = None) -> None:
-        self._array = np.zeros(0, np.float32) if a is None or isinstance(a, DataType) else np.asarray(a)
-        self.size = self._array.size
-        self.nbytes = self._array.nbytes
+    """`Weights(array)`, `Weights(type)` for none, or `Weights(type, address, count)`."""
+
+    def __init__(self, a: Any = None, ptr: int = 0, count: int = 0, type: Any = None) -> None:
+        self._array: Any = None
+        if a is None or isinstance(a, DataType):
+            self.dtype, self._address, self.size = DataType(a or type or 0), ptr, count
+            return
+        array = np.asarray(a)
+        self._array = np.ravel(array.astype(np.float32) if array.dtype == np.float64 else array)
+        if array.dtype.name not in (*_NUMPY_NAMES, "float64"):
+            raise InputError("invalid_type", f"weights cannot be {array.dtype}", (), "convert them to float32")
+        self.dtype = DataType(_NUMPY_NAMES.index(self._array.dtype.name))
+        self._address, self.size = self._array.ctypes.data, self._array.size
+
+    @classmethod
+    def _of(cls, given: Any) -> "Weights":
+        return given if isinstance(given, cls) else cls(given)
+
+    @property
+    def nbytes(self) -> int:
+        return math.ceil(self.size * self.dtype.itemsize)
+
+    def __len__(self) -> int:
+        return self.size
 
     def numpy(self) -> Any:
-        return self._array
+        if self._array is not None:
+            return self._array
+        memory = ctypes.string_at(self._address, self.nbytes) if self._address else b""
+        return np.frombuffer(memory, nptype(self.dtype))
 
 
 class Scoped:
@@ -167,14 +155,31 @@ class Scoped:
         pass
 
 
+class Flagged:
+    """A mask with a bit for each enumerator."""
+
+    flags = 0
+
+    def set_flag(self, flag: int) -> None:
+        self.flags |= 1 << flag
+
+    def clear_flag(self, flag: int) -> None:
+        self.flags &= ~(1 << flag)
+
+    def get_flag(self, flag: int) -> bool:
+        return bool(self.flags >> flag & 1)
+
+
 class IHostMemory(bytes, Scoped):
+    dtype = DataType.INT8
+
     @property
     def nbytes(self) -> int:
         return len(self)
 
 
 class ILogger:
-    Severity = _numbered("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
+    Severity = _enumeration("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
     INTERNAL_ERROR, ERROR, WARNING, INFO, VERBOSE = Severity
 
     def log(self, severity: Any, msg: str) -> None:
@@ -190,25 +195,79 @@ class Logger(ILogger, Scoped):
             print(f"[TRT] [{'FEWIV'[severity]}] {msg}", file=sys.stderr)
 
 
+class IErrorRecorder:
+    """While an object has one, the errors that it would log go to that instead."""
+
+    def report_error(self, val: Any, desc: str) -> bool:
+        raise NotImplementedError("a recorder must define report_error(val, desc)")
+
+
+_RECORDED_CODES = {
+    "internal": "INTERNAL_ERROR",
+    "unsupported": "UNSUPPORTED_STATE",
+    "out_of_memory": "FAILED_ALLOCATION",
+}
+
+
 class Reporter:
     """Passes on what the library has said."""
 
     def __init__(self, logger: ILogger | None) -> None:
         self.logger = logger or Logger()
+        self.recorder: IErrorRecorder | None = None
         self.messages = native.Messages()
 
     def flush(self) -> None:
         for is_warning, line in self.messages.take():
             self.logger.log(ILogger.WARNING if is_warning else ILogger.INFO, line)
 
+    def ignore(self, call: str, consequence: str) -> bool:
+        self.logger.log(ILogger.WARNING, f"{call} has no effect in Ferrule: {consequence}")
+        return True
+
+    def record(self, error: Error) -> None:
+        if self.recorder is not None:
+            code = enums.ErrorCodeTRT[_RECORDED_CODES.get(error.code, "INVALID_ARGUMENT")]
+            self.recorder.report_error(code, str(error))
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """For calls whose failure is raised. A recorder hears of it too."""
+        try:
+            yield
+        except Error as error:
+            self.record(error)
+            raise
+        finally:
+            self.flush()
+
     @contextmanager
     def catching(self) -> Iterator[list[Error]]:
-        """For calls that TensorRT answers with None, False or -1. An error is logged, and put in the list."""
+        """For calls that TensorRT answers with None, False or -1. An error is reported, and put in the list."""
         errors: list[Error] = []
         try:
-            yield errors
+            with self.raising():
+                yield errors
         except Error as error:
             errors.append(error)
-        self.flush()
-        for caught in errors:
-            self.logger.log(ILogger.ERROR, str(caught))
+            if self.recorder is None:
+                self.logger.log(ILogger.ERROR, str(error))
+
+
+class Reporting(Scoped):
+    """It starts with its maker's logger and recorder."""
+
+    def __init__(self, maker: Reporter) -> None:
+        self._reporter = copy.copy(maker)
+
+    @property
+    def logger(self) -> ILogger:
+        return self._reporter.logger
+
+    @property
+    def error_recorder(self) -> IErrorRecorder | None:
+        return self._reporter.recorder
+
+    @error_recorder.setter
+    def error_recorder(self, recorder: IErrorRecorder | None) -> None:
+        self._reporter.recorder = recorder

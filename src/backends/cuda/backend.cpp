@@ -35,7 +35,8 @@ Step step_of(const Graph& graph, const Node& node) {
 
 class GpuBackend final : public Backend {
  public:
-  explicit GpuBackend(std::optional<int> ordinal) : toolkit_{std::make_shared<Device>(ordinal), &weights()} {
+  GpuBackend(std::optional<int> ordinal, Device::Allocator allocator)
+      : toolkit_{std::make_shared<Device>(ordinal, std::move(allocator)), &weights()} {
     const Properties& properties = toolkit_.properties();
     try {
       require_compiler(properties);
@@ -172,6 +173,8 @@ std::shared_ptr<Device> device_of(const Backend& backend) {
   return gpu != nullptr ? gpu->device() : nullptr;
 }
 
-std::shared_ptr<Backend> make_backend(std::optional<int> ordinal) { return std::make_shared<GpuBackend>(ordinal); }
+std::shared_ptr<Backend> make_backend(std::optional<int> ordinal, Device::Allocator allocator) {
+  return std::make_shared<GpuBackend>(ordinal, std::move(allocator));
+}
 
 }  // namespace ferrule::cuda

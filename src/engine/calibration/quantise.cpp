@@ -208,6 +208,10 @@ void quantise(Blueprint& blueprint, const BuildOptions& options, const OpenOnDev
           "the model is quantised already, so it is not calibrated, and its error is not measured");
     return;
   }
+  if (blueprint.unsimplified) {
+    fail(ErrorCode::unsupported, "a calibrated engine cannot be refittable, since its ranges fit only these weights",
+         "build it again for each set of weights, or quantise the model itself");
+  }
   BuildOptions own = options;
   own.random_ranges = !has_data && (options.random_ranges || blueprint.has_random_weights);
   const double bound = options.max_error.value_or(usual_max_error);

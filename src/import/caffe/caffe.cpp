@@ -151,6 +151,8 @@ class Importer {
              "use the model's deploy.prototxt, or replace this layer with an Input layer");
       });
     }
+    if (const std::optional<Custom> custom = replacement_for(options_, weights_, layer.name, *layer.text))
+      return b_.lower(origin, bottoms, layer.tops.size(), [&] { return add_custom(b_, *custom, bottoms); });
     const auto found = type_table().find(layer.type);
     if (found == type_table().end()) {
       const std::optional<Custom> custom = Custom::find(layer.type);

@@ -49,7 +49,18 @@ ValueIds lower_custom(Custom custom, Builder& b, WeightSource& source, const Tex
   for (const Blob& blob : weights.stored()) {
     bottoms.push_back(b.graph().add_constant(weights.next({.role = "weights", .shape = blob.shape})));
   }
-  return b.add_all(custom, std::move(bottoms));
+  return add_custom(b, custom, std::move(bottoms));
+}
+
+std::optional<Custom> replacement_for(const ImportOptions& options, WeightSource& source, const std::string& name,
+                                      const TextField& layer) {
+  return find_replacement(options, name, {}, [&] {
+    LayerWeights weights(source, layer);
+    std::vector<Tensor> tensors;
+    for (const Blob& blob : weights.stored())
+      tensors.push_back(weights.next({.role = "weights", .shape = blob.shape}).tensor());
+    return tensors;
+  });
 }
 
 }  // namespace ferrule::caffe

@@ -4,11 +4,11 @@
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
+#include "import/custom.hpp"
 #include "import/format.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/recipes.hpp"
 #include "ops/control.hpp"
-#include "ops/custom.hpp"
 #include "ops/placeholder.hpp"
 
 namespace ferrule::onnx {
@@ -46,7 +46,7 @@ ValueIds lower_custom(Custom custom, Layer& layer) {
     if (found->type == one_integer) setting = layer.get_integer(listed.name, 0);
     if (found->type == one_float) setting = layer.get_real(listed.name, 0);
   }
-  return layer.add_all(custom, layer.inputs());
+  return add_custom(layer, custom, layer.inputs());
 }
 
 ValueIds run_lowering(const OperatorRow& row, Layer& layer) {

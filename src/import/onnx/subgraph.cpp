@@ -30,7 +30,7 @@ ValueIds SubgraphBuilder::capture(const ValueIds& outer) {
     if (value == ValueId::none) {
       inner.push_back(value);
     } else if (outer_.constant(value)) {
-      inner.push_back(model_.graph.add_constant(outer_.constant(value)));
+      inner.push_back(model_.graph.add_constant(outer_.constant(value), outer_[value].name));
     } else {
       inner.push_back(add_input_like(value));
       passed_.push_back(value);

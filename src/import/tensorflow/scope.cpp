@@ -15,15 +15,18 @@ namespace {
 using Role = Site::Role;
 
 /// UFF puts an underscore before a custom operator's name, and an attribute's type after `_u_`.
-std::optional<Custom> find_custom(const NodeDef& def) {
-  std::optional<Custom> custom = Custom::find(def.op);
-  if (!custom && def.op.starts_with('_')) custom = Custom::find(def.op.substr(1));
-  if (!custom) return custom;
+std::optional<Custom> find_custom(const NodeDef& def, const ImportOptions& options) {
+  LayerAttributes settings;
   for (const Attr& attr : def.attrs) {
     const std::string name(def.op.starts_with('_') ? attr.name.substr(0, attr.name.rfind("_u_")) : attr.name);
-    if (attr.texts.size() == 1) custom->settings[name] = std::string(attr.texts[0]);
-    if (attr.texts.empty()) custom->settings[name] = custom_setting(attr.integers, attr.reals);
+    if (attr.texts.size() == 1) settings[name] = std::string(attr.texts[0]);
+    if (attr.texts.empty()) settings[name] = custom_setting(attr.integers, attr.reals);
   }
+  const auto no_weights = [] { return std::vector<Tensor>(); };
+  if (auto chosen = find_replacement(options, std::string(def.name), settings, no_weights)) return chosen;
+  std::optional<Custom> custom = Custom::find(def.op);
+  if (!custom && def.op.starts_with('_')) custom = Custom::find(def.op.substr(1));
+  if (custom) custom->settings = settings;
   return custom;
 }
 
@@ -188,8 +191,9 @@ void Scope::lower_site(std::size_t node) {
   if (site.role == Role::wire) return bind(node, layer.inputs);
   const OperatorRow* row = session_.find(site.def->op);
   if (row == nullptr || row->lower == nullptr) {
-    if (const std::optional<Custom> custom = find_custom(*site.def)) {
-      return bind(node, b.lower(site.def->origin(), layer.inputs, 1, [&] { return b.add_all(*custom, layer.inputs); }));
+    if (const std::optional<Custom> custom = find_custom(*site.def, session_.options)) {
+      return bind(node,
+                  b.lower(site.def->origin(), layer.inputs, 1, [&] { return add_custom(b, *custom, layer.inputs); }));
     }
     return bind(node, b.unknown(site.def->origin(), layer.inputs, 1, std::string(advice(site.def->op))));
   }

@@ -129,6 +129,12 @@ int cuEventQuery(Handle event) {
   const auto is_done = [](const auto& work) { return work.second <= state().host[work.first]; };
   return !state().watches_order || std::ranges::all_of(state().clocks[event], is_done) ? 0 : not_ready;
 }
+int cuCtxSynchronize() {
+  return order("cuCtxSynchronize", true, [&](State& all) {
+    for (const auto& [stream, clock] : all.clocks) merge(all.host, clock);
+  });
+}
+
 int cuStreamSynchronize(Handle stream) {
   if (const int result = disturb_capture(); result != 0) return result;
   return order("cuStreamSynchronize", true, [&](State& all) { merge(all.host, all.clocks[identity(stream)]); });

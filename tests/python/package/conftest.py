@@ -19,6 +19,12 @@ def environment():
     return os.environ | {"PYTHONPATH": PACKAGES}
 
 
+@pytest.fixture
+def tensorrt_on_the_cpu(monkeypatch):
+    """TensorRT's "device pointers" are then addresses of NumPy's arrays."""
+    monkeypatch.setenv("FERRULE_DEVICE", "cpu")
+
+
 @pytest.fixture(scope="session")
 def model():
     """Makes a model from ONNX's text form, with arrays as its weights."""

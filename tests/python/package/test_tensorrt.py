@@ -129,7 +129,7 @@ def test_profiles_names_and_a_profiler(tmp_path):
         profile.set_shape("x", min=(1, 1), opt=(1, 3), max=most)
         config.add_optimization_profile(profile)
     engine = trt.Runtime(logger).deserialize_cuda_engine(builder.build_serialized_network(network, config))
-    assert logger.text.count("no INT8 kernels") == 1
+    assert logger.text.count("nothing is quantised") == 1
     assert list(engine) == ["x", "y", "x [profile 1]", "y [profile 1]"]
     assert (engine.get_tensor_shape("y"), engine.get_tensor_profile_shape("x", 1)[2]) == ((-1, -1), (8, 8))
     assert engine["z"] == -1

@@ -112,12 +112,12 @@ def test_what_cannot_be_honoured_is_refused_by_name():
     assert trt.get_plugin_registry().get_plugin_creator("NMS_TRT", "2") is None
 
 
-def test_bf16_keeps_its_range():
+def test_the_bf16_flag_builds_in_bf16():
     builder, network, x = start(LINE)
     network.mark_output(network.add_identity(x).get_output(0))
     config = builder.create_builder_config()
     config.flags = 1 << trt.BuilderFlag.BF16
-    assert ferrule.load(builder.build_serialized_network(network, config), device="cpu").info.precision == "tf32"
+    assert ferrule.load(builder.build_serialized_network(network, config), device="cpu").info.precision == "bf16"
 
 
 def test_every_property_can_be_read_before_it_is_set():

@@ -59,7 +59,7 @@ Source& Source::define(std::string_view name, std::string_view value) {
 
 Source& Source::define(std::string_view name, std::int64_t value) { return define(name, std::to_string(value)); }
 
-Device::Device(std::optional<int> ordinal) {
+Device::Device(std::optional<int> ordinal, Allocator allocator) : allocator_(std::move(allocator)) {
   const Driver& calls = driver();
   const RelaxedCapture relaxed;
   int count = 0;
@@ -151,8 +151,21 @@ void Device::load(std::span<const ModuleHandle> modules) {
   if (!missing.empty()) trim_kernel_store();
 }
 
+/// Unlike the driver, a pool gives memory out again at once, so the GPU finishes its work before the memory goes back.
+std::shared_ptr<void> Device::borrow(std::size_t bytes) {
+  using Loan = std::array<std::shared_ptr<void>, 2>;
+  const std::shared_ptr<void> memory = allocator_(std::max<std::size_t>(bytes, 1));
+  if (!memory || reinterpret_cast<std::uintptr_t>(memory.get()) % 256 != 0) {
+    fail(ErrorCode::out_of_memory, join("the program's allocator gave no aligned memory for ", format_bytes(bytes)),
+         "let it give GPU memory at a multiple of 256 bytes");
+  }
+  const auto wait = [](Handle /*memory*/) { return driver().wait_for_context(); };
+  return {std::make_shared<Loan>(Loan{memory, own(memory.get(), wait)}), memory.get()};
+}
+
 std::shared_ptr<void> Device::allocate(std::size_t bytes) {
   const Scope scope(*this);
+  if (allocator_) return borrow(bytes);
   void* address = nullptr;
   const Result result = driver().allocate(&address, std::max<std::size_t>(bytes, 1));
   if (std::size_t free = 0, total = 0; result == cu::error_out_of_memory && driver().memory_info(&free, &total) == 0) {

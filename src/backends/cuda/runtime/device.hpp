@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -64,7 +65,10 @@ using ModuleHandle = std::shared_ptr<Module>;
 /// A GPU, through the caller's context or else the primary one. Any thread may use it.
 class Device {
  public:
-  explicit Device(std::optional<int> ordinal);
+  /// Gives the memory of `allocate`, or null.
+  using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
+  explicit Device(std::optional<int> ordinal, Allocator allocator = {});
 
   /// Makes the device's context current for its lifetime. Every driver call needs one.
   class Scope {
@@ -101,6 +105,9 @@ class Device {
   std::shared_ptr<void> own(Handle handle, Result (*release)(Handle));
 
  private:
+  std::shared_ptr<void> borrow(std::size_t bytes);
+
+  Allocator allocator_;
   Properties properties_;
   std::shared_ptr<const DriverContext> context_;
   std::mutex mutex_;

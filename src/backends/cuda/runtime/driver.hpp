@@ -102,6 +102,7 @@ inline Handle per_thread_stream() { return reinterpret_cast<Handle>(2); }  // NO
   CALL(fill, cuMemsetD32Async, void*, unsigned, std::size_t, Handle)                                                 \
   CALL(create_stream, cuStreamCreate, Handle*, unsigned)                                                             \
   CALL(destroy_stream, cuStreamDestroy_v2, Handle)                                                                   \
+  CALL(wait_for_context, cuCtxSynchronize)                                                                           \
   CALL(wait_for_stream, cuStreamSynchronize, Handle)                                                                 \
   CALL(stream_waits, cuStreamWaitEvent, Handle, Handle, unsigned)                                                    \
   CALL(is_capturing, cuStreamIsCapturing, Handle, int*)                                                              \
