@@ -12,7 +12,7 @@ import tempfile
 from importlib.metadata import files
 from pathlib import Path
 
-PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+|Z)")
+PRODUCT = re.compile(r"[HIQ]GMMA\.64x(\d+)x\S+ R(\d+|Z)")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x(\d)")
 NOTHING = frozenset()
 MOST_GROUPS = 3

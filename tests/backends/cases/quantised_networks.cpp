@@ -80,7 +80,7 @@ class Network {
   /// With a scale for each position along `axis`, which keeps the results about as large as the inputs.
   ValueId weights(const Shape& shape, int axis) {
     const double most = is_fp8() ? 2 : 128;
-    const double depth = static_cast<double>(shape.count() / shape[axis]);
+    const double depth = static_cast<double>(shape.count()) / static_cast<double>(shape[axis]);
     Reals scales = read_reals(whole_numbers({shape[axis]}, 0, 2));
     for (double& scale : scales) scale = std::exp2(-scale - std::round(std::log2(most * std::sqrt(depth))));
     const Tensor stored =
