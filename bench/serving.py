@@ -101,7 +101,7 @@ def latency(program: str, device: str) -> Figures:
     engine = ferrule.build(DIGITS, device=device)
     x = rows_for(engine, 1)
     with serving(program, DIGITS, device) as (port, _), socket.create_connection(("127.0.0.1", port)) as connection:
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "engine": partial(engine, x),
             "socket": partial(exchange, connection, post(digit_request(x))),
             "tritonclient": caller(port, DIGITS, engine, x),

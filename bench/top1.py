@@ -34,7 +34,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--precision", default="int8")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--crop", type=float, help="the share of the shorter side that is kept; default: stretch it all")
+    parser.add_argument(
+        "--crop", type=float, help="the share of the shorter side that is kept; default: stretch it all"
+    )
     parser.add_argument("--mean", type=float, nargs="+", default=[0.485, 0.456, 0.406])
     parser.add_argument("--deviation", type=float, nargs="+", default=[0.229, 0.224, 0.225])
     options = parser.parse_args()

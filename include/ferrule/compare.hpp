@@ -10,7 +10,8 @@ struct CompareOptions {
   std::optional<Network> network;
   /// Values for some of the outputs, in the place of the reference's.
   Tensors expected;
-  /// Default: 1e-4 where the device computes in FP32, and 2e-2 in FP16 or TF32.
+  /// Default: 1e-4 where the device computes in FP32, 2e-2 in FP16 or TF32, and 5e-2 in BF16. For a quantised engine it
+  /// is the bound that it was built to, or 0.1.
   std::optional<double> tolerance;
 };
 

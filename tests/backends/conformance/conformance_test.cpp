@@ -210,7 +210,10 @@ class Conformance : public ::testing::TestWithParam<Trial> {
       kernels += " " + step.kernel_name;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      EXPECT_TRUE(is_close(outputs[i], expected_[i], allowed(tolerance)))
+      // A 16-bit tensor between two quantised layers may tip a tie, so codes are held to the bound of their reals.
+      const bool as_reals = stores_16_bits() && GetParam().tried->is_exact;
+      const auto compared = [&](const Tensor& tensor) { return as_reals ? tensor.as(DType::f32) : tensor; };
+      EXPECT_TRUE(is_close(compared(outputs[i]), compared(expected_[i]), allowed(tolerance)))
           << "output " << i << " with kernels" << kernels;
     }
   }
