@@ -7,18 +7,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
 
-/// Rounds 32 floats to integers of up to `top`. Their scale is NaN if one of them is not finite.
+/// Rounds 32 floats to integers of up to `top`. Their scale is NaN if one of them is not finite. Where there are bits
+/// to spare it is a power of two, so that whole numbers, such as MatMulInteger's, give exact sums.
 HWY_INLINE void round_group(const float* values, float top, std::int32_t* integers, DigitGroup& group) {
+  constexpr std::uint32_t exponent_bits = 0x7F800000;
   Words bits = hn::Zero(word_tag);
   for (Index i = 0; i < 32; i += lanes) bits = hn::Max(bits, hn::BitCast(word_tag, hn::Abs(load(values + i))));
   const float largest = std::max(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(word_tag, bits))), 1e-30F);
+  float factor = top / largest;
+  if (top > INT8_MAX) factor = std::bit_cast<float>(std::bit_cast<std::uint32_t>(factor) & exponent_bits);
   Words sums = hn::Zero(word_tag);
   for (Index i = 0; i < 32; i += lanes) {
-    const Words rounded = hn::NearestInt(load(values + i) * all(top / largest));
+    const Words rounded = hn::NearestInt(load(values + i) * all(factor));
     store(rounded, integers + i);
     sums = sums + rounded;
   }
-  group.scale = largest < infinity ? largest / top : std::numeric_limits<float>::quiet_NaN();
+  group.scale = largest < infinity ? 1 / factor : std::numeric_limits<float>::quiet_NaN();
   group.sum = static_cast<float>(hn::GetLane(hn::SumOfLanes(word_tag, sums)));
 }
 
