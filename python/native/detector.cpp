@@ -86,7 +86,8 @@ nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<con
   nb::list list;
   // Each is copied from this one tuple, which nothing else refers to.
   const nb::tuple arguments = nb::make_tuple(nb::make_tuple(0, 0, 0, 0, 0, 0, 0));
-  PyObject* const fields = PyTuple_GET_ITEM(arguments.ptr(), 0);
+  PyObject* const fields = PyTuple_GetItem(arguments.ptr(), 0);
+  const auto new_tuple = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
   for (const vision::Detection& box : boxes) {
     nb::object label = std::cmp_less(box.class_id, self.labels.size()) ? self.labels[box.class_id] : nb::object();
     if (!label.is_valid() || PyUnicode_GetLength(label.ptr()) == 0)
@@ -97,7 +98,7 @@ nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<con
     put(nb::int_(box.class_id));
     put(std::move(label));
     const nb::object found =
-        nb::steal(PyTuple_Type.tp_new(reinterpret_cast<PyTypeObject*>(type.ptr()), arguments.ptr(), nullptr));
+        nb::steal(new_tuple(reinterpret_cast<PyTypeObject*>(type.ptr()), arguments.ptr(), nullptr));
     if (!found.is_valid()) throw nb::python_error();
     if (box.mask || !box.keypoints.empty() || box.rotated) add_details(found, box, image);
     list.append(found);
