@@ -186,22 +186,20 @@ def test_other_threads_go_on_while_it_runs(model):
     assert during > before
 
 
-def test_a_signal_stops_a_build(model):
+def test_a_signal_stops_a_build(model, monkeypatch):
     chain = "\n".join(f"x{i + 1} = Softmax(x{i})" for i in range(5000))
     slow = model(f"(float[1, 4] x0) => (float[1, 4] x5000) {{ {chain} }}")
-    network = ferrule._native.import_model(slow.SerializeToString(), "", False, {})
-    options = dict(device="cpu", threads=1, memory_limit=0, precision=None, shapes={}, more_shapes=[], effort=0)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    built = []
-    with pytest.raises(KeyboardInterrupt):
+    build, built = ferrule._native.build, []
+
+    def interrupted(network, **options):
         signal.setitimer(signal.ITIMER_REAL, 0.001)
         # `extend` stores the result before Python looks for signals, so only the build itself can leave it empty.
-        built.extend(
-            map(
-                functools.partial(ferrule._native.build, keep_fp32=[], check_inputs=[], metadata={}, **options),
-                [network],
-            )
-        )
+        built.extend(map(functools.partial(build, **options), [network]))
+
+    monkeypatch.setattr(ferrule._native, "build", interrupted)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        ferrule.build(slow, device="cpu", threads=1, effort=0)
     signal.signal(signal.SIGALRM, previous)
     assert not built
 
