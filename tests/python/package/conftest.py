@@ -13,6 +13,11 @@ PACKAGES = str(PROGRAM.parents[1] / "python")
 sys.path.insert(0, PACKAGES)
 
 
+@pytest.fixture
+def libraries():
+    return PROGRAM.parents[1] / "lib"
+
+
 @pytest.fixture(scope="session")
 def environment():
     """For a Python process of its own."""

@@ -1,9 +1,7 @@
 """NVIDIA's Polygraphy, from its own package. Its buffers come from a CUDA runtime that gives host memory."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,9 +14,9 @@ SHAPES = ["--trt-min-shapes", "x:[1,3,8,8]", "--trt-opt-shapes", "x:[2,3,8,8]", 
 
 
 @pytest.fixture(params=["8.6.1", "10.16.1"])
-def polygraphy(request, tmp_path, environment, root):
-    libraries = Path(os.environ.get("FERRULE_PROGRAM", root / "build/release/bin/ferrule")).parents[1] / "lib/host-cuda"
-    variables = {"FERRULE_DEVICE": "cpu", "FERRULE_TENSORRT_VERSION": request.param, "LD_LIBRARY_PATH": str(libraries)}
+def polygraphy(request, tmp_path, environment, libraries):
+    runtime = str(libraries / "host-cuda")
+    variables = {"FERRULE_DEVICE": "cpu", "FERRULE_TENSORRT_VERSION": request.param, "LD_LIBRARY_PATH": runtime}
     nodes = [
         onnx.helper.make_node("Conv", ["x", "w"], ["features"], name="stem"),
         onnx.helper.make_node("Relu", ["features"], ["y"], name="activation"),

@@ -2,8 +2,6 @@
 
 import ctypes
 import gc
-import os
-from pathlib import Path
 
 import ferrule
 import ferrule.tensorrt as trt
@@ -155,12 +153,8 @@ def test_what_a_plugin_raises_is_reported_with_its_name(registry, monkeypatch):
         run(context, net.feed)
 
 
-def test_a_library_that_ctypes_opens_is_in_the_registry(root):
-    library = (
-        Path(os.environ.get("FERRULE_PROGRAM", root / "build/release/bin/ferrule")).parents[1]
-        / "lib/libtensorrt_test_plugin.so"
-    )
-    ctypes.CDLL(str(library))
+def test_a_library_that_ctypes_opens_is_in_the_registry(libraries):
+    ctypes.CDLL(str(libraries / "libtensorrt_test_plugin.so"))
     [creator] = [each for each in trt.get_plugin_registry().plugin_creator_list if each.name == "Times"]
     assert [field.name for field in creator.field_names] == ["factor"]
     plugin = creator.create_plugin("times", trt.PluginFieldCollection([trt.PluginField("factor", np.float32([3]))]))
