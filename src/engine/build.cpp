@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "engine/calibration/quantise.hpp"
 #include "engine/pinning.hpp"
+#include "engine/progress.hpp"
 #include "engine/stage.hpp"
 #include "graph/weight_file.hpp"
 #include "passes/passes.hpp"
@@ -73,11 +74,6 @@ std::shared_ptr<const Runtime> on_device(const Blueprint& blueprint, const LoadO
   return start(cpu::make_backend(options.threads));
 }
 
-void report(const BuildOptions& options, std::string_view activity) {
-  if (!options.progress || options.progress({.activity = activity})) return;
-  fail(ErrorCode::cancelled, "the build was cancelled", "the progress callback returned false");
-}
-
 void note_no_shapes(const BuildOptions& options, const std::string& reason) {
   if (!options.log || options.effort == 0) return;
   options.log(Severity::note, join("nothing is tuned, since ", reason, "; give the usual shapes with --shape"));
@@ -104,7 +100,7 @@ void settle_for(Runtime& runtime, const Types& types, const Types& wanted, const
 }  // namespace
 
 Blueprint make_blueprint(Graph graph, const BuildOptions& options) {
-  report(options, "simplifying");
+  report_progress(options, "simplifying");
   Blueprint blueprint;
   blueprint.rules = InputRules::after_pruning(graph);
   for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
@@ -141,7 +137,7 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
     }
   }
   for (const Tensors& sample : options.check_inputs) {
-    report(options, "checking sample data");
+    report_progress(options, "checking sample data");
     pin_overflows(blueprint, sample, options.threads);
   }
 
@@ -169,7 +165,7 @@ std::shared_ptr<const Runtime> build_runtime(Blueprint blueprint, const BuildOpt
         trial, {.device = options.device, .threads = options.threads, .seed = 0, .allocator = options.allocator});
   });
 
-  report(options, "planning");
+  report_progress(options, "planning");
   const LoadOptions device{.device = options.device,
                            .threads = options.threads,
                            .memory_limit = options.memory_limit,

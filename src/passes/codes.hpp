@@ -6,6 +6,9 @@
 
 namespace ferrule {
 
+/// FP32, FP16 or BF16.
+constexpr bool is_plain_float(DType dtype) { return is_float(dtype) && !is_float8(dtype) && dtype != DType::f64; }
+
 /// One constant scale and zero point for a whole tensor.
 struct Encoding {
   DType dtype = DType::i8;

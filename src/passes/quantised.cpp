@@ -40,8 +40,6 @@ bool reshape_codes(const Site& site, StoredWeights& weights) {
   return true;
 }
 
-bool is_plain_float(DType dtype) { return is_float(dtype) && !is_float8(dtype) && dtype != DType::f64; }
-
 /// Exporters of FP16 models quantise in FP32, between two casts.
 bool absorb_cast(const Site& site) {
   const Node* earlier = site.graph.producer(site.node.input(0));

@@ -8,6 +8,7 @@
 #include "ops/movement.hpp"
 #include "ops/reshape.hpp"
 #include "ops/views.hpp"
+#include "passes/codes.hpp"
 #include "passes/last_digits.hpp"
 #include "passes/match.hpp"
 #include "plan/concatenations.hpp"
@@ -146,8 +147,6 @@ bool join_programs(Graph& graph, NodeId id, bool across_codes) {
   return false;
 }
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != DType::f64 && !is_float8(dtype); }
-
 /// What a kernel must be able to do to have a program as its epilogue.
 enum class Demand : std::uint8_t { floats, codes, impossible };
 
@@ -163,8 +162,8 @@ Demand demand_of(const Graph& graph, const Node& node) {
       demand = Demand::codes;
     } else {
       const auto operands = std::span(instruction.operands).first(instruction.is_literal ? 0 : arity(function));
-      const auto holds_float = [&](int index) { return is_narrow_float(registers[index]); };
-      if (!is_narrow_float(instruction.dtype) || !std::ranges::all_of(operands, holds_float)) return Demand::impossible;
+      const auto holds_float = [&](int index) { return is_plain_float(registers[index]); };
+      if (!is_plain_float(instruction.dtype) || !std::ranges::all_of(operands, holds_float)) return Demand::impossible;
     }
     registers.push_back(instruction.dtype);
   }
@@ -177,7 +176,7 @@ bool can_take_epilogue(const Graph& graph, const Node& node, const Backend& back
   if (fused == nullptr && (node.op.is<Pointwise>() || !backend.takes_epilogue(graph, node))) return false;
   if (demand == Demand::floats) return true;
   if (fused == nullptr)
-    return is_narrow_float(graph.dtype(node.output())) && backend.takes_quantised_epilogue(graph, node);
+    return is_plain_float(graph.dtype(node.output())) && backend.takes_quantised_epilogue(graph, node);
   const Parts parts = parts_of(node);
   return backend.takes_quantised_epilogue(
       graph, {.op = parts.head, .inputs = parts.inputs, .outputs = node.outputs, .keep_fp32 = parts.head_keeps_fp32});

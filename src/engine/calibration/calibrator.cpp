@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/thread_pool.hpp"
 #include "engine/calibration/smoothing.hpp"
+#include "engine/progress.hpp"
 #include "engine/runner.hpp"
 
 namespace ferrule {
@@ -45,12 +46,6 @@ Calibrator::Calibrator(const Blueprint& blueprint, const BuildOptions& options, 
   prepare_layers(observed);
 }
 
-void Calibrator::report(std::string_view activity, std::size_t done, std::size_t total) const {
-  const Progress progress{activity, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total)};
-  if (!options_.progress || options_.progress(progress)) return;
-  fail(ErrorCode::cancelled, "the build was cancelled", "the progress callback returned false");
-}
-
 std::shared_ptr<const Runtime> Calibrator::start(Blueprint blueprint) const {
   return std::make_shared<const Runtime>(std::move(blueprint), cpu_, LoadOptions{.seed = 0});
 }
@@ -71,7 +66,7 @@ Observations Calibrator::observe(std::string_view activity, std::span<const Tens
   ThreadPool pool(options_.threads > 0 ? options_.threads : cpu::usable_cores());
   std::vector<Tensor> floats(probes.size());
   for (std::size_t run = 0; run < samples.size(); ++run) {
-    report(activity, run, samples.size());
+    report_progress(options_, activity, run, samples.size());
     const Tensors values =
         at_place([] { return "in the calibration samples"; }, [&] { return runner.run(samples[run], {}); });
     for (std::size_t i = 0; i < probes.size(); ++i) {
@@ -110,7 +105,7 @@ void Calibrator::prepare_layers(const Observations& observed) {
   const Graph& graph = blueprint_.graph;
   std::vector<std::string> left_out;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
-    report("quantising weights", i, layers_.size());
+    report_progress(options_, "quantising weights", i, layers_.size());
     const Node& layer = graph[layers_[i]];
     const auto seen = observed.find(layer.input(0));
     const Statistics* input = seen != observed.end() && seen->second.is_usable() ? &seen->second : nullptr;
@@ -151,7 +146,7 @@ std::vector<std::pair<NodeId, double>> Calibrator::rank(std::span<const Tensors>
   const std::vector<Tensors> expected = run({}, samples);
   std::vector<std::pair<NodeId, double>> harms;
   for (const NodeId layer : layers_) {
-    report("measuring each layer's harm", harms.size(), layers_.size());
+    report_progress(options_, "measuring each layer's harm", harms.size(), layers_.size());
     harms.emplace_back(layer, worst_of(comparison_.errors(run({layer}, samples), expected)));
   }
   std::ranges::stable_sort(harms, std::greater<>(), &std::pair<NodeId, double>::second);

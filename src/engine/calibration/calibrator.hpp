@@ -31,8 +31,6 @@ class Calibrator {
   std::vector<Tensors> run(const Layers& quantised, std::span<const Tensors> samples);
   /// The layers with the error that each causes alone, the most harmful first.
   std::vector<std::pair<NodeId, double>> rank(std::span<const Tensors> samples);
-  /// Throws if the caller cancels.
-  void report(std::string_view activity, std::size_t done, std::size_t total) const;
 
  private:
   std::shared_ptr<const Runtime> start(Blueprint blueprint) const;

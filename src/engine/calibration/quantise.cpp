@@ -7,6 +7,7 @@
 #include "engine/calibration/calibrator.hpp"
 #include "engine/calibration/samples.hpp"
 #include "engine/pinning.hpp"
+#include "engine/progress.hpp"
 
 namespace ferrule {
 namespace {
@@ -60,7 +61,7 @@ class Widening {
     for (std::size_t more = 1;; more *= 2) {
       const std::shared_ptr<const Runtime> runtime = open(calibrator_.with_quantised(quantised(widened_)));
       if (runtime->backend().traits().memory == Memory::host) return;
-      calibrator_.report("measuring the error on the GPU", 0, 0);
+      report_progress(options_, "measuring the error on the GPU");
       errors_ = compare(run_samples(runtime, samples_.held_out));
       if (worst_of(errors_) <= bound_) return;
       if (widened_ == calibrator_.layers().size()) {
@@ -109,8 +110,8 @@ class Widening {
   }
 
   Errors errors_on_cpu(std::size_t widened) {
-    calibrator_.report(
-        widened == 0 ? "measuring the error" : join("measuring the error with ", widened, " layers in floats"), 0, 0);
+    report_progress(options_, widened == 0 ? "measuring the error"
+                                           : join("measuring the error with ", widened, " layers in floats"));
     return compare(calibrator_.run(quantised(widened), samples_.held_out));
   }
 
