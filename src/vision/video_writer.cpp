@@ -110,6 +110,8 @@ void VideoWriter::start(const FrameTiming& timing) {
     // Other formats have one rate, so frames are repeated or dropped to keep the speed.
     filters = join("fps=", rate_.above, "/", rate_.below, ",");
   }
+  // These take a track's length from its decoding times, which B-frames hold back by seconds if the rate varies.
+  if (ends_in(path_, {".mp4", ".m4v", ".mov"})) add(command, {"-bf", "0"});
   // Players expect 4:2:0, which needs even sides.
   if (!ends_in(path_, {".gif"})) filters += "pad=ceil(iw/2)*2:ceil(ih/2)*2,format=yuv420p,";
   const Ratio aspect = timing.pixel_aspect;

@@ -44,7 +44,7 @@ def make(path, rate, frames, *options, size="64x48"):
 
 
 def probe(path):
-    fields = "stream=r_frame_rate,width,height,sample_aspect_ratio:format=duration:packet=pts_time"
+    fields = "stream=r_frame_rate,width,height,sample_aspect_ratio,duration:format=duration:packet=pts_time"
     found = json.loads(
         subprocess.check_output(["ffprobe", "-v", "error", "-show_entries", fields, "-of", "json", path])
     )
@@ -87,6 +87,8 @@ def test_a_variable_rate_is_kept(detect, uneven, tmp_path, name):
     np.testing.assert_allclose([line["time"] for line in detect(uneven, "-o", tmp_path / name)], times, atol=1e-3)
     written = probe(tmp_path / name)
     assert written["seconds"] == pytest.approx(5.03, abs=0.1)
+    if name == "out.mp4":
+        assert float(written["duration"]) == pytest.approx(5.03, abs=0.1)
     if name != "out.avi":
         np.testing.assert_allclose(written["times"], times, atol=1e-3)
 
