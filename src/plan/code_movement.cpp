@@ -1,5 +1,6 @@
 // Dequantize sinks and Quantize rises, so that tensors stay narrow through pools, concatenations and views.
 #include <algorithm>
+#include <cmath>
 
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
@@ -77,7 +78,7 @@ bool raise_quantize(const Site& site, const Backend& backend) {
   return moved != NodeId::none && patch.commit({graph[moved].output()});
 }
 
-/// A ReLU before codes that begin at 0 changes none of them.
+/// A bound beyond the codes' range changes none of them: a ReLU before codes that begin at 0, or the 6 of a ReLU6.
 bool drop_implied_clamp(const Site& site) {
   const Graph& graph = site.graph;
   const std::optional<Encoding> encoding = quantises_to(graph, site.node);
@@ -88,8 +89,15 @@ bool drop_implied_clamp(const Site& site) {
       quantised(real_tensor({DType::f32, {2}}, Reals{bounds.alpha, bounds.beta}),
                 scalar_tensor(DType::f32, encoding->scale), scalar_tensor(DType::f32, encoding->zero), encoding->dtype);
   const ElementTraits& codes = traits_of(encoding->dtype);
-  return read_reals(ends) == Reals{codes.lowest, codes.highest} &&
-         site.replace(site.node.op, {clamp->input(0), site.node.input(1), site.node.input(2)}, clamp);
+  const Reals reached = read_reals(ends);
+  const Elementwise needed{Function::clamp, reached[0] == codes.lowest ? -HUGE_VAL : bounds.alpha,
+                           reached[1] == codes.highest ? HUGE_VAL : bounds.beta};
+  if (needed.alpha == bounds.alpha && needed.beta == bounds.beta) return false;
+  Patch patch(site.graph, site.id);
+  patch.absorb(*clamp);
+  ValueIds inputs = site.node.inputs;
+  inputs[0] = reached == Reals{codes.lowest, codes.highest} ? clamp->input(0) : patch.add(needed, clamp->inputs);
+  return patch.commit({patch.add(site.node.op, inputs)});
 }
 
 }  // namespace

@@ -265,8 +265,8 @@ bool hoist_through_reshapes(Graph& graph, NodeId id, ValueId input) {
   return patch.commit({add_reshape(patch, patch.add(node.op, operands), graph.extents(input))});
 }
 
-/// Moves a function of one tensor up through transposes, reshapes and concatenations, to where it is free. With
-/// more operands it moves only through reshapes.
+/// Moves a function of one tensor and of scalars up through transposes, reshapes and concatenations, to where it is
+/// free. With other operands it moves only through reshapes.
 bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
   const Node& node = graph[id];
   const Demand demand = demand_of(graph, node);
@@ -277,11 +277,15 @@ bool hoist_program(Graph& graph, NodeId id, const Backend& backend) {
     if (graph.shape(input) != graph.shape(node.output()) || !leads_to_epilogues(graph, input, backend, demand))
       continue;
     if (hoist_through_reshapes(graph, id, input)) return true;
-    if (node.inputs.size() > 1) continue;
+    const auto follows = [&](ValueId other) { return other == input || graph.shape(other).rank() == 0; };
+    if (!std::ranges::all_of(node.inputs, follows)) continue;
     Patch patch(graph, id);
     ValueIds moved = above->inputs;
-    for (std::size_t i = 0; i < (above->op.is<Concat>() ? moved.size() : 1); ++i)
-      moved[i] = patch.add(node.op, {moved[i]});
+    for (std::size_t i = 0; i < (above->op.is<Concat>() ? moved.size() : 1); ++i) {
+      ValueIds operands = node.inputs;
+      std::ranges::replace(operands, input, ValueId{moved[i]});
+      moved[i] = patch.add(node.op, operands);
+    }
     return patch.commit({patch.add(above->op, moved)});
   }
   return false;

@@ -101,7 +101,7 @@ void make_program(Graph& graph, NodeId id, const Encoding& encoding, bool scale_
   const Function function = encodes ? Function::quantize : Function::dequantize;
   const DType dtype = graph.dtype(node.output());
   Patch patch(graph, id);
-  if (!scale_is_operand) {
+  if (encoding.scale == 1 || (!scale_is_operand && (divides || !encodes))) {
     const Instruction only{.operation = {function, encoding.scale, encoding.zero}, .dtype = dtype};
     patch.commit({patch.add(Pointwise{Program{1, {only}}}, {node.input(0)})});
     return;
@@ -113,7 +113,14 @@ void make_program(Graph& graph, NodeId id, const Encoding& encoding, bool scale_
                             {.operation = recode, .operands = {2}, .dtype = dtype}};
   }
   const float factor = encodes && !divides ? 1 / encoding.scale : encoding.scale;
-  patch.commit({patch.add(Pointwise{program}, {node.input(0), patch.constant(scalar_tensor(DType::f32, factor))})});
+  ValueIds inputs{node.input(0)};
+  if (scale_is_operand) {
+    inputs.push_back(patch.constant(scalar_tensor(DType::f32, factor)));
+  } else {
+    program.inputs = 1;
+    program.instructions.insert(program.instructions.begin(), {.is_literal = true, .operation = {.alpha = factor}});
+  }
+  patch.commit({patch.add(Pointwise{program}, inputs)});
 }
 
 /// Gives an elementwise node Dequantize nodes of its own, which then join its program, so that it reads codes.
@@ -138,19 +145,6 @@ void fold_constant(Graph& graph, NodeId id, Folder& folder) {
   patch.commit({patch.constant(folder.apply(graph[id].op, constants))});
 }
 
-/// For each node, whether a product comes before it.
-std::vector<bool> follow_products(const Graph& graph) {
-  std::vector<bool> follows(graph.node_capacity());
-  for (const NodeId id : graph.order()) {
-    const Node& node = graph[id];
-    follows[index_of(id)] =
-        is_product(node.op) || node.op.is<QuantisedProduct>() || std::ranges::any_of(node.inputs, [&](ValueId input) {
-          return graph.producer(input) != nullptr && follows[index_of(graph[input].producer)];
-        });
-  }
-  return follows;
-}
-
 }  // namespace
 
 void fold_quantisation(Graph& graph, const Backend& backend) {
@@ -161,6 +155,9 @@ void fold_quantisation(Graph& graph, const Backend& backend) {
   Folder folder(Folder::Purpose::plan);
   for (const NodeId id : graph.order()) {
     if (recodes(graph[id].op)) fold_constant(graph, id, folder);
+  }
+  fold_scales(graph);
+  for (const NodeId id : graph.order()) {
     if (graph.is_alive(id)) repeat_dequantizers(graph, id);
   }
   const Backend::Traits& traits = backend.traits();

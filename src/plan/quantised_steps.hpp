@@ -14,5 +14,11 @@ void fold_quantisation(Graph& graph, const Backend& backend);
 void spread_codes(Graph& graph, const Backend& backend);
 /// Makes the QuantisedProduct and WeightOnlyMatMul nodes that the back end takes.
 void form_quantised_products(Graph& graph, const Backend& backend);
+/// Moves each Quantize's scale into those of the products and Dequantize nodes that it reads, where only sums and ReLUs
+/// lie between them. Before the first product the model's own arithmetic stays, since pixels often lie at ties.
+void fold_scales(Graph& graph);
+
+/// For each node, whether it is a product or comes after one.
+std::vector<bool> follow_products(const Graph& graph);
 
 }  // namespace ferrule

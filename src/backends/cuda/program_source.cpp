@@ -141,13 +141,13 @@ std::string literal(double number, DType dtype) {
 }
 
 /// Whether the program only scales, shifts and activates, so that a fused multiply-add changes no more than last
-/// digits. In a difference, a rounding or a comparison it would: x * x - y * y could be negative where x equals y.
+/// digits. In a difference, a rounding or a comparison it would: x * x - y * y could be negative where x equals y,
+/// and a code could differ from the CPU's.
 bool may_contract(const Program& program) {
   return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
     const Function function = instruction.operation.function;
     return instruction.is_literal || function == Function::add || function == Function::mul ||
-           function == Function::prelu || function == Function::quantize || function == Function::dequantize ||
-           (function >= Function::clamp && function <= Function::hard_swish);
+           function == Function::prelu || (function >= Function::clamp && function <= Function::hard_swish);
   });
 }
 

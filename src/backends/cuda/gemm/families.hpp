@@ -21,8 +21,6 @@ bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType op
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision);
-/// The scale of an epilogue's last Quantize joins the GEMM's own, where only sums and ReLUs lie between them.
-bool fold_output_scale(Graph& graph, NodeId id);
 /// A stem runs the program that normalises and quantises its input, and so reads the caller's pixels.
 bool quantise_in_stem(Graph& graph, NodeId id, const Properties& device);
 

@@ -195,7 +195,7 @@ std::shared_ptr<const void> packed_initial(const Problem& problem, const PackedF
                         [&] { return zero_point_corrections(problem, form); });
 }
 
-/// The ColumnScales of kernels/gemm/quantised.cuh, and then those of a shortcut, whose bias is in the first's.
+/// The ColumnScales of kernels/gemm/quantised.cuh, and then those of a shortcut.
 std::shared_ptr<const void> packed_scales(const Problem& problem, const PackedForm& form, const Toolkit& toolkit) {
   if (!problem.is_quantised()) return nullptr;
   std::vector<Constant> sources = constants_of(problem, &Filters::scales);
@@ -209,10 +209,10 @@ std::shared_ptr<const void> packed_scales(const Problem& problem, const PackedFo
         table[first + row / 2 * 4 + row % 2] += values[column];
       }
     };
-    add(bias_of(problem), 2);
     for (const Filters& filters : problem.filters) {
       const bool is_shortcut = problem.shortcut && &filters == &problem.filters.back();
       add(by_column(problem, filters, filters.scales), is_shortcut ? length : 0);
+      add(by_column(problem, filters, filters.bias), is_shortcut ? length + 2 : 2);
     }
     return real_tensor({DType::f32, {std::ssize(table)}}, table);
   });

@@ -25,19 +25,26 @@ bool collapses(const Graph& graph, const ConvNode& first, const ConvNode& second
          first.parts.epilogue.empty() && graph.shape(first.data())[1] <= 4;
 }
 
-/// A grouped stem becomes a dense one with zeros, so that it can collapse. The zeros carry a NaN to other groups, which
-/// is right only because the next layer mixes them all.
-bool ungroup_stem(Graph& graph, NodeId id) {
+/// Whether a grouped stem is better dense, with zeros: to collapse, or to run its codes on the tensor cores. The zeros
+/// carry a NaN to other groups, which is right only where the next layer mixes them all.
+bool is_better_dense(const Graph& graph, const ConvNode& stem, const Properties& device) {
+  const auto& [dtype, shape] = graph.type(stem.data());
+  if (stem.is_quantised())
+    return is_integer(dtype) && shape[1] <= 4 && suits_stem(stem.weights, stem.axes, dtype, device);
+  const std::vector<NodeId>& readers = graph[stem.node->output()].readers;
+  const std::optional<ConvNode> next = readers.empty() ? std::nullopt : conv_at(graph, &graph[readers[0]]);
+  return next && collapses(graph, stem, *next);
+}
+
+bool ungroup_stem(Graph& graph, NodeId id, const Properties& device) {
   std::optional<ConvNode> found = conv_at(graph, &graph[id], true);
-  if (!found || found->conv.groups == 1 || graph[graph[id].output()].readers.empty()) return false;
-  const std::optional<ConvNode> next = conv_at(graph, &graph[graph[graph[id].output()].readers[0]]);
-  if (!next || !collapses(graph, *found, *next)) return false;
+  if (!found || found->conv.groups == 1 || !is_better_dense(graph, *found, device)) return false;
   const Constant grouped = graph.constant(found->parts.inputs[1]);
   const std::int64_t groups = std::exchange(found->conv.groups, 1);
   TensorType type = grouped.type();
   type.shape[1] *= groups;
   Patch patch(graph, id);
-  found->parts.head = found->conv;
+  found->set_conv(Conv(found->conv));
   found->parts.inputs[1] = patch.constant(derived(type, "ungrouped", {grouped}, [=] {
     Tensor dense(type);
     const std::int64_t filters = type.shape[0] / groups;
@@ -300,9 +307,9 @@ bool absorb_prologue(Graph& graph, NodeId id) {
 }  // namespace
 
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision) {
-  const std::vector<Rule> reshaping = {ungroup_stem, collapse_stem, cut_into_patches, sum_convolutions};
+  const std::vector<Rule> reshaping = {[&](Graph& g, NodeId id) { return ungroup_stem(g, id, device); }, collapse_stem,
+                                       cut_into_patches, sum_convolutions};
   apply_rules(graph, reshaping);
-  apply_rules(graph, std::array{Rule(fold_output_scale)});
   const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },
                                      merge_siblings};
   apply_rules(graph, merging);

@@ -1,6 +1,5 @@
 #include "backends/cpu/kernels/narrow/chain.hpp"
 
-#include <cmath>
 #include <numeric>
 
 #include "base/elements.hpp"
@@ -10,16 +9,12 @@ namespace {
 
 using Kind = ChainStep::Kind;
 
-/// Merging such factors neither overflows nor loses digits.
-bool is_moderate(double factor) { return factor > 1e-12 && factor < 1e12; }
-
 class ChainWriter {
  public:
   /// A table is indexed by the register `table_index`, unless that is negative. With `simd`, steps may call its maps.
   ChainWriter(const Program& program, std::span<const DType> inputs, bool follows_product, int table_index,
               const Routines* simd = nullptr)
       : program_(program),
-        merges_(follows_product),
         table_index_(table_index),
         simd_(simd),
         registers_(program.result() + 1),
@@ -59,32 +54,15 @@ class ChainWriter {
     const Register& held = registers_[number];
     chain_.first = held.input;
     chain_.first_zero = held.zero;
-    if (held.scale != 1) multiply(held.scale);
+    multiply(held.scale);
     current_ = number;
   }
 
   void multiply(double factor) {
-    const auto scale = static_cast<float>(factor);
-    // A positive factor passes through clamps and leaky ReLUs, to a step that has one of its own.
-    const auto last = std::ranges::find_if(chain_.steps.rbegin(), chain_.steps.rend(), [](const ChainStep& step) {
-      return step.kind != Kind::clamp && step.kind != Kind::leaky;
-    });
-    const bool reaches_product = last == chain_.steps.rend();
-    if (!merges_ || !is_moderate(factor) ||
-        (!reaches_product && last->kind != Kind::affine && last->kind != Kind::add) ||
-        !is_moderate(factor * (reaches_product ? chain_.factor : last->a))) {
-      return chain_.steps.push_back({Kind::affine, scale});
-    }
-    if (reaches_product) chain_.factor *= scale;
-    for (auto step = chain_.steps.rbegin(); step != (reaches_product ? last : last + 1); ++step) {
-      if (step->kind == Kind::leaky) continue;
-      for (float* number : {&step->a, &step->b, &step->c}) *number *= scale;
-    }
+    if (factor != 1) chain_.steps.push_back({Kind::affine, static_cast<float>(factor)});
   }
-
   void divide(double divisor) {
-    if (merges_ && is_moderate(divisor)) return multiply(1 / divisor);
-    chain_.steps.push_back({Kind::divide, static_cast<float>(divisor)});
+    if (divisor != 1) chain_.steps.push_back({Kind::divide, static_cast<float>(divisor)});
   }
 
   /// Storing a code rounds it, so only one that is read again needs this.
@@ -165,7 +143,7 @@ class ChainWriter {
                    .c = function == Function::sub ? -operand.scale : operand.scale,
                    .operand = operand.input,
                    .zero = operand.zero};
-    if (merges_ && step.kind == Kind::add && !chain_.steps.empty() && chain_.steps.back().kind == Kind::affine) {
+    if (step.kind == Kind::add && !chain_.steps.empty() && chain_.steps.back().kind == Kind::affine) {
       step.a = chain_.steps.back().a;
       step.b = chain_.steps.back().b;
       chain_.steps.pop_back();
@@ -195,7 +173,6 @@ class ChainWriter {
   }
 
   const Program& program_;
-  bool merges_;
   int table_index_;
   const Routines* simd_;
   std::vector<Register> registers_;

@@ -14,13 +14,10 @@ struct Chain {
   int first = 0;
   int first_zero = 0;
   int target_zero = 0;
-  /// What was folded into the scales and the bias of a product.
-  float factor = 1;
   /// What a `lookup` points into.
   Tensor table;
 
-  /// After a product, whose result is input 0, scales are merged and divisions become multiplications. Elsewhere the
-  /// arithmetic is the reference's.
+  /// After a product, its result is input 0. Each instruction rounds, as in the reference.
   static std::optional<Chain> of(const Routines& simd, const Program& program, std::span<const DType> inputs,
                                  bool follows_product);
 

@@ -68,10 +68,10 @@ void NarrowEpilogue::apply(const Call& call, const TypedGrid& sums, const Place&
 void NarrowEpilogue::apply_evenly(const Call& call, std::span<TypedGrid> inputs, const Place& place) const {
   TypedGrid target = TypedGrid{{static_cast<char*>(call.writes[0]), pitch_, 1}, dtype_}.at(place.row, place.column);
   target.grid.row *= place.row_step;
-  ChainCall::Scaling scaling{.scale_factor = chain_.factor, .bias_factor = chain_.factor};
+  ChainCall::Scaling scaling;
   if (has_bias_) scaling.bias = call.input(QuantisedProduct::bias) + place.column;
   if (is_quantised_) scaling.scales = call.input(QuantisedProduct::scales) + place.column;
-  if (is_dynamic_) scaling.scale_factor *= *call.input(QuantisedProduct::dynamic_scale);
+  if (is_dynamic_) scaling.scale_factor = *call.input(QuantisedProduct::dynamic_scale);
   if (!interpreter_) return chain_.run(*simd_->narrow, inputs, target, place.rows, place.columns, &scaling);
 
   constexpr Index most_floats = 2048;

@@ -170,9 +170,9 @@ class ChainBlock {  // NOLINT(cppcoreguidelines-pro-type-member-init): `run` sta
     const Vector c = all(step.c);
     const Plane& operand = call_.operands[step.operand];
     if (step.kind == prelu) return combine(operand, step.zero, [&](Vector v, Vector x) { return sloped(v, x * c); });
-    step.kind == add
-        ? combine(operand, step.zero, [&](Vector v, Vector x) { return hn::MulAdd(v, a, hn::MulAdd(x, c, b)); })
-        : combine(operand, step.zero, [&](Vector v, Vector x) { return v * (x * c); });
+    if (step.kind == multiply) return combine(operand, step.zero, [&](Vector v, Vector x) { return v * (x * c); });
+    // The compiler would fuse a bare product with the sum.
+    combine(operand, step.zero, [&](Vector v, Vector x) { return hn::MulAdd(v, a, b) + hn::MulAdd(x, c, all(0)); });
   }
 
   template <class T>
@@ -217,7 +217,7 @@ inline void chain(const ChainCall& call) {
   ColumnScales scales;  // NOLINT(cppcoreguidelines-pro-type-member-init): it is read only if it is filled
   if (const ChainCall::Scaling* scaling = call.scaling) {
     scale_line(scaling->scales, 1, scaling->scale_factor, scales.scales, columns);
-    scale_line(scaling->bias, 0, scaling->bias_factor, scales.bias, columns);
+    scale_line(scaling->bias, 0, 1, scales.bias, columns);
   }
   if (columns < lanes) return run_chain<1, 1, true>(call, scales, 0, lanes);
   if (call.rows < 4) return (columns >= 8 * lanes ? run_chain<1, 8> : run_chain<1, 1>)(call, scales, 0, columns);

@@ -91,7 +91,7 @@ struct ChainStep {
   enum class Kind : std::uint8_t {
     affine,    ///< v * a + b
     divide,    ///< v / a
-    add,       ///< v * a + ((operand - zero) * c + b)
+    add,       ///< (v * a + b) + (operand - zero) * c, with both terms rounded
     multiply,  ///< v * ((operand - zero) * c)
     prelu,     ///< with the slope (operand - zero) * c
     clamp,     ///< into [a, b]
@@ -119,14 +119,13 @@ struct ChainCall {
     const float* scales = nullptr;
     const float* bias = nullptr;
     float scale_factor = 1;
-    float bias_factor = 1;
   };
 
   const Plane* operands = nullptr;
   /// v starts as this less `first_zero`. Rows of 32-bit integers can be read in whole vectors.
   Plane first{};
   int first_zero = 0;
-  /// With this, v then becomes v * (scales * scale_factor) + bias * bias_factor.
+  /// With this, v then becomes v * (scales * scale_factor) + bias.
   const Scaling* scaling = nullptr;
   std::span<const ChainStep> steps;
   /// A code is v rounded to even, plus `target_zero`, saturated.

@@ -73,7 +73,7 @@ struct Accumulators {
         const float sum = at[i / 4][pair * 4 + i % 4];
         float& real = reals.at[i / 4][pair * 4 + i % 4];
         real = Config::is_quantised ? own.apply(sum, i % 2) : sum;
-        if (Config::splits_terms) real = fmaf(shortcut.at[i / 4][pair * 4 + i % 4], other.scale[i % 2], real);
+        if (Config::splits_terms) real += other.apply(shortcut.at[i / 4][pair * 4 + i % 4], i % 2);
       }
     }
     return reals;
