@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/packing.hpp"
 #include "ops/matmul.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -16,11 +17,12 @@ constexpr std::int64_t most_rows = 4;
 constexpr std::int64_t longest_batch = 12;
 
 std::optional<Problem> vector_problem(const Step& step) {
-  if (!step.op.is<MatMul>()) return std::nullopt;
+  const auto* quantised = step.op.as<QuantisedProduct>();
+  if (!(quantised != nullptr ? quantised->product : step.op).is<MatMul>()) return std::nullopt;
   const Shape& result = step.outputs[0].shape();
   if (result.rank() < 2 || result.count() > most_rows * result[-1]) return std::nullopt;
   std::optional<Problem> problem = problem_of(step);
-  if (!problem || problem->is_quantised()) return std::nullopt;
+  if (!problem || problem->is_dynamic || is_float8(problem->a_type)) return std::nullopt;
   return problem->main.channels() * problem->element_bytes() % 16 == 0 ? problem : std::nullopt;
 }
 
@@ -48,8 +50,9 @@ std::optional<Recipe> recipe_of(const Step& step, std::int64_t block_n, const Pr
   recipe.space("SPACE", shape, axis_range(0, shape.rank() - 1));
   recipe.pointer({.kind = Place::Kind::packed,
                   .pack = [=](const Toolkit& toolkit) { return packed_b(*problem, blocking, toolkit); }});
-  recipe.pointer(
-      {.kind = Place::Kind::packed, .pack = [=](const Toolkit& toolkit) { return packed_bias(*problem, toolkit); }});
+  recipe.define("SPAN", PackedForm(*problem, Tiling::rows).column_span).define("ZERO_POINT", problem->zero_point);
+  recipe.view("BIAS", parameter(step, QuantisedProduct::bias, {shape[-1]}), {});
+  recipe.view("SCALES", parameter(step, QuantisedProduct::scales, {shape[-1]}), {});
   recipe.view("INPUT", input, {1, 16 / problem->element_bytes()});
   recipe.result(step.epilogue, results_of(step), {shape.rank() - 1, 1}).grid(problem->columns / block_n, threads);
   return recipe;

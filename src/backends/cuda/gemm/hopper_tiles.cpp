@@ -154,8 +154,9 @@ class Chooser {
     const std::int64_t accumulators = fragments * tile.fragment_width * problem_.accumulator_sets();
     // For one fragment of each.
     const std::int64_t extra_registers = extra_bytes_ * tile.fragment_width / 4;
+    const std::int64_t partial_sums = problem_.promoted_slices() > 0 ? tile.columns / 2 : 0;
     const std::int64_t base =
-        accumulators + 34 + 6 * tile.mmas_m + prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
+        accumulators + partial_sums + 34 + 6 * tile.mmas_m + prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit =
         std::min<std::int64_t>(512 / divide_up((tile.consumers * 4 + 2) * tile.blocks_per_sm, 4) / 8 * 8, 248);
@@ -165,7 +166,8 @@ class Chooser {
       limit = tile.consumer_registers = tile.consumers == 2 ? 232 : 160;
     }
     tile.prefetched_fragments = extra_registers == 0 ? 1 : std::min(fragments, (limit - base) / extra_registers);
-    if (tile.consumer_registers == 232 && accumulators == 192 && extra_registers + prologue_registers_ == 0)
+    if (tile.consumer_registers == 232 && accumulators == 192 &&
+        extra_registers + prologue_registers_ + partial_sums == 0)
       return true;
     return base <= limit &&
            tile.prefetched_fragments >=
@@ -310,7 +312,8 @@ bool are_alike(const Problem& a, const Problem& b) {
            std::memcmp(&one.x, &other.x, sizeof one.x) == 0;
   };
   return a.columns == b.columns && a.bands == b.bands && a.prologue.empty() == b.prologue.empty() &&
-         a.prologue.inputs == b.prologue.inputs && a.kind == b.kind && a.a_type == b.a_type && same(a.main, b.main) &&
+         a.prologue.inputs == b.prologue.inputs && a.kind == b.kind && a.a_type == b.a_type &&
+         a.promoted_slices() == b.promoted_slices() && same(a.main, b.main) &&
          same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) && a.pool.size() == b.pool.size() &&
          a.epilogue.instructions.size() == b.epilogue.instructions.size() && a.outputs == b.outputs &&
          a.extras == b.extras;

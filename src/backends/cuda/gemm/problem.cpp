@@ -188,6 +188,14 @@ bool Problem::pads_weights() const {
   return bands || scatter_y.kernel % scatter_y.stride != 0 || scatter_x.kernel % scatter_x.stride != 0;
 }
 
+std::int64_t Problem::promoted_slices() const {
+  // Their relative error is 5e-5 after one MMA, 1e-4 after four, and 1e-3 at this depth.
+  constexpr std::int64_t deepest_short_sum = 4096;
+  if (!is_float8(a_type)) return 0;
+  if (precision == Precision::fp32) return 1;
+  return summed_channels() * main.taps() > deepest_short_sum ? 4 : 0;
+}
+
 double Problem::activation_bytes() const {
   const auto size_in_bytes = [](const Layout& layout) {
     return static_cast<double>(layout.shape.count()) * static_cast<double>(size_of(layout.dtype));

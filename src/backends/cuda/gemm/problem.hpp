@@ -104,6 +104,8 @@ struct Problem {
   bool has_zero_point() const { return zero_point != 0 || is_dynamic; }
   /// Codes have different scales in each term, so each has its own accumulators.
   std::int64_t accumulator_sets() const { return is_quantised() && shortcut ? 2 : 1; }
+  /// See `promoted_slices` in kernels/gemm/config.cuh.
+  std::int64_t promoted_slices() const;
   /// Whether the packed weights hold zeros that meet elements which their column does not read.
   bool pads_weights() const;
   /// The pitch of a term that meets `needs_of`.

@@ -67,6 +67,7 @@ void set_window(GemmSettings& settings, const Problem& problem) {
 
 void set_quantisation(GemmSettings& settings, const Problem& problem, const PackedForm& form) {
   settings.set("is_quantised", "true").set("is_dynamic", problem.is_dynamic);
+  if (problem.promoted_slices() > 0) settings.set("promoted_slices", problem.promoted_slices());
   settings.set("initial", problem.has_zero_point() ? "Initial::zero_point" : "Initial::zero");
   settings.set("border_taps_y", form.border_taps_y).set("border_taps_x", form.border_taps_x);
 }

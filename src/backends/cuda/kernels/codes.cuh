@@ -120,6 +120,22 @@ DEVICE float to_float(e5m2 code) { return Code<e5m2>::real(code.bits, 0); }
 DEVICE void assign(e4m3& target, float value) { target.bits = Code<e4m3>::pack(value, 0, 0, 0); }
 DEVICE void assign(e5m2& target, float value) { target.bits = Code<e5m2>::pack(value, 0, 0, 0); }
 
+/// `sum` plus the products of four codes of type T and four int8 weights.
+template <class T>
+DEVICE i32 dot4(u32 codes, u32 weights, i32 sum) {
+#if __CUDA_ARCH__ >= 610
+  if ((T)-1 < 0) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  } else {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  }
+#else
+#pragma unroll
+  for (int shift = 0; shift < 32; shift += 8) sum += (T)(codes >> shift) * (i8)(weights >> shift);
+#endif
+  return sum;
+}
+
 /// What `quantize` gives: a code that has yet to be rounded, since that is quickest for four at a time.
 template <class T>
 struct Unrounded {

@@ -9,10 +9,30 @@ typedef INPUT::Element Element;
 typedef INPUT::Lanes Piece;
 constexpr int threads = 256, lanes = INPUT::lanes, pieces = BLOCK_BYTES / 16, turns = threads / (pieces * BLOCK_N);
 
+template <class T>
+DEVICE float add_products(float sum, const Packet<T, lanes>& x, const Packet<T, lanes>& weights) {
+#pragma unroll
+  for (int lane = 0; lane < lanes; ++lane) sum = fmaf(x[lane], weights[lane], sum);
+  return sum;
+}
+/// For codes, of which the weights' are signed.
+template <class T>
+DEVICE i32 add_products(i32 sum, const Packet<T, lanes>& x, const Packet<T, lanes>& weights) {
+  i32 of_weights = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    sum = dot4<T>(x.words[i], weights.words[i], sum);
+    if (ZERO_POINT != 0) of_weights = dot4<T>(0x01010101, weights.words[i], of_weights);
+  }
+  return sum - ZERO_POINT * of_weights;
+}
+constexpr bool is_quantised = sizeof(Element) == 1;
+typedef decltype(Value<Element>() * 1) Sum;
+
 extern "C" __global__ void __launch_bounds__(threads)
-    run(SPACE rows, const Element* weights, const float* bias, INPUT input, Result result) {
+    run(SPACE rows, const Element* weights, BIAS biases, SCALES scales, INPUT input, Result result) {
   let_next_start();
-  __shared__ float parts[ROWS][BLOCK_N][turns];
+  __shared__ Sum parts[ROWS][BLOCK_N][turns];
   const int piece = threadIdx.x % pieces, own = threadIdx.x / pieces % BLOCK_N, turn = threadIdx.x / (pieces * BLOCK_N);
   const int line = blockIdx.x * BLOCK_N + own;
   const Element* const first = weights + ((i64)line * pieces + (piece ^ line * pieces / 8 % pieces)) * lanes;
@@ -26,9 +46,14 @@ extern "C" __global__ void __launch_bounds__(threads)
     }
   };
   fetch(0);
+  const u32 packed = blockIdx.x * BLOCK_N + threadIdx.x % BLOCK_N;
+  // The inverse of `row_of_column` on the host.
+  const int column = packed / SPAN * SPAN + packed % 8 / 2 * (SPAN / 4) + packed % SPAN / 8 * 2 + packed % 2;
+  const Position<1> parameter = {{min(column, WIDTH - 1)}};
+  const float bias = biases.load(parameter)[0], scale = is_quantised ? scales.load(parameter)[0] : 1;
   wait_for_previous();
 
-  float sums[ROWS] = {};
+  Sum sums[ROWS] = {};
 #pragma unroll 1
   for (int start = 0; start * pieces * lanes < DEPTH; start += BATCH * turns) {
     if (start > 0) fetch(start);
@@ -39,8 +64,7 @@ extern "C" __global__ void __launch_bounds__(threads)
 #pragma unroll
       for (int row = 0; row < ROWS; ++row) {
         const Piece x = input.load(Position<2>{{min(row, (int)rows.count - 1), block * pieces + piece}});
-#pragma unroll
-        for (int lane = 0; lane < lanes; ++lane) sums[row] = fmaf(x[lane], batch[i][lane], sums[row]);
+        sums[row] = add_products(sums[row], x, batch[i]);
       }
     }
   }
@@ -52,14 +76,12 @@ extern "C" __global__ void __launch_bounds__(threads)
   }
   __syncthreads();
 
-  const u32 row = threadIdx.x / BLOCK_N, packed = blockIdx.x * BLOCK_N + threadIdx.x % BLOCK_N;
-  // The exchange that `row_of_column` makes on the host, which is its own inverse.
-  const int column = (packed & ~30) | (packed >> 2 & 6) | (packed << 2 & 24);
+  const u32 row = threadIdx.x / BLOCK_N;
   if (row >= rows.count || column >= WIDTH) return;
-  float total[1] = {};
+  Sum sum = 0;
 #pragma unroll
-  for (int i = 0; i < turns; ++i) total[0] += parts[row][threadIdx.x % BLOCK_N][i];
-  total[0] += bias[column];
+  for (int i = 0; i < turns; ++i) sum += parts[row][threadIdx.x % BLOCK_N][i];
+  const float total[1] = {fmaf(sum, scale, bias)};
   Result::At at = {};
   rows.locate(row, at);
   at[Result::Output::rank - 1] = column;

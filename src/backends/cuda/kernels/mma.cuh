@@ -75,6 +75,17 @@ struct MmaSync<f32, f32> {
 };
 #endif
 
+/// A GEMM's MmaSync, whose sums are promoted if it asks for that.
+template <class Config>
+DEVICE void mma_sync(typename Config::Accumulator* d, const u32 (&a)[4], u32 b0, u32 b1) {
+  typedef MmaSync<typename Config::A, typename Config::B> Instruction;
+  if (Config::promoted_slices == 0) return Instruction::run(d, a, b0, b1);
+  typename Config::Accumulator partial[4] = {};
+  Instruction::run(partial, a, b0, b1);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) d[i] += partial[i];
+}
+
 DEVICE u32 shared_address(const void* pointer) {
   u32 address;
   asm("{ .reg .u64 t; cvta.to.shared.u64 t, %1; cvt.u32.u64 %0, t; }" : "=r"(address) : "l"(pointer));

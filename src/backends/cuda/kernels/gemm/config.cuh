@@ -73,6 +73,9 @@ struct GemmSettings {
   /// Whether A's scale and zero point are only known when it runs.
   static constexpr bool is_dynamic = false;
   static constexpr Initial initial = Initial::bias;
+  /// The tensor cores keep 14 bits of a sum of FP8 products. Unless this is 0, they sum at most so many slices of 32
+  /// bytes along K, and FP32 additions promote those partial sums into the accumulators.
+  static constexpr int promoted_slices = 0;
   /// The most taps that lie beyond one side of the image, where that decides the correction for a zero point.
   static constexpr int border_taps_y = 0, border_taps_x = 0;
 

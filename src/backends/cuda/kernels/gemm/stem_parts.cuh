@@ -143,8 +143,7 @@ struct StemMma {
         load_matrices(b, shared_address(b_tile + step * Config::n * 2 + n * 32 + threadIdx.x % 32));
 #pragma unroll
         for (int i = 0; i < mmas * 2; ++i) {
-          MmaSync<typename Config::A, typename Config::B>::run(&accumulators.at[i / 2][n * 8 + i % 2 * 4], a[i / 2],
-                                                               b[i % 2 * 2], b[i % 2 * 2 + 1]);
+          mma_sync<Config>(&accumulators.at[i / 2][n * 8 + i % 2 * 4], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
         }
       }
     }
@@ -162,7 +161,11 @@ struct StemMma<Config, true> {
 
   static DEVICE void run(Results& accumulators, const typename Config::Cell* patch, const int* windows,
                          const uint4* b_tile) {
-    constexpr int steps = Config::steps, batch = steps <= 7 ? steps : (steps + 1) / 2 <= 8 ? (steps + 1) / 2 : 8;
+    constexpr bool promotes = Config::promoted_slices > 0;
+    constexpr int steps = Config::steps, batch = promotes               ? 1
+                                                 : steps <= 7           ? steps
+                                                 : (steps + 1) / 2 <= 8 ? (steps + 1) / 2
+                                                                        : 8;
     // Unswizzled, the halves of a step lie 128 bytes apart, and the groups of columns 256.
     const u32 b = shared_address(b_tile) / 16 % 0x4000 + (8 << 16);
 #pragma unroll
@@ -170,14 +173,18 @@ struct StemMma<Config, true> {
       u32 a[batch][4];
 #pragma unroll
       for (int i = 0; i < batch; ++i) read_taps<Config>(a[i], patch, windows, first + i);
-      fence_registers(accumulators.at);
+      Results partial;
+      auto& sums = (promotes ? partial : accumulators).at;
+      fence_registers(sums);
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < batch && first + i < steps; ++i)
-        Config::Wgmma::issue(accumulators.at[0], a[i], b + (first + i) * Config::n * 2, 16);
+        Config::Wgmma::issue(sums[0], a[i], b + (first + i) * Config::n * 2, 16, !promotes);
       wgmma_commit();
       wgmma_wait<0>();
-      fence_registers(accumulators.at);
+      fence_registers(sums);
+#pragma unroll
+      for (int i = 0; promotes && i < Config::tile_n / 2; ++i) accumulators.at[0][i] += sums[0][i];
     }
   }
 };

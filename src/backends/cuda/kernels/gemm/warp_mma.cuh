@@ -36,7 +36,7 @@ struct WarpMma<Config, true> {
             b, b_tile + Config::swizzled(column + lane / 16 * 8 + lane % 8, vector + lane / 8 % 2) + n * rows_16);
 #pragma unroll
         for (int j = 0; j < mmas * 2; ++j)
-          Instruction::run(&accumulators.at[j / 2][n * 8 + j % 2 * 4], a[j / 2], b[j % 2 * 2], b[j % 2 * 2 + 1]);
+          mma_sync<Config>(&accumulators.at[j / 2][n * 8 + j % 2 * 4], a[j / 2], b[j % 2 * 2], b[j % 2 * 2 + 1]);
       }
     }
   }
@@ -67,16 +67,7 @@ struct DotOperand {
 
   DEVICE void read(const char* source) { words = *(const Vector<u32, terms>*)source; }
   DEVICE void multiply_add(i32& accumulator, const DotOperand<i8>& b, int k) const {
-#if __CUDA_ARCH__ >= 610
-    if (Limits<T>::has_sign) {
-      asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(accumulator) : "r"(words.at[k]), "r"(b.words.at[k]));
-    } else {
-      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(accumulator) : "r"(words.at[k]), "r"(b.words.at[k]));
-    }
-#else
-#pragma unroll
-    for (int shift = 0; shift < 32; shift += 8) accumulator += (T)(words.at[k] >> shift) * (i8)(b.words.at[k] >> shift);
-#endif
+    accumulator = dot4<T>(words.at[k], b.words.at[k], accumulator);
   }
 };
 template <>

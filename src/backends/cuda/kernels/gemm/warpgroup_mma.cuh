@@ -76,6 +76,35 @@ class WarpgroupMma {
     release();
   }
 
+  using Sums = typename Config::Accumulator[Config::tile_n / 2];
+
+  static DEVICE void multiply(Sums& d, u32 a, u32 b, int mma, int slice, bool accumulates) {
+    Config::Wgmma::issue(d, a + first_row(mma) * (row_bytes / 16) + 2 * slice,
+                         descriptor_layout(row_bytes, Config::is_patch ? Config::patch_width : 8), b + 2 * slice,
+                         descriptor_layout(row_bytes), accumulates);
+  }
+
+  /// While one warpgroup adds, the others have the tensor cores.
+  template <int slices>
+  static DEVICE void run_promoting(Results& d, u32 a, u32 b) {
+    constexpr int run = Config::promoted_slices, runs = (slices + run - 1) / run;
+    Sums partial[1];
+#pragma unroll
+    for (int i = 0; i < runs * Config::mmas_m; ++i) {
+      const int first = i / Config::mmas_m * run, mma = i % Config::mmas_m;
+      fence_registers(partial);
+      wgmma_fence();
+#pragma unroll
+      for (int slice = first; slice < first + run && slice < slices; ++slice)
+        multiply(partial[0], a, b, mma, slice, slice > first);
+      wgmma_commit();
+      wgmma_wait<0>();
+      fence_registers(partial);
+#pragma unroll
+      for (int j = 0; j < Config::tile_n / 2; ++j) d.at[mma][j] += partial[0][j];
+    }
+  }
+
   /// One tap's MMAs, on the first `slices` x 32 bytes of each row.
   template <int slices>
   DEVICE void run_tap(Results& d, u32 a) {
@@ -84,12 +113,12 @@ class WarpgroupMma {
       wgmma_fence();
     }
     const u32 b = b_descriptor_ + b_.slot * (Config::b_bytes / 16);
+    if constexpr (Config::promoted_slices > 0) {
+      run_promoting<slices>(d, a, b);
+    } else {
 #pragma unroll
-    for (int i = 0; i < slices * Config::mmas_m; ++i) {
-      const int slice = i / Config::mmas_m, mma = i % Config::mmas_m;
-      Config::Wgmma::issue(d.at[mma], a + first_row(mma) * (row_bytes / 16) + 2 * slice,
-                           descriptor_layout(row_bytes, Config::is_patch ? Config::patch_width : 8), b + 2 * slice,
-                           descriptor_layout(row_bytes));
+      for (int i = 0; i < slices * Config::mmas_m; ++i)
+        multiply(d.at[i % Config::mmas_m], a, b, i % Config::mmas_m, i / Config::mmas_m, true);
     }
     if (Config::resident_b) {
       ++b_.slot;
