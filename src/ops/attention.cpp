@@ -34,7 +34,7 @@ void Attention::fields(Fields& field) {
 }
 
 Types Attention::infer(const Facts& in) const {
-  expect_at_most_inputs(in, 5);
+  expect_at_most_inputs(in, 6);
   in.expect_float(0, "queries");
   in.expect_dtype(1, in.dtype(0), "keys");
   in.expect_dtype(2, in.dtype(0), "values");
@@ -54,6 +54,12 @@ Types Attention::infer(const Facts& in) const {
     in.expect_dtype(4, DType::boolean, "visible keys");
     const Fact as_mask{{in.dtype(0), in.shape(4)}};
     expect_broadcasts_to(Facts(std::array{&in[0], &as_mask}), 1, shape, "mask of visible keys");
+  }
+  if (in.has(5)) {
+    in.expect_dtype(5, DType::i32, "counts of keys");
+    shape[3] = 1;
+    const Fact as_mask{{in.dtype(0), in.shape(5)}};
+    expect_broadcasts_to(Facts(std::array{&in[0], &as_mask}), 1, shape, "counts of keys");
   }
   shape[3] = in.shape(2)[3];
   return {{in.dtype(0), shape}};

@@ -1,3 +1,5 @@
+#include <array>
+#include <cmath>
 #include <limits>
 
 #include "backends/cases/cases.hpp"
@@ -90,6 +92,33 @@ ValueId encoder(Sample& s) {
   return s.apply(Function::add, {x, s.dense(s.reshape(s.transpose(heads, {0, 2, 1, 3}), {2, 19, 128}), 128)});
 }
 
+/// Two layers that share a mask. Query `q` of image `b` sees the first `reach(b, q)` keys.
+ValueId shortened_attention(Sample& s, const Shape& queries, std::int64_t keys, std::int64_t rows, double hidden,
+                            const std::function<std::int64_t(std::int64_t, std::int64_t)>& reach) {
+  const Shape shape{queries[0], 1, rows, keys};
+  Reals mask(shape.count());
+  for (std::int64_t i = 0; i < shape.count(); ++i)
+    mask[i] = i % keys < reach(i / keys / rows, i / keys % rows) && i % 11 != 5 ? 0 : hidden;
+  const ValueId shared = s.input(real_tensor({DType::f32, shape}, mask));
+  const Shape cache{queries[0], queries[1], keys, queries[3]};
+  s.output(s.add(Attention{0.3}, {s.input(queries), s.input(cache), s.input(cache), shared}));
+  return s.add(Attention{0.2}, {s.input(queries), s.input(cache), s.input(cache), shared});
+}
+
+void add_shortened_attention(Cases& cases) {
+  static constexpr double lowest = std::numeric_limits<float>::lowest();
+  cases.push_back({"attention_long_and_causal", [](Sample& s) {
+                     return shortened_attention(s, {1, 2, 333, 64}, 400, 333, -HUGE_VAL,
+                                                [](std::int64_t, std::int64_t query) { return query + 1; });
+                   }});
+  // An image with no keys weighs them all alike.
+  const auto lengths = [](std::int64_t image, std::int64_t) { return std::array{129, 0, 1, 256, 1100}.at(image); };
+  cases.push_back({"attention_with_lengths",
+                   [lengths](Sample& s) { return shortened_attention(s, {5, 1, 70, 32}, 301, 1, lowest, lengths); }});
+  cases.push_back({"attention_in_a_part_of_a_cache",
+                   [lengths](Sample& s) { return shortened_attention(s, {5, 2, 1, 64}, 1500, 1, lowest, lengths); }});
+}
+
 void add_attention(Cases& cases) {
   const std::vector<Heads> shapes = {
       {"aligned", {1, 2, 128, 64}, 128, 64},
@@ -136,6 +165,7 @@ void add_product_cases(Cases& cases) {
   add_matmuls(cases);
   add_matmul_blocks(cases);
   add_attention(cases);
+  add_shortened_attention(cases);
 }
 
 }  // namespace ferrule::testing

@@ -19,6 +19,7 @@ class AttentionKernel final : public CpuKernel {
         scale_(static_cast<float>(step.op.as<Attention>()->scale)),
         undefined_(step.op.as<Attention>()->undefined),
         infinity_hides_(step.op.as<Attention>()->infinity_hides),
+        hiding_level_(static_cast<float>(Attention::hiding_level(step.inputs[0].model_dtype))),
         query_(step.inputs[0].layout),
         key_(step.inputs[1].layout),
         value_(step.inputs[2].layout),
@@ -52,9 +53,10 @@ class AttentionKernel final : public CpuKernel {
       float* own = call.scratch + thread * thread_floats();
       const Index head = task / queries_.count;
       if (!value_offsets_.empty()) return attend_unpacked(call, head, own);
-      pack_panels(*simd_, {call.input(1) + offset(key_, head), key_.strides[3], key_.strides[2]}, depth_, keys_, own,
+      const Index keys = has_mask_rows() ? keys_ : keys_in_reach(call, head, 0, 1);
+      pack_panels(*simd_, {call.input(1) + offset(key_, head), key_.strides[3], key_.strides[2]}, depth_, keys, own,
                   depth_ * simd_->panel);
-      pack_panels(*simd_, {call.input(2) + offset(value_, head), value_.strides[2], value_.strides[3]}, keys_, width_,
+      pack_panels(*simd_, {call.input(2) + offset(value_, head), value_.strides[2], value_.strides[3]}, keys, width_,
                   own + values_at_, keys_ * simd_->panel);
       const Index part = task % queries_.count;
       const Pieces batches = Pieces::of(queries_.length(part), batch_rows_, tile_rows);
@@ -72,6 +74,26 @@ class AttentionKernel final : public CpuKernel {
            row * layout.strides[2];
   }
 
+  bool has_mask_rows() const { return mask_ && mask_->strides[2] != 0; }
+
+  /// How many keys the `rows` queries from `first` on need read, in whole runs.
+  Index keys_in_reach(const Call& call, Index head, Index first, Index rows) const {
+    constexpr Index run = 8;
+    if (!mask_ || mask_->strides[3] != 1) return keys_;
+    Index most = 0;
+    for (Index row = first + (has_mask_rows() ? rows : 1); row-- > first && most < keys_;) {
+      const float* line = call.input(3) + offset(*mask_, head, row);
+      const auto hides = [&](Index begin, Index count) {
+        return std::count_if(line + begin, line + begin + count, [&](float x) { return x <= hiding_level_; }) == count;
+      };
+      Index end = keys_ - keys_ % run;
+      if (!hides(end, keys_ - end)) return keys_;
+      while (end > 0 && hides(end - run, run)) end -= run;
+      most = std::max(most, end > 0 ? end : keys_);
+    }
+    return most;
+  }
+
   const float* mask_line(const Call& call, Index head, Index row, float* spare) const {
     if (!mask_) return nullptr;
     const float* line = call.input(3) + offset(*mask_, head, row);
@@ -81,10 +103,9 @@ class AttentionKernel final : public CpuKernel {
   }
 
   /// The score of a hidden key is to be the mask alone.
-  void clear_hidden(const Call& call, Index head, Index row, float* scores) const {
+  void clear_hidden(const Call& call, Index head, Index row, Index keys, float* scores) const {
     const auto* visible = static_cast<const std::uint8_t*>(call.reads[4]) + offset(*visible_, head, row);
     const Index step = visible_->strides[3];
-    const Index keys = keys_;
     for (Index key = 0; key < keys; ++key) scores[key] = visible[key * step] != 0 ? scores[key] : 0;
   }
 
@@ -93,31 +114,32 @@ class AttentionKernel final : public CpuKernel {
   }
 
   /// Whether every score is minus infinity, by its mask or by itself.
-  bool is_hidden(const float* scores, const float* mask) const {
-    for (Index key = 0; key < keys_; ++key) {
+  bool is_hidden(const float* scores, const float* mask, Index keys) const {
+    for (Index key = 0; key < keys; ++key) {
       if (scores[key] * scale_ + (mask != nullptr ? mask[key] : 0) != -HUGE_VALF) return false;
     }
     return true;
   }
 
   /// Turns one query's scores into the weights of the values.
-  void weigh(const Call& call, Index head, Index row, float* line, float* own) const {
+  void weigh(const Call& call, Index head, Index row, Index keys, float* line, float* own) const {
     const float* mask = mask_line(call, head, row, own + mask_at_);
-    if (visible_) clear_hidden(call, head, row, line);
-    if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys_, line);
+    if (visible_) clear_hidden(call, head, row, keys, line);
+    if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys, line);
     using enum Attention::Undefined;
-    const bool gives_zeros = undefined_ == zeros || (undefined_ == zeros_if_hidden && is_hidden(line, mask));
-    simd_->softmax(line, line, keys_, scale_, mask, false);
-    if (std::isnan(line[0]) && gives_zeros) std::fill_n(line, keys_, 0.0F);
+    const bool gives_zeros = undefined_ == zeros || (undefined_ == zeros_if_hidden && is_hidden(line, mask, keys));
+    simd_->softmax(line, line, keys, scale_, mask, false);
+    if (std::isnan(line[0]) && gives_zeros) std::fill_n(line, keys, 0.0F);
   }
 
   void attend_unpacked(const Call& call, Index head, float* own) const {
     for (Index row = 0; row < queries_.total; ++row) {
+      const Index keys = keys_in_reach(call, head, row, 1);
       simd_->dot_rows(call.input(0) + offset(query_, head, row), {call.input(1) + offset(key_, head), key_.strides[2]},
-                      keys_, depth_, own);
-      weigh(call, head, row, own, own);
+                      keys, depth_, own);
+      weigh(call, head, row, keys, own, own);
       simd_->combine({.from = call.input(2) + offset(value_, head),
-                      .offsets = value_offsets_,
+                      .offsets = std::span(value_offsets_).first(keys),
                       .weights = own,
                       .to = call.output() + offset(output_, head, row),
                       .width = width_});
@@ -125,9 +147,10 @@ class AttentionKernel final : public CpuKernel {
   }
 
   void attend(const Call& call, Index head, Index first, Index rows, float* own) const {
+    const Index keys = keys_in_reach(call, head, first, rows);
     float* scores = own + scores_at_;
     simd_->multiply({.rows = rows,
-                     .columns = round_up(keys_, simd_->lanes),
+                     .columns = round_up(keys, simd_->lanes),
                      .depth = depth_,
                      .a = call.input(0) + offset(query_, head, first),
                      .a_pitch = query_.strides[2],
@@ -135,10 +158,10 @@ class AttentionKernel final : public CpuKernel {
                      .panel_stride = depth_ * simd_->panel,
                      .c = scores,
                      .c_pitch = score_pitch_});
-    for (Index row = 0; row < rows; ++row) weigh(call, head, first + row, scores + row * score_pitch_, own);
+    for (Index row = 0; row < rows; ++row) weigh(call, head, first + row, keys, scores + row * score_pitch_, own);
     simd_->multiply({.rows = rows,
                      .columns = width_,
-                     .depth = keys_,
+                     .depth = keys,
                      .a = scores,
                      .a_pitch = score_pitch_,
                      .b = own + values_at_,
@@ -152,6 +175,7 @@ class AttentionKernel final : public CpuKernel {
   float scale_;
   Attention::Undefined undefined_;
   bool infinity_hides_;
+  float hiding_level_;
   Layout query_;
   Layout key_;
   Layout value_;

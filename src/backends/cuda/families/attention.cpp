@@ -194,6 +194,7 @@ bool quantise_result(Graph& graph, NodeId id) {
 void rewrite(Graph& graph, const Properties& properties, Precision precision) {
   const DType half = operand_type(DType::f32, precision);
   if (half != DType::f32 && has_mma_sync(half, properties)) apply_rules(graph, std::array{Rule(pad_heads)});
+  apply_rules(graph, std::array{Rule(find_keys_in_reach)});
   apply_rules(graph, std::array{Rule(quantise_result)});
 }
 
@@ -231,6 +232,9 @@ void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes) {
   visible.layout = broadcast(visible.layout, mask.layout.shape);
   recipe.define("SELECTS", selects ? 1 : 0)
       .view("VISIBLE", visible, lanes_along(visible.layout, 3, selects ? mask_lanes : 1));
+  Bound reach = step.has_input(5) ? input_of(step, 5) : Bound{.layout = dense_layout({DType::i32, {}})};
+  reach.layout = broadcast(reach.layout, {shape[0], shape[1], sizes.queries, 1});
+  recipe.define("HAS_REACH", step.has_input(5) ? 1 : 0).view("REACH", reach, {3, 1});
   recipe.define("INFINITY_HIDES", step.op.as<Attention>()->infinity_hides ? 1 : 0);
   const Attention::Undefined undefined = step.op.as<Attention>()->undefined;
   recipe.define("HIDDEN_GIVES_ZEROS", undefined == Attention::Undefined::zeros_if_hidden ? 1 : 0);

@@ -21,8 +21,11 @@ struct AttentionSizes {
         width(step.inputs[2].shape()[3]) {}
 };
 
-/// Passes the Sequences and both Masks of kernels/attention_scores.cuh, and defines DEPTH and WIDTH.
+/// Passes the Sequences, both Masks and the REACH of kernels/attention_scores.cuh, and defines DEPTH and WIDTH.
 void pass_scoring(Recipe& recipe, const Step& step, std::int64_t mask_lanes);
+
+/// A rule that gives an Attention its sixth input.
+bool find_keys_in_reach(Graph& graph, NodeId id);
 
 /// For a step whose queries, keys and values are aligned lines of halves. There may be none.
 std::vector<Candidate> hopper_attention_candidates(const Step& step, const Toolkit& toolkit);

@@ -20,6 +20,18 @@ struct Masks {
   VISIBLE visible;
 };
 
+/// How many keys the `count` queries from `at` on need read. A whole warp calls it.
+DEVICE int keys_in_reach(const REACH& reach, Position<4> at, int count, const Sequences& lengths) {
+  if (!HAS_REACH) return lengths.keys;
+  const int end = min(at[2] + count, lengths.queries);
+  int most = 1;
+  at[3] = 0;
+  for (at[2] += threadIdx.x % 32; at[2] < end; at[2] += 32) most = max(most, (int)reach.load(at)[0]);
+#pragma unroll
+  for (int mask = 1; mask < 32; mask *= 2) most = max(most, __shfl_xor_sync(~0u, most, mask));
+  return min(most, lengths.keys);
+}
+
 /// A model's most negative number becomes infinite if its mask IS_NARROWED to FP16, and is restored here.
 DEVICE float masked(float score, float scale, float mask, bool is_visible) {
   const bool is_kept = is_visible && !(INFINITY_HIDES && mask == -maths::infinity());

@@ -88,8 +88,8 @@ struct Operands {
 };
 
 extern "C" __global__ void __launch_bounds__(threads, 2)
-    run(SPACE rows, int share, Part* scratch, Sequences lengths, MASK mask, VISIBLE visible, QUERIES queries, KEYS keys,
-        VALUES values, Result result) {
+    run(SPACE rows, int share, Part* scratch, Sequences lengths, MASK mask, VISIBLE visible, REACH reach,
+        QUERIES queries, KEYS keys, VALUES values, Result result) {
   let_next_start();
   __shared__ Part shared[MERGES ? 1 : teams];
   Position<4> at = {};
@@ -100,7 +100,9 @@ extern "C" __global__ void __launch_bounds__(threads, 2)
 
   if (!MERGES) {
     const Operands operands = {lengths, mask, visible, queries, keys, values};
-    operands.attend(at, begin, min(begin + share, lengths.keys), shared[threadIdx.x / TEAM]);
+    // In a short cache there is less to skip than it takes to learn where the keys end.
+    const int end = lengths.keys > 2 * batch * teams ? keys_in_reach(reach, at, 1, lengths) : lengths.keys;
+    operands.attend(at, begin, min(begin + share, end), shared[threadIdx.x / TEAM]);
     __syncthreads();
   }
   at[3] = threadIdx.x;

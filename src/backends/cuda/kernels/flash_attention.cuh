@@ -99,8 +99,8 @@ DEVICE void merge(const Partial* partials, float rate, int queries, Result::At a
 }
 
 extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512 / threads : 1)
-    run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible, QUERIES queries, KEYS keys, VALUES values,
-        Result result) {
+    run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible, REACH reach, QUERIES queries, KEYS keys,
+        VALUES values, Result result) {
   let_next_start();
   extern __shared__ Partial partials[];
   const u32 stages = shared_address(partials);
@@ -128,16 +128,17 @@ extern "C" __global__ void __launch_bounds__(threads, depth + width <= 128 ? 512
     for (int i = 0; i < DEPTH / 8; ++i) rows.queries[i / 2][i % 2 * 2 + row] = pairs[4 * i];
   }
   rows.softmax.start(masks, {{at[0], at[1], at[2] + 16 * group}}, lengths.queries);
+  const int end = keys_in_reach(reach, at, GROUPS * 16, lengths);
 #pragma unroll 1
-  for (int first = 0; first < lengths.keys; first += staged_keys) {
+  for (int first = 0; first < end; first += staged_keys) {
     finish_staging();
     __syncthreads();
-    if (first + staged_keys < lengths.keys) start_stage(first + staged_keys);
+    if (first + staged_keys < end) start_stage(first + staged_keys);
     const u32 stage = stages + first / staged_keys % 2 * stage_size;
     const u32 own_keys = stage + split * STEP * key_pitch,
               own_values = stage + staged_keys * key_pitch + split * STEP * value_pitch;
     const int own = first + split * STEP, left = lengths.keys - own;
-    if (left <= 0 || at[2] + 16 * group >= lengths.queries) continue;
+    if (own >= end || at[2] + 16 * group >= lengths.queries) continue;
     if (left >= STEP) {
       rows.attend<true>(own_keys, own_values, masks, own, lengths);
     } else {

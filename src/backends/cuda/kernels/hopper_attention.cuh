@@ -103,7 +103,7 @@ struct Rows {
 extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     run(const __grid_constant__ TensorMap queries, const __grid_constant__ TensorMap keys,
         const __grid_constant__ TensorMap values, SPACE items, Sequences lengths, MASK mask, VISIBLE visible,
-        Result result) {
+        REACH reach, Result result) {
   let_next_start();
   extern __shared__ u8 memory[];
   const u32 start = (shared_address(memory) + 1023) & ~1023u;
@@ -120,14 +120,19 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     at[2] *= GROUPS * 64;
     return at;
   };
+  constexpr bool skips = HAS_REACH && !ONE_STEP;
+  const auto end_of = [&](const Position<4>& at) {
+    return skips ? keys_in_reach(reach, at, GROUPS * 64, lengths) : lengths.keys;
+  };
   wait_for_previous();
 
   if (fetches) {
     if (GROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    for (u32 item = blockIdx.x; threadIdx.x % 128 == 0 && item < items.count; item += gridDim.x) {
+    for (u32 item = blockIdx.x; threadIdx.x % 128 < (skips ? 32 : 1) && item < items.count; item += gridDim.x) {
       const Position<4> at = locate(item);
+      const int end = end_of(at);
 #pragma unroll 1
-      for (int first = 0; first < lengths.keys; first += STEP, pipeline.advance()) {
+      for (int first = 0; (!skips || threadIdx.x % 32 == 0) && first < end; first += STEP, pipeline.advance()) {
         pipeline.producer_acquire(first == 0 ? stage_size : stage_size - query_bytes);
 #pragma unroll
         for (int panel = 0; panel < depth_panels; ++panel) {
@@ -150,6 +155,7 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
   if (GROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
   for (u32 item = blockIdx.x; item < items.count; item += gridDim.x) {
     Position<4> at = locate(item);
+    const int end = end_of(at);
     at[2] += threadIdx.x / 32 * 16;
     const auto release = [&] {
       if (threadIdx.x % 32 == 0) barrier_arrive(pipeline.empty());
@@ -164,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
     rows.load_queries(pipeline.stage());
     int first = 0;
 #pragma unroll 1
-    for (; !ONE_STEP && first + STEP < lengths.keys; first += STEP) {
+    for (; !ONE_STEP && first + STEP < end; first += STEP) {
       rows.attend<STEP>(pipeline.stage(), masks, first, lengths);
       release(), pipeline.consumer_wait();
     }

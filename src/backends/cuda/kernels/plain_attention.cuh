@@ -4,8 +4,9 @@
 #include "panel.cuh"
 #include "result.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible,
-                                                      QUERIES queries, KEYS keys, VALUES values, Result result) {
+extern "C" __global__ void __launch_bounds__(256)
+    run(SPACE tiles, Sequences lengths, MASK mask, VISIBLE visible, REACH reach, QUERIES queries, KEYS keys,
+        VALUES values, Result result) {
   let_next_start();
   struct alignas(16) Shared {
     float left[tile_side][tile_side + 4], right[16][tile_side + 4];
@@ -18,7 +19,8 @@ extern "C" __global__ void __launch_bounds__(256) run(SPACE tiles, Sequences len
   float sums[4][4] = {}, totals[4] = {}, largest[4] = {lowest_score, lowest_score, lowest_score, lowest_score};
   wait_for_previous();
 
-  for (int first_key = 0; first_key < lengths.keys; first_key += tile_side) {
+  const int end = keys_in_reach(reach, {{at[0], at[1], top}}, tile_side, lengths);
+  for (int first_key = 0; first_key < end; first_key += tile_side) {
     float scores[4][4] = {};
 #pragma unroll 1
     for (int term = 0; term < DEPTH; term += 16) {
