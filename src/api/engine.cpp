@@ -47,10 +47,10 @@ void describe_later_plan(const Plan& plan, const Plan* twin, PlanInfo& info) {
 /// Lists what follows the first plan. Past a node that the host runs, kernels are chosen once it has given its results.
 void describe_continuation(const Runtime& runtime, StageHandle stage, PlanInfo& info) {
   for (const auto& [name, value] : stage->open->graph.outputs())
-    info.outputs.push_back({name, type_in(*stage, stage->open->graph, value)});
-  constexpr std::int64_t other_counts = 239;
-  const std::vector<StageHandle> later = runtime.later_stages(stage);
-  const std::vector<StageHandle> twins = runtime.later_stages(stage, other_counts);
+    info.outputs.push_back({name, type_at(stage->sizes, stage->open->graph, value)});
+  const CountSource counts = example_counts();
+  const std::vector<StageHandle> later = runtime.later_stages(stage, counts);
+  const std::vector<StageHandle> twins = runtime.later_stages(stage, counts);
   for (std::size_t i = 0; i < later.size(); ++i) {
     stage = later[i];
     if (stage->plan) describe_later_plan(*stage->plan, i < twins.size() ? twins[i]->plan.get() : nullptr, info);
@@ -63,7 +63,7 @@ void describe_continuation(const Runtime& runtime, StageHandle stage, PlanInfo& 
     step.is_reference = is_on_host && !next.bodies.contains(id);
     if (is_on_host && !step.is_reference) step.kernel = "planned body";
     for (const ValueId output : owner[id].outputs) {
-      step.outputs.push_back(later.empty() ? type_in(*stage, owner, output)
+      step.outputs.push_back(later.empty() ? type_at(stage->sizes, owner, output)
                                            : without_symbols({owner.dtype(output), owner.extents(output)}));
     }
     info.steps.push_back(std::move(step));

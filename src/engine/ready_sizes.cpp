@@ -1,11 +1,12 @@
 // Readies a runtime for the sizes that it has not been asked for yet.
 #include <algorithm>
+#include <cmath>
 
-#include "base/elements.hpp"
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "base/hash.hpp"
 #include "engine/runtime.hpp"
 #include "engine/size_ladder.hpp"
-#include "graph/open_graph.hpp"
 
 namespace ferrule {
 namespace {
@@ -25,38 +26,37 @@ bool attempt(const Body& body) {
   }
 }
 
-/// What a stage leaves for the next, which reads the elements only of those that it folds. Counts are made up, and fall
-/// from `count`. Nothing if other values are needed.
-std::optional<std::vector<Tensor>> invent_results(const Stage& stage, std::int64_t& count) {
-  const Graph& graph = stage.open->graph;
-  const Continuation& next = *stage.next();
-  if (!next.host_nodes.empty()) return std::nullopt;
-  std::vector<Tensor> results;
-  for (const ValueId value : next.rest_inputs) {
-    const TensorType type = type_in(stage, graph, value);
-    if (const auto* sizes = graph.producer_as<SizeValue>(value)) {
-      results.push_back(value_of(type, sizes->elements, stage.sizes));
-    } else if (!next.deciding[results.size()] || !is_foldable(type.shape)) {
-      results.push_back(Tensor::wrap(&count, type));
-    } else if (is_integer(type.dtype) && type.shape.count() == 1) {
-      count = std::max<std::int64_t>(count - 6, 5);
-      results.push_back(integer_tensor(type, Integers{count}));
-    } else {
-      return std::nullopt;
-    }
+/// Smaller or larger than `numbers`, with all sorts of remainders.
+Integers nearby(Integers numbers, const Sizes& sizes, std::uint64_t probe) {
+  for (std::int64_t& number : numbers) {
+    if (number < 2 || number > INT32_MAX || std::ranges::count(sizes.examples(), number) == 0) continue;
+    // Equal numbers stay equal.
+    const std::uint64_t bits = hash_combine(probe, static_cast<std::uint64_t>(number));
+    const double factor = std::exp2(static_cast<double>(bits % 1024) / 256 - 2);
+    const auto scaled = static_cast<std::int64_t>(std::ceil(factor * static_cast<double>(number)));
+    number = probe == 0 ? 1 : round_up(scaled, std::int64_t{1} << (bits >> 10) % 4);
   }
-  return results;
+  return numbers;
+}
+
+/// The numbers that a stage is given after one of the probes of the stage before it.
+std::optional<Integers> numbers_after(const OpenStage& previous, std::uint64_t probe) {
+  const Integers example = previous.examples();
+  const Integers& sizes = previous.probes.empty() ? example : previous.probes[probe % previous.probes.size()];
+  const std::optional<std::vector<Tensor>> results = invent_results(previous, sizes, probe_counts(probe));
+  if (!results) return std::nullopt;
+  return StageRequest{&previous, *results, &previous.next->deciding}.numbers();
 }
 
 }  // namespace
 
-std::vector<StageHandle> Runtime::later_stages(const StageHandle& first, std::int64_t most) const {
+std::vector<StageHandle> Runtime::later_stages(const StageHandle& first, const CountSource& counts) const {
   constexpr std::size_t most_stages = 32;
   std::vector<StageHandle> stages;
   attempt([&] {
     std::string key;
     for (StageHandle last = first; last->next() != nullptr && stages.size() < most_stages; last = stages.back()) {
-      const std::optional<std::vector<Tensor>> inputs = invent_results(*last, most);
+      const std::optional<std::vector<Tensor>> inputs = invent_results(*last->open, last->sizes, counts);
       if (!inputs) return;
       const StageRequest request{last->open.get(), *inputs, &last->next()->deciding};
       request.write_key(key);
@@ -64,6 +64,42 @@ std::vector<StageHandle> Runtime::later_stages(const StageHandle& first, std::in
     }
   });
   return stages;
+}
+
+void Runtime::plan_for_any_counts(const OpenStage& previous) const {
+  const Integers sizes = previous.examples();
+  const std::optional<std::vector<Tensor>> inputs = invent_results(previous, sizes, example_counts(sizes));
+  if (!inputs) return;
+  const StageRequest request{&previous, *inputs, &previous.next->deciding};
+  std::string key;
+  request.write_key(key);
+  attempt([&] { later_stage(request, key); });
+}
+
+void Runtime::ready_later_stages(const StageHandle& first) const {
+  std::vector<StageHandle> stages = later_stages(first, example_counts());
+  // Finding nothing is common, and networks branch on it.
+  stages.insert(stages.begin(), first);
+  for (const StageHandle& stage : stages) later_stages(stage, [](std::int64_t /*most*/) { return 0; });
+}
+
+void Runtime::probe(OpenStage& stage, const StageRequest& request) const {
+  constexpr std::uint64_t probes = 6 * probes_of_each_size;
+  for (std::uint64_t probe = 0; probe < probes; ++probe) {
+    const std::optional<Integers> counted =
+        request.previous != nullptr ? numbers_after(*request.previous, probe) : std::nullopt;
+    Integers& values = stage.probes.emplace_back();
+    if (!stage.sizes->evaluate(counted ? *counted : nearby(request.numbers(), *stage.sizes, probe), values)) {
+      values = stage.sizes->examples();
+    } else if (stage.plans && counted && probe < probes_of_each_size && probe % 2 == 1) {
+      attempt([&] {
+        if (const PlanHandle plan = stage.plans->bind_tuned(values, *backend_, tuning()))
+          stage.plans->add_size_class(*plan);
+      });
+    } else if (stage.plans) {
+      attempt([&] { stage.plans->bind(values, *backend_, Compiling::allowed); });
+    }
+  }
 }
 
 std::optional<Types> Runtime::guess_types() const {
@@ -121,7 +157,7 @@ std::optional<Graph> Runtime::specialise_example(const SizeLadder& ladder, const
 }
 
 void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder) {
-  if (settled_) later_stages(settled_);
+  if (settled_) ready_later_stages(settled_);
   SizeLadder ladder(blueprint_);
   const std::vector<Types> named = ladder.has_open_axes() ? named_types() : std::vector<Types>();
   if (named.empty()) return;
@@ -153,12 +189,14 @@ void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress
 
   for (const Types& types : ladder.probes()) {
     const std::optional<Integers> values = values_for(*stage, types);
-    if (values) attempt([&] { stage->plans->bind(*values, *backend_, Compiling::allowed); });
+    if (!values) continue;
+    attempt([&] { stage->plans->bind(*values, *backend_, Compiling::allowed); });
+    if (stage->next) stage->probes.push_back(*values);
   }
   backend_->prepare(stage->plans->kernels());
   ready_ = std::move(stage);
   ready_pattern_ = pattern_of(example_types);
-  later_stages(example_of(ready_));
+  ready_later_stages(example_of(ready_));
 }
 
 }  // namespace ferrule

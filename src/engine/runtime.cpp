@@ -1,11 +1,8 @@
 #include "engine/runtime.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
-#include "base/hash.hpp"
 #include "passes/passes.hpp"
 
 namespace ferrule {
@@ -33,30 +30,11 @@ std::string first_key(const Types& types) {
   return key;
 }
 
-/// Where planning compiles nothing, extents of 1 get a stage of their own, in which fewer steps vary.
-void append_pattern(std::string& pattern, const TensorType& type, bool is_folded, bool compiles) {
+/// Where planning compiles nothing, extents of 1 other than counts get a stage of their own, in which fewer steps vary.
+void append_pattern(std::string& pattern, const TensorType& type, bool is_folded, bool marks_ones) {
   pattern += static_cast<char>(type.dtype);
   pattern += static_cast<char>(type.shape.rank() * 2 + (is_folded ? 1 : 0));
-  for (const std::int64_t extent : type.shape) pattern += extent == 1 && !compiles ? '1' : '?';
-}
-
-/// Binds a stage to smaller and larger sizes with all sorts of remainders. The kernels that those call for can then be
-/// compiled together, and not one by one while later requests wait.
-void bind_nearby(const OpenStage& stage, const Integers& numbers, Backend& backend) {
-  constexpr std::uint64_t probes = 48;
-  Integers values;
-  for (std::uint64_t probe = 0; probe < probes; ++probe) {
-    Integers near = numbers;
-    for (std::int64_t& number : near) {
-      if (number < 2 || number > INT32_MAX || std::ranges::count(stage.sizes->examples(), number) == 0) continue;
-      // Equal numbers stay equal.
-      const std::uint64_t bits = hash_combine(probe, static_cast<std::uint64_t>(number));
-      const double factor = std::exp2(static_cast<double>(bits % 1024) / 256 - 2);
-      const auto scaled = static_cast<std::int64_t>(std::ceil(factor * static_cast<double>(number)));
-      number = probe == 0 ? 1 : round_up(scaled, std::int64_t{1} << (bits >> 10) % 4);
-    }
-    if (stage.sizes->evaluate(near, values)) stage.plans->bind(values, backend, Compiling::allowed);
-  }
+  for (const std::int64_t extent : type.shape) pattern += extent == 1 && marks_ones ? '1' : '?';
 }
 
 std::vector<Fact> facts_of(const StageRequest& request) {
@@ -85,6 +63,15 @@ void StageRequest::write_key(std::string& key) const {
     append_input(key, inputs[i].type(), folds(i));
     if (folds(i)) append_bytes(key, inputs[i].data(), inputs[i].byte_count());
   }
+}
+
+Integers StageRequest::numbers() const {
+  Integers numbers;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    numbers.insert(numbers.end(), inputs[i].shape().begin(), inputs[i].shape().end());
+    if (folds(i)) append_sizes(inputs[i], numbers);
+  }
+  return numbers;
 }
 
 Runtime::Runtime(Blueprint blueprint, std::shared_ptr<Backend> backend, const LoadOptions& options)
@@ -134,34 +121,40 @@ void Runtime::settle(const Types& types, int effort, const ProgressCallback& pro
 StageHandle Runtime::stage(const StageRequest& request, const std::string& key) const {
   if (settled_ && key == usual_key_) return settled_;
   if (StageHandle found = cache_.find(key)) return found;
-  std::string pattern;
-  start_key(pattern, request.previous != nullptr ? request.previous->serial : 0);
-  Integers numbers;
-  Types types;
-  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    const TensorType& type = types.emplace_back(request.inputs[i].type());
-    append_pattern(pattern, type, request.folds(i), backend_->traits().compiles);
-    numbers.insert(numbers.end(), type.shape.begin(), type.shape.end());
-    if (request.folds(i)) append_sizes(request.inputs[i], numbers);
-  }
   if (request.previous != nullptr && request.previous->next) {
-    const Graph& rest = request.previous->next->rest;
-    return find_or_plan(key, pattern, numbers, [&] { return specialise_open(rest, facts_of(request)); });
+    if (open_stages(pattern_of(request)).empty()) plan_for_any_counts(*request.previous);
+    return later_stage(request, key);
   }
+  Types types;
+  for (const Tensor& input : request.inputs) types.push_back(input.type());
   blueprint_.check_inputs(types);
   const auto specialised = [&] {
     return (key == usual_key_ ? specialise : specialise_open)(blueprint_.graph, facts_of(request),
                                                               blueprint_.new_batch());
   };
-  StageHandle stage = find_or_plan(key, pattern, numbers, specialised);
+  StageHandle stage = find_or_plan(request, key, specialised);
   note_untuned(*stage);
   return stage;
+}
+
+StageHandle Runtime::later_stage(const StageRequest& request, const std::string& key) const {
+  return find_or_plan(request, key, [&] { return specialise_open(request.previous->next->rest, facts_of(request)); });
+}
+
+std::string Runtime::pattern_of(const StageRequest& request) const {
+  std::string pattern;
+  start_key(pattern, request.previous != nullptr ? request.previous->serial : 0);
+  const bool marks_ones =
+      !backend_->traits().compiles && (request.previous == nullptr || request.previous->starts_body());
+  for (std::size_t i = 0; i < request.inputs.size(); ++i)
+    append_pattern(pattern, request.inputs[i].type(), request.folds(i), marks_ones);
+  return pattern;
 }
 
 std::string Runtime::pattern_of(const Types& types) const {
   std::string pattern;
   start_key(pattern, 0);
-  for (const TensorType& type : types) append_pattern(pattern, type, false, backend_->traits().compiles);
+  for (const TensorType& type : types) append_pattern(pattern, type, false, !backend_->traits().compiles);
   return pattern;
 }
 
@@ -213,8 +206,10 @@ StageHandle Runtime::bind_any(const std::string& pattern, const Integers& number
   return nullptr;
 }
 
-StageHandle Runtime::find_or_plan(const std::string& key, const std::string& pattern, const Integers& numbers,
+StageHandle Runtime::find_or_plan(const StageRequest& request, const std::string& key,
                                   const Specialise& specialised) const {
+  const std::string pattern = pattern_of(request);
+  const Integers numbers = request.numbers();
   const bool is_usual = key == usual_key_;
   const std::uint64_t tried = serial_;
   StageHandle stage = is_usual ? nullptr : bind_any(pattern, numbers, 0);
@@ -234,7 +229,7 @@ StageHandle Runtime::find_or_plan(const std::string& key, const std::string& pat
       if (pattern_of(types) == pattern) add_size_class(*open, types, {});
     }
   }
-  if (open->plans && backend_->traits().compiles && !tuning().empty()) bind_nearby(*open, numbers, *backend_);
+  if (open->sizes && backend_->traits().compiles && !tuning().empty()) probe(*open, request);
   if (open->plans) backend_->prepare(open->plans->kernels());
   // Its kernels are chosen as they would be if this request were not the first.
   if (open->sizes) stage = bind(open, numbers);

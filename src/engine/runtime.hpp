@@ -4,6 +4,7 @@
 
 #include "base/fork.hpp"
 #include "engine/blueprint.hpp"
+#include "engine/invented_counts.hpp"
 #include "engine/random_source.hpp"
 #include "engine/stage_cache.hpp"
 #include "ferrule/engine.hpp"
@@ -23,6 +24,8 @@ struct StageRequest {
   bool folds(std::size_t input) const { return (*deciding)[input] && is_foldable(inputs[input].shape()); }
   /// Equal keys mean equal stages. It reuses the string's memory.
   void write_key(std::string& key) const;
+  /// The inputs of the stage's Sizes.
+  Integers numbers() const;
 };
 
 /// A blueprint on one device, with the stages made so far. Any thread may call its const functions.
@@ -51,9 +54,8 @@ class Runtime {
   StageHandle stage(const StageRequest& request, const std::string& key) const;
   /// The first stage, where no input's values are known.
   StageHandle first_stage(const Types& types) const;
-  /// The stages that follow `first` if each count that depends on data is a little below `most`, as far as they can be
-  /// planned without running anything.
-  std::vector<StageHandle> later_stages(const StageHandle& first, std::int64_t most = 251) const;
+  /// The stages that follow `first` at made-up counts, as far as they can be planned without running anything.
+  std::vector<StageHandle> later_stages(const StageHandle& first, const CountSource& counts) const;
   /// The outputs' types, if a stage that has been planned can tell them.
   std::optional<Types> known_outputs(const Types& types) const;
   std::uint64_t stages_planned() const { return serial_; }
@@ -69,14 +71,15 @@ class Runtime {
   using Specialise = std::function<Graph()>;
 
   const Tuning& tuning() const;
-  /// `pattern` and `numbers` are a request's: what must be the same for a stage to serve it, and the inputs of Sizes.
-  StageHandle find_or_plan(const std::string& key, const std::string& pattern, const Integers& numbers,
-                           const Specialise& specialised) const;
+  StageHandle find_or_plan(const StageRequest& request, const std::string& key, const Specialise& specialised) const;
+  StageHandle later_stage(const StageRequest& request, const std::string& key) const;
   std::vector<OpenStageHandle> open_stages(const std::string& pattern) const;
   /// Null if a guard fails.
   StageHandle bind(const OpenStageHandle& open, const Integers& numbers) const;
   StageHandle bind_any(const std::string& pattern, const Integers& numbers, std::uint64_t after) const;
   std::shared_ptr<OpenStage> plan_stage(Graph specialised) const;
+  /// What must be the same for an open stage to serve a request.
+  std::string pattern_of(const StageRequest& request) const;
   std::string pattern_of(const Types& types) const;
   void keep(const std::string& key, const StageHandle& stage) const;
 
@@ -84,6 +87,12 @@ class Runtime {
   std::vector<Types> named_types() const;
   std::optional<Graph> specialise_example(const SizeLadder& ladder, const Types& usual) const;
   void add_size_class(OpenStage& stage, const Types& types, const Timing& timing) const;
+  /// Binds a stage to other sizes than the request's, so that their kernels are compiled together, and not one by one
+  /// while later requests wait.
+  void probe(OpenStage& stage, const StageRequest& request) const;
+  /// Plans what follows a stage for made-up counts, since real ones may be 0, 1 or equal by chance.
+  void plan_for_any_counts(const OpenStage& previous) const;
+  void ready_later_stages(const StageHandle& first) const;
 
   void check_memory(std::int64_t weight_bytes, std::int64_t arena_bytes) const;
   void note_untuned(const Stage& stage) const;

@@ -236,7 +236,7 @@ Graph cut_stage(Graph specialised, OpenStage& stage) {
 }
 
 StageHandle example_of(const OpenStageHandle& open) {
-  return std::make_shared<const Stage>(Stage{open, open->sizes ? open->sizes->examples() : Integers(), open->example});
+  return std::make_shared<const Stage>(Stage{open, open->examples(), open->example});
 }
 
 std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
@@ -246,9 +246,9 @@ std::optional<Integers> values_for(const OpenStage& stage, const Types& types) {
   return stage.sizes->evaluate(extents, values) ? std::optional(values) : std::nullopt;
 }
 
-TensorType type_in(const Stage& stage, const Graph& graph, ValueId value) {
+TensorType type_at(const Integers& sizes, const Graph& graph, ValueId value) {
   return without_symbols(
-      {graph.dtype(value), graph.sizes() ? value_of(graph.extents(value), stage.sizes) : graph.shape(value)});
+      {graph.dtype(value), graph.sizes() ? value_of(graph.extents(value), sizes) : graph.shape(value)});
 }
 
 Types types_of_inputs(const Graph& graph) {

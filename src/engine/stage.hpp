@@ -49,8 +49,14 @@ struct OpenStage {
   PlanHandle example;
   /// Null without `sizes` or `example`.
   std::shared_ptr<OpenPlan> plans;
+  /// The values of its symbols at which its kernels were compiled. Those of the next stage start from them.
+  std::vector<Integers> probes;
   /// From 1, and never reused within an engine.
   std::uint64_t serial = 0;
+
+  /// Whether it is a `Body::start`.
+  bool starts_body() const { return next && graph.outputs().empty(); }
+  Integers examples() const { return sizes ? sizes->examples() : Integers(); }
 };
 using OpenStageHandle = std::shared_ptr<const OpenStage>;
 
@@ -70,8 +76,8 @@ using StageHandle = std::shared_ptr<const Stage>;
 StageHandle example_of(const OpenStageHandle& open);
 /// The values of its symbols for inputs of these types. Nothing if a guard fails.
 std::optional<Integers> values_for(const OpenStage& stage, const Types& types);
-/// The type of a value of `graph`, which is the stage's own or the rest, at the stage's sizes.
-TensorType type_in(const Stage& stage, const Graph& graph, ValueId value);
+/// The type of a value of `graph`, which is a stage's own or the rest, at these values of the stage's symbols.
+TensorType type_at(const Integers& sizes, const Graph& graph, ValueId value);
 
 /// Fills in the stage's graph and continuation, and gives the graph to plan. That has no outputs if no plan is needed.
 Graph cut_stage(Graph specialised, OpenStage& stage);

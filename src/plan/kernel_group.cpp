@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "plan/in_place.hpp"
+
 namespace ferrule {
 namespace {
 
@@ -13,6 +15,18 @@ double size_of(const Step& step) {
     if (input.present && !input.constant) most = std::max(most, input.shape().count());
   }
   return std::log2(1 + static_cast<double>(most));
+}
+
+bool is_empty(const Operand& operand) { return operand.present && operand.shape().count() == 0; }
+
+bool has_empty(const Step& step) {
+  return std::ranges::any_of(step.inputs, is_empty) || std::ranges::any_of(step.extras, is_empty) ||
+         std::ranges::any_of(step.outputs, is_empty);
+}
+
+/// What is left of a scatter that has no updates.
+Step copy_of_data(const Step& scatter) {
+  return {.op = Pointwise{}, .inputs = {scatter.inputs[0]}, .outputs = scatter.outputs, .precision = scatter.precision};
 }
 
 bool has_kernels(const Step& step, const Backend& backend) {
@@ -35,6 +49,7 @@ KernelGroup::Kernels KernelGroup::kernels_in(const Plan& plan) const {
 
 void KernelGroup::add_size_class(const Plan& plan) {
   const Step& first = plan.steps[steps_[0]];
+  if (has_empty(first)) return;
   const double size = size_of(first);
   std::erase_if(classes_, [&](const SizeClass& earlier) { return earlier.size == size; });
   if (!is_reference_) classes_.push_back({size, first.kernel_name, kernels_in(plan)});
@@ -113,7 +128,31 @@ bool KernelGroup::spread(const Choice& choice, Plan& plan, Backend& backend) con
 }
 
 bool KernelGroup::take_references(Plan& plan, Backend& backend) const {
-  for (const std::size_t step : steps_) plan.steps[step].kernel = backend.reference_kernel(plan.steps[step]);
+  if (std::ranges::all_of(plan.steps[steps_[0]].outputs, is_empty)) return choose_for_empty(plan, backend);
+  for (const std::size_t index : steps_) {
+    plan.steps[index].kernel = backend.reference_kernel(plan.steps[index]);
+    plan.steps[index].kernel_name = "reference";
+  }
+  return true;
+}
+
+bool KernelGroup::choose_for_empty(Plan& plan, Backend& backend) const {
+  for (const std::size_t index : steps_) {
+    Step& step = plan.steps[index];
+    const bool keeps_data = updates_in_place(step) && is_empty(step.inputs[2]);
+    if (std::ranges::all_of(step.outputs, is_empty) || (keeps_data && step.inputs[0].buffer == step.outputs[0].buffer &&
+                                                        step.inputs[0].layout == step.outputs[0].layout)) {
+      step.kernel = backend.reference_kernel({});
+      step.kernel_name = "idle";
+      continue;
+    }
+    const Step copy = keeps_data ? copy_of_data(step) : Step();
+    if (!keeps_data || !has_kernels(copy, backend)) return false;
+    const std::optional<Candidate> general = backend.general_candidate(copy);
+    step.kernel = general ? general->make() : choose_kernel(copy, backend.candidates(copy), {}).kernel;
+    step.kernel_name = "copy";
+  }
+  retain(plan);
   return true;
 }
 
@@ -132,6 +171,7 @@ void KernelGroup::retain(const Plan& plan) const {
 bool KernelGroup::choose(Plan& plan, Backend& backend, Compiling compiling) const {
   if (is_reference_) return take_references(plan, backend);
   const Step& first = plan.steps[steps_[0]];
+  if (has_empty(first)) return choose_for_empty(plan, backend);
   if (!has_kernels(first, backend)) return false;
   const Choice choice = choose_first(first, backend, compiling);
   if (!choice.kernel || !spread(choice, plan, backend)) return false;
@@ -142,6 +182,7 @@ bool KernelGroup::choose(Plan& plan, Backend& backend, Compiling compiling) cons
 bool KernelGroup::choose_tuned(Plan& plan, Backend& backend, const Tuning& tuning) const {
   if (is_reference_) return take_references(plan, backend);
   const Step& first = plan.steps[steps_[0]];
+  if (has_empty(first)) return choose_for_empty(plan, backend);
   if (!has_kernels(first, backend)) return false;
   const std::vector<Candidate> candidates = backend.candidates(first);
   return !candidates.empty() && spread(choose_kernel(first, candidates, tuning), plan, backend);

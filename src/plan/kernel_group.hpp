@@ -40,6 +40,8 @@ class KernelGroup {
   Choice choose_first(const Step& step, Backend& backend, Compiling compiling) const;
   bool spread(const Choice& choice, Plan& plan, Backend& backend) const;
   bool take_references(Plan& plan, Backend& backend) const;
+  /// For steps that had elements in the example, and now have an operand with none.
+  bool choose_for_empty(Plan& plan, Backend& backend) const;
   void retain(const Plan& plan) const;
   Kernels kernels_in(const Plan& plan) const;
 

@@ -150,7 +150,7 @@ std::shared_ptr<Plan> OpenPlan::lay_out(std::span<const std::int64_t> values) co
   }
   for (const OpenView& view : views_) {
     const std::optional<Layout> layout = follow_path(roots[view.root], view.path, values);
-    if (!layout || (layout->shape.count() == 0) != view.is_empty) return nullptr;
+    if (!layout || (view.is_empty && layout->shape.count() != 0)) return nullptr;
     for (const auto& [step, operand] : view.uses) plan->steps[step].operand(operand).layout = *layout;
   }
   for (const auto& [step, operand, elements] : constants_) {

@@ -146,6 +146,42 @@ TEST(OpenSizes, LaterStagesAreReadyBeforeTheFirstRequest) {
   EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned);
 }
 
+/// Scales two selections of the rows of [N, 8] and puts them back, as a detector does with the boxes of each level.
+Network two_selections() {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, 8}});
+  Value y = w("Neg", {x});
+  for (const int column : {0, 1}) {
+    const Value is_chosen =
+        w("Greater", {w("Gather", {x, w.integer(column)}, {{"axis", 1}}), w.network.constant(floats({}, {0}))});
+    const Value rows = w("Transpose", {w("NonZero", {is_chosen})});
+    const Value updates = w("MatMul", {w("GatherND", {x, rows}), w.network.constant(random_tensor({8, 8}, column))});
+    y = w("ScatterND", {y, rows, updates});
+    w.network.output(join("rows", column), rows);
+    w.network.output(join("y", column), y);
+  }
+  return w.network;
+}
+
+TEST(OpenSizes, CountsThatAreZeroOrOneOrEqualShareOnePlan) {
+  const Network network = two_selections();
+  constexpr std::int64_t rows = 2000;
+  const Engine engine = build_for_cpu(network, {.shapes = {{"x", {rows, 8}}}});
+  const std::uint64_t planned = Access::runtime(engine)->stages_planned();
+  for (const std::int64_t first : {0, 1, 8, 1999, 2000}) {
+    for (const std::int64_t second : {0, 1, 8, 2000}) {
+      const Tensors inputs = {{"x", random_tensor({rows, 8}, 1)}};
+      const std::span<float> x = inputs.at("x").values<float>();
+      for (std::int64_t row = 0; row < rows; ++row) {
+        x[8 * row] = row < first ? 1 : -1;
+        x[8 * row + 1] = row < second ? 1 : -1;
+      }
+      EXPECT_TRUE(are_close(engine.run(inputs), run_reference(network, inputs), 1e-4)) << first << " " << second;
+    }
+  }
+  EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned + 1);
+}
+
 TEST(OpenSizes, APlanListsTheLaterStagesAndTheirWeights) {
   const PlanInfo plan = build_for_cpu(two_stages(), {.shapes = {{"x", {600, 8}}}}).plan();
   EXPECT_EQ(plan.steps.back().operation, "MatMul");

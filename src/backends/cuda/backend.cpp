@@ -115,7 +115,10 @@ class GpuBackend final : public Backend {
     return std::nullopt;
   }
 
-  std::shared_ptr<const Kernel> reference_kernel(const Step& /*step*/) override { return make_kernel({}); }
+  std::shared_ptr<const Kernel> reference_kernel(const Step& step) override {
+    const auto idle = [](const Addresses& /*addresses*/) { return std::vector<Launch>(); };
+    return step.outputs.empty() ? make_kernel({.bind = idle}) : make_kernel({});
+  }
 
   void prepare(std::span<const std::shared_ptr<const Kernel>> kernels) override {
     std::vector<ModuleHandle> modules;

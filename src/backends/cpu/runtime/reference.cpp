@@ -14,9 +14,10 @@ class ReferenceKernel final : public CpuKernel {
     }
   }
 
-  bool is_reference() const override { return true; }
+  bool is_reference() const override { return !step_.outputs.empty(); }
 
   void run(const Call& call) const override {
+    if (step_.outputs.empty()) return;
     std::vector<Tensor> operands = constants_;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const Operand& operand = i < step_.inputs.size() ? step_.inputs[i] : step_.extras[i - step_.inputs.size()];
