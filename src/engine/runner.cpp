@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <chrono>
 #include <memory_resource>
 #include <utility>
@@ -15,6 +16,8 @@ namespace ferrule {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr std::int64_t most_spare_bytes = 1 << 20;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
@@ -182,10 +185,8 @@ void Runner::synchronise() {
 std::int64_t Runner::memory_bytes() const {
   std::int64_t bytes = 0;
   for (const Runner* runner = this; runner != nullptr; runner = runner->inner_.get()) {
-    for (const Level& level : runner->levels_) {
-      bytes += level.executor->memory_bytes();
-      for (const Tensor& memory : level.results) bytes += memory.count();
-    }
+    for (const Level& level : runner->levels_)
+      bytes += level.executor->memory_bytes() + (level.results ? level.results->count() : 0);
   }
   return bytes;
 }
@@ -244,16 +245,11 @@ void Runner::run_inner_stage(Level& level, const RunOptions& options) {
     values[value] = value_of(graph.type(value), graph.producer_as<SizeValue>(value)->elements, level.stage->sizes);
   if (level.stage->plan) {
     std::vector<Tensor> reads;
-    std::vector<Tensor> writes;
     // The last run may still be reading what this stage left it.
     if (running_ != nullptr) running_->synchronise();
     for (const ValueId value : next.plan_inputs) reads.push_back(values.at(value));
-    for (std::size_t i = 0; i < next.plan_outputs.size(); ++i) {
-      const TensorType& type = level.stage->plan->outputs[i];
-      const bool is_on_host = next.is_for_host[i] || !is_asynchronous();
-      writes.push_back(values[next.plan_outputs[i]] =
-                           is_on_host ? uninitialised_tensor(type) : result_memory(level, i, type));
-    }
+    const std::vector<Tensor> writes = results_for(level);
+    for (std::size_t i = 0; i < writes.size(); ++i) values[next.plan_outputs[i]] = writes[i];
     execute(level, {reads, writes}, options);
     level.executor->synchronise();
   }
@@ -272,16 +268,31 @@ void Runner::run_inner_stage(Level& level, const RunOptions& options) {
   for (const ValueId value : next.rest_inputs) inputs_.push_back(values.at(value));
 }
 
-Tensor Runner::result_memory(Level& level, std::size_t index, const TensorType& type) const {
-  level.results.resize(std::max(level.results.size(), index + 1));
-  Tensor& memory = level.results[index];
-  const std::int64_t bytes = checked_product(type.shape.count(), static_cast<std::int64_t>(size_of(type.dtype)));
-  if (!memory || memory.count() < bytes) {
-    // Twice as much once it has had to grow; and counts that depend on data are small, and sure to vary.
-    constexpr std::int64_t least_bytes = 64 << 10;
-    memory = runtime_->backend().allocate({DType::u8, {std::max(memory ? 2 * bytes : bytes, least_bytes)}});
+std::vector<Tensor> Runner::results_for(Level& level) const {
+  const Types& types = level.stage->plan->outputs;
+  const auto is_on_host = [&](std::size_t i) { return level.stage->next()->is_for_host[i] || !is_asynchronous(); };
+  Integers starts{0};
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const auto bytes = checked_product(types[i].shape.count(), static_cast<std::int64_t>(size_of(types[i].dtype)));
+    // With up to as much again to spare, a count that creeps seldom moves the others.
+    const auto room = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::min(bytes, most_spare_bytes) + 255));
+    starts.push_back(checked_sum(starts.back(), is_on_host(i) ? 0 : round_up(bytes, std::min(room, most_spare_bytes))));
   }
-  return Tensor::wrap(memory.data(), type, {.memory = memory.memory(), .owner = std::make_shared<Tensor>(memory)});
+  if (starts.back() > (level.results ? level.results->count() : 0)) {
+    const std::int64_t spare =
+        std::clamp(starts.back(), most_spare_bytes, std::max(level.stage->plan->spare_bytes, most_spare_bytes));
+    level.results = std::make_shared<Tensor>(runtime_->backend().allocate({DType::u8, {starts.back() + spare}}));
+  }
+  std::vector<Tensor> results;
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (is_on_host(i) || !level.results) {
+      results.push_back(uninitialised_tensor(types[i]));
+    } else {
+      results.push_back(Tensor::wrap(static_cast<std::byte*>(level.results->data()) + starts[i], types[i],
+                                     {.memory = level.results->memory(), .owner = level.results}));
+    }
+  }
+  return results;
 }
 
 void Runner::execute(Level& level, const Bindings& bindings, const RunOptions& options) {

@@ -45,7 +45,7 @@ class Runner {
     StageHandle stage;
     std::string key;
     /// The device memory that its stage leaves for the next. It is kept, since allocating stalls a GPU.
-    std::vector<Tensor> results;
+    std::shared_ptr<Tensor> results;
   };
 
   /// Runs every stage but the last. It leaves that one's inputs in `inputs_`, and gives its level.
@@ -56,7 +56,8 @@ class Runner {
   Level& reach_last_stage(const OpenStage* start, const RunOptions& options);
   Level& enter(std::size_t depth, const OpenStage* previous, std::optional<Stream> stream);
   void run_inner_stage(Level& level, const RunOptions& options);
-  Tensor result_memory(Level& level, std::size_t index, const TensorType& type) const;
+  /// Tensors for the outputs of the level's plan.
+  std::vector<Tensor> results_for(Level& level) const;
   // These two are in subgraphs.cpp.
   std::vector<Tensor> run_host_node(const Graph& graph, const Node& node, std::span<const Body> bodies,
                                     const std::map<ValueId, Tensor>& values, const RunOptions& options);

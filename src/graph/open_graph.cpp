@@ -123,27 +123,60 @@ class ShapeRule {
   Types outputs_;
 };
 
-/// The extents of a result that only takes over its inputs' extents. Such a rule holds for all sizes, so no request
-/// need work it out. Nothing for any other, or if an open extent happens to equal a fixed one.
-std::optional<Shape> inherited_extents(const Graph& graph, const Node& node, const Types& types) {
-  constexpr auto heirs =
-      std::to_array<std::string_view>({"Cast", "Elementwise", "Pointwise", "Transpose", "Unsqueeze"});
-  if (std::ranges::count(heirs, node.op.name()) == 0 || !types[0].shape.is_concrete()) return std::nullopt;
-  if (node.op.is_shape_input(1) && !graph.constant(node.input(1))) return std::nullopt;
-  Shape extents = types[0].shape;
-  for (int axis = 0; axis < extents.rank(); ++axis) {
-    std::optional<std::int64_t> found;
-    for (const ValueId input : node.inputs) {
-      const Shape& example = graph.shape(input);
-      const Shape open = graph.extents(input);
-      for (int own = 0; own < example.rank(); ++own) {
-        if (example[own] == types[0].shape[axis] && std::exchange(found, open[own]).value_or(open[own]) != open[own])
-          return std::nullopt;
-      }
-    }
-    extents[axis] = found.value_or(extents[axis]);
+/// Whether an open extent of the node's tensors equals a fixed one in the example.
+bool has_coincidence(const Graph& graph, const Node& node, std::span<const Shape> results) {
+  Partial extents;
+  for (const Shape& result : results) append(extents, sizes_of(result));
+  for (const ValueId input : node.inputs) {
+    if (input != ValueId::none) append(extents, sizes_of(graph.extents(input)));
   }
-  return extents;
+  const auto is_fixed_elsewhere = [&](Size open) {
+    const std::int64_t example = value_of(open, graph.sizes()->examples());
+    return !open.known &&
+           std::ranges::any_of(extents, [&](Size other) { return other.known && other.value == example; });
+  };
+  return std::ranges::any_of(extents, is_fixed_elsewhere);
+}
+
+bool has_same_symbols(const Shape& a, const Shape& b) {
+  const auto symbol = [](const Shape& shape, int axis) {
+    return axis < shape.rank() ? std::min(shape[axis], unknown_extent) : unknown_extent;
+  };
+  for (int axis = 0; axis < Shape::max_rank; ++axis) {
+    if (symbol(a, axis) != symbol(b, axis)) return false;
+  }
+  return true;
+}
+
+/// The extents of results that only take over their inputs' symbols, from a rule that asks no more of those than to be
+/// equal. They hold for all sizes, so no request need work them out. Nothing for any other.
+std::optional<std::vector<Shape>> inherited_extents(const Graph& graph, const Node& node, const Types& types) {
+  constexpr auto heirs =
+      std::to_array<std::string_view>({"Cast", "Concat", "CountNonZero", "Elementwise", "Gather", "MatMul", "NonZero",
+                                       "Pointwise", "ShapeOf", "Softmax", "Squeeze", "Transpose", "Unsqueeze"});
+  // These ask more of an axis that they change.
+  constexpr auto heirs_in_place = std::to_array<std::string_view>({"Reshape", "Slice", "Split"});
+  const bool is_in_place = std::ranges::count(heirs_in_place, node.op.name()) > 0;
+  if (!is_in_place && std::ranges::count(heirs, node.op.name()) == 0) return std::nullopt;
+  std::vector<Fact> facts(node.inputs.size());
+  std::vector<const Fact*> present(facts.size());
+  for (std::size_t i = 0; i < facts.size(); ++i) {
+    const ValueId input = node.inputs[i];
+    if (input == ValueId::none) continue;
+    present[i] = &(facts[i] = {.type = {graph.dtype(input), graph.extents(input)}, .constant = graph.constant(input)});
+    const auto* size_value = node.op.is_shape_input(i) ? graph.producer_as<SizeValue>(input) : nullptr;
+    if (size_value == nullptr) continue;
+    if (node.op.name() != "Reshape") return std::nullopt;
+    facts[i].partial = size_value->elements;
+  }
+  std::vector<Shape> results;
+  for (const TensorType& type : node.op.infer(Facts(present))) {
+    if (results.size() == types.size() || !type.shape.has_rank()) return std::nullopt;
+    if (value_of(type.shape, graph.sizes()->examples()) != types[results.size()].shape) return std::nullopt;
+    if (is_in_place && !has_same_symbols(type.shape, facts[0].type.shape)) return std::nullopt;
+    results.push_back(type.shape);
+  }
+  return has_coincidence(graph, node, results) ? std::nullopt : std::optional(results);
 }
 
 /// A rule that finds an open extent equal to a fixed one must not take that for a law.
@@ -318,7 +351,7 @@ std::vector<Shape> follow_extents(const Graph& graph, const Node& node, const Ty
     return input != ValueId::none && (is_open(graph, input) || graph.producer_as<SizeValue>(input) != nullptr);
   };
   if (std::ranges::none_of(node.inputs, varies)) return {};
-  if (const std::optional<Shape> extents = inherited_extents(graph, node, types)) return {*extents};
+  if (std::optional<std::vector<Shape>> extents = inherited_extents(graph, node, types)) return std::move(*extents);
   const ShapeRule rule(graph, node, types);
   const Partial sizes = graph.sizes()->derive(rule.arguments, rule, Sizes::Kind::extent, rule.key());
   fix_coincidences(graph, node, sizes);

@@ -28,15 +28,17 @@ void* usable_address(const Tensor& tensor) {
 
 void GpuExecutor::reserve(Block& block, std::int64_t bytes, std::int64_t spare) {
   if (bytes <= block.bytes) return;
-  const bool grows = block.bytes > 0;
+  constexpr std::int64_t least_spare = 1 << 20;
+  constexpr std::int64_t most_spare_at_first = 32 << 20;
+  spare = std::min({spare, std::max(bytes, least_spare), block.bytes > 0 ? spare : most_spare_at_first});
   wait();
   bound_.clear();
   holds_sample_ = false;
   block = {};
   const auto take = [&](std::int64_t size) { block = {device_->allocate(static_cast<std::size_t>(size)), size}; };
   try {
-    // Sizes that have grown once will again, and each allocation stalls the GPU.
-    if (grows && spare > 0) return take(bytes + std::min(bytes, spare));
+    // Sizes that vary will grow, and each allocation stalls the GPU.
+    if (spare > 0) return take(bytes + spare);
   } catch (const Exception& exception) {
     if (exception.error().code != ErrorCode::out_of_memory) throw;
   }

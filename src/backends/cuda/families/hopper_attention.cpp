@@ -92,7 +92,8 @@ Recipe recipe_of(const Step& step, const Schedule& schedule) {
     recipe.derive([input, layout = step.inputs[input].layout, rows = input == 0 ? 64 * groups : keys](
                       const Addresses& at) { return map_of(layout, rows, at.inputs[input]); });
   }
-  recipe.sweep("SPACE", tiles, axis_range(0, 3));
+  const bool may_be_causal = step.has_input(5) && step.inputs[5].shape().rank() > 1 && step.inputs[5].shape()[-2] > 1;
+  recipe.sweep("SPACE", tiles, may_be_causal ? Shape{2, 0, 1} : axis_range(0, 3));
   pass_scoring(recipe, step, 2);
   recipe.result(step.epilogue, results_of(step), {3, 8});
   recipe.grid(divide_up(items, rounds), 128 * (groups + 1)).shared_bytes(stages * stage_bytes + Schedule::spare_bytes);

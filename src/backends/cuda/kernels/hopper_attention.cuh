@@ -124,11 +124,15 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
   const auto end_of = [&](const Position<4>& at) {
     return skips ? keys_in_reach(reach, at, GROUPS * 64, lengths) : lengths.keys;
   };
+  // Causal items grow from first to last, so every other round is dealt backwards.
+  const auto next_item = [](u32 item) {
+    return skips && MASK_HAS_ROWS ? (item / gridDim.x + 1) * gridDim.x * 2 - 1 - item : item + gridDim.x;
+  };
   wait_for_previous();
 
   if (fetches) {
     if (GROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    for (u32 item = blockIdx.x; threadIdx.x % 128 < (skips ? 32 : 1) && item < items.count; item += gridDim.x) {
+    for (u32 item = blockIdx.x; threadIdx.x % 128 < (skips ? 32 : 1) && item < items.count; item = next_item(item)) {
       const Position<4> at = locate(item);
       const int end = end_of(at);
 #pragma unroll 1
@@ -153,7 +157,7 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
   }
 
   if (GROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-  for (u32 item = blockIdx.x; item < items.count; item += gridDim.x) {
+  for (u32 item = blockIdx.x; item < items.count; item = next_item(item)) {
     Position<4> at = locate(item);
     const int end = end_of(at);
     at[2] += threadIdx.x / 32 * 16;

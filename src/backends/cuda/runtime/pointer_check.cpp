@@ -1,5 +1,7 @@
 #include "backends/cuda/runtime/pointer_check.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace ferrule::cuda {
@@ -19,7 +21,10 @@ void PointerCheck::operator()(const Tensor& tensor, std::string_view role, std::
   if (tensor.memory() != Memory::cuda || tensor.count() == 0) return;
   const auto* first = static_cast<const char*>(tensor.data());
   const char* end = first + tensor.byte_count();
-  if (first >= passed_.data() && end <= passed_.data() + passed_.size()) return;
+  const auto holds = [&](std::span<const char> block) {
+    return first >= block.data() && end <= block.data() + block.size();
+  };
+  if (std::ranges::any_of(passed_, holds)) return;
   const auto refuse = [&](const std::string& problem, std::string hint) {
     fail(ErrorCode::invalid_argument, join(role, " ", index, " (", tensor.type(), ") ", problem), std::move(hint));
   };
@@ -37,8 +42,9 @@ void PointerCheck::operator()(const Tensor& tensor, std::string_view role, std::
   void* base = nullptr;
   std::size_t size = 0;
   if (driver().address_range(&base, &size, first) != 0) return;
-  passed_ = {static_cast<const char*>(base), size};
-  const std::ptrdiff_t room = passed_.data() + size - first;
+  std::shift_right(passed_.begin(), passed_.end(), 1);
+  passed_[0] = {static_cast<const char*>(base), size};
+  const std::ptrdiff_t room = passed_[0].data() + size - first;
   if (room >= end - first) return;
   // Only a plain allocation has to hold the whole tensor; mapped ranges may be joined end to end.
   if (attribute_of(first, cu::pointer_attribute_is_legacy_cuda_ipc_capable) == 0 && is_known_to_cuda(end - 1)) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "backends/cuda/runtime/device.hpp"
@@ -17,8 +18,8 @@ class PointerCheck {
 
  private:
   int ordinal_;
-  /// The last allocation that passed. Frameworks carve many tensors from one, and those need no call of the driver.
-  std::span<const char> passed_;
+  /// The last allocations that passed. Frameworks carve many tensors from one, and those need no call of the driver.
+  std::array<std::span<const char>, 4> passed_;
 };
 
 /// Whether CUDA allocated or registered the address, which for host memory means that it is pinned.
