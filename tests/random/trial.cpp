@@ -121,6 +121,20 @@ std::string describe_steps(const Engine& engine, const Tensors& inputs) {
   return text;
 }
 
+/// The reference multiplies a hidden value by 0, which passes a NaN on. A kernel that skips that value must give what
+/// there would be without the NaN.
+Tensor unless_skipped(const Tensor& expected, const Tensor& actual, const Tensor& calm) {
+  if (!calm || calm.type() != expected.type() || actual.type() != expected.type() || !is_float(expected.dtype()))
+    return expected;
+  Reals wanted = read_reals(expected);
+  const Reals got = read_reals(actual);
+  const Reals before = read_reals(calm);
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (std::isnan(wanted[i]) && !std::isnan(got[i])) wanted[i] = before[i];
+  }
+  return real_tensor(expected.type(), wanted);
+}
+
 void judge(const Recipe& recipe, const Setting& setting, const Engine& engine, const Tensors& inputs,
            const Expected& expected, Verdict& verdict) {
   // The host would read shapes and indices that no kernel has computed.
@@ -128,9 +142,11 @@ void judge(const Recipe& recipe, const Setting& setting, const Engine& engine, c
   const Tensors actual = engine.run(inputs);
   if (!setting.checks_values) return;
   const auto [tolerance, noise] = arithmetic_of(recipe, setting);
-  for (const auto& [name, wanted] : expected.outputs) {
+  const bool attends = std::ranges::count(verdict.steps, "Attention", &StepInfo::operation) > 0;
+  for (const auto& [name, reference] : expected.outputs) {
     const bool is_strict = recipe.output(name).is_strict;
     const Tensor calm = expected.calm.empty() ? Tensor() : expected.calm.at(name);
+    const Tensor wanted = attends ? unless_skipped(reference, actual.at(name), calm) : reference;
     const Difference difference = difference_of(actual.at(name), wanted, calm);
     if (difference.error <= tolerance || (is_strict && is_reduced(setting))) continue;
     if (!is_strict && difference.error <= 3 * sensitivity_of(recipe, inputs, name, wanted, calm, noise)) {
