@@ -13,7 +13,7 @@ list(FILTER cold EXCLUDE REGEX "/(support|plugin_layer)\\.cpp$")
 set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(
   core/plan.cpp core/session.cpp core/sharing.cpp library/context.cpp library/objects.cpp library/runtime.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(SKBUILD)
   return()
 endif()
@@ -52,6 +52,10 @@ foreach(program trtexec giexec)
   target_link_options(${program} PRIVATE LINKER:--no-as-needed)
   target_link_libraries(${program} PRIVATE ferrule_tensorrt_programs ferrule_tensorrt)
 endforeach()
+
+add_executable(enqueue_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/enqueue.cpp)
+target_compile_definitions(enqueue_bench PRIVATE FERRULE_TENSORRT_VERSION=10)
+target_link_libraries(enqueue_bench PRIVATE ferrule_tensorrt ferrule_shared)
 
 install(TARGETS ferrule_tensorrt EXPORT Ferrule COMPONENT library INCLUDES DESTINATION ${headers})
 install(DIRECTORY include/ DESTINATION ${headers} COMPONENT library)

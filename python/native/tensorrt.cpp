@@ -56,6 +56,7 @@ void bind_plan(nb::module_& module) {
                                    to_python(plan.interface().name));
            })
       .def("is_refittable", [](Self self) { return !self.plan->engine().info().refittable_weights.empty(); })
+      .def("weight_bytes", [](Self self) { return unlocked([&] { return self.plan->engine().plan().weight_bytes; }); })
       .def("index_of", [](Self self, nb::handle name) { return self.plan->index_of(text_of(name)); })
       .def("binding",
            [](Self self, int index) {

@@ -1,4 +1,4 @@
-// The layers that compute: products, elementwise functions, reductions, normalisation and quantisation.
+// The layers that compute: products, elementwise functions, reductions and normalisation.
 #include <algorithm>
 #include <numeric>
 
@@ -19,31 +19,6 @@ Value standardised(const Layer& layer, const Value& x, const Integers& axes) {
   const Value y = layer.add("Div", {centred, spread});
   layer.network.keep_fp32({.inputs = {x}, .outputs = {y}});
   return layer.cast(y, layer.dtype());
-}
-
-/// The scale in the form that ONNX wants, and the attributes that say how it applies.
-std::pair<Value, LayerAttributes> scaling(const Layer& layer) {
-  const Shape scales = layer.shape(1);
-  if (scales.count() == 1) return {layer.reshape(layer.input(1), {}), {}};
-  if (scales.rank() == 1) return {layer.input(1), {{"axis", layer.integer("axis")}}};
-  const Shape shape = layer.shape();
-  const auto is_one = [](std::int64_t extent) { return extent == 1; };
-  if (std::ranges::count_if(scales, is_one) == scales.rank() - 1) {
-    const auto axis = static_cast<int>(std::ranges::find_if_not(scales, is_one) - scales.begin());
-    if (scales[axis] == shape[axis]) return {layer.reshape(layer.input(1), {-1}), {{"axis", axis}}};
-  }
-  const auto axis = static_cast<int>(std::ranges::mismatch(scales, shape).in1 - scales.begin());
-  if (axis == scales.rank() || shape[axis] < 0 || scales[axis] < 1)
-    layer.refuse_feature(text("scales of ", scales, " for ", shape), "use blocks along one axis of a fixed extent");
-  return {layer.input(1), {{"axis", axis}, {"block_size", (shape[axis] + scales[axis] - 1) / scales[axis]}}};
-}
-
-/// Absent if it is all zeros, as TensorRT demands on a GPU.
-Value zero_point(const Layer& layer, const Value& scale, DType codes) {
-  if (!layer.has(2)) return {};
-  const Tensor known = layer.constants[2] ? layer.constants[2].as(DType::f32) : Tensor();
-  if (known && std::ranges::count(known.values<float>(), 0.0F) == known.count()) return {};
-  return layer.add("Reshape", {layer.cast(layer.input(2), codes), layer.extents(scale)});
 }
 
 }  // namespace
@@ -171,22 +146,6 @@ Values normalization(const Layer& layer) {
   if (layer.integer("is_v2") != 0 || layer.shape(1).count() != groups)
     return {affine(layer.add("Reshape", {y, shape}), factor, bias)};
   return {layer.add("Reshape", {affine(y, layer.reshape(factor, {-1, 1}), layer.reshape(bias, {-1, 1})), shape})};
-}
-
-Values quantize(const Layer& layer) {
-  const auto asked = layer.layer.output_types.find(0);
-  const DType codes = asked != layer.layer.output_types.end() ? asked->second : layer.type("to_type");
-  auto [scales, attributes] = scaling(layer);
-  attributes["output_dtype"] = onnx_type(codes);
-  const Values operands = {layer.x(), layer.cast(scales, layer.dtype()), zero_point(layer, scales, codes)};
-  return {layer.add("QuantizeLinear", operands, attributes)};
-}
-
-Values dequantize(const Layer& layer) {
-  const auto [scales, attributes] = scaling(layer);
-  const DType to = layer.traits.is_strongly_typed ? layer.type("to_type") : DType::f32;
-  const Values operands = {layer.x(), layer.cast(scales, to), zero_point(layer, scales, layer.dtype())};
-  return {layer.add("DequantizeLinear", operands, attributes)};
 }
 
 }  // namespace ferrule::tensorrt

@@ -106,6 +106,17 @@ Value Definition::converted_output(int index) {
   return single(network, "QuantizeLinear", {value, scale}, {{"output_dtype", onnx_type(wanted)}});
 }
 
+/// The bounds of a profile need not be shapes that the network can run, as when all the least extents are 1.
+bool Definition::suits(const Profile& profile, std::size_t which) {
+  try {
+    if (which != usual) root_.network.outputs(inner_shapes(&profile, which, 1));
+    return true;
+  } catch (const Exception& exception) {
+    if (exception.error().code != ErrorCode::invalid_shape && exception.error().code != ErrorCode::bad_index) throw;
+    return false;
+  }
+}
+
 std::vector<Binding> Definition::bind_outputs(const BuildSettings& settings) {
   if (outputs_.empty()) {
     if (last_miss_) throw Exception(*last_miss_);
@@ -137,7 +148,8 @@ std::vector<Binding> Definition::bind_outputs(const BuildSettings& settings) {
   }
   for (const Profile& profile : settings.profiles) {
     for (const std::size_t which : {least, greatest}) {
-      const std::vector<TensorInfo> others = network.outputs(inner_shapes(&profile, which, 1));
+      const std::vector<TensorInfo> others =
+          network.outputs(inner_shapes(suits(profile, which) ? &profile : nullptr, which, 1));
       for (std::size_t i = 0; i < bindings.size(); ++i) open_differences(bindings[i].type.shape, others[i].type.shape);
     }
   }
@@ -207,8 +219,12 @@ std::shared_ptr<Plan> Definition::build(const BuildSettings& settings) {
   for (const Profile& profile : settings.profiles) {
     for (const auto which : {least, usual, greatest}) {
       const Shapes shapes = inner_shapes(&profile, which, settings.max_batch);
-      if (shapes != options.shapes && std::ranges::count(options.more_shapes, shapes) == 0)
+      if (shapes == options.shapes || std::ranges::count(options.more_shapes, shapes) > 0) continue;
+      if (suits(profile, which)) {
         options.more_shapes.push_back(shapes);
+      } else if (log_) {
+        log_(Severity::warning, text("the network cannot run at a profile's ", which == least ? "minimum" : "maximum"));
+      }
     }
   }
   choose_precision(settings, interface, options);

@@ -209,6 +209,7 @@ class Definition {
   void serialise_old_plugins(std::int64_t max_batch);
   Value with_assertions(Value value);
   Value converted_output(int tensor);
+  bool suits(const Profile& profile, std::size_t which);
   std::vector<Binding> bind_outputs(const BuildSettings& settings);
   Interface interface_for(const BuildSettings& settings);
   Engine compile(BuildOptions options, const Shapes& widest);

@@ -17,6 +17,8 @@ Values constant(const Layer& layer) {
   const bool is_empty = std::ranges::count(extents, 0) > 0;
   const Tensor values = is_empty ? Tensor(DType::f32, Shape(extents)) : layer.shaped("weights", extents);
   if (!values) refuse(ErrorCode::missing_weights, "the constant has no values", "give it weights");
+  if (values.dtype() == DType::i4)
+    return {layer.cast(layer.network.constant(values.as(DType::i8), weights_name(layer.index, "weights")), DType::i4)};
   const bool widens = is_narrow(values.dtype()) && !layer.traits.is_strongly_typed;
   return {layer.network.constant(widens ? values.as(DType::f32) : values, weights_name(layer.index, "weights"))};
 }
@@ -156,6 +158,7 @@ constexpr auto kinds = std::to_array<Kind>({
     {"cumulative", cumulative, "- -"},
     {"deconvolution", deconvolution, "- kernel bias", 1, any_batch},
     {"dequantize", dequantize, "- - -"},
+    {"dynamic_quantize", dynamic_quantize, "- -", 2},
     {"einsum", einsum},
     {"elementwise", elementwise, "- -", 1, any_batch},
     {"fill", fill, "*shape alpha beta"},
@@ -205,8 +208,7 @@ constexpr auto kinds = std::to_array<Kind>({
 const Kind& kind_of(const std::string& name) {
   const auto* const found = std::ranges::find(kinds, name, &Kind::name);
   if (found != kinds.end()) return *found;
-  refuse(ErrorCode::unsupported, text("Ferrule has no ", name, " layer"),
-         name == "dist_collective" ? "an engine runs on one device" : "use a quantize layer with a constant scale");
+  refuse(ErrorCode::unsupported, text("Ferrule has no ", name, " layer"), "an engine runs on one device");
 }
 
 /// For each LayerType, the types of parsed layers that are nearest to it, in ONNX, Caffe and UFF.
@@ -293,11 +295,15 @@ bool is_shape_input(const DefinedLayer& layer, std::size_t position) {
 }
 
 bool passes_values_on(const DefinedLayer& layer) {
-  return layer.kind != "shape" && !is_among(layer.parsed.type, "Shape Size") && !counts_data(layer);
+  return !is_among(layer.kind, "shape loop_output") && !is_among(layer.parsed.type, "Shape Size") &&
+         !counts_data(layer);
 }
 
 bool counts_data(const DefinedLayer& layer) {
-  return is_among(layer.kind, "conditional_output loop_output nms non_zero") ||
+  if (layer.kind == "trip_limit")
+    return enumerator_name("TripLimit", static_cast<int>(layer.settings.numbers("kind").at(0))) == "WHILE";
+  if (layer.kind == "loop_output") return layer.inputs.size() < 2 && layer.settings.numbers("kind") != Reals{0};
+  return is_among(layer.kind, "conditional_output nms non_zero") ||
          is_among(layer.parsed.type, "Compress If Loop NonMaxSuppression NonZero Unique") ||
          (layer.plugin && layer.plugin->has_size_outputs());
 }

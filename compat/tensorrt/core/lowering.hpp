@@ -88,17 +88,20 @@ Values padding(const Layer& layer);
 // arithmetic_layers.cpp
 Values activation(const Layer& layer);
 Values cumulative(const Layer& layer);
-Values dequantize(const Layer& layer);
 Values einsum(const Layer& layer);
 Values elementwise(const Layer& layer);
 Values fully_connected(const Layer& layer);
 Values lrn(const Layer& layer);
 Values matrix_multiply(const Layer& layer);
 Values normalization(const Layer& layer);
-Values quantize(const Layer& layer);
 Values reduce(const Layer& layer);
 Values scale(const Layer& layer);
 Values unary(const Layer& layer);
+
+// quantisation_layers.cpp
+Values dequantize(const Layer& layer);
+Values dynamic_quantize(const Layer& layer);
+Values quantize(const Layer& layer);
 
 // movement_layers.cpp
 Values fill(const Layer& layer);

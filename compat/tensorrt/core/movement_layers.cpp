@@ -211,6 +211,7 @@ Values resize(const Layer& layer) {
       {"cubic_coeff_a", layer.real("cubic_coeff")},
       {"exclude_outside", layer.integer("exclude_outside")}};
   Reals scales = layer.reals("scales");
+  if (!layer.has(1) && scales.empty() && !layer.layer.settings.contains("shape")) return {layer.x()};
   if (layer.has(1) || scales.empty()) {
     const Value sizes = layer.operand("shape");
     attributes["axes"] = counting(layer.batch_axes, length_of(layer, sizes));

@@ -36,6 +36,13 @@ Value combined_mask(const Layer& layer) {
   return layer.add("Where", {visible, layer.input(3), layer.number(-INFINITY, layer.dtype_of(layer.input(3)))});
 }
 
+/// Several heads of queries may share a head of values.
+Value weighted_values(const Layer& layer, const Value& weights, const Value& values) {
+  const Value grouped = layer.concat({layer.extents(values, 0, 2), layer.list({-1}), layer.extents(weights, 3)});
+  const Value y = layer.add("MatMul", {layer.add("Reshape", {weights, grouped}), values});
+  return layer.add("Reshape", {y, layer.concat({layer.extents(weights, 0, 3), layer.extents(values, 3)})});
+}
+
 /// A recurrent layer's weights as ONNX has them.
 class Gates {
  public:
@@ -104,20 +111,25 @@ Values recur(const Layer& layer, const Values& operands) {
 
 }  // namespace
 
-/// TensorRT leaves the scaling of the queries to the program.
+/// TensorRT leaves the scaling of the queries to the program. Their lengths count only if they are packed.
 Values attention(const Layer& layer) {
   need_padded_form(layer, "query_form");
   need_padded_form(layer, "key_value_form");
-  if (layer.has(4)) layer.refuse_feature("quantised probabilities", "leave out the normalisation's quantisation scale");
-  if (layer.has(5)) layer.refuse_feature("the lengths of queries", "leave them out, and ignore the padded rows");
   Values operands = layer.alike({layer.x(), layer.input(1), layer.input(2)});
   const bool is_causal = layer.integer("causal") != 0 || layer.option("causal_kind") == "UPPER_LEFT";
   operands.push_back(combined_mask(layer));
-  if (layer.option("norm_op") == "SOFTMAX")
-    return layer.all("Attention", operands, {{"scale", 1.0}, {"is_causal", is_causal ? 1 : 0}}, 1, attention_opset);
-  if (is_causal || operands[3]) layer.refuse_feature("a mask without a softmax", "use kSOFTMAX");
-  const Value scores = layer.add("MatMul", {operands[0], layer.transpose(operands[1], {0, 1, 3, 2})});
-  return {layer.add("MatMul", {scores, operands[2]})};
+  const bool has_softmax = layer.option("norm_op") == "SOFTMAX";
+  LayerAttributes attributes{{"scale", 1.0}, {"is_causal", is_causal ? 1 : 0}};
+  if (has_softmax && !layer.has(4)) return layer.all("Attention", operands, attributes, 1, attention_opset);
+  if (!has_softmax && (is_causal || operands[3])) layer.refuse_feature("a mask without a softmax", "use kSOFTMAX");
+  attributes["qk_matmul_output_mode"] = has_softmax ? 3 : 0;
+  Value weights = layer.all("Attention", operands, attributes, 4, attention_opset)[3];
+  if (layer.has(4)) {
+    const Value step = layer.reshape(layer.cast(layer.input(4), layer.dtype_of(weights)), {});
+    const LayerAttributes to{{"output_dtype", onnx_type(layer.type("normalization_quantize_to_type"))}};
+    weights = layer.add("DequantizeLinear", {layer.add("QuantizeLinear", {weights, step}, to), step});
+  }
+  return {weighted_values(layer, weights, operands[2])};
 }
 
 Values rotary_embedding(const Layer& layer) {

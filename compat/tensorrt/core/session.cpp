@@ -38,9 +38,11 @@ Session::Session(std::shared_ptr<const Plan> plan)
     if (inner->type.dtype != binding.type.dtype || !binding.order.empty())
       slot.adapter = Adapter{adapter_context(*plan_, binding, inner->type.dtype), inner->type.dtype};
   }
+  select_profile(0);
 }
 
 std::size_t Session::slot_index(int index) const {
+  if (index >= 0 && index < std::ssize(slots_)) return static_cast<std::size_t>(index);
   return static_cast<std::size_t>(&plan_->binding(index) - plan_->bindings().data());
 }
 
@@ -49,6 +51,9 @@ void Session::select_profile(int profile) {
     refuse(ErrorCode::bad_index, text("there is no profile ", profile), text("use one below ", plan_->profile_count()));
   }
   profile_ = profile;
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (plan_->bindings()[i].is_input) slots_[i].most = plan_->profile_shape(static_cast<int>(i), profile, 2);
+  }
 }
 
 void Session::check_shape(std::size_t slot, const Shape& shape) const {
@@ -62,7 +67,7 @@ void Session::check_shape(std::size_t slot, const Shape& shape) const {
            "to let an extent vary, set it to -1 on the network's input before building");
   }
   // Programs size their buffers for the profile's greatest shape.
-  const Shape most = plan_->profile_shape(static_cast<int>(slot), profile_, 2);
+  const Shape& most = slots_[slot].most;
   if (!std::ranges::equal(shape, most, [](std::int64_t given, std::int64_t top) { return top < 0 || given <= top; })) {
     refuse(ErrorCode::invalid_shape, text(found(), ": profile ", profile_, " allows at most ", most),
            "raise the profile's maximum, and size the buffers for it");
@@ -181,17 +186,23 @@ std::int64_t Session::checked_batch(std::optional<std::int64_t> batch) const {
 }
 
 void Session::write_key(std::int64_t batch) {
-  key_.assign(1, batch);
+  key_.clear();
+  key_.push_back(batch);
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
     Slot& slot = slots_[i];
     if (!binding.is_input || slot.entry == nullptr) continue;
-    if (!slot.shape.is_concrete()) {
+    bool is_open = !slot.shape.has_rank();
+    for (const std::int64_t extent : slot.shape) {
+      key_.push_back(extent);
+      is_open = is_open || extent < 0;
+    }
+    if (is_open) {
       refuse(ErrorCode::invalid_shape, text("input ", in_quotes(binding.name), " has the open shape ", slot.shape),
              "give its extents with setInputShape or setBindingDimensions");
     }
-    slot.full_shape = plan_->is_implicit() ? with_batch(batch, slot.shape) : slot.shape;
-    key_.insert(key_.end(), slot.shape.begin(), slot.shape.end());
+    slot.full_shape = slot.shape;
+    if (plan_->is_implicit()) slot.full_shape = with_batch(batch, slot.shape);
     if (!binding.is_shape) continue;
     for (const std::int64_t value : integers_of(bind(i, slot.full_shape))) key_.push_back(value);
   }
@@ -211,13 +222,13 @@ Tensors Session::probe() {
   return context_.run(inputs);
 }
 
-std::vector<Shape> Session::work_out_outputs(std::int64_t batch) {
+Session::Resolution Session::work_out_outputs(std::int64_t batch) {
   const std::vector<TensorInfo> outputs = plan_->engine().outputs(inner_shapes(batch));
   const auto is_open = [](const TensorInfo& output) { return !output.type.shape.is_concrete(); };
   const bool follows_values =
       has_shape_inputs_ && !plan_->interface().counts_data && std::ranges::any_of(outputs, is_open);
   const Tensors results = follows_values ? probe() : Tensors();
-  std::vector<Shape> shapes;
+  Resolution resolution{.key = key_};
   for (const Binding& binding : plan_->bindings()) {
     if (binding.is_input) continue;
     const auto found = std::ranges::find(outputs, binding.inner_name, &TensorInfo::name);
@@ -229,9 +240,10 @@ std::vector<Shape> Session::work_out_outputs(std::int64_t batch) {
              text("for a batch of ", batch, ", output ", in_quotes(binding.name), " is ", shape),
              "its first axis is no batch, so make the network with an explicit batch");
     }
-    shapes.push_back(shape);
+    resolution.outputs.push_back(shape);
+    resolution.is_open = resolution.is_open || !shape.is_concrete();
   }
-  return shapes;
+  return resolution;
 }
 
 void Session::resolve(std::int64_t batch) {
@@ -239,17 +251,17 @@ void Session::resolve(std::int64_t batch) {
   if (batch == resolved_batch_ && !has_shape_inputs_) return;
   resolved_batch_ = 0;
   write_key(batch);
-  auto known = output_shapes_.find(key_);
-  if (known == output_shapes_.end()) {
-    if (output_shapes_.size() == most_remembered) output_shapes_.clear();
-    known = output_shapes_.emplace(key_, work_out_outputs(batch)).first;
+  std::uint64_t hash = 0;
+  for (const std::int64_t number : key_) hash = (hash + static_cast<std::uint64_t>(number)) * 0x9e3779b1;
+  auto known = resolutions_.find(hash);
+  if (known == resolutions_.end() || known->second.key != key_) {
+    if (resolutions_.size() == most_remembered) resolutions_.clear();
+    known = resolutions_.insert_or_assign(hash, work_out_outputs(batch)).first;
   }
-  has_open_outputs_ = false;
-  const Shape* next = known->second.data();
+  has_open_outputs_ = known->second.is_open;
+  const Shape* next = known->second.outputs.data();
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    if (plan_->bindings()[i].is_input) continue;
-    slots_[i].full_shape = *next++;
-    has_open_outputs_ = has_open_outputs_ || !slots_[i].full_shape.is_concrete();
+    if (!plan_->bindings()[i].is_input) slots_[i].full_shape = *next++;
   }
   resolved_batch_ = batch;
 }
@@ -336,12 +348,16 @@ void Session::enqueue(std::optional<std::int64_t> batch, std::optional<Stream> s
     const Binding& binding = plan_->bindings()[i];
     Slot& slot = slots_[i];
     if (slot.entry == nullptr || (has_open_outputs_ && !binding.is_input)) continue;
-    allocate(i, slot.full_shape, stream);
+    if (slot.allocator) allocate(i, slot.full_shape, stream);
     const Tensor& last = *slot.entry;
     if (slot.adapter) {
       adapt(i, stream);
     } else if (!last || last.data() != slot.address || last.shape() != slot.full_shape || binding.is_shape) {
-      *slot.entry = bind(i, slot.full_shape);
+      const bool is_plain =
+          plan_->memory() != Memory::host && !binding.is_on_host && !binding.is_shape && slot.address != nullptr;
+      *slot.entry = is_plain
+                        ? Tensor::wrap(slot.address, {binding.type.dtype, slot.full_shape}, {.memory = Memory::cuda})
+                        : bind(i, slot.full_shape);
     }
   }
   if (has_open_outputs_) return run_with_open_outputs(stream);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "core/plan.hpp"
 #include "core/sharing.hpp"
@@ -60,6 +61,8 @@ class Session {
   };
   struct Slot {
     Shape shape;
+    /// An input's greatest shape in the current profile.
+    Shape most;
     void* address = nullptr;
     std::optional<Error> fault;
     std::optional<Adapter> adapter;
@@ -77,6 +80,12 @@ class Session {
     Claims shape_claims;
     Claims address_claims;
   };
+  /// The shapes of the outputs for one key.
+  struct Resolution {
+    Integers key;
+    std::vector<Shape> outputs;
+    bool is_open = false;
+  };
 
   std::size_t slot_index(int index) const;
   void check_shape(std::size_t slot, const Shape& shape) const;
@@ -85,7 +94,7 @@ class Session {
   /// All that the shapes of the outputs depend on.
   void write_key(std::int64_t batch);
   Tensors probe();
-  std::vector<Shape> work_out_outputs(std::int64_t batch);
+  Resolution work_out_outputs(std::int64_t batch);
   void resolve(std::int64_t batch);
   Tensor bind(std::size_t slot, const Shape& shape);
   void adapt(std::size_t slot, std::optional<Stream> stream);
@@ -103,7 +112,8 @@ class Session {
   bool has_shape_inputs_ = false;
   bool has_open_outputs_ = false;
   Integers key_;
-  std::map<Integers, std::vector<Shape>> output_shapes_;
+  /// By the hash of the key.
+  std::unordered_map<std::uint64_t, Resolution> resolutions_;
   Tensors inputs_;
   Tensors outputs_;
 };

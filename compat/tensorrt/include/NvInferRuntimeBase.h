@@ -20,6 +20,8 @@ struct cublasContext;
 
 #define TENSORRTAPI __attribute__((visibility("default")))
 #define TRTNOEXCEPT
+#define _TENSORRT_FINAL final
+#define _TENSORRT_OVERRIDE override
 #define TRT_DEPRECATED
 #define TRT_DEPRECATED_API TENSORRTAPI
 #define TRT_DEPRECATED_BECAUSE(reason)

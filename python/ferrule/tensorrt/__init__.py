@@ -7,12 +7,10 @@ import sys
 from .._scripts import stand_in as _stand_in
 from ._builder import (
     Builder,
-    IAlgorithmSelector,
     IBuilderConfig,
     IOptimizationProfile,
     IProgressMonitor,
     IStreamWriter,
-    ITimingCache,
 )
 from ._calibrators import (
     IInt8Calibrator,
@@ -23,15 +21,14 @@ from ._calibrators import (
 )
 from ._context import IDebugListener, IExecutionContext, IOutputAllocator, IProfiler
 from ._layers import CLASSES as _LAYER_CLASSES
-from ._layers import ILayer, ITensor
+from ._layers import IIfConditionalBoundaryLayer, ILayer, ILoopBoundaryLayer, ITensor
 from ._legacy import infer, parsers, utils
 from ._network import IIfConditional, ILoop, INetworkDefinition
 from ._parsers import CaffeParser, IBlobNameToTensor, OnnxParser, OnnxParserRefitter, ParserError, UffParser
-from ._plugins import (
-    DimsExprs,
-    DynamicPluginTensorDesc,
-    IDimensionExpr,
-    IExprBuilder,
+from ._plugin_interfaces import (
+    IPluginCapability,
+    IPluginResource,
+    IPluginResourceContext,
     IPluginV2,
     IPluginV2DynamicExt,
     IPluginV2Ext,
@@ -40,6 +37,12 @@ from ._plugins import (
     IPluginV3OneBuildV2,
     IPluginV3OneCore,
     IPluginV3OneRuntime,
+)
+from ._plugins import (
+    DimsExprs,
+    DynamicPluginTensorDesc,
+    IDimensionExpr,
+    IExprBuilder,
     PluginField,
     PluginFieldCollection,
     PluginTensorDesc,
@@ -65,7 +68,29 @@ from ._runtime import (
     IStreamReaderV2,
     Runtime,
 )
-from ._types import DataType, Dims, IErrorRecorder, IHostMemory, ILogger, Logger, Weights, nptype, volume
+from ._tactics import (
+    IAlgorithm,
+    IAlgorithmContext,
+    IAlgorithmIOInfo,
+    IAlgorithmSelector,
+    IAlgorithmVariant,
+    ITimingCache,
+    TimingCacheKey,
+    TimingCacheValue,
+)
+from ._types import (
+    DataType,
+    Dims,
+    IErrorRecorder,
+    IHostMemory,
+    ILogger,
+    InterfaceInfo,
+    IVersionedInterface,
+    Logger,
+    Weights,
+    nptype,
+    volume,
+)
 from ._types import Era as _Era
 from ._types import enums as _enums
 
@@ -76,6 +101,7 @@ __version__ = _Era.version
 float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, e8m0 = DataType
 Dims2 = Dims3 = Dims4 = DimsHW = DimsCHW = DimsNCHW = Permutation = Dims
 PluginFieldCollection_ = PluginFieldCollection
+NodeIndices = list
 Profiler = IProfiler
 tensorrt = sys.modules[__name__]
 
@@ -85,6 +111,10 @@ def set_version(version: str | int) -> None:
     global __version__
     _Era.choose(version)
     __version__ = _Era.version
+
+
+def shutdown_protobuf_library() -> None:
+    """The parsers keep nothing."""
 
 
 def install(replace: builtins.bool = False) -> None:

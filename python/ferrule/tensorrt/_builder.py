@@ -9,6 +9,7 @@ from ._layers import ILayer
 from ._network import INetworkDefinition
 from ._registry import IPluginRegistry, get_plugin_registry
 from ._runtime import ICudaEngine, IGpuAllocator, lender_of
+from ._tactics import IAlgorithmSelector, ITimingCache
 from ._types import Dims, Era, Flagged, IHostMemory, ILogger, Reporter, Reporting, Scoped, enums, flag_names
 
 DeviceType = enums.DeviceType
@@ -26,26 +27,9 @@ class IProgressMonitor:
         pass
 
 
-class IAlgorithmSelector:
-    """Never called."""
-
-
 class IStreamWriter:
     def write(self, data: bytes) -> int:
         raise NotImplementedError("a writer must define write(data)")
-
-
-class ITimingCache(Scoped):
-    """Always empty, since an engine holds its own tuning results."""
-
-    def serialize(self) -> IHostMemory:
-        return IHostMemory()
-
-    def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool) -> bool:
-        return True
-
-    def reset(self) -> bool:
-        return True
 
 
 class IOptimizationProfile:
@@ -112,6 +96,7 @@ class IBuilderConfig(_DeviceOptions, Flagged, Scoped):
     tiling_optimization_level = enums.TilingOptimizationLevel.NONE
     avg_timing_iterations = min_timing_iterations = 1
     max_aux_streams = max_num_tactics = l2_limit_for_tiling = -1
+    remote_auto_tuning_config = build_route = all_build_routes = ""
     profile_stream = quantization_flags = 0
 
     def __init__(self, flags: int = 0) -> None:
@@ -201,7 +186,7 @@ class Builder(_DeviceOptions, Reporting):
         return get_plugin_registry()
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
-        return INetworkDefinition(self._reporter, int(flags))
+        return INetworkDefinition(self, int(flags))
 
     def create_builder_config(self) -> IBuilderConfig:
         return IBuilderConfig(1 << enums.BuilderFlag.TF32 if Era.major() >= 7 else 0)

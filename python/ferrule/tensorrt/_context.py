@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsInt
 
 from .._errors import Error
-from ._types import Dims, Reporting, enums, volume
+from ._types import Dims, Reporting, enums, refused, volume
 
 if TYPE_CHECKING:
     from ._runtime import ICudaEngine
@@ -129,6 +129,14 @@ class IExecutionContext(Reporting):
 
     def set_tensor_debug_state(self, name: str, flag: bool) -> bool:
         return True
+
+    def get_debug_state(self, name: str) -> bool:
+        return False
+
+    def get_runtime_config(self) -> None:
+        return None
+
+    set_communicator = refused("set_communicator", "run each rank's engine alone")
 
     def set_debug_listener(self, listener: IDebugListener) -> bool:
         self._listener = listener

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._errors import make_error
-from ._types import DataType, Dims, Weights, enums, native
+from ._types import DataType, Dims, Weights, enums, native, refused
 
 if TYPE_CHECKING:
     from ._network import INetworkDefinition
@@ -177,6 +177,15 @@ class ILayer:
         self._notes["metadata"] = text
 
     @property
+    def num_ranks(self) -> int:
+        return 1
+
+    @num_ranks.setter
+    def num_ranks(self, count: int) -> None:
+        if count != 1:
+            refused("num_ranks", "run each rank's engine alone")()
+
+    @property
     def num_inputs(self) -> int:
         return len(self._network._native.layer(self._index)[2])
 
@@ -286,24 +295,51 @@ def _set_gated_biases(self: ILayer, gate: ITensor, up: ITensor, down: ITensor) -
         self.set_input(position, tensor)
 
 
+def _set_swiglu_params(self: ILayer, limit: float, alpha: float, beta: float) -> None:
+    self.swiglu_param_limit, self.swiglu_param_alpha, self.swiglu_param_beta = limit, alpha, beta
+
+
 def _noted(key: str) -> property:
     return property(lambda layer: layer._notes.get(key))
 
 
+class ILoopBoundaryLayer(ILayer):
+    __slots__ = ()
+
+
+class IIfConditionalBoundaryLayer(ILayer):
+    __slots__ = ()
+
+
+_BASES = dict.fromkeys(("iterator", "loop_output", "recurrence", "trip_limit"), ILoopBoundaryLayer) | dict.fromkeys(
+    ("condition", "conditional_input", "conditional_output"), IIfConditionalBoundaryLayer
+)
+
 #: What is no plain property, by the kind of layer.
 _MEMBERS: dict[str, dict[str, Any]] = {
-    "moe": {"set_gated_weights": _set_gated_weights, "set_gated_biases": _set_gated_biases},
+    "fill": {"is_alpha_beta_int64": lambda layer: False},
+    "moe": {
+        "set_gated_weights": _set_gated_weights,
+        "set_gated_biases": _set_gated_biases,
+        "set_swiglu_params": _set_swiglu_params,
+        **{
+            name: refused(name, "give the experts floats")
+            for name in ("set_quantization_static", "set_quantization_dynamic_dbl_q")
+        },
+    },
     "rnn_v2": _gate_methods("weights", False) | _gate_methods("bias", True),
     **{kind: {"plugin": _noted("plugin")} for kind in ("plugin_v2", "plugin_v3")},
-    **{kind: {"loop": _noted("owner")} for kind in ("iterator", "loop_output", "recurrence", "trip_limit")},
-    **{kind: {"conditional": _noted("owner")} for kind in ("condition", "conditional_input", "conditional_output")},
+    **{
+        kind: {"loop" if base is ILoopBoundaryLayer else "conditional": _noted("owner")}
+        for kind, base in _BASES.items()
+    },
 }
 
 #: By the kind of layer.
 CLASSES: dict[str, Any] = {
     kind: type(
         name,
-        (ILayer,),
+        (_BASES.get(kind, ILayer),),
         {"__slots__": (), **{row[0]: _make_property(*row) for row in properties}, **_MEMBERS.get(kind, {})},
     )
     for name, kind, properties in native.layer_classes()

@@ -6,16 +6,17 @@ from typing import Any
 
 from ._layers import CLASSES, ILayer, ITensor
 from ._plugins import NativePlugin, StockPlugin, adapter_of
-from ._types import Dims, Era, Reporter, Reporting, Weights, enums, flag_names, native
+from ._types import Dims, Era, Reporting, Weights, enums, flag_names, native, refused
 
 
 class INetworkDefinition(Reporting):
     """Most of its `add_` methods are made from the library's table."""
 
-    def __init__(self, reporter: Reporter, flags: int) -> None:
-        super().__init__(reporter)
+    def __init__(self, builder: Reporting, flags: int) -> None:
+        super().__init__(builder._reporter)
+        self.builder = builder
         names = flag_names(enums.NetworkDefinitionCreationFlag, flags)
-        self._native = native.network(Era.major(), names, reporter.messages)
+        self._native = native.network(Era.major(), names, self._reporter.messages)
         self._tensors: dict[int, ITensor] = {}
         self._notes: dict[int, dict[Any, Any]] = {}
         self._refittable: set[str] = set()
@@ -107,6 +108,12 @@ class INetworkDefinition(Reporting):
     def mark_unfused_tensors_as_debug_tensors(self) -> bool:
         return self._reporter.ignore("mark_unfused_tensors_as_debug_tensors", "mark tensors as outputs to see them")
 
+    def unmark_debug(self, tensor: ITensor) -> bool:
+        return True
+
+    def unmark_unfused_tensors_as_debug_tensors(self) -> bool:
+        return True
+
     def is_debug_tensor(self, tensor: ITensor) -> bool:
         return False
 
@@ -116,6 +123,10 @@ class INetworkDefinition(Reporting):
     def mark_weights_refittable(self, name: str) -> bool:
         """A refittable engine can replace all its weights."""
         self._refittable.add(name)
+        return True
+
+    def unmark_weights_refittable(self, name: str) -> bool:
+        self._refittable.discard(name)
         return True
 
     def are_weights_marked_refittable(self, name: str) -> bool:
@@ -129,6 +140,9 @@ class INetworkDefinition(Reporting):
 
     def add_einsum(self, inputs: Iterable[ITensor], equation: str) -> ILayer:
         return self._add("einsum", inputs, {"equation": equation})
+
+    add_dist_collective = refused("add_dist_collective", "run each rank's engine alone")
+    add_plugin = refused("add_plugin", "use add_plugin_v3")
 
     def add_loop(self) -> "ILoop":
         return ILoop(self)

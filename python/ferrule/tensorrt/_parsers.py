@@ -9,7 +9,7 @@ from .._errors import Error, make_error
 from ._layers import ITensor
 from ._network import INetworkDefinition
 from ._refitter import Refitter
-from ._types import DataType, Dims, Flagged, ILogger, Scoped, enums, native
+from ._types import DataType, Dims, Flagged, ILogger, Scoped, enums, native, refused
 
 Path = str | os.PathLike[str]
 
@@ -83,12 +83,23 @@ class UffParser(_WithoutFactories):
         return not errors
 
 
+_PARSER_CODES = {
+    "internal": "INTERNAL_ERROR",
+    "out_of_memory": "MEM_ALLOC_FAILED",
+    "corrupt_file": "MODEL_DESERIALIZE_FAILED",
+    "wrong_format": "MODEL_DESERIALIZE_FAILED",
+    "file_not_found": "MODEL_DESERIALIZE_FAILED",
+    "file_access": "MODEL_DESERIALIZE_FAILED",
+    "unsupported": "UNSUPPORTED_NODE",
+}
+
+
 @dataclass
 class ParserError:
     _error: Error
 
-    def code(self) -> str:
-        return self._error.code
+    def code(self) -> Any:
+        return enums.ErrorCode[_PARSER_CODES.get(self._error.code, "INVALID_GRAPH")]
 
     def desc(self) -> str:
         return str(self._error)
@@ -102,6 +113,10 @@ class ParserError:
     def file(self) -> str:
         return ""
 
+    def local_function_stack(self) -> list[str]:
+        return []
+
+    local_function_stack_size = line
     func = node_name = node_operator = file
     __str__ = desc
 
@@ -109,6 +124,13 @@ class ParserError:
 class _OnnxReader(Scoped):
     def __init__(self) -> None:
         self._errors: list[Error] = []
+        self._loaded: tuple[bytes, Path | None] = b"", None
+
+    def load_model_proto(self, model: Any, path: Path | None = None) -> bool:
+        self._loaded = bytes(model), path
+        return True
+
+    load_initializer = refused("load_initializer", "put the weights in the model")
 
     @property
     def num_errors(self) -> int:
@@ -123,6 +145,8 @@ class _OnnxReader(Scoped):
 
 class OnnxParser(_OnnxReader, Flagged):
     """Its flags choose between TensorRT's implementations of an operator, and change nothing here."""
+
+    num_subgraphs = 0
 
     def __init__(self, network: INetworkDefinition, logger: ILogger | None = None) -> None:
         super().__init__()
@@ -139,6 +163,9 @@ class OnnxParser(_OnnxReader, Flagged):
 
     def parse_from_file(self, model: Path) -> bool:
         return self.parse(b"", model)
+
+    def parse_model_proto(self) -> bool:
+        return self.parse(*self._loaded)
 
     def supports_model(self, model: Any, path: Path | None = None) -> tuple[bool, list[Any]]:
         """It parses the model, which is supported whole or not at all, and lists no subgraphs."""
@@ -169,6 +196,9 @@ class OnnxParserRefitter(_OnnxReader):
             self._refitter._native.set_from(os.fspath(path or ""), bytes(model))
         self._errors += errors
         return not errors
+
+    def refit_model_proto(self) -> bool:
+        return self.refit_from_bytes(*self._loaded)
 
     def refit_from_file(self, model: Path) -> bool:
         return self.refit_from_bytes(b"", model)

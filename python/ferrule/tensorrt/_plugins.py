@@ -1,6 +1,5 @@
 """Plugins that are written in Python, and the adapters through which the library calls them."""
 
-import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import make_error
+from ._plugin_interfaces import IPluginResourceContext, IPluginV2, IPluginV3
 from ._types import DataType, Dims, enums, native
 
 FieldType = enums.PluginFieldType
@@ -123,44 +123,6 @@ class DimsExprs(list[Any]):
         super().__init__([None] * shape if isinstance(shape, int) else shape)
 
 
-class IPluginV2:
-    plugin_type = ""
-    plugin_version = "1"
-    plugin_namespace = ""
-    num_outputs = 1
-
-
-class IPluginV2Ext(IPluginV2):
-    pass
-
-
-class IPluginV2DynamicExt(IPluginV2Ext):
-    pass
-
-
-class IPluginV3:
-    def get_capability_interface(self, kind: int) -> Any:
-        return self
-
-
-class IPluginV3OneCore:
-    plugin_name = ""
-    plugin_version = "1"
-    plugin_namespace = ""
-
-
-class IPluginV3OneBuild:
-    num_outputs = 1
-
-
-class IPluginV3OneBuildV2(IPluginV3OneBuild):
-    pass
-
-
-class IPluginV3OneRuntime:
-    pass
-
-
 class NativePlugin(IPluginV2, IPluginV3):
     """One that a C++ creator has made."""
 
@@ -176,11 +138,6 @@ class StockPlugin(IPluginV2):
     def __init__(self, name: str, fields: Iterable[PluginField]) -> None:
         self.plugin_type = name
         self._layer, self.num_outputs = native.stock_layer(name, raw_fields(fields))
-
-
-def _optional(plugin: Any, method: str, *arguments: Any) -> Any:
-    """Calls a method that a plugin may leave out."""
-    return getattr(plugin, method)(*arguments) if hasattr(plugin, method) else None
 
 
 def _plain(side: list[Any]) -> list[PluginTensorDesc]:
@@ -201,7 +158,7 @@ class _Adapter:
         self.build = build
 
     def clone(self) -> "_Adapter | None":
-        return adapter_of(_optional(self.plugin, "clone") or copy.copy(self.plugin))
+        return adapter_of(self.plugin.clone())
 
     def rule(self, inputs: list[DimsExprs], shape_inputs: list[DimsExprs], builder: IExprBuilder) -> Iterable[Any]:
         raise NotImplementedError
@@ -221,7 +178,7 @@ class _Adapter:
         return all(self.build.supports_format_combination(at, descriptions, inputs) for at in range(len(descriptions)))
 
     def configure(self, ports: Ports) -> None:
-        _optional(self.build, "configure_plugin", *map(_ranged, ports))
+        self.build.configure_plugin(*map(_ranged, ports))
 
     def enqueue(self, ports: Ports, addresses: list[int], workspace: int, stream: int) -> int:
         inputs = len(ports[0])
@@ -246,18 +203,18 @@ class _V2Adapter(_Adapter):
         return self._supports(_plain(ports[0] + ports[1]), len(ports[0]))
 
     def initialise(self) -> None:
-        if _optional(self.plugin, "initialize"):
+        if self.plugin.initialize():
             raise make_error("unsupported", "the plugin's initialize() gave a status other than 0")
 
     def terminate(self) -> None:
-        _optional(self.plugin, "terminate")
-        _optional(self.plugin, "destroy")
+        self.plugin.terminate()
+        self.plugin.destroy()
 
     def workspace(self, ports: Ports) -> int:
-        return int(_optional(self.plugin, "get_workspace_size", *map(_plain, ports)) or 0)
+        return int(self.plugin.get_workspace_size(*map(_plain, ports)) or 0)
 
     def serialise(self) -> bytes:
-        content = _optional(self.plugin, "serialize") or b""
+        content = self.plugin.serialize() or b""
         return content.encode() if isinstance(content, str) else bytes(content)
 
 
@@ -266,9 +223,7 @@ class _V3Adapter(_Adapter):
 
     def traits(self) -> tuple[str, str, str, int]:
         core = self.plugin.get_capability_interface(enums.PluginCapabilityType.CORE)
-        if any(
-            _optional(self.build, "get_aliased_input", at) not in (None, -1) for at in range(self.build.num_outputs)
-        ):
+        if any(self.build.get_aliased_input(at) not in (None, -1) for at in range(self.build.num_outputs)):
             raise make_error("unsupported", "Ferrule cannot honour get_aliased_input", hint="write to the output")
         return core.plugin_name, core.plugin_version, core.plugin_namespace, self.build.num_outputs
 
@@ -283,25 +238,27 @@ class _V3Adapter(_Adapter):
 
     def initialise(self) -> None:
         runtime = enums.PluginCapabilityType.RUNTIME
-        attached = _optional(self.plugin.get_capability_interface(runtime), "attach_to_context", None) or self.plugin
+        attached = (
+            self.plugin.get_capability_interface(runtime).attach_to_context(IPluginResourceContext()) or self.plugin
+        )
         self.runner = attached.get_capability_interface(runtime)
-        _optional(self.runner, "set_tactic", next(iter(_optional(self.build, "get_valid_tactics") or ()), 0))
+        self.runner.set_tactic(next(iter(self.build.get_valid_tactics() or ()), 0))
 
     def terminate(self) -> None:
-        _optional(self.plugin, "destroy")
+        self.plugin.destroy()
 
     def workspace(self, ports: Ports) -> int:
-        return int(_optional(self.build, "get_workspace_size", *map(_ranged, ports)) or 0)
+        return int(self.build.get_workspace_size(*map(_ranged, ports)) or 0)
 
     def enqueue(self, ports: Ports, addresses: list[int], workspace: int, stream: int) -> int:
         if ports != self.announced:
-            _optional(self.runner, "on_shape_change", *map(_plain, ports))
+            self.runner.on_shape_change(*map(_plain, ports))
             self.announced = ports
         return super().enqueue(ports, addresses, workspace, stream)
 
     def serialise(self) -> bytes:
         runtime = self.plugin.get_capability_interface(enums.PluginCapabilityType.RUNTIME)
-        return native.encode_fields(raw_fields(_optional(runtime, "get_fields_to_serialize")))
+        return native.encode_fields(raw_fields(runtime.get_fields_to_serialize()))
 
 
 def adapter_of(plugin: Any) -> _Adapter | None:

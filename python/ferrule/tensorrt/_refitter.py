@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._runtime import ICudaEngine
-from ._types import DataType, ILogger, Reporter, Reporting, Weights, enums, volume
+from ._types import DataType, ILogger, Reporter, Reporting, Weights, enums, refused, volume
 
 
 class Refitter(Reporting):
@@ -55,6 +55,11 @@ class Refitter(Reporting):
 
     def get_missing(self) -> tuple[list[str], list[Any]]:
         return [], []
+
+    def get_tensors_with_dynamic_range(self) -> list[str]:
+        return []
+
+    set_dynamic_range = refused("a refitter's set_dynamic_range", "set the range on the network, and build again")
 
     def refit_cuda_engine(self) -> bool:
         """The engine's contexts take the new weights at their next run. A failure is raised."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from ._plugin_interfaces import IPluginResource
 from ._plugins import (
     NativePlugin,
     PluginField,
@@ -14,10 +15,10 @@ from ._plugins import (
     fields_from,
     raw_fields,
 )
-from ._types import enums, native
+from ._types import IVersionedInterface, enums, native
 
 
-class IPluginCreatorInterface:
+class IPluginCreatorInterface(IVersionedInterface):
     name = ""
     plugin_version = "1"
     plugin_namespace = ""
@@ -25,11 +26,16 @@ class IPluginCreatorInterface:
 
 
 class IPluginCreator(IPluginCreatorInterface):
-    pass
+    def create_plugin(self, name: str, field_collection: Iterable[PluginField]) -> Any:
+        raise NotImplementedError("a creator must define create_plugin(name, field_collection)")
+
+    def deserialize_plugin(self, name: str, serialized_plugin: Any) -> Any:
+        raise NotImplementedError("a creator must define deserialize_plugin(name, serialized_plugin)")
 
 
 class IPluginCreatorV3One(IPluginCreatorInterface):
-    pass
+    def create_plugin(self, name: str, field_collection: Iterable[PluginField], phase: Any) -> Any:
+        raise NotImplementedError("a creator must define create_plugin(name, field_collection, phase)")
 
 
 class _StockCreator(IPluginCreator):
@@ -93,6 +99,10 @@ class IPluginRegistry:
     error_recorder = None
     parent_search_enabled = True
 
+    def __init__(self) -> None:
+        #: By key, each resource once for every time that it was acquired.
+        self._resources: dict[str, list[IPluginResource]] = {}
+
     @property
     def all_creators(self) -> list[Any]:
         return [*map(_StockCreator, native.stock_plugin_names()), *map(_shown, native.creators())]
@@ -121,6 +131,21 @@ class IPluginRegistry:
 
     def deregister_creator(self, creator: IPluginCreatorInterface) -> bool:
         return any(each.remove() for each in native.creators() if _shown(each) is creator)
+
+    def acquire_plugin_resource(self, key: str, resource: IPluginResource) -> IPluginResource:
+        """A clone of the first resource that was given under this key."""
+        held = self._resources.setdefault(key, [])
+        held.append(held[0] if held else resource.clone())
+        return held[0]
+
+    def release_plugin_resource(self, key: str) -> int:
+        held = self._resources.get(key)
+        if not held:
+            return -1
+        resource = held.pop()
+        if not held:
+            resource.release()
+        return 0
 
     def load_library(self, plugin_path: str | os.PathLike[str]) -> int:
         return native.load_library(os.fspath(plugin_path))

@@ -142,6 +142,9 @@ class ICudaEngine(Reporting):
     def refittable(self) -> bool:
         return self._plan.is_refittable()
 
+    def get_engine_stat(self, stat: int) -> int:
+        return self._plan.weight_bytes() if stat == enums.EngineStat.TOTAL_WEIGHTS_SIZE else 0
+
     def serialize(self) -> IHostMemory:
         return IHostMemory(self._plan.to_bytes())
 

@@ -6,15 +6,16 @@ import enum
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from .. import _native
-from .._errors import Error, InputError
+from .._errors import Error, InputError, make_error
 
 native = _native.tensorrt
 _Self = TypeVar("_Self")
@@ -38,6 +39,12 @@ class Era:
     def major(cls) -> int:
         return int(cls.version.split(".")[0])
 
+    @classmethod
+    def number(cls) -> int:
+        """As NV_TENSORRT_VERSION has it."""
+        major, minor, patch = map(int, cls.version.split(".")[:3])
+        return major * (10000 if major >= 10 else 1000) + minor * 100 + patch
+
 
 Era.choose(os.environ.get("FERRULE_TENSORRT_VERSION") or Era.version)
 
@@ -59,6 +66,11 @@ def _all_enumerations() -> SimpleNamespace:
     table = native.enumerations(Era.major())
     table["LayerType"] = [(name.replace("KVCACHE", "KV_CACHE"), number) for name, number in table["LayerType"]]
     table["ErrorCodeTRT"] = table.pop("ErrorCode")
+    table["ErrorCode"] = (
+        "SUCCESS INTERNAL_ERROR MEM_ALLOC_FAILED MODEL_DESERIALIZE_FAILED INVALID_VALUE INVALID_GRAPH INVALID_NODE "
+        "UNSUPPORTED_GRAPH UNSUPPORTED_NODE UNSUPPORTED_NODE_ATTR UNSUPPORTED_NODE_INPUT UNSUPPORTED_NODE_DATATYPE "
+        "UNSUPPORTED_NODE_DYNAMIC UNSUPPORTED_NODE_SHAPE REFIT_FAILED"
+    )
     table["UffInputOrder"] = "NCHW NHWC NC"
     table["OnnxParserFlag"] = (
         "NATIVE_INSTANCENORM ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA REPORT_CAPABILITY_DLA "
@@ -79,6 +91,15 @@ def flag_names(enumeration: Any, mask: int) -> list[str]:
     return [flag.name for flag in enumeration if mask >> flag & 1]
 
 
+def refused(call: str, remedy: str) -> Callable[..., NoReturn]:
+    """A method that would change results, and that Ferrule lacks."""
+
+    def refuse(*arguments: Any, **named: Any) -> NoReturn:
+        raise make_error("unsupported", f"Ferrule cannot honour {call}", hint=remedy)
+
+    return refuse
+
+
 def nptype(trt_type: int) -> Any:
     if trt_type >= len(_NUMPY_NAMES):
         raise TypeError(f"NumPy has no type for {trt_type}")
@@ -89,8 +110,15 @@ def volume(iterable: Iterable[int]) -> int:
     return math.prod(iterable)
 
 
+def _extent_at(axis: int) -> property:
+    return property(lambda dims: dims[axis], lambda dims, extent: dims.__setitem__(axis, extent))
+
+
 class Dims(list[int]):
     """A shape that can be edited, and that prints, compares and slices as a tuple."""
+
+    MAX_DIMS = 8
+    n, c, h, w = map(_extent_at, range(-4, 0))
 
     def __init__(self, *extents: Any) -> None:
         listed = extents[0] if len(extents) == 1 and isinstance(extents[0], Iterable | None) else extents
@@ -140,6 +168,18 @@ class Weights:
             return self._array
         memory = ctypes.string_at(self._address, self.nbytes) if self._address else b""
         return np.frombuffer(memory, nptype(self.dtype))
+
+
+@dataclass
+class InterfaceInfo:
+    kind: str = ""
+    major: int = 1
+    minor: int = 0
+
+
+class IVersionedInterface:
+    api_language = enums.APILanguage.PYTHON
+    interface_info = InterfaceInfo()
 
 
 class Scoped:
@@ -197,6 +237,8 @@ class Logger(ILogger, Scoped):
 
 class IErrorRecorder:
     """While an object has one, the errors that it would log go to that instead."""
+
+    MAX_DESC_LENGTH = 127
 
     def report_error(self, val: Any, desc: str) -> bool:
         raise NotImplementedError("a recorder must define report_error(val, desc)")

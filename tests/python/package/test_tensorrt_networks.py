@@ -367,7 +367,7 @@ def test_every_class_has_a_value_for_every_property():
 @pytest.mark.parametrize(
     ("add", "words"),
     [
-        (lambda net, x: net.dynamic_quantize(x, 3, 16, trt.fp4, trt.fp8), "no dynamic_quantize layer"),
+        (lambda net, x: net.dynamic_quantize(x, 3, 16, trt.fp4, trt.fp8), "kFP4"),
         (lambda net, x: net.cast(x, trt.fp4), "kFP4"),
         (lambda net, x: net.attention(x, x, x, 1, False, query_form=1), "packed sequences"),
         (lambda net, x: net.slice(x, (0, 0, 0, 3), (2, 4, 3, 5), (1, 1, 1, 1)), "leaves its input"),
