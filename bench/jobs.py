@@ -22,7 +22,7 @@ def worst_error(actual: Iterable[np.ndarray], expected: Iterable[np.ndarray]) ->
 
 def verdict(errors: Iterable[float], tolerance: float) -> Figures:
     error = float(np.max(list(errors)))
-    failure = {} if error <= tolerance else {"failed": f"the error against ONNX Runtime is above {tolerance:g}"}
+    failure = {} if error <= tolerance else {"failed": f"the error against the reference is above {tolerance:g}"}
     return {"error": float(f"{error:.2g}"), **failure}
 
 

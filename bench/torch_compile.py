@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Checks `torch.compile(backend="ferrule")` against eager PyTorch on seeded models, and times what a call adds.
 
-That is the host's time in the compiled module, less its time in the engine's own call, in microseconds.
+A lone call is timed until its result is ready. TorchDynamo's share is what it adds with a back end that only calls the
+engine. Queued calls are made one after another, with one wait at the end.
 """
 
 import statistics
@@ -47,44 +48,64 @@ def first_output(result: Any) -> Tensor:
     return result if isinstance(result, Tensor) else result[0]
 
 
-def trial(make: Callable[[], Example], device: str, rounds: int) -> Figures:
+def medians_us(
+    calls: dict[str, Callable[[], object]], rounds: int, queued: int, wait: Callable[[], None]
+) -> dict[str, float]:
+    """They take turns. Each time is that of `queued` calls and a wait for the device."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            for _ in range(queued):
+                call()
+            wait()
+            times[name].append((time.perf_counter() - started) / queued)
+    return {name: statistics.median(each) * 1e6 for name, each in times.items()}
+
+
+def trial(make: Callable[[], Example], device: str, rounds: int, effort: int) -> Figures:
     torch.manual_seed(0)
+    torch.compiler.reset()
     torch.backends.cudnn.allow_tf32 = False
     module, x = make()
     module, x = module.eval().to(device), x.to(device)
-    compiled = torch.compile(module, backend=backend)
-    inside: list[float] = []
-    call = ferrule.Engine.__call__
+    compiled = torch.compile(module, backend=backend, options={"effort": effort})
+    with torch.no_grad():
+        compiled(x)
+        with mock.patch.object(ferrule.Engine, "__call__", autospec=True, side_effect=ferrule.Engine.__call__) as spy:
+            error = worst_error([first_output(compiled(x)).cpu().numpy()], [first_output(module(x)).cpu().numpy()])
+        if spy.call_count != 1:
+            return {"failed": f"it ran as {spy.call_count} engines"}
+        engine, *inputs = spy.call_args.args
 
-    def timed(*arguments: Any) -> Any:
-        started = time.perf_counter()
-        result = call(*arguments)
-        inside.append(time.perf_counter() - started)
-        return result
+        def bare_backend(*_: Any) -> Callable[..., Any]:
+            def run(*_: Any) -> Any:
+                results = engine(*inputs)
+                return results if isinstance(results, tuple) else (results,)
 
-    with torch.no_grad(), mock.patch.object(ferrule.Engine, "__call__", timed):
-        error = worst_error([first_output(compiled(x)).cpu().numpy()], [first_output(module(x)).cpu().numpy()])
-        added = []
-        for _ in range(rounds):
-            inside.clear()
-            started = time.perf_counter()
-            result = compiled(x)
-            added.append(time.perf_counter() - started - sum(inside))
-            first_output(result).cpu()
-    unused = {} if inside else {"failed": "it stayed in PyTorch"}
-    return {
-        "engines": len(inside),
-        "added_us": round(statistics.median(added) * 1e6),
-        **verdict([error], 1e-4),
-        **unused,
+            return run
+
+        bare = torch.compile(module, backend=bare_backend)
+        calls = {"engine": partial(engine, *inputs), "bare": partial(bare, x), "compiled": partial(compiled, x)}
+        wait = torch.cuda.synchronize if x.is_cuda else lambda: None
+        alone = medians_us(calls, rounds, 1, wait)
+        queued = medians_us(calls, max(rounds // 10, 1), 50, wait) if x.is_cuda else alone
+    added = {
+        "engine_us": alone["engine"],
+        "dynamo_adds_us": alone["bare"] - alone["engine"],
+        "backend_adds_us": alone["compiled"] - alone["bare"],
+        "queued_adds_us": queued["compiled"] - queued["engine"],
     }
+    return {name: round(value) for name, value in added.items()} | verdict([error], 1e-4)
 
 
 if __name__ == "__main__":
     parser = parser_for(MODELS, __doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--effort", type=int, default=1)
     options = parser.parse_args()
     run_jobs(
-        {name: partial(trial, make, options.device, options.rounds) for name, make in MODELS.items()}, options.jobs
+        {name: partial(trial, make, options.device, options.rounds, options.effort) for name, make in MODELS.items()},
+        options.jobs,
     )

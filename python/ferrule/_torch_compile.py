@@ -3,6 +3,8 @@
 import logging
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -97,13 +99,28 @@ class _Frozen(torch.nn.Module):
         return self.run(*(given[position] for position in range(len(given))))
 
 
+@dataclass
+class _Built:
+    key: tuple[Any, ...]
+    engine: Engine
+    watch: Watch
+    #: Each drops the engine when its weight goes.
+    references: list[Any]
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return itemgetter(*positions) if len(positions) > 1 else lambda given: [given[at] for at in positions]
+
+
 class _Graph:
     """One graph of TorchDynamo's. That passes weights as arguments, and may pass those of another module next time."""
 
     def __init__(self, module: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
         self.module = module
         self._options = options
-        self._engines: dict[tuple[Any, ...], tuple[Engine, Watch, list[Any]]] = {}
+        self._engines: dict[tuple[Any, ...], _Built] = {}
+        #: By the identity of the first weight, the engine of the last call that had it.
+        self._likely: weakref.WeakValueDictionary[int, _Built] = weakref.WeakValueDictionary()
         self._is_unsuited = False
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         traced = [node.meta["example_value"] for node in nodes]
@@ -125,23 +142,35 @@ class _Graph:
         others = [position for position in range(len(nodes)) if position not in tensors]
         self.extents = {position: axes[str(traced[position])] for position in others if str(traced[position]) in axes}
         self.numbers = [position for position in others if position not in self.extents]
+        self._weights_in, self._inputs_in = _picker(self.weights), _picker(self.inputs)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._is_unsuited:
             return self.module(*arguments)
-        weights = [arguments[position] for position in self.weights]
+        first = id(arguments[self.weights[0]]) if self.weights else 0
+        # The engine changes nothing, so the likely one starts at once, and a GPU works while the weights are checked.
+        likely = self._likely.get(first) if not self.numbers else None
+        results = likely and self._attempt(likely.engine, arguments)
+        weights = self._weights_in(arguments)
         key = (*map(id, weights), *(_number(arguments[position]) for position in self.numbers))
-        engine, watch, _ = self._engines.get(key, (None, None, None))
-        try:
-            if engine is not None and watch is not None and watch.holds(weights):
-                return self._run(engine, arguments)
-        except InputError as error:
-            _log.info("a call runs in PyTorch: %s", error.message)
+        built = likely if likely and likely.key == key else self._engines.get(key)
+        if built is None or not built.watch.holds(weights):
+            return self._compile(key, weights, arguments)
+        if built is not likely:
+            self._likely[first], results = built, self._attempt(built.engine, arguments)
+        if isinstance(results, InputError):
+            _log.info("a call runs in PyTorch: %s", results.message)
             return self.module(*arguments)
-        return self._compile(key, weights, arguments)
+        return results
+
+    def _attempt(self, engine: Engine, arguments: Sequence[Any]) -> tuple[Any, ...] | InputError:
+        try:
+            return self._run(engine, arguments)
+        except InputError as error:
+            return error
 
     def _run(self, engine: Engine, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        results = engine(*[arguments[position] for position in self.inputs])
+        results = engine(*self._inputs_in(arguments))
         return results if type(results) is tuple else (results,)
 
     def _compile(self, key: tuple[Any, ...], weights: Sequence[Any], arguments: Sequence[Any]) -> Any:
@@ -159,7 +188,8 @@ class _Graph:
             _log.warning("a graph of %d nodes stays in PyTorch: %s", len(self.module.graph.nodes), reason)
             return results
         engines = self._engines
-        engines[key] = engine, Watch(weights), [weakref.ref(w, lambda _: engines.pop(key, None)) for w in weights]
+        references = [weakref.ref(weight, lambda _: engines.pop(key, None)) for weight in weights]
+        engines[key] = _Built(key, engine, Watch(weights), references)
         _log.info("a graph of %d nodes runs in Ferrule on %s", len(self.module.graph.nodes), engine.info.device)
         return results
 

@@ -1,8 +1,8 @@
 """Notices when PyTorch changes a tensor that an engine holds a packed copy of.
 
 A tensor's version does not count writes through `.data`. So its storage is marked as copy-on-write, with no other
-owner: any write then clears the mark, and copies nothing. Memory that another library can write to as well is
-compared on every call.
+owner: any write then clears the mark, and copies nothing. Assigning to `.data` writes nothing, so a tensor's place in
+memory is checked too. Memory that another library or a CUDA graph can write to is compared on every call.
 """
 
 import gc
@@ -14,17 +14,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.utils.weak import WeakIdKeyDictionary
 
 _log = logging.getLogger("ferrule")
 _is_marked = torch._C._is_cow_tensor
-#: The digest of each tensor that is not exposed, when it was marked.
+_address = torch._C._data_address
+#: For each marked storage that is not exposed, the digests of its tensors by their layouts.
 _digests = WeakIdKeyDictionary()
+
+
+def _layout(tensor: Any) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 def _digest(tensor: Any) -> bytes:
     values = tensor.detach().to("cpu", copy=True).contiguous()
-    return hashlib.sha1(values.reshape(-1).view(torch.uint8).numpy(), usedforsecurity=False).digest()
+    digest = hashlib.sha1(values.reshape(-1).view(torch.uint8).numpy(), usedforsecurity=False).digest()
+    return digest + repr((tensor.dtype, tensor.shape, tensor.device)).encode()
 
 
 def _has_views(tensor: Any) -> bool:
@@ -53,6 +60,21 @@ def _lent_storages(tensors: Sequence[Any]) -> set[int]:
     views = Counter(id(one._base) for one in sharers)
     held = [one for one in sharers if not one.requires_grad and one._use_count() > 1 + views[id(one)]]
     return {one.untyped_storage()._cdata for one in held}
+
+
+def _is_captured(graph: Any) -> bool:
+    try:
+        graph.pool()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _replayed_storages(tensors: Sequence[Any]) -> set[int]:
+    """A CUDA graph keeps the addresses that it writes to, as in a training step, and does not say which they are."""
+    on_gpu = {one.untyped_storage()._cdata for one in tensors if one.is_cuda}
+    graphs = (one for one in gc.get_objects() if issubclass(type(one), torch.cuda.CUDAGraph)) if on_gpu else ()
+    return on_gpu if any(map(_is_captured, graphs)) else set()
 
 
 def _is_exposed(tensor: Any, lent: set[int]) -> bool:
@@ -85,23 +107,47 @@ class Watch:
         self._has_warned = False
 
     def _renew(self, tensors: Sequence[Any]) -> list[bytes]:
-        stale = [tensor for tensor in tensors if tensor not in _digests or not _is_marked(tensor)]
+        stale = [tensor for tensor in tensors if not _is_marked(tensor)]
         Watch._renewals += any([_mark(tensor) for tensor in stale])
         self._seen = Watch._renewals
-        lent = _lent_storages(tensors)
-        self._exposed = sum(_is_exposed(tensor, lent) for tensor in tensors)
-        for tensor in stale + [one for one in tensors if _is_exposed(one, lent)]:
-            _digests.pop(tensor, None)
-        values = [_digests.get(tensor) or _digest(tensor) for tensor in tensors]
-        _digests.update([(tensor, value) for tensor, value in zip(tensors, values) if not _is_exposed(tensor, lent)])
+        lent = _lent_storages(tensors) | _replayed_storages(tensors)
+        exposed = [tensor for tensor in tensors if _is_exposed(tensor, lent)]
+        self._exposed = len(exposed)
+        for tensor in stale + exposed:
+            _digests.pop(tensor.untyped_storage(), None)
+        values = []
+        for tensor in tensors:
+            known, layout = _digests.setdefault(tensor.untyped_storage(), {}), _layout(tensor)
+            values.append(known.get(layout) or known.setdefault(layout, _digest(tensor)))
+        for tensor in exposed:
+            _digests.pop(tensor.untyped_storage(), None)
+        self._places = self._places_of(tensors)
+        self._layouts = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         return values
+
+    @staticmethod
+    def _places_of(tensors: Sequence[Any]) -> list[int]:
+        return [*map(_address, tensors), *map(torch.Tensor.storage_offset, tensors)]
 
     def holds(self, tensors: Sequence[Any]) -> bool:
         """Whether those same tensors still have them. Some reads clear a mark too, so the values have the last word."""
-        if not self._exposed and self._seen == Watch._renewals and all(map(_is_marked, tensors)):
+        is_untouched = self._seen == Watch._renewals and all(map(_is_marked, tensors))
+        if (
+            is_untouched
+            and not self._exposed
+            and self._places_of(tensors) == self._places
+            and self._layouts.check(*tensors)
+        ):
+            return True
+        # Reading the values would end a capture, and nothing that it records has run yet.
+        if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
             return True
         is_same = self._renew(tensors) == self._values
         if self._exposed and not self._has_warned:
             self._has_warned = True
-            _log.warning("%d weights are shared outside PyTorch, so each call compares them; clone them", self._exposed)
+            _log.warning(
+                "%d weights are shared outside PyTorch or may be written by a CUDA graph, so each call compares them; "
+                "clone them, or use ferrule.build",
+                self._exposed,
+            )
         return is_same

@@ -160,3 +160,60 @@ def test_gradients_still_flow(device, caplog):
     layer = nn.Linear(2, 1).to(device)
     torch.compile(layer, backend=backend)(torch.ones(2, device=device)).backward()
     assert layer.weight.grad.tolist() == [[1, 1]] and "no_grad" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change", ["swapped back", "another's", "transposed", "another row", "set", "new parameter", "assigned"]
+)
+def test_weights_that_are_replaced_without_a_write_are_followed(device, caplog, change):
+    layer, other = (nn.Linear(3, 3, bias=False).to(device) for _ in range(2))
+    rows, arguments = torch.randn(2, 3, 3, device=device), (torch.randn(2, 3, device=device),)
+    layer.weight.data = rows[0]
+    compiled = torch.compile(layer, backend=backend, options=OPTIONS)
+    for _ in range(3):
+        agree(torch.compile(other, backend=backend, options=OPTIONS), other, arguments)
+        agree(compiled, layer, arguments)
+    if change == "swapped back":
+        layer.weight.data = rows[0] * 2
+        agree(compiled, layer, arguments)
+    if change == "new parameter":
+        layer.weight = nn.Parameter(rows[1])
+    elif change == "set":
+        layer.weight.requires_grad_(False).set_(other.weight.detach())
+    elif change == "assigned":
+        layer.double().float().load_state_dict(other.state_dict(), assign=True)
+    else:
+        layer.weight.data = {
+            "swapped back": rows[0],
+            "another's": other.weight.data,
+            "transposed": rows[0].T,
+            "another row": rows[1],
+        }[change]
+    for _ in range(2):
+        agree(compiled, layer, arguments)
+    assert builds(caplog) >= 3
+
+
+def test_a_write_to_a_storage_of_two_models_is_seen_by_both(device):
+    flat = torch.randn(2, 3, device=device)
+    first, second = Watch([top := flat[0]]), Watch([bottom := flat[1]])
+    flat[1] += 1
+    assert first.holds([top]) and not second.holds([bottom])
+
+
+def test_cuda_graphs_may_change_the_weights_and_may_record_the_model(device):
+    if device == "cpu":
+        pytest.skip("there are no CUDA graphs on the CPU")
+    layer, x = nn.Linear(3, 2).cuda().requires_grad_(False), torch.ones(1, 3, device="cuda")
+    with torch.cuda.graph(step := torch.cuda.CUDAGraph()):
+        layer.weight.add_(1)
+    compiled = torch.compile(layer, backend=backend, options=OPTIONS)
+    for _ in range(2):
+        agree(compiled, layer, (x,))
+        step.replay()
+    agree(compiled, layer, (x,))
+    with torch.no_grad(), torch.cuda.graph(call := torch.cuda.CUDAGraph()):
+        y = compiled(x)
+    x.mul_(2)
+    call.replay()
+    torch.testing.assert_close(y, layer(x))
