@@ -37,11 +37,12 @@ def serving(program: str, model: Path, device: str) -> Iterator[tuple[int, int]]
             process.terminate()
 
 
-def caller(port: int, model: Path, engine: ferrule.Engine, x: np.ndarray) -> Callable[[], np.ndarray]:
+def caller(port: int, model: Path, names: tuple[str, str], x: np.ndarray) -> Callable[[], np.ndarray]:
+    """`names` are the input's and the output's."""
     client = triton.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=600)
-    given = triton.InferInput(engine.inputs[0].name, list(x.shape), triton.np_to_triton_dtype(x.dtype))
+    given = triton.InferInput(names[0], list(x.shape), triton.np_to_triton_dtype(x.dtype))
     given.set_data_from_numpy(x)
-    return lambda: client.infer(model.stem, [given]).as_numpy(engine.outputs[0].name)
+    return lambda: client.infer(model.stem, [given]).as_numpy(names[1])
 
 
 def rows_for(engine: ferrule.Engine, count: int) -> np.ndarray:
@@ -66,7 +67,7 @@ def throughput(program: str, model: Path, device: str, requests: int) -> Figures
     batched = max(batch * 1e3 / median_ms(partial(engine, rows[:batch]), 3) for batch in (1, 8, 32))
 
     def call_often(row: int) -> float:
-        call = caller(port, model, engine, rows[row : row + 1])
+        call = caller(port, model, (engine.inputs[0].name, engine.outputs[0].name), rows[row : row + 1])
         return max(worst_error([call()], [expected[row : row + 1]]) for _ in range(requests))
 
     with serving(program, model, device) as (port, _), ThreadPoolExecutor(CALLERS) as pool:
@@ -104,7 +105,7 @@ def latency(program: str, device: str) -> Figures:
         calls: dict[str, Callable[[], object]] = {
             "engine": partial(engine, x),
             "socket": partial(exchange, connection, post(digit_request(x))),
-            "tritonclient": caller(port, DIGITS, engine, x),
+            "tritonclient": caller(port, DIGITS, ("image", engine.outputs[0].name), x),
         }
         return {f"{name}_ms": round(median_ms(call, 2000), 3) for name, call in calls.items()}
 

@@ -78,6 +78,7 @@ void Session::set_shape(int index, const Shape& shape) {
   const std::size_t at = slot_index(index);
   Slot& slot = slots_[at];
   const bool is_changed = slot.shape != shape;
+  is_bound_ = false;
   slot.shape_claims.claim(is_changed);
   try {
     check_shape(at, shape);
@@ -148,12 +149,14 @@ std::int64_t Session::most_bytes(int index) {
 
 void Session::set_address(int index, void* address) {
   Slot& slot = slots_[slot_index(index)];
+  is_bound_ = false;
   slot.address_claims.claim(slot.address != address);
   slot.address = address;
 }
 
 void* Session::address(int index) const { return slots_[slot_index(index)].address; }
 void Session::set_allocator(int index, Allocator allocator) {
+  is_bound_ = false;
   slots_[slot_index(index)].allocator = std::move(allocator);
 }
 
@@ -250,6 +253,7 @@ void Session::resolve(std::int64_t batch) {
   constexpr std::size_t most_remembered = 4096;
   if (batch == resolved_batch_ && !has_shape_inputs_) return;
   resolved_batch_ = 0;
+  is_bound_ = false;
   write_key(batch);
   std::uint64_t hash = 0;
   for (const std::int64_t number : key_) hash = (hash + static_cast<std::uint64_t>(number)) * 0x9e3779b1;
@@ -321,33 +325,35 @@ void Session::allocate(std::size_t index, const Shape& shape, std::optional<Stre
   slot.address = slot.allocator(shape, std::max<std::size_t>(bytes, 1), slot.address, stream.value_or(nullptr));
 }
 
-void Session::redeem_claims() {
+void Session::check_settings() {
+  has_claims_ = false;
   std::optional<std::size_t> lost;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     if (!slots_[i].shape_claims.redeem()) lost = i;
     if (!slots_[i].address_claims.redeem()) lost = i;
+    has_claims_ = has_claims_ || !slots_[i].shape_claims.empty() || !slots_[i].address_claims.empty();
   }
-  if (!lost) return;
+  if (!lost) {
+    for (const Slot& slot : slots_) {
+      if (slot.fault) throw Exception(*slot.fault);
+    }
+    return;
+  }
   refuse(ErrorCode::invalid_argument,
          text("another thread has changed the shape or address that this one set for ",
               in_quotes(plan_->bindings()[*lost].name)),
          "give each thread a context of its own, or hold a lock from the first setting to the run");
 }
 
-void Session::enqueue(std::optional<std::int64_t> batch, std::optional<Stream> stream) {
-  redeem_claims();
-  for (const Slot& slot : slots_) {
-    if (slot.fault) throw Exception(*slot.fault);
-  }
-  if (const unsigned refits = plan_->refits(); refits != refits_) {
-    context_ = plan_->engine().context();
-    refits_ = refits;
-  }
-  resolve(checked_batch(batch));
+void Session::bind_all(std::int64_t batch, std::optional<Stream> stream) {
+  is_bound_ = false;
+  resolve(batch);
+  bool lasts = !has_open_outputs_;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Binding& binding = plan_->bindings()[i];
     Slot& slot = slots_[i];
     if (slot.entry == nullptr || (has_open_outputs_ && !binding.is_input)) continue;
+    lasts = lasts && !slot.allocator && !slot.adapter && !binding.is_shape;
     if (slot.allocator) allocate(i, slot.full_shape, stream);
     const Tensor& last = *slot.entry;
     if (slot.adapter) {
@@ -360,6 +366,16 @@ void Session::enqueue(std::optional<std::int64_t> batch, std::optional<Stream> s
                         : bind(i, slot.full_shape);
     }
   }
+  is_bound_ = lasts;
+}
+
+void Session::enqueue(std::optional<std::int64_t> batch, std::optional<Stream> stream) {
+  if (!is_bound_ || has_claims_) check_settings();
+  if (const unsigned refits = plan_->refits(); refits != refits_) {
+    context_ = plan_->engine().context();
+    refits_ = refits;
+  }
+  if (const std::int64_t items = checked_batch(batch); !is_bound_ || items != resolved_batch_) bind_all(items, stream);
   if (has_open_outputs_) return run_with_open_outputs(stream);
   context_.enqueue(inputs_, outputs_, stream);
 }

@@ -90,7 +90,9 @@ class Session {
   std::size_t slot_index(int index) const;
   void check_shape(std::size_t slot, const Shape& shape) const;
   std::int64_t checked_batch(std::optional<std::int64_t> batch) const;
-  void redeem_claims();
+  /// Ends this thread's claims. Throws if one is lost, or if an input's last shape was refused.
+  void check_settings();
+  void bind_all(std::int64_t batch, std::optional<Stream> stream);
   /// All that the shapes of the outputs depend on.
   void write_key(std::int64_t batch);
   Tensors probe();
@@ -111,6 +113,10 @@ class Session {
   std::int64_t resolved_batch_ = 0;
   bool has_shape_inputs_ = false;
   bool has_open_outputs_ = false;
+  /// Whether the last run's tensors serve the next as they are.
+  bool is_bound_ = false;
+  /// Whether another thread had yet to run with its settings, at the last check.
+  bool has_claims_ = false;
   Integers key_;
   /// By the hash of the key.
   std::unordered_map<std::uint64_t, Resolution> resolutions_;

@@ -7,16 +7,15 @@
 
 namespace ferrule::tensorrt {
 
-void Turns::lock_after_fork() {
-  if (mutex_.try_lock()) {
-    fork_depth_ = fork_depth();
-    return;
+void Turns::wait(std::uint64_t self) {
+  for (std::uint64_t holder = 0; !holder_.compare_exchange_strong(holder, self, std::memory_order_acquire);
+       holder = 0) {
+    if (holder >> depth_shift != self >> depth_shift) {
+      refuse(ErrorCode::invalid_argument, "the context was in use by another thread when this process was forked",
+             "create a new context in the child");
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
-  // The holder may be another thread of the child, which says so at once.
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  if (fork_depth_ == fork_depth()) return mutex_.lock();
-  refuse(ErrorCode::invalid_argument, "the context was in use by another thread when this process was forked",
-         "create a new context in the child");
 }
 
 void Claims::claim_among_others(bool is_changed) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
+#include <cstdint>
 #include <thread>
 #include <vector>
 
@@ -11,16 +11,28 @@
 namespace ferrule::tensorrt {
 
 /// Makes the calls on a context take turns. It throws in a child that was forked in the middle of one.
+/// It is recursive, and costs one atomic operation where there is no other thread. Those that wait poll.
 class Turns {
  public:
-  void lock() { fork_depth_ == fork_depth() ? mutex_.lock() : lock_after_fork(); }
-  void unlock() { mutex_.unlock(); }
+  void lock() {
+    const std::uint64_t self = pthread_self() | std::uint64_t{fork_depth()} << depth_shift;
+    std::uint64_t holder = 0;
+    if (!holder_.compare_exchange_strong(holder, self, std::memory_order_acquire) && holder != self) wait(self);
+    ++calls_;
+  }
+  void unlock() {
+    if (--calls_ == 0) holder_.store(0, std::memory_order_release);
+  }
 
  private:
-  void lock_after_fork();
+  /// A pthread_t is an address, which leaves the bits from this one on.
+  static constexpr int depth_shift = 56;
 
-  std::recursive_mutex mutex_;
-  std::atomic<unsigned> fork_depth_ = fork_depth();
+  void wait(std::uint64_t self);
+
+  /// The thread, and its process's fork depth. 0 if there is none.
+  std::atomic<std::uint64_t> holder_ = 0;
+  int calls_ = 0;
 };
 
 /// The threads that have chosen a value for one setting, such as an address, and have not yet run with it.
@@ -33,6 +45,7 @@ class Claims {
   }
   /// Ends this thread's claim. False if another thread has changed the setting since it was made.
   bool redeem() { return claims_.empty() || redeem_own(); }
+  bool empty() const { return claims_.empty(); }
 
  private:
   void claim_among_others(bool is_changed);
