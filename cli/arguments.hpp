@@ -8,7 +8,7 @@
 
 #include "ferrule/detector.hpp"
 #include "ranges.hpp"
-#include "vision/video.hpp"
+#include "vision/video/video.hpp"
 
 namespace ferrule::cli {
 

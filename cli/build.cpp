@@ -7,7 +7,7 @@
 #include "files.hpp"
 #include "results.hpp"
 #include "terminal.hpp"
-#include "vision/labels.hpp"
+#include "vision/labels/labels.hpp"
 
 namespace ferrule::cli {
 namespace {

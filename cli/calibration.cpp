@@ -8,7 +8,7 @@
 #include "ferrule/detection_check.hpp"
 #include "footage.hpp"
 #include "terminal.hpp"
-#include "vision/video.hpp"
+#include "vision/video/video.hpp"
 
 namespace ferrule::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/fail.hpp"
 #include "detection_json.hpp"
 #include "model.hpp"
-#include "vision/detector_input.hpp"
+#include "vision/detector/detector_input.hpp"
 
 namespace ferrule::cli {
 namespace {

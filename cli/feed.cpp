@@ -13,8 +13,8 @@
 #include "files.hpp"
 #include "npy.hpp"
 #include "terminal.hpp"
-#include "vision/image_axes.hpp"
-#include "vision/implied.hpp"
+#include "vision/input/image_axes.hpp"
+#include "vision/input/implied.hpp"
 
 namespace ferrule::cli {
 namespace {

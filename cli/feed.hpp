@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "model.hpp"
-#include "vision/frame_device.hpp"
-#include "vision/image_queue.hpp"
+#include "vision/image/image_queue.hpp"
+#include "vision/input/frame_device.hpp"
 
 namespace ferrule::cli {
 

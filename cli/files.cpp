@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "terminal.hpp"
-#include "vision/image.hpp"
+#include "vision/image/image.hpp"
 
 namespace ferrule::cli {
 

@@ -7,7 +7,7 @@
 #include "arguments.hpp"
 #include "pipeline.hpp"
 #include "terminal.hpp"
-#include "vision/frame_device.hpp"
+#include "vision/input/frame_device.hpp"
 
 namespace ferrule::cli {
 

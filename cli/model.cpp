@@ -9,7 +9,7 @@
 #include "files.hpp"
 #include "mean_file.hpp"
 #include "terminal.hpp"
-#include "vision/labels.hpp"
+#include "vision/labels/labels.hpp"
 
 namespace ferrule::cli {
 namespace {

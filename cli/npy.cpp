@@ -8,7 +8,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "vision/settings.hpp"
+#include "vision/input/settings.hpp"
 
 namespace ferrule::cli {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/fail.hpp"
 #include "terminal.hpp"
-#include "vision/head.hpp"
-#include "vision/image_axes.hpp"
-#include "vision/mask.hpp"
+#include "vision/drawing/mask.hpp"
+#include "vision/heads/head.hpp"
+#include "vision/input/image_axes.hpp"
 
 namespace ferrule::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "results.hpp"
-#include "vision/picture.hpp"
+#include "vision/drawing/picture.hpp"
 
 namespace ferrule::cli {
 

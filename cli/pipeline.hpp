@@ -5,7 +5,7 @@
 #include <string>
 
 #include "ferrule/engine.hpp"
-#include "vision/video.hpp"
+#include "vision/video/video.hpp"
 
 namespace ferrule::cli {
 

@@ -7,7 +7,7 @@
 #include "json.hpp"
 #include "serve/protocol.hpp"
 #include "terminal.hpp"
-#include "vision/settings.hpp"
+#include "vision/input/settings.hpp"
 
 namespace ferrule::serve {
 namespace {

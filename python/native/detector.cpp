@@ -3,8 +3,8 @@
 #include "arrays.hpp"
 #include "base/elements.hpp"
 #include "engine.hpp"
-#include "vision/frame_device.hpp"
-#include "vision/video.hpp"
+#include "vision/input/frame_device.hpp"
+#include "vision/video/video.hpp"
 
 namespace ferrule::python {
 namespace {

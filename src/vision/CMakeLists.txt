@@ -13,10 +13,10 @@ ferrule_dependency(nvdec HEADER ffnvcodec/dynlink_nvcuvid.h PACKAGE libffmpeg-nv
 ferrule_layer(vision HOT USES base LIBRARIES ferrule_dep::jpeg ferrule_dep::png ferrule_dep::stb ferrule_dep::tiff
   ferrule_dep::webp ferrule_dep::nvdec ferrule_dep::yaml ferrule_dep::json ${CMAKE_DL_LIBS})
 # Every frame passes through these loops, which GCC vectorises only at this level.
-set_source_files_properties(instances.cpp resize.cpp suppress.cpp surface.cpp table_decoders.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+set_source_files_properties(heads/instances.cpp heads/suppress.cpp heads/table_decoders.cpp image/surface.cpp
+  input/resize.cpp PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
 # This holds a large header-only library, and runs once.
-set_source_files_properties(config.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(input/config.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # The core library hides those helpers, so this one takes private copies of the few that it calls from an archive.
 add_library(ferrule_vision_helpers STATIC $<TARGET_OBJECTS:ferrule_base>)

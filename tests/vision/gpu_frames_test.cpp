@@ -4,10 +4,10 @@
 
 #include "base/elements.hpp"
 #include "support/checks.hpp"
-#include "vision/batches.hpp"
-#include "vision/box_selector.hpp"
-#include "vision/frame_device.hpp"
-#include "vision/gpu_masks.hpp"
+#include "vision/detector/batches.hpp"
+#include "vision/heads/box_selector.hpp"
+#include "vision/heads/gpu_masks.hpp"
+#include "vision/input/frame_device.hpp"
 
 namespace ferrule::vision {
 namespace {

@@ -1,0 +1,178 @@
+#include "vision/input/frame_device.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "vision/input/resize.hpp"
+
+namespace ferrule::vision {
+namespace {
+
+// These mirror the structs of prepare_frames.cuh.
+struct KernelFrame {
+  const void* pixels = nullptr;
+  const void* chroma = nullptr;
+  std::array<std::int64_t, 3> steps{}, chroma_steps{};
+  std::int32_t height = 0, width = 0, resized_height = 0, resized_width = 0, top = 0, left = 0;
+  YuvWeights yuv{};
+};
+struct KernelJob {
+  void* target = nullptr;
+  std::int64_t image_step = 0, row_step = 0, column_step = 0, channel_step = 0;
+  std::int32_t height = 0, width = 0, channels = 0, element = 0, filter = 0, is_reversed = 0, margin = margin_grey;
+  std::array<float, 3> mean{}, scale{};
+  std::array<KernelFrame, 16> frames{};
+};
+
+/// In the order of the kernel's `Element`.
+constexpr std::array element_types = {DType::f32, DType::f16, DType::u8};
+constexpr Gpu::Extents block = {32, 8, 1};
+
+std::int32_t narrow(std::int64_t number) { return static_cast<std::int32_t>(number); }
+
+KernelFrame describe(const PlacedFrame& frame) {
+  const auto& [surface, geometry] = frame;
+  const Shape& shape = surface.pixels.shape();
+  const Strides& steps = surface.pixels.strides();
+  KernelFrame result{.pixels = surface.pixels.data(),
+                     .steps = {steps[0], steps[1], shape[2] == 1 ? 0 : steps[2]},
+                     .height = narrow(shape[0]),
+                     .width = narrow(shape[1]),
+                     .resized_height = narrow(geometry.resized.height),
+                     .resized_width = narrow(geometry.resized.width),
+                     .top = narrow(geometry.top),
+                     .left = narrow(geometry.left)};
+  if (!surface.chroma) return result;
+  result.chroma = surface.chroma.data();
+  std::ranges::copy(surface.chroma.strides(), result.chroma_steps.begin());
+  result.yuv = yuv_weights(surface);
+  return result;
+}
+
+KernelJob describe(const InputLayout& layout, Size size) {
+  const Settings& settings = layout.settings;
+  const std::int64_t channels = layout.channels();
+  const std::int64_t column_step = layout.is_planar() ? 1 : channels;
+  KernelJob job{.image_step = size.height * size.width * channels,
+                .row_step = size.width * column_step,
+                .column_step = column_step,
+                .channel_step = layout.is_planar() ? size.height * size.width : 1,
+                .height = narrow(size.height),
+                .width = narrow(size.width),
+                .channels = narrow(channels),
+                .element = narrow(std::ranges::find(element_types, layout.input.type.dtype) - element_types.begin()),
+                .filter = static_cast<std::int32_t>(settings.filter),
+                .is_reversed = settings.bgr ? 1 : 0};
+  for (std::size_t c = 0; c < 3; ++c) {
+    job.mean[c] = settings.mean[c % settings.mean.size()];
+    job.scale[c] = settings.scale[c % settings.scale.size()];
+  }
+  return job;
+}
+
+/// OpenCV's BGR comes as a view whose channels run backwards. This turns such a view round, and back again.
+Tensor with_channels_reversed(const Tensor& image) {
+  const Strides& steps = image.strides();
+  return strided_view(image, image.shape(), {steps[0], steps[1], -steps[2]}, (image.shape()[2] - 1) * steps[2]);
+}
+
+/// The linear filter reads only some rows of a large frame, so several threads shrink it sooner than it can be sent.
+bool shrinks_on_host(const Surface& frame, const InputLayout& layout, Size resized) {
+  const Shape& shape = frame.pixels.shape();
+  return !frame.chroma && layout.settings.filter == Filter::linear && shape[2] <= layout.channels() &&
+         4 * resized.height * resized.width <= shape[0] * shape[1] && resizing_threads() >= 4;
+}
+
+}  // namespace
+
+FrameDevice::FrameDevice(std::shared_ptr<Gpu> gpu)
+    : gpu_(std::move(gpu)), prepare_(gpu_->kernel("prepare_frames.cuh", "")) {}
+
+std::shared_ptr<const FrameDevice> FrameDevice::open(const Engine& engine, const Log& log) {
+  const std::shared_ptr<Gpu> gpu = gpu_of(engine);
+  try {
+    return gpu ? std::make_shared<FrameDevice>(gpu) : nullptr;
+  } catch (const Exception& exception) {
+    if (exception.error().code != ErrorCode::no_device) throw;
+    if (log) log(Severity::note, "without NVRTC, images are decoded and prepared on the host, which is slower");
+    return nullptr;
+  }
+}
+
+bool FrameDevice::can_fill(const InputLayout& layout) {
+  const Size mean = layout.settings.mean_size;
+  return std::ranges::count(element_types, layout.input.type.dtype) > 0 && mean.height * mean.width == 1;
+}
+
+void FrameDevice::check_readable(const Surface& frame) const {
+  gpu_->check_readable(frame.pixels);
+  if (frame.chroma) gpu_->check_readable(frame.chroma);
+}
+
+Tensor FrameDevice::send(const Tensor& plane) const {
+  if (plane.strides()[2] < 0) return with_channels_reversed(send(with_channels_reversed(plane)));
+  return gpu_->send(plane.as(DType::u8));
+}
+
+PlacedFrame FrameDevice::place(const Surface& frame, const InputLayout& layout) const {
+  check_surface(frame);
+  PlacedFrame placed{frame, layout.geometry(frame.pixels)};
+  const Size resized = placed.geometry.resized;
+  check_image_size(resized.height, resized.width);
+  if (frame.pixels.memory() != Memory::host) {
+    check_readable(frame);
+    return placed;
+  }
+  Tensor& pixels = placed.surface.pixels;
+  if (shrinks_on_host(frame, layout, resized)) {
+    const bool is_bgr = pixels.strides()[2] < 0;
+    const Pixels source(is_bgr ? with_channels_reversed(pixels) : pixels);
+    const Tensor small = gpu_->borrow({DType::u8, {resized.height, resized.width, source.channels}}, Memory::host);
+    resize_linear(source, resized.height, resized.width, static_cast<std::uint8_t*>(small.data()),
+                  resized.width * source.channels);
+    pixels = is_bgr ? with_channels_reversed(small) : small;
+  }
+  pixels = send(pixels);
+  if (frame.chroma) placed.surface.chroma = send(frame.chroma);
+  return placed;
+}
+
+void FrameDevice::fill(const Tensor& batch, std::span<const PlacedFrame> frames, const InputLayout& layout,
+                       Stream stream) const {
+  const Size size = frames[0].geometry.input;
+  FERRULE_ASSERT(batch.shape() == layout.shape(std::ssize(frames), size));
+  KernelJob job = describe(layout, size);
+  const auto tiles = static_cast<unsigned>(divide_up(size.width, block[0]) * divide_up(size.height, block[1]));
+  for (std::size_t first = 0; first < frames.size(); first += job.frames.size()) {
+    const std::size_t count = std::min(job.frames.size(), frames.size() - first);
+    for (std::size_t i = 0; i < count; ++i) job.frames[i] = describe(frames[first + i]);
+    job.target = static_cast<char*>(batch.data()) + first * job.image_step * size_of(batch.dtype());
+    prepare_({tiles, static_cast<unsigned>(count), 1}, block, &job, stream);
+  }
+}
+
+Tensor FrameDevice::batch(std::span<const PlacedFrame> frames, const InputLayout& layout) const {
+  const TensorType type{layout.input.type.dtype, layout.shape(std::ssize(frames), frames[0].geometry.input)};
+  Tensor result = gpu_->borrow(type, Memory::cuda);
+  fill(result, frames, layout, gpu_->thread_stream());
+  gpu_->wait(gpu_->thread_stream());
+  return result;
+}
+
+Tensor FrameDevice::fetch_image(const Surface& frame) const {
+  check_surface(frame);
+  check_readable(frame);
+  const Size size{frame.pixels.shape()[0], frame.pixels.shape()[1]};
+  const std::int64_t channels = frame.chroma ? 3 : frame.pixels.shape()[2];
+  const InputLayout plain({"image", {DType::u8, {1, unknown_extent, unknown_extent, channels}}}, {});
+  const PlacedFrame whole{frame, Geometry{size, size}};
+  return gpu_->fetch(batch({&whole, 1}, plain)).reshaped({size.height, size.width, channels});
+}
+
+Tensor host_image(const Surface& frame, const FrameDevice* device) {
+  return device != nullptr && frame.pixels.memory() != Memory::host ? device->fetch_image(frame) : to_image(frame);
+}
+
+}  // namespace ferrule::vision
