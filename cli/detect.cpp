@@ -56,6 +56,7 @@ void detect_command(const Arguments& arguments) {
   const auto device = vision::FrameDevice::open(made.first, log_line);
   const Labels labels = detector.labels();
   describe(detector);
+  detector.reserve(footage.videos().size());
 
   FrameCounter counter(footage);
   DetectionJson json(labels);

@@ -91,6 +91,9 @@ class FERRULE_API Detector {
   /// A list for each image. They may differ in size.
   std::vector<std::vector<Detection>> detect_all(std::span<const Tensor> images) const;
   std::vector<std::vector<Detection>> detect_frames(std::span<const Surface> frames) const;
+  /// On a GPU, makes now the memory, kernels and CUDA graphs for up to so many frames at a time. Otherwise each size of
+  /// batch makes its own when it first comes. It does nothing if the input's size follows the image's.
+  void reserve(std::size_t frames) const;
   /// The image that a frame shows, on the host, as `draw_detections` needs it.
   Tensor image_of(const Surface& frame) const;
 

@@ -67,7 +67,8 @@ def pixels_of(image: Any) -> Any:
     """[height, width, channels], which shares an array's memory. For an Nv12, a tuple of its planes and its colours."""
     if isinstance(image, Nv12):
         return pixels_of(image.planes), _MATRICES.index(image.matrix), bool(image.full_range)
-    if is_on_gpu(image):
+    # PyTorch answers the first in a tenth of the time.
+    if getattr(image, "is_cuda", None) is True or is_on_gpu(image):
         return image
     pixels = _from_pil(image) if _is_pil(image) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):

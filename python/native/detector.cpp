@@ -14,6 +14,8 @@ struct BoundDetector {
   /// Null on the CPU, and with `on_device` false.
   std::shared_ptr<const vision::FrameDevice> device;
   nb::tuple labels;
+  /// For each of the first classes that has been found: its label, or what stands for one.
+  mutable std::vector<nb::object> shown_labels;
 };
 
 BoundDetector make_detector(const BoundEngine& engine, const nb::kwargs& given) {
@@ -80,6 +82,18 @@ void add_details(nb::handle found, const vision::Detection& box, const Shape& im
   call(found.attr("_add_details"), mask, points, rotated, nb::make_tuple(image[0], image[1]));
 }
 
+nb::object label_of(const BoundDetector& self, int class_id) {
+  constexpr std::size_t most_kept = 1 << 16;
+  const auto index = static_cast<std::size_t>(class_id);
+  std::vector<nb::object>& shown = self.shown_labels;
+  if (index < shown.size() && shown[index].is_valid()) return shown[index];
+  nb::object label = index < self.labels.size() ? self.labels[index] : nb::object();
+  if (!label.is_valid() || nb::len(label) == 0) label = to_python(vision::class_name(class_id, {}));
+  if (index >= most_kept) return label;
+  shown.resize(std::max(shown.size(), index + 1));
+  return shown[index] = label;
+}
+
 /// A crowd has hundreds, and `type`'s own constructor would take longer for them than the network does.
 nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<const vision::Detection> boxes,
                        const Shape& image) {
@@ -89,14 +103,11 @@ nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<con
   PyObject* const fields = PyTuple_GetItem(arguments.ptr(), 0);
   const auto new_tuple = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
   for (const vision::Detection& box : boxes) {
-    nb::object label = std::cmp_less(box.class_id, self.labels.size()) ? self.labels[box.class_id] : nb::object();
-    if (!label.is_valid() || PyUnicode_GetLength(label.ptr()) == 0)
-      label = to_python(vision::class_name(box.class_id, {}));
     Py_ssize_t index = 0;
     const auto put = [&](nb::object field) { PyTuple_SetItem(fields, index++, field.release().ptr()); };
     for (const float number : {box.left, box.top, box.right, box.bottom, box.score}) put(nb::float_(number));
     put(nb::int_(box.class_id));
-    put(std::move(label));
+    put(label_of(self, box.class_id));
     const nb::object found =
         nb::steal(new_tuple(reinterpret_cast<PyTypeObject*>(type.ptr()), arguments.ptr(), nullptr));
     if (!found.is_valid()) throw nb::python_error();

@@ -132,7 +132,7 @@ bool GpuFrames::selects(const Tensor& tables, const Selection& selection, std::s
   const BoxSelector::Workspace workspace = selector.workspace(tables.shape(), input_size);
   const Tensor on_gpu = gpu->send(tables);
   // A workspace serves again.
-  for (int run = 0; run < 2; ++run) selector.start(on_gpu, workspace, gpu->thread_stream());
+  for (int run = 0; run < 2; ++run) gpu->start(selector.selection(on_gpu, workspace), gpu->thread_stream());
   gpu->wait(gpu->thread_stream());
   for (std::int64_t image = 0; image < 2; ++image) {
     const std::optional<Tensor> rows = selector.kept_rows(workspace, image);
@@ -171,16 +171,30 @@ TEST_F(GpuFrames, KeepTheBoxesThatTheHostDoes) {
   EXPECT_TRUE(selects(crowded_tables(crowd, 30), {crowd, 0.01F, 0.45F}, 300));
   EXPECT_TRUE(selects(crowded_tables(crowd, 30), {crowd, 0.9F, 0.2F}, 50));
   EXPECT_TRUE(selects(crowded_tables(crowd, 30), {crowd, 1, 0.45F}, 0));
+  EXPECT_TRUE(selects(crowded_tables(crowd, 200), {crowd, 0.001F, 0.3F}, 20)) << "too few to end in the first pass";
   const ScoredRows masks = columns(19, 32, 1500, DType::f16);
   EXPECT_TRUE(selects(crowded_tables(masks, 200), {masks, 0.25F, 0.3F}, 200));
   EXPECT_TRUE(selects(crowded_tables(masks, 200), {masks, 0.25F, 0.45F, {0, 18, 99}}, 20));
-  ScoredRows rotated = columns(2, 1, 1300);
+  ScoredRows rotated = columns(2, 1, 3700);
   rotated.has_angle = true;
-  EXPECT_TRUE(selects(crowded_tables(rotated, 30), {rotated, 0.1F, 0.45F}, 100));
+  EXPECT_TRUE(selects(crowded_tables(rotated, 30), {rotated, 0.001F, 0.1F}, 20)) << "two passes";
+  EXPECT_TRUE(selects(crowded_tables(rotated, 30), {rotated, 0.6F, 0.45F}, 100));
   ScoredRows rows{{{"table", {DType::f32, {1, 1680, 8}}}}, 3, true};
   EXPECT_TRUE(selects(crowded_tables(rows, 30), {rows, 0.05F, 0.45F}, 100));
   rows.boxes = ScoredRows::Boxes::relative_to_cells;
   EXPECT_TRUE(selects(crowded_tables(rows, 30), {rows, 0.05F, 0.45F}, 100));
+}
+
+/// Each box overlaps only its neighbours and scores a little less than the last, so each fate hangs on all before it.
+TEST_F(GpuFrames, FollowAChainOfOverlapsThroughAllItsChunks) {
+  constexpr std::int64_t rows = 2040;
+  const ScoredRows head{{{"table", {DType::f32, {1, rows, 5}}}}, 1};
+  Reals values;
+  for (std::int64_t row = 0; row < 2 * rows; ++row) {
+    const auto link = static_cast<double>(row * 7 % rows);
+    values.insert(values.end(), {10 + 3 * link, 50, 10, 10, 0.9 - link / 4096});
+  }
+  EXPECT_TRUE(selects(real_tensor({DType::f32, {2, rows, 5}}, values), {head, 0.25F, 0.45F}, rows / 2));
 }
 
 TEST_F(GpuFrames, LeaveUnusualTablesToTheHost) {

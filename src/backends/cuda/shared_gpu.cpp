@@ -82,16 +82,22 @@ class SharedGpu final : public Gpu {
   int ordinal() const override { return device_->properties().ordinal; }
   std::shared_ptr<void> enter() const override { return std::make_shared<Device::Scope>(*device_); }
 
-  Kernel kernel(const std::string& file, const std::string& prelude) override {
-    const ModuleHandle module = device_->module({file, prelude});
-    device_->load({&module, 1});
-    return [device = device_, module](Extents grid, Extents block, const void* parameter, Stream stream) {
-      const Device::Scope scope(*device);
-      void* argument = const_cast<void*>(parameter);
-      check(driver().launch(module->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, stream,
-                            &argument, nullptr),
+  std::vector<Kernel> kernels(const std::vector<std::string>& files) override {
+    std::vector<ModuleHandle> modules;
+    modules.reserve(files.size());
+    for (const std::string& file : files) modules.push_back(device_->module({"vision/fragments/" + file}));
+    device_->load(modules);
+    return {modules.begin(), modules.end()};
+  }
+
+  void start(const Fragment& fragment, Stream stream) override {
+    const Device::Scope scope(*device_);
+    for (const auto& [kernel, grid, block, parameter] : fragment) {
+      void* argument = const_cast<char*>(parameter.data());
+      check(driver().launch(static_cast<Module*>(kernel.get())->function, grid[0], grid[1], grid[2], block[0], block[1],
+                            block[2], 0, stream, &argument, nullptr),
             "launch a kernel");
-    };
+    }
   }
 
   Tensor borrow(const TensorType& type, Memory memory) override {
@@ -113,10 +119,10 @@ class SharedGpu final : public Gpu {
                            "input", 0);
   }
 
-  std::shared_ptr<void> make_stream(bool follows_default) override {
+  std::shared_ptr<void> make_stream() override {
     const Device::Scope scope(*device_);
     Handle stream = nullptr;
-    check(driver().create_stream(&stream, follows_default ? 0 : cu::stream_non_blocking), "make a stream");
+    check(driver().create_stream(&stream, cu::stream_non_blocking), "make a stream");
     return device_->own(stream, [](Handle owned) {
       driver().wait_for_stream(owned);
       return driver().destroy_stream(owned);

@@ -7,11 +7,13 @@
 
 namespace ferrule::vision {
 
-Tensor row_of(const Tensor& batch, std::int64_t row) {
+Tensor rows_of(const Tensor& batch, std::int64_t first, std::int64_t count) {
   Shape shape = batch.shape();
-  shape[0] = 1;
-  return strided_view(batch, shape, batch.strides(), row * batch.strides()[0]);
+  shape[0] = count;
+  return strided_view(batch, shape, batch.strides(), first * batch.strides()[0]);
 }
+
+std::size_t batch_for(std::size_t images, std::size_t most) { return images < most ? std::bit_floor(images) : most; }
 
 bool can_join_rows(const Tensors& one, const Tensors& other) {
   return std::ranges::equal(one, other, [](const auto& a, const auto& b) {
@@ -49,8 +51,7 @@ std::vector<Tensors> run_in_batches(std::span<const Tensors> inputs, std::size_t
   for (std::size_t count = 1; !inputs.empty(); inputs = inputs.subspan(count)) {
     count = 1;
     while (count < std::min(inputs.size(), most) && can_join(inputs[0], inputs[count])) ++count;
-    // Each size of batch needs a plan, so only a few sizes are used.
-    if (count < most) count = std::bit_floor(count);
+    count = batch_for(count, most);
     std::ranges::move(run(inputs.first(count)), std::back_inserter(results));
   }
   return results;

@@ -168,25 +168,30 @@ struct Detector::State {
     device = FrameDevice::open(engine);
     const InputLayout layout(input.image, head.preprocessing);
     if (!device || !FrameDevice::can_fill(layout)) return;
-    chain = std::make_shared<DeviceChain>(engine, device, input, layout, selector());
+    chain = std::make_shared<DeviceChain>(engine, device, input, layout, decoding());
   }
 
-  /// Null unless the GPU can decode this head. It then makes the masks too.
-  std::shared_ptr<const BoxSelector> selector() {
+  /// As much of the head's work as the GPU can do.
+  DeviceChain::Decoding decoding() {
     const auto* scored = head.decode.target<ScoredRows>();
     auto* masks = head.completions.empty() ? nullptr : head.completions[0].target<PrototypeMasks>();
-    if (scored == nullptr || !input.others.empty() || !BoxSelector::suits(*scored)) return nullptr;
-    if (masks != nullptr && masks->prototypes.type.dtype != scored->table.output.type.dtype) return nullptr;
+    DeviceChain::Decoding work;
     try {
-      if (masks != nullptr) masks->on_gpu = std::make_shared<GpuMasks>(device->gpu());
-      return std::make_shared<BoxSelector>(device->gpu(),
-                                           Selection{*scored, head.threshold, iou, classes, std::ssize(labels),
-                                                     masks != nullptr ? masks->prototypes.name : ""});
+      if (masks != nullptr) {
+        const DType dtype = masks->prototypes.type.dtype;
+        if (dtype != DType::f32 && dtype != DType::f16) return {};
+        masks->on_gpu = std::make_shared<GpuMasks>(device->gpu());
+        work.prototypes = masks->prototypes.name;
+      }
+      if (scored != nullptr && BoxSelector::suits(*scored)) {
+        const Selection selection{*scored, head.threshold, iou, classes, std::ssize(labels)};
+        work.selector = std::make_shared<BoxSelector>(device->gpu(), selection);
+      }
     } catch (const Exception& exception) {
       // Without NVRTC, the cache may lack these kernels.
       if (exception.error().code != ErrorCode::no_device) throw;
-      return nullptr;
     }
+    return work;
   }
 
   bool is_chained(const Tensors& inputs) const { return chain && DeviceChain::takes(inputs); }
@@ -198,8 +203,8 @@ struct Detector::State {
     }
     Candidates found = head.decode(outputs);
     for (const Candidate& box : found) {
-      const float sum = box.left + box.top + box.right + box.bottom + box.angle;
-      if (!std::isfinite(sum)) outputs.contradict("a box", sum);
+      if (!is_finite(box.corners(), box.angle))
+        outputs.contradict("a box", box.left + box.top + box.right + box.bottom + box.angle);
       if (!labels.empty() && box.class_id >= std::ssize(labels)) {
         fail(ErrorCode::invalid_argument,
              join("the outputs ", describe(engine.outputs()), ", read as the head ", quote(head.name), ", give class ",
@@ -259,6 +264,14 @@ Detector::Detector(const Engine& engine, const DetectorOptions& options) {
               batch > 1 && takes_batches(engine, trial) ? batch : 1};
   if (options.on_device.value_or(true)) state.move_to_gpu();
   state_ = std::make_shared<State>(std::move(state));
+}
+
+void Detector::reserve(std::size_t frames) const {
+  if (!state_->chain) return;
+  // The largest comes first, since the others share its memory.
+  const std::size_t most = state_->batch;
+  for (std::size_t rows = batch_for(frames, most); rows > 0; rows = batch_for(rows - 1, most))
+    state_->chain->reserve(rows);
 }
 
 Tensor Detector::image_of(const Surface& frame) const { return host_image(frame, state_->device.get()); }

@@ -37,17 +37,22 @@ PlacedFrame unpacked(const Tensors& inputs) {
           Geometry{{n[2], n[3]}, {n[0], n[1]}, n[4], n[5]}};
 }
 
+bool are_known(const std::vector<TensorInfo>& outputs) {
+  return std::ranges::all_of(outputs, [](const TensorInfo& output) { return output.type.shape.is_concrete(); });
+}
+
 }  // namespace
 
 DeviceChain::DeviceChain(Engine engine, std::shared_ptr<const FrameDevice> device, DetectorInput input,
-                         InputLayout layout, std::shared_ptr<const BoxSelector> selector)
+                         InputLayout layout, Decoding decoding)
     : engine_(std::move(engine)),
       device_(std::move(device)),
       input_(std::move(input)),
       layout_(std::move(layout)),
-      selector_(std::move(selector)) {}
+      decoding_(std::move(decoding)) {}
 
 void DeviceChain::prepare(const Surface& frame, Tensors& inputs) const {
+  // The last frame's memory serves this one.
   inputs.clear();
   inputs = packed(device_->place(frame, layout_));
 }
@@ -58,57 +63,107 @@ bool DeviceChain::can_join(const Tensors& one, const Tensors& other) {
   return std::ranges::equal(numbers_of(one).first(2), numbers_of(other).first(2));
 }
 
-std::vector<Tensors> DeviceChain::run_network(std::span<const PlacedFrame> frames) const {
+DeviceChain::Buffers DeviceChain::make_buffers(std::int64_t rows, Size size) const {
+  Gpu& gpu = *device_->gpu();
+  Buffers buffers{.size = size, .frame_table = device_->frame_table(rows)};
+  buffers.inputs[input_.image.name] = gpu.borrow({input_.image.type.dtype, layout_.shape(rows, size)}, Memory::cuda);
+  input_.complete(buffers.inputs, rows);
+  Shapes shapes;
+  for (const auto& [name, input] : buffers.inputs) shapes[name] = input.shape();
+  buffers.output_types = engine_.outputs(shapes);
+  if (!are_known(buffers.output_types)) return buffers;
+  for (const TensorInfo& other : input_.others) buffers.inputs[other.name] = gpu.send(buffers.inputs[other.name]);
+  const auto& [selector, prototypes] = decoding_;
+  for (const auto& [name, type] : buffers.output_types) {
+    if (selector || name == prototypes) buffers.outputs[name] = gpu.borrow(type, Memory::cuda);
+  }
+  if (selector)
+    buffers.workspace = selector->workspace(buffers.outputs.at(selector->table().output.name).shape(), size);
+  return buffers;
+}
+
+DeviceChain::Buffers& DeviceChain::buffers_for(Lane& lane, std::int64_t rows, Size size) const {
+  constexpr std::size_t most_sizes = 4;
+  std::list<Buffers>& all = lane.buffers;
+  const auto found = std::ranges::find(all, size, &Buffers::size);
+  if (found != all.end() && found->rows() >= rows) {
+    all.splice(all.begin(), all, found);
+    return all.front();
+  }
+  if (found != all.end()) all.erase(found);
+  if (all.size() == most_sizes) all.pop_back();
+  return all.emplace_front(make_buffers(rows, size));
+}
+
+DeviceChain::Batch DeviceChain::make_batch(const Lane& lane, const Buffers& buffers, std::int64_t rows) const {
+  if (!are_known(buffers.output_types)) return {};
+  // A model that takes no batches may lack that axis.
+  const auto first_rows = [&](const Tensor& whole) { return rows == buffers.rows() ? whole : rows_of(whole, 0, rows); };
+  Tensors inputs;
+  for (const auto& [name, whole] : buffers.inputs) inputs[name] = first_rows(whole);
+  Batch batch;
+  for (const TensorInfo& output : buffers.output_types) {
+    const auto whole = buffers.outputs.find(output.name);
+    batch.outputs.push_back(whole != buffers.outputs.end() ? first_rows(whole->second) : Tensor());
+  }
+  Gpu::Fragment after;
+  if (const auto& selector = decoding_.selector)
+    after = selector->selection(first_rows(buffers.outputs.at(selector->table().output.name)), buffers.workspace);
+  const Tensor& images = inputs.at(input_.image.name);
+  batch.joined =
+      lane.context.join(device_->preparation(buffers.frame_table, images, layout_, buffers.size), inputs, after);
+  return batch;
+}
+
+std::vector<Tensors> DeviceChain::run_apart(std::span<const PlacedFrame> frames) const {
   Tensors inputs{{input_.image.name, device_->batch(frames, layout_)}};
   input_.complete(inputs, std::ssize(frames));
   return split_rows(engine_.run(inputs), frames.size());
 }
 
-const DeviceChain::Buffers& DeviceChain::buffers_for(Lane& lane, std::int64_t rows, Size size) const {
-  constexpr std::size_t most_shapes = 16;
-  const std::array key = {rows, size.height, size.width};
-  if (const auto found = lane.buffers.find(key); found != lane.buffers.end()) return found->second;
-  if (lane.buffers.size() == most_shapes) lane.buffers.clear();
+void DeviceChain::add_decoded(const Buffers& buffers, std::int64_t image, Tensors& results) const {
   Gpu& gpu = *device_->gpu();
-  const std::string& name = input_.image.name;
-  const TensorType type{input_.image.type.dtype, layout_.shape(rows, size)};
-  const std::vector<TensorInfo> outputs = engine_.outputs({{name, type.shape}});
-  const auto is_known = [](const TensorInfo& output) { return output.type.shape.is_concrete(); };
-  Buffers& buffers = lane.buffers[key];
-  if (!std::ranges::all_of(outputs, is_known)) return buffers;
-  buffers.inputs[name] = gpu.borrow(type, Memory::cuda);
-  for (const TensorInfo& output : outputs) buffers.outputs[output.name] = gpu.borrow(output.type, Memory::cuda);
-  buffers.workspace = selector_->workspace(buffers.outputs.at(selector_->table().output.name).shape(), size);
-  return buffers;
-}
-
-Tensors DeviceChain::results_of(const Buffers& buffers, std::int64_t image) const {
-  Tensors results;
-  const auto copy_to = [&](Memory memory, const std::string& name) {
-    const Tensor row = row_of(buffers.outputs.at(name), image);
-    const Tensor& copy = results[name] = device_->gpu()->borrow(row.type(), memory);
-    device_->gpu()->copy(row.data(), copy.data(), copy.byte_count());
-  };
-  const std::optional<Tensor> kept = selector_->kept_rows(buffers.workspace, image);
-  if (kept) results[selector_->table().kept_name()] = *kept;
-  if (!kept) copy_to(Memory::host, selector_->table().output.name);
+  const auto row = [&](const std::string& name) { return row_of(buffers.outputs.at(name), image); };
+  const auto& [selector, prototypes] = decoding_;
+  if (selector) {
+    const Table& table = selector->table();
+    const std::optional<Tensor> kept = selector->kept_rows(buffers.workspace, image);
+    if (kept) results.emplace(table.kept_name(), *kept);
+    if (kept && kept->count() == 0) return;
+    if (!kept) results.emplace(table.output.name, gpu.fetch(row(table.output.name)));
+  }
+  if (prototypes.empty()) return;
   // The next run may start before the masks are made.
-  if (!selector_->prototypes().empty() && (!kept || kept->count() > 0)) copy_to(Memory::cuda, selector_->prototypes());
-  return results;
+  const Tensor planes = row(prototypes);
+  const Tensor& copy = results[prototypes] = gpu.borrow(planes.type(), Memory::cuda);
+  gpu.copy(planes.data(), copy.data(), copy.byte_count());
 }
 
-std::vector<Tensors> DeviceChain::run_and_select(Lane& lane, std::span<const PlacedFrame> frames) const {
-  const Buffers& buffers = buffers_for(lane, std::ssize(frames), frames[0].geometry.input);
-  if (buffers.outputs.empty()) return run_network(frames);
-  Stream stream = lane.stream.get();
-  device_->fill(buffers.inputs.begin()->second, frames, layout_, stream);
-  lane.context.enqueue(buffers.inputs, buffers.outputs, stream);
-  selector_->start(buffers.outputs.at(selector_->table().output.name), buffers.workspace, stream);
-  // The network ends first, so its check costs no time here.
-  lane.context.synchronise();
-  device_->gpu()->wait(stream);
-  std::vector<Tensors> results;
-  for (std::int64_t image = 0; image < std::ssize(frames); ++image) results.push_back(results_of(buffers, image));
+std::vector<Tensors> DeviceChain::run_in(Lane& lane, std::span<const PlacedFrame> frames) const {
+  if (!lane.can_join) return run_apart(frames);
+  const std::int64_t rows = std::ssize(frames);
+  Buffers& buffers = buffers_for(lane, rows, frames[0].geometry.input);
+  auto found = buffers.batches.find(rows);
+  if (found == buffers.batches.end()) found = buffers.batches.emplace(rows, make_batch(lane, buffers, rows)).first;
+  const Batch& batch = found->second;
+  if (!batch.joined) {
+    lane.can_join = false;
+    lane.buffers.clear();
+    return run_apart(frames);
+  }
+
+  std::vector<Tensor> outputs = batch.outputs;
+  Tensors on_host;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) continue;
+    auto [name, type] = buffers.output_types[i];
+    if (rows != buffers.rows()) type.shape[0] = rows;
+    outputs[i] = on_host[name] = uninitialised_tensor(type);
+  }
+  buffers.frame_table.describe(frames);
+  lane.context.run(*batch.joined, outputs);
+  std::vector<Tensors> results = split_rows(on_host, frames.size());
+  for (std::int64_t image = 0; image < rows; ++image) add_decoded(buffers, image, results[image]);
   return results;
 }
 
@@ -116,19 +171,27 @@ std::vector<Tensors> DeviceChain::run(std::span<const Tensors> inputs) const {
   std::vector<PlacedFrame> frames;
   frames.reserve(inputs.size());
   for (const Tensors& one : inputs) frames.push_back(unpacked(one));
-  if (!selector_) return run_network(frames);
   std::unique_ptr<Lane> lane;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     lane = std::move(idle_.back());
     idle_.pop_back();
   }
-  // Its stream follows CUDA's default one, on which a caller's frame may have been written.
-  if (!lane) lane = std::make_unique<Lane>(Lane{{}, engine_.context(), device_->gpu()->make_stream(true)});
+  if (!lane) lane = std::make_unique<Lane>(Lane{.context = JoinedContext(engine_)});
   // A lane that fails is dropped.
-  std::vector<Tensors> outputs = run_and_select(*lane, frames);
+  std::vector<Tensors> outputs = run_in(*lane, frames);
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(lane));
   return outputs;
+}
+
+void DeviceChain::reserve(std::size_t frames) const {
+  // A plan gets a CUDA graph of its own once it has proved frequent.
+  constexpr int runs_until_recorded = 6;
+  const Size size = input_.size();
+  if (size.height == 0 || size.width == 0) return;
+  const Tensor dot = device_->gpu()->send(Tensor(DType::u8, {1, 1, 1}));
+  const std::vector<Tensors> blanks(frames, packed({Surface{dot}, Geometry{Size{1, 1}, size}}));
+  for (int i = 0; i < runs_until_recorded; ++i) run(blanks);
 }
 
 }  // namespace ferrule::vision

@@ -4,38 +4,27 @@
 #include <cstring>
 
 #include "base/elements.hpp"
-#include "base/fail.hpp"
+#include "vision/input/frame_device.hpp"
 
 namespace ferrule::vision {
 namespace {
 
-// These mirror the structs of make_masks.cuh.
-struct KernelObject {
-  std::int64_t offset;
-  std::int32_t left, top, width, height;
-};
-struct KernelJob {
-  const void *prototypes, *objects, *weights, *across, *down;
-  void *sums, *masks, *has_fault;
-  std::int32_t is_f16, count, height, width, prototype_step, cell_step;
-};
+using fragments::MaskWindow;
 
 std::int32_t narrow(std::int64_t number) { return static_cast<std::int32_t>(number); }
 
 /// The pixels whose corners lie in the box.
-KernelObject window_of(const Detection& box, std::int64_t offset = 0) {
+MaskWindow window_of(const Detection& box, std::int64_t offset = 0) {
   const auto up = [](float place) { return static_cast<std::int32_t>(std::ceil(place)); };
   return {offset, up(box.left), up(box.top), up(box.right) - up(box.left), up(box.bottom) - up(box.top)};
 }
 
-std::int64_t area_of(const KernelObject& object) { return std::int64_t{object.width} * object.height; }
+std::int64_t area_of(const MaskWindow& object) { return std::int64_t{object.width} * object.height; }
 
 }  // namespace
 
-GpuMasks::GpuMasks(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {
-  for (std::size_t i = 0; i < stages_.size(); ++i)
-    stages_[i] = gpu_->kernel("make_masks.cuh", join("#define STAGE ", i + 1, "\n"));
-}
+GpuMasks::GpuMasks(std::shared_ptr<Gpu> gpu)
+    : gpu_(std::move(gpu)), kernels_(gpu_->kernels({"sum_prototypes.cuh", "sample_masks.cuh"})) {}
 
 Tensor GpuMasks::samples_for(const Outputs& outputs, Size planes) const {
   constexpr std::size_t most_kept = 16;
@@ -71,9 +60,9 @@ bool GpuMasks::make_group(const Outputs& outputs, const Tensor& planes, const fl
   const Size size{planes.shape()[2], planes.shape()[3]};
   const Tensor samples = samples_for(outputs, size);
   // The objects, their weights, and a word for the kernel's report.
-  const std::int64_t object_bytes = objects * std::int64_t{sizeof(KernelObject)};
+  const std::int64_t object_bytes = objects * std::int64_t{sizeof(MaskWindow)};
   const Tensor orders = gpu_->borrow({DType::u8, {object_bytes + objects * count * 4 + 4}}, Memory::host);
-  auto* const windows = static_cast<KernelObject*>(orders.data());
+  auto* const windows = static_cast<MaskWindow*>(orders.data());
   std::int64_t pixels = 0;
   for (std::int64_t i = 0; i < objects; ++i) pixels += area_of(windows[i] = window_of(found[i], pixels));
   float* const weights_end = std::copy_n(weights, objects * count, reinterpret_cast<float*>(windows + objects));
@@ -84,24 +73,26 @@ bool GpuMasks::make_group(const Outputs& outputs, const Tensor& planes, const fl
   const Tensor made = gpu_->borrow({DType::boolean, {pixels}}, Memory::cuda);
   const Tensor masks = uninitialised_tensor(made.type());
   const auto* across = static_cast<const Sample*>(samples.data());
-  const KernelJob job{planes.data(),
-                      sent.data(),
-                      static_cast<char*>(sent.data()) + object_bytes,
-                      across,
-                      across + outputs.image.width,
-                      sums.data(),
-                      made.data(),
-                      has_fault,
-                      planes.dtype() == DType::f16,
-                      narrow(count),
-                      narrow(size.height),
-                      narrow(size.width),
-                      narrow(planes.strides()[1]),
-                      narrow(planes.strides()[3])};
+  const auto* sent_windows = static_cast<const MaskWindow*>(sent.data());
+  const fragments::MaskJob job{.prototypes = planes.data(),
+                               .windows = sent_windows,
+                               .weights = reinterpret_cast<const float*>(sent_windows + objects),
+                               .across = across,
+                               .down = across + outputs.image.width,
+                               .sums = static_cast<float*>(sums.data()),
+                               .masks = static_cast<unsigned char*>(made.data()),
+                               .has_fault = has_fault,
+                               .element = element_of(planes.dtype()).value(),
+                               .count = narrow(count),
+                               .height = narrow(size.height),
+                               .width = narrow(size.width),
+                               .prototype_step = narrow(planes.strides()[1]),
+                               .cell_step = narrow(planes.strides()[3])};
   Stream stream = gpu_->thread_stream();
   gpu_->start_copy(orders.data(), sent.data(), orders.byte_count(), stream);
-  stages_[0]({16, static_cast<unsigned>(objects), 1}, {32, 8, 1}, &job, stream);
-  stages_[1]({64, static_cast<unsigned>(objects), 1}, {32, 8, 1}, &job, stream);
+  gpu_->start({Gpu::Launch(kernels_[0], {16, static_cast<unsigned>(objects), 1}, {32, 8, 1}, job),
+               Gpu::Launch(kernels_[1], {64, static_cast<unsigned>(objects), 1}, {32, 8, 1}, job)},
+              stream);
   gpu_->copy(made.data(), masks.data(), masks.byte_count());
   for (std::int64_t i = 0; i < objects; ++i) {
     const auto [offset, left, top, width, height] = windows[i];

@@ -28,7 +28,7 @@ class GpuMasks {
   bool make_group(const Outputs& outputs, const Tensor& planes, const float* weights, std::span<Detection> found) const;
 
   std::shared_ptr<Gpu> gpu_;
-  std::array<Gpu::Kernel, 2> stages_;
+  std::vector<Gpu::Kernel> kernels_;
   mutable Mutex mutex_;
   /// The newest come first.
   mutable std::list<std::pair<Key, Tensor>> samples_;

@@ -74,7 +74,7 @@ Head yolo_head(std::string name, std::function<Candidates(const Outputs&)> decod
 
 bool are_in_fractions(const Candidates& found) {
   return !found.empty() &&
-         std::ranges::all_of(found, [](const Candidate& box) { return box.right < 2 && box.bottom < 2; });
+         std::ranges::all_of(found, [](const Candidate& box) { return is_in_fractions(box.corners()); });
 }
 
 void scale_fractions(Candidates& found, const Outputs& outputs) {

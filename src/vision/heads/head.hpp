@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ferrule/detector.hpp"
+#include "vision/fragments/boxes.hpp"
 #include "vision/input/settings.hpp"
 
 namespace ferrule::vision {
@@ -44,6 +45,8 @@ struct Candidate {
   float angle = 0;
   /// Whether the outputs gave it in fractions of the input.
   bool was_in_fractions = false;
+
+  fragments::Box corners() const { return {left, top, right, bottom}; }
 };
 
 using Candidates = std::vector<Candidate>;
@@ -62,13 +65,13 @@ struct Outputs {
   /// As float32. Throws unless it has the rank of `expected`, and its extent on `fixed_axis` if that is given.
   Tensor reals(const TensorInfo& expected, std::optional<int> fixed_axis = {}) const;
   /// False for the zeros and negative numbers of padding. Throws for NaN and for a score above `most`.
-  bool passes(float score, float most = 1 + score_slack) const {
+  bool passes(float score, float most = 1 + fragments::score_slack) const {
     if (!(score <= most)) contradict("a score", score);
-    return score >= threshold && score > 0;
+    return fragments::passes(score, threshold);
   }
   /// Throws unless the score is from 0 to 1.
   void check_probability(float score) const {
-    if (!(score >= -score_slack && score <= 1 + score_slack)) contradict("a score", score);
+    if (!fragments::is_probability(score)) contradict("a score", score);
   }
   /// Throws unless it is a whole number.
   int class_number(float value) const;
@@ -76,9 +79,6 @@ struct Outputs {
   /// These throw, naming the outputs: the model does not have this head, or its arithmetic has failed.
   [[noreturn]] void contradict(std::string_view what, float value) const;
   [[noreturn]] void contradict(std::string_view finding) const;
-
-  /// Quantisation and FP16 can take a probability this far out of its range.
-  static constexpr float score_slack = 0.01F;
 };
 
 /// Adds to each detection what the outputs hold for the candidate that it was made from.
@@ -119,12 +119,16 @@ bool name_has(const TensorInfo& tensor, std::string_view word);
 inline Candidate from_corners(const float* corners, float score, int class_id, std::int64_t row) {
   return {corners[0], corners[1], corners[2], corners[3], score, class_id, row};
 }
+inline Candidate from_centre(const fragments::CentredBox& box, float score, int class_id, std::int64_t row) {
+  const auto [left, top, right, bottom] = box.corners();
+  return {left, top, right, bottom, score, class_id, row};
+}
 /// From (x, y, width, height).
 inline Candidate from_centre(const float* box, float score, int class_id, std::int64_t row) {
-  return {box[0] - box[2] / 2, box[1] - box[3] / 2, box[0] + box[2] / 2, box[1] + box[3] / 2, score, class_id, row};
+  return from_centre({box[0], box[1], box[2], box[3]}, score, class_id, row);
 }
 
-/// No box worth having is less than two pixels from the corner, so such boxes are in fractions of the input.
+/// Whether there are boxes, and all are in fractions of the input.
 bool are_in_fractions(const Candidates& found);
 /// Throws if a box lies far outside the range of fractions.
 void scale_fractions(Candidates& found, const Outputs& outputs);
@@ -132,13 +136,6 @@ void scale_fractions(Candidates& found, const Outputs& outputs);
 void check_corners(const Candidates& found, const Outputs& outputs);
 
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
-
-/// A low threshold lets thousands of doubtful boxes through, of which evaluations take this many. A box with a likely
-/// score is never cut.
-constexpr int usual_box_count = 300;
-constexpr float likely_score = 0.25F;
-/// The Bhattacharyya distance at which two rotated boxes have this ProbIoU.
-inline double rotated_distance_limit(float iou) { return -std::log1p(-std::pow(1.0 - iou, 2)); }
 
 /// Non-maximum suppression within each class, of candidates with the best first.
 Candidates suppress(const Candidates& best_first, float iou);

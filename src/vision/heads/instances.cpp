@@ -36,7 +36,7 @@ struct PlaneAxis {
     const double share = fine - std::floor(fine);
     const double before = cell_at(std::floor(fine));
     const double after = cell_at(std::floor(fine) + 1);
-    Sample result;
+    Sample result{};
     for (int i = 0; i < 3; ++i) {
       const double cell = std::floor(before) + i;
       const auto tent = [&](double place) { return std::max(0.0, 1 - std::abs(place - cell)); };
@@ -53,8 +53,8 @@ struct MaskAxis {
     for (auto pixel = static_cast<double>(first); pixel < pixels.to; ++pixel) samples.push_back(plane.sample(pixel));
   }
 
-  std::int64_t first_cell() const { return samples.empty() ? 0 : samples.front().cells.front(); }
-  std::int64_t end_cell() const { return samples.empty() ? 0 : samples.back().cells.back() + 1; }
+  std::int64_t first_cell() const { return samples.empty() ? 0 : samples.front().cells[0]; }
+  std::int64_t end_cell() const { return samples.empty() ? 0 : samples.back().cells[2] + 1; }
 
   std::int64_t first;
   std::vector<Sample> samples;
@@ -107,8 +107,7 @@ struct MaskSampler {
       const float* end = row + across.end_cell();
       const float* bad = std::find_if(row + across.first_cell(), end, [](float cell) { return !std::isfinite(cell); });
       if (bad != end) outputs.contradict("a mask's value", *bad);
-      std::ranges::transform(across.samples, wide_row(y),
-                             [&](const Sample& x) { return x.sum(row[x.cells[0]], row[x.cells[1]], row[x.cells[2]]); });
+      std::ranges::transform(across.samples, wide_row(y), [&](const Sample& x) { return x.of(row); });
     }
     auto* target = static_cast<bool*>(mask.pixels.data());
     for (const Sample y : down.samples) {
@@ -180,16 +179,6 @@ TableValues::TableValues(const Outputs& outputs, const Table& table) {
   rows_ = tensor_.count() / fields_;
   row_step_ = is_transposed ? 1 : fields_;
   field_step_ = is_transposed ? rows_ : 1;
-}
-
-float image_x(const Outputs& outputs, double x) {
-  const double moved = (x - outputs.placement.offset_x) / outputs.placement.scale_x;
-  return static_cast<float>(std::clamp(moved, 0.0, static_cast<double>(outputs.image.width)));
-}
-
-float image_y(const Outputs& outputs, double y) {
-  const double moved = (y - outputs.placement.offset_y) / outputs.placement.scale_y;
-  return static_cast<float>(std::clamp(moved, 0.0, static_cast<double>(outputs.image.height)));
 }
 
 std::vector<Sample> samples_over_input(const Outputs& outputs, Size size) {

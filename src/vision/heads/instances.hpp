@@ -1,6 +1,9 @@
 // What a head gives for each object beside its box: masks and key points.
 #pragma once
 
+#include <algorithm>
+
+#include "vision/fragments/masks.hpp"
 #include "vision/heads/head.hpp"
 
 namespace ferrule::vision {
@@ -36,14 +39,7 @@ class TableValues {
   std::int64_t field_step_;
 };
 
-/// The cells of a plane that a pixel's value is a sum of, in order.
-struct Sample {
-  std::array<std::int32_t, 3> cells{};
-  std::array<float, 3> weights{};
-
-  /// Of these cells' values.
-  float sum(float a, float b, float c) const { return a * weights[0] + b * weights[1] + c * weights[2]; }
-};
+using fragments::Sample;
 
 /// For a plane of `size` that covers the input: one for each column of the image, and then one for each row.
 std::vector<Sample> samples_over_input(const Outputs& outputs, Size size);
@@ -69,7 +65,13 @@ Completion plane_masks(const TensorInfo& planes);
 Completion listed_keypoints(const TensorInfo& points, const std::optional<TensorInfo>& scores);
 
 /// From the input's pixels to the image's, and within it.
-float image_x(const Outputs& outputs, double x);
-float image_y(const Outputs& outputs, double y);
+inline float image_x(const Outputs& outputs, double x) {
+  const double moved = (x - outputs.placement.offset_x) / outputs.placement.scale_x;
+  return static_cast<float>(std::clamp(moved, 0.0, static_cast<double>(outputs.image.width)));
+}
+inline float image_y(const Outputs& outputs, double y) {
+  const double moved = (y - outputs.placement.offset_y) / outputs.placement.scale_y;
+  return static_cast<float>(std::clamp(moved, 0.0, static_cast<double>(outputs.image.height)));
+}
 
 }  // namespace ferrule::vision

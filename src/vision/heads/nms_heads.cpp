@@ -111,7 +111,7 @@ struct Rows {
   bool in_fractions = false;
   /// Whether rows below the threshold must have a class number too. YOLO-NAS's score lies where YOLOv7's class does.
   bool checks_every_class = false;
-  float most_score = 1 + Outputs::score_slack;
+  float most_score = 1 + fragments::score_slack;
 
   Candidates operator()(const Outputs& outputs) const {
     const Tensor rows = outputs.reals(table, -1);

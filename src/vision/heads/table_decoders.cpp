@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.hpp"
-
 namespace ferrule::vision {
 namespace {
 
@@ -17,7 +15,7 @@ bool find_best_scores(const float* __restrict scores, std::int64_t classes, std:
   int is_valid = 1;
   for (std::int64_t c = 0; c < classes; ++c, scores += class_step) {
     for (std::int64_t i = 0; i < count; ++i) {
-      is_valid &= int{scores[i] >= -Outputs::score_slack};
+      is_valid &= int{scores[i] >= -fragments::score_slack};
       best[i] = best[i] > scores[i] ? best[i] : scores[i];
     }
   }
@@ -40,16 +38,6 @@ void for_likely_rows(const ScoredRows& head, const TableValues& values, const Ou
       if (may_pass) visit(first + i);
     }
   }
-}
-
-std::array<float, 4> box_from_cell(std::array<float, 4> box, std::int64_t cell, Size size) {
-  std::int64_t stride = 8;
-  const auto cells = [&] { return divide_up(size.height, stride) * divide_up(size.width, stride); };
-  for (; stride < 128 && cell >= cells(); stride *= 2) cell -= cells();
-  const auto [y, x] = std::div(cell, divide_up(size.width, stride));
-  const auto pixels = static_cast<float>(stride);
-  return {(box[0] + static_cast<float>(x)) * pixels, (box[1] + static_cast<float>(y)) * pixels,
-          std::exp(box[2]) * pixels, std::exp(box[3]) * pixels};
 }
 
 /// The first rows belong to the top left cells. Offsets within cells, which are fractions too, would not lie there.
@@ -81,27 +69,30 @@ std::optional<Candidates> ScoredRows::kept(const Outputs& outputs) const {
   return found;
 }
 
+fragments::RowFormat ScoredRows::format(Size input) const {
+  return {.fields = static_cast<int>(table.fields()),
+          .classes = static_cast<int>(classes),
+          .has_objectness = has_objectness,
+          .has_angle = has_angle,
+          .is_relative_to_cells = boxes == Boxes::relative_to_cells,
+          .input_height = static_cast<int>(input.height),
+          .input_width = static_cast<int>(input.width)};
+}
+
 Candidates ScoredRows::operator()(const Outputs& outputs) const {
   const TableValues values(outputs, table);
-  const std::int64_t first_score = has_objectness ? 5 : 4;
+  const fragments::RowFormat rows = format(outputs.size());
   Candidates found;
   for_likely_rows(*this, values, outputs, [&](std::int64_t row) {
-    int best = 0;
-    float score = 0;
-    for (int c = 0; c < classes; ++c) {
-      const float own = values.at(row, first_score + c);
-      outputs.check_probability(own);
-      best = own > score ? c : best;
-      score = std::max(score, own);
-    }
-    if (has_objectness) score *= values.at(row, 4);
-    if (!outputs.passes(score, 2)) return;
-    std::array box = values.box(row);
-    if (boxes == Boxes::relative_to_cells) box = box_from_cell(box, row, outputs.size());
-    // Without objectness a side is a sum of two distances, which a poor row may make negative.
-    if (has_objectness && std::min(box[2], box[3]) < 0) outputs.contradict("a box's side", std::min(box[2], box[3]));
-    found.push_back(from_centre(box.data(), score, best, row));
-    if (has_angle) found.back().angle = values.at(row, table.fields() - 1);
+    const auto field = [&](int index) { return values.at(row, index); };
+    const fragments::BestClass best = rows.best_class(field, 0, 1);
+    outputs.check_probability(best.fault);
+    const float score = best.score * rows.objectness(field);
+    if (!fragments::passes(score, outputs.threshold)) return;
+    const fragments::CentredBox box = rows.box(field, static_cast<int>(row));
+    if (rows.has_impossible_side(box)) outputs.contradict("a box's side", std::min(box.width, box.height));
+    found.push_back(from_centre(box, score, best.label, row));
+    found.back().angle = rows.angle(field);
   });
   const bool cells_give_fractions = boxes == Boxes::of_cells && are_in_fractions(found);
   if (cells_give_fractions) check_decoded(values, outputs);
@@ -117,7 +108,9 @@ Candidates ChosenRows::operator()(const Outputs& outputs) const {
     const int class_id = outputs.class_number(values.at(row, 5));
     const float score = values.at(row, 4);
     if (!outputs.passes(score)) continue;
-    found.push_back((has_centres ? from_centre : from_corners)(values.box(row).data(), score, class_id, row));
+    const std::array box = values.box(row);
+    found.push_back(has_centres ? from_centre(box.data(), score, class_id, row)
+                                : from_corners(box.data(), score, class_id, row));
     if (boxes == Boxes::rotated) found.back().angle = values.at(row, table.fields() - 1);
   }
   const bool in_fractions = boxes == Boxes::centres || are_in_fractions(found);

@@ -23,6 +23,7 @@ struct ScoredRows {
   bool has_angle = false;
   Boxes boxes = Boxes::of_cells;
 
+  fragments::RowFormat format(Size input) const;
   Candidates operator()(const Outputs& outputs) const;
   /// The boxes that the GPU has chosen, with the best first, if the outputs hold those in the table's place.
   std::optional<Candidates> kept(const Outputs& outputs) const;

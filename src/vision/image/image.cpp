@@ -56,8 +56,7 @@ Pixels with_channels(const Pixels& image, std::int64_t channels) {
     if (channels == 3) {
       std::memset(target + 3 * i, source[i], 3);
     } else {
-      // The luma of ITU-R BT.601, in 16 fractional bits.
-      target[i] = (source[3 * i] * 19595 + source[3 * i + 1] * 38470 + source[3 * i + 2] * 7471 + 32768) >> 16;
+      target[i] = fragments::grey_of(source[3 * i], source[3 * i + 1], source[3 * i + 2]);
     }
   }
   return result;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "ferrule/vision.hpp"
+#include "vision/fragments/pixels.hpp"
 
 namespace ferrule::vision {
 
@@ -35,10 +36,7 @@ Pixels with_channels(const Pixels& image, std::int64_t channels);
 /// A colour image that shares nothing with `image`.
 Pixels colour_copy(const Pixels& image);
 
-/// The level of a letterbox's margins.
-constexpr int margin_grey = 114;
-
-enum class Filter : std::uint8_t { bilinear, bicubic, linear };
+using fragments::Filter;
 Pixels resize(const Pixels& image, std::int64_t height, std::int64_t width, Filter filter);
 
 using Colour = std::array<std::uint8_t, 3>;

@@ -80,7 +80,7 @@ Nvjpeg::Loan Nvjpeg::take_worker() {
   returned_.wait(lock, [&] { return workers_.size() < most_workers || std::ranges::any_of(workers_, is_idle); });
   auto found = std::ranges::find_if(workers_, is_idle);
   if (found == workers_.end()) {
-    Worker fresh{.stream = gpu_->make_stream(false)};
+    Worker fresh{.stream = gpu_->make_stream()};
     if (const int status = nvjpeg().create_state(handle_, &fresh.state); status != 0)
       fail(ErrorCode::unsupported, join("nvJPEG could not open a decoder (status ", status, ")"));
     found = workers_.insert(workers_.end(), std::move(fresh));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -10,21 +11,38 @@
 namespace ferrule::vision {
 namespace {
 
-std::uint8_t to_byte(std::int32_t sum) { return static_cast<std::uint8_t>(std::clamp(sum >> 16, 0, 255)); }
+using fragments::YuvWeights;
 
-/// Each pixel takes the chroma of its square, as in FFmpeg and OpenCV.
-void convert_row(const std::uint8_t* luma, const std::uint8_t* chroma, std::int64_t width, YuvWeights weights,
-                 std::uint8_t* target) {
-  for (std::int64_t x = 0; x < width; x += 2) {
-    const std::int32_t u = chroma[x] - 128;
-    const std::int32_t v = chroma[x + 1] - 128;
-    const std::array shifts = {weights.red_v * v, weights.green_u * u + weights.green_v * v, weights.blue_u * u};
-    for (std::int64_t at = x; at < std::min(x + 2, width); ++at) {
-      const std::int32_t grey = (luma[at] - weights.black) * weights.luma + 32768;
-      for (const std::int32_t shift : shifts) *target++ = to_byte(grey + shift);
-    }
+/// `chroma` has U and V for each pixel, so that the loop is vectorised.
+[[gnu::always_inline]] inline void convert_row(const std::uint8_t* __restrict luma,
+                                               const std::uint16_t* __restrict chroma, std::int64_t width,
+                                               YuvWeights weights, std::uint8_t* __restrict target) {
+  for (std::int64_t x = 0; x < width; ++x) {
+    const fragments::Rgb colour = fragments::rgb_of(weights, luma[x], chroma[x] & 255, chroma[x] >> 8);
+    for (int c = 0; c < 3; ++c) target[3 * x + c] = colour.at[c];
   }
 }
+
+/// Each pixel takes the chroma of its square, as in FFmpeg and OpenCV.
+[[gnu::always_inline]] inline void convert(const Pixels& luma, const std::uint8_t* squares, YuvWeights weights,
+                                           const Pixels& image) {
+  const std::int64_t across = (luma.width + 1) / 2;
+  std::vector<std::uint16_t> chroma(2 * across);
+  for (std::int64_t y = 0; y < luma.height; ++y) {
+    const std::uint8_t* row = squares + y / 2 * across * 2;
+    for (std::int64_t x = 0; x < (y % 2 == 0 ? across : 0); ++x)
+      chroma[2 * x] = chroma[2 * x + 1] = row[2 * x] | row[2 * x + 1] << 8;
+    convert_row(luma.row(y), chroma.data(), luma.width, weights, image.row(y));
+  }
+}
+
+#ifdef __x86_64__
+/// SSE2 can neither multiply words nor interleave three colours.
+[[gnu::target("avx2")]] void convert_with_avx2(const Pixels& luma, const std::uint8_t* squares, YuvWeights weights,
+                                               const Pixels& image) {
+  convert(luma, squares, weights, image);
+}
+#endif
 
 }  // namespace
 
@@ -93,8 +111,13 @@ Tensor to_image(const Surface& surface) {
   const Pixels image(luma.height, luma.width, 3);
   const YuvWeights weights = yuv_weights(surface);
   const std::uint8_t* const squares = chroma.values<const std::uint8_t>().data();
-  for (std::int64_t y = 0; y < luma.height; ++y)
-    convert_row(luma.row(y), squares + y / 2 * chroma.shape()[1] * 2, luma.width, weights, image.row(y));
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    convert_with_avx2(luma, squares, weights, image);
+    return image.tensor;
+  }
+#endif
+  convert(luma, squares, weights, image);
   return image.tensor;
 }
 

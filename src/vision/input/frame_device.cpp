@@ -10,61 +10,44 @@
 namespace ferrule::vision {
 namespace {
 
-// These mirror the structs of prepare_frames.cuh.
-struct KernelFrame {
-  const void* pixels = nullptr;
-  const void* chroma = nullptr;
-  std::array<std::int64_t, 3> steps{}, chroma_steps{};
-  std::int32_t height = 0, width = 0, resized_height = 0, resized_width = 0, top = 0, left = 0;
-  YuvWeights yuv{};
-};
-struct KernelJob {
-  void* target = nullptr;
-  std::int64_t image_step = 0, row_step = 0, column_step = 0, channel_step = 0;
-  std::int32_t height = 0, width = 0, channels = 0, element = 0, filter = 0, is_reversed = 0, margin = margin_grey;
-  std::array<float, 3> mean{}, scale{};
-  std::array<KernelFrame, 16> frames{};
-};
-
-/// In the order of the kernel's `Element`.
-constexpr std::array element_types = {DType::f32, DType::f16, DType::u8};
-constexpr Gpu::Extents block = {32, 8, 1};
+using fragments::FrameRow;
+using fragments::PreparationJob;
 
 std::int32_t narrow(std::int64_t number) { return static_cast<std::int32_t>(number); }
 
-KernelFrame describe(const PlacedFrame& frame) {
+FrameRow row_for(const PlacedFrame& frame) {
   const auto& [surface, geometry] = frame;
   const Shape& shape = surface.pixels.shape();
   const Strides& steps = surface.pixels.strides();
-  KernelFrame result{.pixels = surface.pixels.data(),
-                     .steps = {steps[0], steps[1], shape[2] == 1 ? 0 : steps[2]},
-                     .height = narrow(shape[0]),
-                     .width = narrow(shape[1]),
-                     .resized_height = narrow(geometry.resized.height),
-                     .resized_width = narrow(geometry.resized.width),
-                     .top = narrow(geometry.top),
-                     .left = narrow(geometry.left)};
+  FrameRow result{.pixels = static_cast<const std::uint8_t*>(surface.pixels.data()),
+                  .steps = {steps[0], steps[1], shape[2] == 1 ? 0 : steps[2]},
+                  .height = narrow(shape[0]),
+                  .width = narrow(shape[1]),
+                  .resized_height = narrow(geometry.resized.height),
+                  .resized_width = narrow(geometry.resized.width),
+                  .top = narrow(geometry.top),
+                  .left = narrow(geometry.left)};
   if (!surface.chroma) return result;
-  result.chroma = surface.chroma.data();
-  std::ranges::copy(surface.chroma.strides(), result.chroma_steps.begin());
+  result.chroma = static_cast<const std::uint8_t*>(surface.chroma.data());
+  std::ranges::copy(surface.chroma.strides(), result.chroma_steps);
   result.yuv = yuv_weights(surface);
   return result;
 }
 
-KernelJob describe(const InputLayout& layout, Size size) {
+PreparationJob job_for(const InputLayout& layout, Size size) {
   const Settings& settings = layout.settings;
   const std::int64_t channels = layout.channels();
   const std::int64_t column_step = layout.is_planar() ? 1 : channels;
-  KernelJob job{.image_step = size.height * size.width * channels,
-                .row_step = size.width * column_step,
-                .column_step = column_step,
-                .channel_step = layout.is_planar() ? size.height * size.width : 1,
-                .height = narrow(size.height),
-                .width = narrow(size.width),
-                .channels = narrow(channels),
-                .element = narrow(std::ranges::find(element_types, layout.input.type.dtype) - element_types.begin()),
-                .filter = static_cast<std::int32_t>(settings.filter),
-                .is_reversed = settings.bgr ? 1 : 0};
+  PreparationJob job{.image_step = size.height * size.width * channels,
+                     .row_step = size.width * column_step,
+                     .column_step = column_step,
+                     .channel_step = layout.is_planar() ? size.height * size.width : 1,
+                     .height = narrow(size.height),
+                     .width = narrow(size.width),
+                     .channels = narrow(channels),
+                     .element = element_of(layout.input.type.dtype).value(),
+                     .filter = settings.filter,
+                     .is_reversed = settings.bgr};
   for (std::size_t c = 0; c < 3; ++c) {
     job.mean[c] = settings.mean[c % settings.mean.size()];
     job.scale[c] = settings.scale[c % settings.scale.size()];
@@ -87,8 +70,13 @@ bool shrinks_on_host(const Surface& frame, const InputLayout& layout, Size resiz
 
 }  // namespace
 
+void FrameTable::describe(std::span<const PlacedFrame> frames) const {
+  FERRULE_ASSERT(std::ssize(frames) <= rows());
+  std::ranges::transform(frames, static_cast<FrameRow*>(on_host.data()), row_for);
+}
+
 FrameDevice::FrameDevice(std::shared_ptr<Gpu> gpu)
-    : gpu_(std::move(gpu)), prepare_(gpu_->kernel("prepare_frames.cuh", "")) {}
+    : gpu_(std::move(gpu)), kernels_(gpu_->kernels({"send_frames.cuh", "prepare_linear.cuh", "prepare_smooth.cuh"})) {}
 
 std::shared_ptr<const FrameDevice> FrameDevice::open(const Engine& engine, const Log& log) {
   const std::shared_ptr<Gpu> gpu = gpu_of(engine);
@@ -103,7 +91,7 @@ std::shared_ptr<const FrameDevice> FrameDevice::open(const Engine& engine, const
 
 bool FrameDevice::can_fill(const InputLayout& layout) {
   const Size mean = layout.settings.mean_size;
-  return std::ranges::count(element_types, layout.input.type.dtype) > 0 && mean.height * mean.width == 1;
+  return element_of(layout.input.type.dtype) && mean.height * mean.width == 1;
 }
 
 void FrameDevice::check_readable(const Surface& frame) const {
@@ -139,24 +127,32 @@ PlacedFrame FrameDevice::place(const Surface& frame, const InputLayout& layout) 
   return placed;
 }
 
-void FrameDevice::fill(const Tensor& batch, std::span<const PlacedFrame> frames, const InputLayout& layout,
-                       Stream stream) const {
-  const Size size = frames[0].geometry.input;
-  FERRULE_ASSERT(batch.shape() == layout.shape(std::ssize(frames), size));
-  KernelJob job = describe(layout, size);
-  const auto tiles = static_cast<unsigned>(divide_up(size.width, block[0]) * divide_up(size.height, block[1]));
-  for (std::size_t first = 0; first < frames.size(); first += job.frames.size()) {
-    const std::size_t count = std::min(job.frames.size(), frames.size() - first);
-    for (std::size_t i = 0; i < count; ++i) job.frames[i] = describe(frames[first + i]);
-    job.target = static_cast<char*>(batch.data()) + first * job.image_step * size_of(batch.dtype());
-    prepare_({tiles, static_cast<unsigned>(count), 1}, block, &job, stream);
-  }
+FrameTable FrameDevice::frame_table(std::int64_t rows) const {
+  const TensorType type{DType::u8, {rows, sizeof(FrameRow)}};
+  return {gpu_->borrow(type, Memory::host), gpu_->borrow(type, Memory::cuda)};
+}
+
+Gpu::Fragment FrameDevice::preparation(const FrameTable& table, const Tensor& batch, const InputLayout& layout,
+                                       Size size) const {
+  PreparationJob job = job_for(layout, size);
+  job.frames_on_host = static_cast<const FrameRow*>(table.on_host.data());
+  job.frames = static_cast<FrameRow*>(table.on_gpu.data());
+  job.target = batch.data();
+  const auto images = static_cast<unsigned>(batch.count() / job.image_step);
+  FERRULE_ASSERT(batch.shape() == layout.shape(images, size) && images <= table.rows());
+  const bool is_linear = job.filter == Filter::linear;
+  const int tile_height = is_linear ? PreparationJob::linear_tile_height : PreparationJob::smooth_tile_height;
+  const auto tiles = static_cast<unsigned>(divide_up(size.width, 32) * divide_up(size.height, tile_height));
+  return {Gpu::Launch(kernels_[0], {images, 1, 1}, {32, 1, 1}, job),
+          Gpu::Launch(kernels_[is_linear ? 1 : 2], {tiles * images, 1, 1}, {32, 8, 1}, job)};
 }
 
 Tensor FrameDevice::batch(std::span<const PlacedFrame> frames, const InputLayout& layout) const {
-  const TensorType type{layout.input.type.dtype, layout.shape(std::ssize(frames), frames[0].geometry.input)};
-  Tensor result = gpu_->borrow(type, Memory::cuda);
-  fill(result, frames, layout, gpu_->thread_stream());
+  const Size size = frames[0].geometry.input;
+  Tensor result = gpu_->borrow({layout.input.type.dtype, layout.shape(std::ssize(frames), size)}, Memory::cuda);
+  const FrameTable table = frame_table(std::ssize(frames));
+  table.describe(frames);
+  gpu_->start(preparation(table, result, layout, size), gpu_->thread_stream());
   gpu_->wait(gpu_->thread_stream());
   return result;
 }
@@ -169,6 +165,12 @@ Tensor FrameDevice::fetch_image(const Surface& frame) const {
   const InputLayout plain({"image", {DType::u8, {1, unknown_extent, unknown_extent, channels}}}, {});
   const PlacedFrame whole{frame, Geometry{size, size}};
   return gpu_->fetch(batch({&whole, 1}, plain)).reshaped({size.height, size.width, channels});
+}
+
+std::optional<fragments::Element> element_of(DType dtype) {
+  if (dtype == DType::f32) return fragments::Element::f32;
+  if (dtype == DType::f16) return fragments::Element::f16;
+  return dtype == DType::u8 ? std::optional(fragments::Element::u8) : std::nullopt;
 }
 
 Tensor host_image(const Surface& frame, const FrameDevice* device) {

@@ -15,7 +15,7 @@ Pixels place(const Pixels& image, const Geometry& geometry, Filter filter) {
   const auto& [size, input, top, left, scale] = geometry;
   if (size.height == input.height && size.width == input.width) return resize(image, size.height, size.width, filter);
   Pixels canvas(input.height, input.width, image.channels);
-  std::memset(canvas.row(0), margin_grey, canvas.tensor.byte_count());
+  std::memset(canvas.row(0), fragments::margin_grey, canvas.tensor.byte_count());
   if (filter == Filter::linear && size.height <= input.height && size.width <= input.width) {
     resize_linear(image, size.height, size.width, canvas.at(top, left), input.width * image.channels);
     return canvas;
@@ -70,12 +70,13 @@ void normalise_planes(const Pixels& image, const Settings& settings, bool revers
     const Words pixels = {word(i), word(i + 1), word(i + 2), word(i + 3)};
 #pragma GCC unroll 3
     for (int c = 0; c < 3; ++c) {
-      const Floats values = (__builtin_convertvector(pixels >> 8 * c & 255, Floats) - mean[c]) * scale[c];
+      const Floats values =
+          fragments::normalised(__builtin_convertvector(pixels >> 8 * c & 255, Floats), mean[c], scale[c]);
       std::memcpy(plane[c] + i, &values, sizeof values);
     }
   }
   for (; i < count; ++i) {
-    for (int c = 0; c < 3; ++c) plane[c][i] = (static_cast<float>(source[3 * i + c]) - mean[c]) * scale[c];
+    for (int c = 0; c < 3; ++c) plane[c][i] = fragments::normalised<float>(source[3 * i + c], mean[c], scale[c]);
   }
 }
 
@@ -101,7 +102,7 @@ void normalise(const Pixels& image, const Settings& settings, bool planar, bool 
       const float scale = settings.scale[c % std::ssize(settings.scale)];
       float* row = target + (planar ? (c * image.height + y) * width : y * width * channels + c);
       for (std::int64_t x = 0; x < width; ++x) {
-        row[x * step] = (static_cast<float>(source[x * channels]) - mean[x * mean_step]) * scale;
+        row[x * step] = fragments::normalised<float>(source[x * channels], mean[x * mean_step], scale);
       }
     }
   }

@@ -12,6 +12,8 @@ namespace ferrule::vision {
 struct Size {
   std::int64_t height = 0;
   std::int64_t width = 0;
+
+  bool operator==(const Size&) const = default;
 };
 
 /// A Preprocessing, parsed.

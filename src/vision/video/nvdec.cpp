@@ -82,7 +82,7 @@ ColourMatrix matrix_numbered(int number) {
 class Nvdec::Session {
  public:
   Session(std::shared_ptr<Gpu> gpu, cudaVideoCodec codec, bool is_live)
-      : gpu_(std::move(gpu)), stream_(gpu_->make_stream(false)), delay_(is_live ? 0 : 2) {
+      : gpu_(std::move(gpu)), stream_(gpu_->make_stream()), delay_(is_live ? 0 : 2) {
     CUVIDPARSERPARAMS settings{
         .CodecType = codec,
         .ulMaxNumDecodeSurfaces = 1,

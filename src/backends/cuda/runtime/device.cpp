@@ -1,5 +1,7 @@
 #include "backends/cuda/runtime/device.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "backends/cuda/runtime/compiler.hpp"
@@ -148,7 +150,12 @@ void Device::load(std::span<const ModuleHandle> modules) {
     module.function = handle;
   });
   if (!wanted.empty()) guard_exit_of_children();
-  if (!missing.empty()) trim_kernel_store();
+  if (missing.empty()) return;
+  trim_kernel_store();
+#ifdef __GLIBC__
+  // Each thread that compiled leaves tens of MiB free in a heap of its own.
+  malloc_trim(0);
+#endif
 }
 
 /// Unlike the driver, a pool gives memory out again at once, so the GPU finishes its work before the memory goes back.
