@@ -90,7 +90,7 @@ def test_a_live_source_that_drops_out_is_reconnected(ferrule, model, tmp_path):
     with server(*clips) as address:
         done = ferrule("detect", model, "--input", f"tcp://{address}", "--json", "--reconnect", 1, "--timeout", 8)
     lines = lines_of(done)
-    assert "reconnecting" in done.stderr and lines[-1]["frame"] == 9
+    assert all(word in done.stderr for word in ("reconnecting", "is back", "given up")) and lines[-1]["frame"] == 9
     assert lines[-1]["detections"][0]["score"] == pytest.approx(220 / 255, abs=0.02)
     assert (np.diff([line["time"] for line in lines]) > 0).all()
 

@@ -87,6 +87,7 @@ class VideoReader {
   std::optional<double> read_reconnecting(Surface& frame, const StopCheck& stop);
   void check_end();
   std::string name() const;
+  void log(Severity severity, const std::string& text) const;
 
   std::string source_;
   VideoOptions options_;

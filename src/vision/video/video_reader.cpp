@@ -88,6 +88,10 @@ VideoReader::~VideoReader() {
 
 std::string VideoReader::name() const { return quote(without_password(source_, source_)); }
 
+void VideoReader::log(Severity severity, const std::string& text) const {
+  if (options_.log) options_.log(severity, text);
+}
+
 std::string VideoReader::probe() {
   const std::string entries = join("format=duration:stream=avg_frame_rate,nb_frames,start_time",
                                    options_.gpu ? join(",", StoredVideo::entries) : "");
@@ -122,8 +126,7 @@ void VideoReader::choose_decoder(std::string_view probed) {
 }
 
 void VideoReader::leave_gpu(const Error& cause) {
-  if (options_.log)
-    options_.log(Severity::note, join(name(), " is decoded on the host, which is slower: ", cause.message));
+  log(Severity::note, join(name(), " is decoded on the host, which is slower: ", cause.message));
   options_.gpu.reset();
 }
 
@@ -247,9 +250,8 @@ std::optional<double> VideoReader::read_reconnecting(Surface& frame, const StopC
     cause = exception.error().message;
   }
   if (stop()) return std::nullopt;
-  if (options_.log && options_.reconnect > 0) {
-    options_.log(Severity::warning, join(cause, "; reconnecting for up to ", options_.reconnect, " seconds"));
-  }
+  if (options_.reconnect > 0)
+    log(Severity::warning, join(cause, "; reconnecting for up to ", options_.reconnect, " seconds"));
   constexpr double pause = 1;
   const Clock::time_point lost = Clock::now();
   for (double next_try = 0; seconds_since(lost) < options_.reconnect;) {
@@ -258,13 +260,17 @@ std::optional<double> VideoReader::read_reconnecting(Surface& frame, const StopC
     if (seconds_since(lost) < next_try) continue;
     try {
       start_decoder();
-      if (const std::optional<double> stamp = read_decoded(frame, stop)) return stamp;
+      if (const std::optional<double> stamp = read_decoded(frame, stop)) {
+        log(Severity::note, join(name(), " is back after ", std::lround(seconds_since(lost)), " seconds"));
+        return stamp;
+      }
     } catch (const Exception&) {
       // The cause that is reported is that of the drop-out.
     }
     next_try = seconds_since(lost) + pause;
   }
   if (failure) std::rethrow_exception(failure);
+  if (options_.reconnect > 0) log(Severity::warning, join(name(), " has not come back, and is given up"));
   return std::nullopt;
 }
 
