@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -50,10 +51,10 @@ class Trial:
         self.device, self.data, self.program = device, data, program
         self.on_gpu = device != "cpu"
 
-    def engine(self, model: Path, shape: tuple[int, ...]) -> Path:
+    def engine(self, model: Path, shape: tuple[int, ...], name: str = "") -> Path:
         path = model.with_suffix(f".{self.device}-{shape[0]}.engine")
         if not path.exists():
-            ferrule.build(model, shapes=shape, device=self.device, precision="fp16").save(path)
+            ferrule.build(model, shapes={name: shape}, device=self.device, precision="fp16").save(path)
         return path
 
     def yolo(self, batch: int = 1, side: int = 640) -> Path:
@@ -79,21 +80,35 @@ class Trial:
         return {"ferrule": rate(each), "frames": len(each), "seconds": round(time.perf_counter() - started, 2)}
 
 
-def latency(trial: Trial) -> Figures:
-    """YOLO11n from a 1080p frame to boxes, from Python. The network alone has its input on the device already."""
-    engine, frame = ferrule.load(trial.yolo(), device=trial.device), trial.data.frame()
+def letterboxed(engine: ferrule.Engine, frame: Any) -> tuple[Any, Any]:
+    """YOLO11n's input for a 1080p frame, and the best score of each row that it gives, from the best down."""
     x = np.full((1, 3, 640, 640), 114 / 255, np.float32)
     x[0, :, 140:500] = frame[1::3, 1::3].transpose(2, 0, 1) / np.float32(255)
-    scores = np.sort(engine(x)[0, 4:].max(0))[::-1]
+    return x, np.sort(engine(x)[0, 4:].max(0))[::-1]
+
+
+def network_alone(engine: ferrule.Engine, x: Any) -> Callable[[], object]:
+    """Its input is on the device already."""
+    if engine.info.device == "cpu":
+        return partial(engine, x)
+    import torch
+
+    on_gpu = torch.tensor(x, device="cuda")
+    return lambda: (engine(on_gpu), torch.cuda.synchronize())
+
+
+def latency(trial: Trial) -> Figures:
+    """YOLO11n from a 1080p frame to boxes, from Python."""
+    engine, frame = ferrule.load(trial.yolo(), device=trial.device), trial.data.frame()
+    x, scores = letterboxed(engine, frame)
     frames: dict[str, Any] = {"host": frame}
-    runs: dict[str, Callable[[], object]] = {"network": partial(engine, x)}
+    runs = {"network": network_alone(engine, x)}
     if trial.on_gpu:
         import torch
 
-        frames["gpu"], on_gpu = torch.tensor(frame, device="cuda"), torch.tensor(x, device="cuda")
-        runs["network"] = lambda: (engine(on_gpu), torch.cuda.synchronize())
+        frames["gpu"] = torch.tensor(frame, device="cuda")
     figures: Figures = {}
-    for candidates in (100, 3000):
+    for candidates in (100, 3000, 8400):
         detector = ferrule.Detector(engine, threshold=scores[candidates - 1])
         found = detector(frame)
         if found != ferrule.Detector(engine, threshold=scores[candidates - 1], on_device=False)(frame):
@@ -101,6 +116,28 @@ def latency(trial: Trial) -> Figures:
         figures[f"boxes_of_{candidates}"] = len(found)
         runs |= {f"{place}_{candidates}": partial(detector, pixels) for place, pixels in frames.items()}
     return figures | (medians(runs, 5, 100) if trial.on_gpu else medians(runs, 60, 1))
+
+
+def operators(trial: Trial) -> Figures:
+    """The same work as a graph of ONNX's operators, for frames of one size. It gives an array, and no objects."""
+    engine = ferrule.load(
+        trial.engine(trial.data.yolo_with_operators(), (1, 1080, 1920, 3), "frame"), device=trial.device
+    )
+    alone = ferrule.load(trial.yolo(), device=trial.device)
+    x, scores = letterboxed(alone, trial.data.frame())
+    frame: Any = trial.data.frame()[None]
+    if trial.on_gpu:
+        import torch
+
+        frame = torch.tensor(frame, device="cuda")
+
+    def run(candidates: int) -> Any:
+        found = engine(frame, scores[candidates : candidates + 1].copy())
+        return found.cpu() if trial.on_gpu else found
+
+    runs = {"network": network_alone(alone, x)} | {f"operators_{count}": partial(run, count) for count in (100, 3000)}
+    figures: Figures = {f"boxes_of_{count}": len(run(count)) for count in (100, 3000)}
+    return figures | (medians(runs, 5, 100) if trial.on_gpu else medians(runs, 30, 1))
 
 
 def streams(trial: Trial) -> Figures:
@@ -180,23 +217,27 @@ def memory_of(process: int, on_gpu: bool) -> dict[str, int]:
 
 
 def memory(trial: Trial) -> Figures:
-    """What `detect` holds after 10,000 frames of sixteen videos, and 100,000 later. The CPU gets tiny ones."""
+    """What `detect` holds once all sixteen videos are under way, and 100,000 frames later. The CPU gets tiny ones."""
     size, engine = ((640, 360), trial.yolo(STREAMS)) if trial.on_gpu else ((64, 48), trial.yolo(side=64))
-    path = trial.data.video(10_000, *size)
-    figures: Figures = {}
+    path = trial.data.video(20_000, *size)
     with trial.start("detect", engine, "--json", "--input", *[path] * STREAMS) as process:
         assert process.stdout
-        lines = enumerate(process.stdout, 1)
-        for count in (10_000, 60_000, 110_000):
-            next(number for number, _ in lines if number == count)
+        # Each source opens its decoder while the earlier ones are already giving frames.
+        started = (number for number, line in enumerate(process.stdout, 1) if line.startswith(b'{"frame":100,'))
+        figures: Figures = {"frames_until_all_started": list(itertools.islice(started, STREAMS))[-1]}
+        for count in (0, 50_000, 100_000):
+            deque(itertools.islice(process.stdout, 50_000 if count else 0), 0)
             figures[f"after_{count}"] = memory_of(process.pid, trial.on_gpu)
         process.terminate()
         process.communicate()
     return figures
 
 
-JOBS = {job.__name__: job for job in (latency, streams, photographs, video, memory)}
-USUAL_JOBS = {"cuda": ["latency", "streams", "photographs", "memory"], "cpu": ["latency", "video", "memory"]}
+JOBS = {job.__name__: job for job in (latency, operators, streams, photographs, video, memory)}
+USUAL_JOBS = {
+    "cuda": ["latency", "operators", "streams", "photographs", "memory"],
+    "cpu": ["latency", "operators", "video", "memory"],
+}
 
 if __name__ == "__main__":
     parser = parser_for(JOBS, __doc__)

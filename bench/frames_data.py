@@ -9,6 +9,34 @@ from numpy.typing import NDArray
 from PIL import Image
 
 CLIP_FRAMES = 60
+#: A letterbox for 1080p frames, and a YOLO's decoding with NMS, in ONNX's operators. Classes are kept apart by a shift.
+PREPARATION = """prepare (uint8[1, 1080, 1920, 3] frame) => (float[1, 3, 640, 640] prepared)
+<int64[4] size = {1, 360, 640, 3}, int64[8] margins = {0, 0, 140, 0, 0, 0, 140, 0},
+ float grey = {114}, float top = {255}> {
+    levels = Cast<to = 1>(frame)
+    small = Resize<mode = "linear">(levels, , , size)
+    planes = Transpose<perm = [0, 3, 1, 2]>(small)
+    padded = Pad(planes, margins, grey)
+    prepared = Div(padded, top)
+}"""
+DECODING = """decode (float[1, 84, 8400] table, float[1] threshold) => (float[n, 6] found)
+<int64[3] parts = {2, 2, 80}, int64[1] one = {1}, int64[1] most = {300}, float[1] iou = {0.45}, float apart = {2048},
+ int64 last = {2}, int64 first = {0}> {
+    centres, sides, scores = Split<axis = 1>(table, parts)
+    best = ReduceMax(scores, one)
+    index = ArgMax<axis = 1>(scores)
+    label = Cast<to = 1>(index)
+    shift = Mul(label, apart)
+    shifted = Add(centres, shift)
+    columns = Concat<axis = 1>(shifted, sides)
+    boxes = Transpose<perm = [0, 2, 1]>(columns)
+    kept = NonMaxSuppression<center_point_box = 1>(boxes, best, most, iou, threshold)
+    rows = Gather<axis = 1>(kept, last)
+    fields = Concat<axis = 1>(centres, sides, best, label)
+    image = Gather(fields, first)
+    chosen = Gather<axis = 1>(image, rows)
+    found = Transpose(chosen)
+}"""
 
 
 class Data:
@@ -52,6 +80,18 @@ class Data:
             scorer.bias += torch.tensor(0.25).logit() - best.quantile(1 - 1 / 80)
         network.pt_path = str(path.with_suffix(".pt"))
         return Path(yolo.export(format="onnx", imgsz=side, simplify=False, opset=18))
+
+    def yolo_with_operators(self) -> Path:
+        """The same network from a 1080p frame to boxes, with all the work in its graph."""
+        import onnx.compose
+        import onnx.parser
+
+        path, network = self.folder / "yolo11n-operators.onnx", onnx.load(self.yolo())
+        header = f'<ir_version: {network.ir_version}, opset_import: ["" : 18]>'
+        before, after = (onnx.parser.parse_model(header + text) for text in (PREPARATION, DECODING))
+        joined = onnx.compose.merge_models(before, network, [("prepared", "images")])
+        onnx.save(onnx.compose.merge_models(joined, after, [("output0", "table")]), path)
+        return path
 
     def resnet(self) -> Path:
         path = self.folder / "resnet50.onnx"
