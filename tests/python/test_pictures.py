@@ -49,6 +49,19 @@ def test_a_letterboxs_margins_are_left_out(ferrule, picture, tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "out/photo.png"), PHOTO)
 
 
+def test_enlarged_luma_keeps_the_images_colours(ferrule, tmp_path):
+    colours = np.uint8([[(200, 90, 60), (70, 180, 90)], [(60, 80, 190), (150, 150, 70)]])
+    Image.fromarray(colours).resize((40, 24), Image.NEAREST).save(tmp_path / "a.png")
+    nodes = [
+        helper.make_node("Resize", ["x", "", "twice"], ["large"]),
+        helper.make_node("Add", ["large", "ten"], ["y"]),
+    ]
+    ports = {"x": ("float32", [1, 1, 24, 24])}, {"y": ("float32", [1, 1, 48, 48])}
+    model = save(tmp_path / "m.onnx", nodes, *ports, {"twice": np.float32([1, 1, 2, 2]), "ten": np.float32(10)})
+    ferrule("run", model, "--input", tmp_path / "a.png", "--crop", 24, "-o", tmp_path / "out.png")
+    np.testing.assert_array_equal(np.array(Image.open(tmp_path / "out.png"))[18:30:11, 18:30:11], colours + 10)
+
+
 def test_a_depth_is_stretched_from_black_to_white(ferrule, picture, tmp_path):
     levels = np.arange(256, dtype="f").reshape(1, 16, 16)
     model = fixed_outputs(tmp_path / "m.onnx", [1, 3, 16, 16], {"depth": 900 + 7 * levels})

@@ -30,6 +30,30 @@ Tensor visible_part(const Tensor& output, std::int64_t row, const Shape& image, 
       .as(DType::f32);
 }
 
+/// The part of an image that lies in the input.
+Tensor seen_part(const Tensor& image, const Placement& at) {
+  const auto pixels = [](double offset, double scale, std::int64_t input, std::int64_t extent) {
+    const auto first = std::clamp<std::int64_t>(std::llround(-offset / scale), 0, extent - 1);
+    const std::int64_t end = std::llround((static_cast<double>(input) - offset) / scale);
+    return std::pair(first, std::clamp(end, first + 1, extent) - first);
+  };
+  const auto [top, height] = pixels(at.offset_y, at.scale_y, at.height, image.shape()[0]);
+  const auto [left, width] = pixels(at.offset_x, at.scale_x, at.width, image.shape()[1]);
+  const Strides& steps = image.strides();
+  return strided_view(image, {height, width, image.shape()[2]}, steps, top * steps[0] + left * steps[1]);
+}
+
+/// `image` at the size of `luma`, with that in the place of its own.
+Pixels with_luma(const Pixels& image, const Pixels& luma) {
+  const Pixels result = colour_copy(resize(image, luma.height, luma.width, Filter::bicubic));
+  std::uint8_t* pixel = result.row(0);
+  for (const int level : luma.tensor.values<const std::uint8_t>()) {
+    const int shift = level - fragments::grey_of(pixel[0], pixel[1], pixel[2]);
+    for (int c = 0; c < 3; ++c, ++pixel) *pixel = fragments::to_byte(*pixel + shift);
+  }
+  return result;
+}
+
 /// How far apart two images are in brightness and contrast.
 double tone_distance(const Pixels& a, const Pixels& b) {
   const auto moments = [](const Pixels& image) {
@@ -122,7 +146,11 @@ Tensor PictureMaker::make(const Tensor& output, std::int64_t row, const Tensor& 
     return to_pixels(values, between(least, most), false).tensor;
   }
   if (!levels_) levels_ = choose_levels(values, least, most, image);
-  return to_pixels(values, *levels_, settings_.bgr).tensor;
+  const Pixels picture = to_pixels(values, *levels_, settings_.bgr);
+  // Super-resolution often works on luma alone, and leaves the colours to a plain filter.
+  const bool is_enlarged = output.count() / output.shape()[0] > 2 * placement.height * placement.width;
+  if (has_colour_input_ || picture.channels != 1 || image.shape()[2] != 3 || !is_enlarged) return picture.tensor;
+  return with_luma(Pixels(seen_part(image, placement)), picture).tensor;
 }
 
 }  // namespace ferrule::vision
