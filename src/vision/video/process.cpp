@@ -97,12 +97,38 @@ Process::~Process() {
   close(side_);
 }
 
+void Process::hear(std::string_view line) {
+  constexpr std::size_t most_faults = 3;
+  // FFmpeg starts a line with the parts that speak and, if it is asked to, with the level.
+  for (std::size_t end = 0; line.starts_with('[') && (end = line.find("] ")) != std::string_view::npos;) {
+    const std::string_view tag = line.substr(1, end - 1);
+    line.remove_prefix(end + 2);
+    const bool is_error = tag == "error" || tag == "fatal" || tag == "panic";
+    if (!is_error && tag != "info" && tag != "warning") continue;
+    // A decoder that hides damage says so only in passing.
+    is_in_fault_ = is_error || (tag == "info" && line.starts_with("concealing "));
+    break;
+  }
+  line = split(line, '\n')[0];
+  if (is_in_fault_ && !line.empty() && faults_.size() < most_faults) faults_.emplace_back(line);
+}
+
 bool Process::gather_errors() {
-  constexpr std::size_t most_kept = 1000;
+  constexpr std::size_t longest_line = 1000;
   std::array<char, 4096> text{};
   const ssize_t got = ::read(errors_, text.data(), text.size());
-  if (got > 0 && said_.size() < most_kept) said_.append(text.data(), static_cast<std::size_t>(got));
-  return got > 0 || (got < 0 && errno == EINTR);
+  if (got < 0) return errno == EINTR;
+  for (const char letter : got == 0 ? "\n" : std::string_view(text.data(), static_cast<std::size_t>(got))) {
+    if (letter == '\n') hear(std::exchange(said_, {}));
+    if (letter != '\n' && said_.size() < longest_line) said_ += letter;
+  }
+  return got > 0;
+}
+
+void Process::forgive() {
+  while (is_ready(errors_, POLLIN, 0) && gather_errors()) {
+  }
+  faults_.clear();
 }
 
 std::size_t Process::read(void* target, std::size_t size, const StopCheck& stop) {
@@ -152,14 +178,8 @@ bool Process::finish() {
 }
 
 std::string Process::complaint() const {
-  constexpr int most_lines = 3;
   std::string text;
-  int lines = 0;
-  for (std::string_view line : split(said_, '\n')) {
-    // FFmpeg starts a line with the name and address of the part that speaks.
-    if (line.starts_with('[') && line.find("] ") != std::string_view::npos) line.remove_prefix(line.find("] ") + 2);
-    if (!line.empty() && lines++ < most_lines) text += join(text.empty() ? "" : "; ", line);
-  }
+  for (const std::string& line : faults_) text += join(text.empty() ? "" : "; ", line);
   return text.empty() && WIFSIGNALED(status_) ? join("it was ended by signal ", WTERMSIG(status_)) : text;
 }
 

@@ -38,12 +38,15 @@ class Process {
   bool write(const void* source, std::size_t size);
   /// Closes the pipe and waits. Gives whether it succeeded.
   bool finish();
-  /// The first lines of its standard error, on one line; else the signal that ended it, if any.
+  /// The first faults on its standard error, on one line; else the signal that ended it, if any.
   std::string complaint() const;
+  /// Forgets what it has said so far.
+  void forgive();
 
  private:
   /// Gives false at the end of its standard error.
   bool gather_errors();
+  void hear(std::string_view line);
   /// `stop`, which also keeps its standard error from filling up.
   StopCheck draining(const StopCheck& stop);
 
@@ -54,7 +57,11 @@ class Process {
   int side_ = -1;
   /// As waitpid gives it.
   int status_ = 0;
+  std::vector<std::string> faults_;
+  /// The start of a line of standard error.
   std::string said_;
+  /// Whether the last line was a fault. One that has no level continues it.
+  bool is_in_fault_ = true;
   /// What has been read of the side pipe, and not yet given.
   std::string lines_;
 };

@@ -85,6 +85,10 @@ class VideoReader {
   double stamp_of(const ListedFrame& listed);
   std::optional<double> read_decoded(Surface& frame, const StopCheck& stop);
   std::optional<double> read_reconnecting(Surface& frame, const StopCheck& stop);
+  /// What the decoder has found wrong, or nothing.
+  std::string complaint() const;
+  /// A live source has no end at which to report it.
+  void warn_of_damage();
   void check_end();
   std::string name() const;
   void log(Severity severity, const std::string& text) const;
@@ -107,6 +111,8 @@ class VideoReader {
   Clock::time_point first_arrival_;
   /// Added to the decoder's time stamps. It is set at each decoder's first frame.
   std::optional<double> shift_;
+  /// Whether the damage in this connection has had its warning.
+  bool has_warned_ = false;
 };
 
 /// The path's ending chooses the format; `frame%04d.png` numbers images from 1. The file is complete once this is

@@ -131,8 +131,10 @@ void VideoReader::leave_gpu(const Error& cause) {
 }
 
 void VideoReader::start_decoder() {
-  Words command = {"ffmpeg", "-nostdin", "-v", "error"};
+  Words command = {"ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-v", "repeat+level+info"};
   if (is_camera(source_)) add(command, {"-f", "v4l2"});
+  // Over UDP, a reader that falls behind loses packets, which smears every frame up to the next key frame.
+  if (source_.starts_with("rtsp://")) add(command, {"-rtsp_flags", "prefer_tcp"});
   on_gpu_.reset();
   if (options_.gpu) add(command, on_gpu_.emplace(options_.gpu, stored_).input_options());
   add(command, {"-i", address_of(source_)});
@@ -152,6 +154,7 @@ void VideoReader::start_decoder() {
   add(command, {"-f", "rawvideo", "pipe:1"});
   decoder_.emplace(command, Process::Pipe::from_it);
   shift_.reset();
+  has_warned_ = false;
 }
 
 bool VideoReader::read(Surface& frame, const StopCheck& stop) {
@@ -160,9 +163,14 @@ bool VideoReader::read(Surface& frame, const StopCheck& stop) {
                                       : is_remote && is_live() && frames_ > 0 ? read_reconnecting(frame, stop)
                                                                               : read_decoded(frame, stop);
   if (!stamp) return false;
+  if (decoder_ && is_live_source(source_)) warn_of_damage();
   if (frames_ == 0) first_arrival_ = Clock::now();
   const double arrival = frames_ == 0 ? 0 : seconds_since(first_arrival_);
-  if (!shift_) shift_ = (frames_ == 0 ? 0 : std::max(arrival, timing_.seconds + 1 / timing_.rate.value())) - *stamp;
+  const double period = 1 / timing_.rate.value();
+  // A camera's clock may be set back, and FFmpeg gives the first frames of an RTP stream one stamp.
+  if (shift_ && is_live_source(source_) && *stamp + *shift_ < timing_.seconds + 1e-4)
+    shift_ = timing_.seconds + period - *stamp;
+  if (!shift_) shift_ = (frames_ == 0 ? 0 : std::max(arrival, timing_.seconds + period)) - *stamp;
   // Bare frames and Motion JPEG over HTTP have no time stamps of their own.
   const bool is_timed_by_arrival = options_.is_live && !is_file_ && !is_live_source(source_);
   const double seconds = is_timed_by_arrival ? arrival : *stamp + *shift_;
@@ -274,18 +282,29 @@ std::optional<double> VideoReader::read_reconnecting(Surface& frame, const StopC
   return std::nullopt;
 }
 
+std::string VideoReader::complaint() const {
+  std::string said = without_password(decoder_->complaint(), source_);
+  if (!said.empty() || !on_gpu_ || on_gpu_->damaged_frames() == 0) return said;
+  return join("NVDEC found errors in ", on_gpu_->damaged_frames(), " of them");
+}
+
+void VideoReader::warn_of_damage() {
+  // Joining a stream between key frames always draws complaints.
+  if (!shift_) return decoder_->forgive();
+  if (has_warned_ || complaint().empty()) return;
+  has_warned_ = true;
+  log(Severity::warning, join(name(), " is sending damaged frames: ", complaint()));
+}
+
 void VideoReader::check_end() {
   const bool succeeded = decoder_->finish();
-  std::string complaint = without_password(decoder_->complaint(), source_);
-  if (complaint.empty() && on_gpu_ && on_gpu_->damaged_frames() > 0)
-    complaint = join("NVDEC found errors in ", on_gpu_->damaged_frames(), " of them");
-  const std::string cause = complaint.empty() ? "ffmpeg gave no reason" : complaint;
+  const std::string said = complaint();
+  const std::string cause = said.empty() ? "ffmpeg gave no reason" : said;
   if (frames_ == 0) {
     fail(ErrorCode::wrong_format, join("no frame can be read from ", name(), ": ", cause),
          "check that `ffplay` can play it; an MP4 file that was cut short lacks its index");
   }
-  // Joining a stream between key frames always draws complaints.
-  if (succeeded && (complaint.empty() || is_live_source(source_))) return;
+  if (succeeded && (said.empty() || is_live_source(source_))) return;
   fail(ErrorCode::corrupt_file,
        join(name(), " is damaged or ends early, and gave ", frames_,
             frame_count_ > frames_ ? join(" of ", frame_count_) : "", " frames: ", cause),
