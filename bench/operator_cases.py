@@ -124,8 +124,75 @@ def sequences() -> Iterator[Case]:
             yield node(f"{name}<hidden_size={units}>", [real(50, rows, units)], *weights)
 
 
+def masks_and_indices(shape: tuple[int, ...]) -> Iterator[Case]:
+    x, ids, small = real(*shape), whole(999, *shape), whole(256, *shape, dtype=np.uint8)
+    yield node("Not", [x > 0])
+    yield node("Or", [x > 0, x < -1])
+    yield node("Where", [x > 0, ids, ids + 1])
+    yield node("BitwiseAnd", [ids, ids + 1])
+    yield node('BitShift<direction="RIGHT">', [small], np.uint8(4))
+    yield node("Clip", [ids], 10, 500)
+    yield from (node(name, [ids], 7, label="by a number") for name in ("Div", "Mod"))
+    yield node("Mod<fmod=1>", [x], np.float32(0.3))
+    yield from (node("Pow", [np.abs(x)], np.float32(power), label=str(power)) for power in (0.5, 2, 1.7))
+    yield from (node(f"Cast<to={code}>", [x > 0]) for code in (6, 7))
+    yield from (node(f"Cast<to={code}>", [ids]) for code in (6, 9))
+    yield node("Transpose<perm=[0, 2, 3, 1]>", [small])
+    yield node("Trilu", [x])
+    yield node("Expand", [x[:, :, :1]], list(shape))
+    yield node("OneHot", [ids[0, 0] % 20], 20, np.array([0, 1], np.float32))
+    yield node("Compress<axis=1>", [x, real(shape[1]) > 0])
+    yield node("GatherND", [x[0], whole(14, 500, 2)])
+    yield node("QuantizeLinear", [x], np.float32(0.03125), np.uint8(128))
+    yield node("DequantizeLinear", [small], np.float32(0.03), np.uint8(128))
+    yield from (node(name, [x], [1]) for name in ("ReduceMean", "ReduceProd", "ReduceLogSumExp"))
+    yield node("ReduceMax", [x > 2], [3])
+    yield node("ArgMax<axis=3>", [ids])
+
+
+def rarer_layers(shape: tuple[int, ...]) -> Iterator[Case]:
+    x, channels, side = real(*shape), shape[1], shape[3]
+    volume, same = x.reshape(1, channels // 4, 4, side, side), "pads=[1,1,1,1]"
+    yield node("BatchNormalization", [x], *(unit(channels) for _ in range(4)))
+    yield node("GroupNormalization<num_groups=8>", [x], real(channels), real(channels))
+    yield node("LpNormalization<axis=1>", [x])
+    yield node("SpaceToDepth<blocksize=2>", [x])
+    yield node("GlobalMaxPool", [x])
+    yield node("LpPool<kernel_shape=[2,2]>", [x])
+    yield Case("MaxPool with indices", "z, y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", {"x": x})
+    yield node("MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>", [volume])
+    yield node('Resize<mode="linear">', [x], None, np.array([1, 1, 0.5, 0.5], np.float32), label="by half")
+    yield node(f"Conv<group={channels // 16}, {same}>", [x], real(channels, 16, 3, 3))
+    yield node(f"Conv<group={channels}, {same}>", [x], real(2 * channels, 1, 3, 3), label="two filters each")
+    yield node(f"Conv<group={channels}, pads=[3,3,3,3]>", [x], real(channels, 1, 7, 7))
+    yield node(f"Conv<group={channels}, pads=[6,6,6,6]>", [x], real(channels, 1, 13, 13))
+    yield node(f"Conv<group={channels // 4}, pads=[1,1,1,1,1,1]>", [volume], real(channels // 4, 1, 3, 3, 3))
+    yield node("ConvTranspose<strides=[2,2,2]>", [volume], real(channels // 4, 8, 2, 2, 2))
+    yield node("ConvTranspose<strides=[8]>", [x[:, :, 0]], real(channels, channels // 2, 16))
+    shifts = real(1, 18, side, side)
+    weights = {"w": real(channels, channels, 3, 3)}
+    yield Case("DeformConv", f"y = DeformConv<{same}>(x, w, shifts)", {"x": x, "shifts": shifts}, weights)
+    yield node("Col2Im", [x.reshape(1, channels, -1)], [side + 1, side + 1], [2, 2])
+
+
+def signals_and_boxes() -> Iterator[Case]:
+    yield node("DFT", [real(100, 400, 2)])
+    yield node("STFT", [real(1, 16000, 1)], 160, np.hanning(400).astype(np.float32), 400)
+    yield node('Einsum<equation="bid,bjd->bij">', [real(8, 100, 64), real(8, 300, 64)])
+    yield node("MatMul", [real(4096, 4, 4), real(4096, 4, 1)])
+    yield node("MatMul", [real(2000, 384), real(384, 1)])
+    yield node("Gemm<transB=1>", [real(1, 384), real(2000, 384)])
+    yield node("Softmax", [real(8, 32000)])
+    yield node("LayerNormalization", [real(197, 768)], real(768), real(768))
+    yield Case("TopK", "y, i = TopK(x, k)", {"x": real(1, 8400)}, {"k": [300]})
+    yield node("Unique", [whole(500, 20000)])
+    boxes = (unit(1, 2000, 4) * [600, 600, 80, 80]).astype(np.float32)
+    yield node("NonMaxSuppression<center_point_box=1>", [boxes, unit(1, 1, 2000)], [300], np.float32([0.5]))
+
+
 def all_cases() -> Iterator[Case]:
     for shape in ((1, 256, 14, 14), (1, 64, 80, 80)):
-        for family in (elementwise, along_axes, movement, windows):
+        for family in (elementwise, along_axes, movement, windows, masks_and_indices, rarer_layers):
             yield from family(shape)
     yield from sequences()
+    yield from signals_and_boxes()

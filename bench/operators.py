@@ -44,17 +44,18 @@ def model_of(case: Case) -> onnx.ModelProto:
 
 
 def microseconds(work: Callable[[], object], calls: int) -> float:
-    started = time.process_time()
+    started = time.thread_time()
     for _ in range(calls):
         work()
-    return (time.process_time() - started) / calls * 1e6
+    return (time.thread_time() - started) / calls * 1e6
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     if actual.shape != expected.shape:
         return np.inf
     wanted = expected.astype(np.float64)
-    return float(np.linalg.norm(actual - wanted) / (np.linalg.norm(wanted) + 1e-30))
+    # np.linalg.norm would leave BLAS's threads spinning through the timings.
+    return float(np.sqrt(np.square(actual - wanted).sum() / (np.square(wanted).sum() + 1e-60)))
 
 
 def measure(case: Case, rounds: int) -> Result:
