@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -41,7 +42,11 @@ class Signal {
  public:
   template <class Ready>
   void await(const Ready& ready) {
-    if (spin_until(ready)) return;
+    if (!spin_until(ready)) sleep_until(ready);
+  }
+
+  template <class Ready>
+  void sleep_until(const Ready& ready) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
     changed_.wait(lock, ready);
@@ -85,12 +90,53 @@ class alignas(128) Share {
   std::atomic<std::uint64_t> range_ = 0;
 };
 
+/// One caller's tasks. It is over when they are, so a worker that is slow to wake delays nobody.
+class alignas(128) Job {
+ public:
+  using Invoke = void (*)(const void* body, std::int64_t task, int thread);
+
+  void reserve(int threads) { shares_ = std::vector<Share>(threads); }
+
+  /// Only the first `threads` threads get a share of their own.
+  void post(std::int64_t tasks, const void* body, Invoke invoke, std::uint64_t threads) {
+    body_ = body;
+    invoke_ = invoke;
+    unfinished_.store(tasks, std::memory_order_relaxed);
+    for (std::uint64_t i = 0; i < threads; ++i) {
+      shares_[i].assign((tasks * i + threads - 1) / threads, (tasks * (i + 1) + threads - 1) / threads);
+    }
+  }
+
+  /// The job cannot change while a task that was taken is unreported, so it is safe to read only then.
+  template <class Stays>
+  void work(int thread, const Stays& stays) {
+    std::int64_t done = 0;
+    for (std::size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(thread + i) % shares_.size()];
+      for (std::int64_t task = 0; stays() && (task = share.take(i == 0)) >= 0; ++done) invoke_(body_, task, thread);
+    }
+    if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.notify();
+  }
+
+  void await() {
+    finished_.await([&] { return unfinished_ == 0; });
+  }
+
+ private:
+  std::vector<Share> shares_;
+  const void* body_ = nullptr;
+  Invoke invoke_ = nullptr;
+  std::atomic<std::int64_t> unfinished_ = 0;
+  Signal finished_;
+};
+
 }  // namespace
 
-/// The workers of one process. A job is over when its tasks are, so a worker that is slow to wake delays nobody.
+/// The workers of one process.
 class ThreadPool::Team {
  public:
-  explicit Team(int threads) : shares_(threads) {
+  Team(int threads, int cores) : threads_(threads), cores_(cores), jobs_(std::min(cores, most_jobs)) {
+    for (Job& job : jobs_) job.reserve(threads);
     workers_.reserve(threads);
     // Signals are for the application's threads, and a new thread inherits this mask.
     sigset_t all;
@@ -107,64 +153,86 @@ class ThreadPool::Team {
   Team& operator=(const Team&) = delete;
   ~Team() {
     stopping_ = true;
-    ++job_;
     started_.notify();
+    left_.notify();
     for (std::thread& worker : workers_) worker.join();
   }
 
   bool is_inherited() const { return depth_ != fork_depth(); }
 
-  /// False, with nothing done, if another caller has the team.
+  void arrive() { ++callers_; }
+  void leave() {
+    if (callers_-- == 1) return;
+    ++turn_;
+    left_.notify();
+  }
+
+  /// False, with nothing done, if no worker could help.
   bool try_run(std::int64_t tasks, const void* body, Invoke invoke) {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    body_ = body;
-    invoke_ = invoke;
-    unfinished_.store(tasks, std::memory_order_relaxed);
-    const std::uint64_t count = shares_.size();
-    for (std::uint64_t i = 0; i < count; ++i) {
-      shares_[i].assign((tasks * i + count - 1) / count, (tasks * (i + 1) + count - 1) / count);
-    }
-    ++job_;
+    const int workers = active_workers();
+    const int slot = workers > 0 ? take_slot() : -1;
+    if (slot < 0) return false;
+    Job& job = jobs_[slot];
+    job.post(tasks, body, invoke, workers + 1);
+    ++posted_;
     started_.notify();
-    work(0);
-    finished_.await([&] { return unfinished_ == 0; });
-    taken_.store(false, std::memory_order_release);
+    job.work(0, [] { return true; });
+    job.await();
+    taken_.fetch_and(~(1U << slot), std::memory_order_release);
     return true;
   }
 
  private:
-  void serve(int thread) {
-    pthread_setname_np(pthread_self(), "ferrule");
-    for (std::uint64_t seen = 0; !stopping_;) {
-      started_.await([&] { return job_ != seen || stopping_; });
-      seen = job_;
-      work(thread);
+  static constexpr int most_jobs = 32;
+
+  int active_workers() const { return std::min(threads_ - 1, cores_ - callers_); }
+
+  /// -1 if none is free.
+  int take_slot() {
+    for (std::uint32_t taken = taken_.load(std::memory_order_relaxed);;) {
+      const int slot = std::countr_one(taken);
+      if (slot >= std::ssize(jobs_)) return -1;
+      if (taken_.compare_exchange_weak(taken, taken | 1U << slot, std::memory_order_acquire)) return slot;
     }
   }
 
-  /// The job cannot change while a task that was taken is unreported, so it is safe to read only then.
-  void work(int thread) {
-    std::int64_t done = 0;
-    for (std::size_t i = 0; i < shares_.size(); ++i) {
-      Share& share = shares_[(thread + i) % shares_.size()];
-      for (std::int64_t task = share.take(i == 0); task >= 0; task = share.take(i == 0), ++done) {
-        invoke_(body_, task, thread);
-      }
+  void serve(int thread) {
+    pthread_setname_np(pthread_self(), "ferrule");
+    const auto has_core = [&] { return thread <= active_workers(); };
+    for (std::uint64_t seen = 0; !stopping_;) {
+      started_.await([&] { return posted_ != seen || stopping_ || !has_core(); });
+      if (!has_core()) left_.sleep_until([&] { return has_core() || stopping_; });
+      seen = posted_;
+      help(thread, [&] { return posted_.load(std::memory_order_relaxed) == seen && has_core(); });
     }
-    if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.notify();
+  }
+
+  /// The workers are dealt out to the jobs in turn, and each goes on to the other jobs when its own has no task left.
+  /// The deal starts one further on whenever a caller leaves, so that all get the odd workers equally often.
+  template <class Stays>
+  void help(int thread, const Stays& stays) {
+    const std::uint32_t taken = taken_;
+    if (taken == 0) return;
+    std::uint32_t later = taken;
+    for (unsigned skip = (thread + turn_) % std::popcount(taken); skip > 0; --skip) later &= later - 1;
+    for (std::uint32_t slots : {later, taken ^ later}) {
+      for (; slots != 0; slots &= slots - 1) jobs_[std::countr_zero(slots)].work(thread, stays);
+    }
   }
 
   unsigned depth_ = fork_depth();
-  std::vector<Share> shares_;
+  int threads_;
+  int cores_;
+  std::vector<Job> jobs_;
   std::vector<std::thread> workers_;
-  std::atomic<bool> taken_ = false;
   std::atomic<bool> stopping_ = false;
-  const void* body_ = nullptr;
-  Invoke invoke_ = nullptr;
-  std::atomic<std::uint64_t> job_ = 0;
+  std::atomic<int> callers_ = 0;
+  std::atomic<unsigned> turn_ = 0;
+  /// A bit for each job that a caller has, and how many there have been.
+  std::atomic<std::uint32_t> taken_ = 0;
+  std::atomic<std::uint64_t> posted_ = 0;
   Signal started_;
-  std::atomic<std::int64_t> unfinished_ = 0;
-  Signal finished_;
+  Signal left_;
 };
 
 // A team inherited through fork has no threads, and its locks may be held for ever, so it is abandoned.
@@ -173,10 +241,20 @@ ThreadPool::~ThreadPool() {
   if (team != nullptr && !team->is_inherited()) delete team;
 }
 
+// It does not start the workers, which a model that is too small to share never needs.
+ThreadPool::Caller::Caller(ThreadPool& pool) : team_(pool.team_) {
+  if (team_ != nullptr && team_->is_inherited()) team_ = nullptr;
+  if (team_ != nullptr) team_->arrive();
+}
+
+ThreadPool::Caller::~Caller() {
+  if (team_ != nullptr && !team_->is_inherited()) team_->leave();
+}
+
 ThreadPool::Team& ThreadPool::team() {
   Team* current = team_;
   if (current != nullptr && !current->is_inherited()) return *current;
-  auto fresh = std::make_unique<Team>(threads_);
+  auto fresh = std::make_unique<Team>(threads_, cores_);
   return team_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 

@@ -9,11 +9,26 @@ namespace ferrule {
 /// Shares numbered tasks between the calling thread and workers that spin briefly and then sleep. Each thread starts
 /// on its own run of neighbouring tasks, and then takes from the ends of the others'.
 ///
-/// Any thread may call it. A caller that finds the workers busy does all its tasks itself, so a task's result must
-/// not depend on who runs it. Workers start at first use, and again in a forked child.
+/// Any thread may call it, and callers share the workers evenly, so a task's result must not depend on who runs it.
+/// Workers start at first use, and again in a forked child.
 class ThreadPool {
+  class Team;
+
  public:
-  explicit ThreadPool(int threads) : threads_(threads) {}
+  /// Says that a thread keeps a core busy, between its calls too. Workers stand back while callers need their cores.
+  class Caller {
+   public:
+    explicit Caller(ThreadPool& pool);
+    Caller(const Caller&) = delete;
+    Caller& operator=(const Caller&) = delete;
+    ~Caller();
+
+   private:
+    Team* team_;
+  };
+
+  /// `cores` is how many callers and workers can run at once, if that is more than `threads`.
+  explicit ThreadPool(int threads, int cores = 0) : threads_(threads), cores_(std::max(threads, cores)) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -39,13 +54,13 @@ class ThreadPool {
   }
 
  private:
-  class Team;
   using Invoke = void (*)(const void* body, std::int64_t task, int thread);
 
   void dispatch(std::int64_t tasks, const void* body, Invoke invoke);
   Team& team();
 
   int threads_;
+  int cores_;
   std::atomic<Team*> team_ = nullptr;
 };
 

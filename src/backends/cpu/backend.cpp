@@ -74,7 +74,7 @@ const Routines& choose_routines() {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Routines& simd, int threads)
-      : pool_(std::make_shared<ThreadPool>(threads)),
+      : pool_(std::make_shared<ThreadPool>(threads, usable_cores())),
         device_{&simd, cache_sizes(), threads, pool_.get(), &weights()},
         traits_{.device = "cpu",
                 .description =

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <barrier>
 #include <cstdlib>
 #include <ctime>
+#include <mutex>
 #include <ranges>
 #include <set>
 #include <thread>
@@ -102,6 +104,46 @@ TEST(ThreadPool, RunsEachTaskOnceForCallersOnSeveralThreads) {
   };
   const std::jthread other(call);
   call();
+}
+
+/// Runs a job of slow tasks on each of two threads at once, and gives the workers that helped each.
+std::array<std::set<int>, 2> helpers_of_two_callers(ThreadPool& pool) {
+  std::array<std::set<int>, 2> helpers;
+  std::mutex mutex;
+  std::barrier both(2);
+  std::atomic<int> finished = 0;
+  EXPECT_TRUE(runs_each_task_once(pool, 8));
+  const auto call = [&](int index) {
+    const ThreadPool::Caller caller(pool);
+    both.arrive_and_wait();
+    pool.run(400, [&](std::int64_t /*task*/, int thread) {
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+      const std::lock_guard lock(mutex);
+      if (thread > 0 && finished == 0) helpers[index].insert(thread);
+    });
+    ++finished;
+    both.arrive_and_wait();
+  };
+  std::jthread other(call, 1);
+  call(0);
+  other.join();
+  return helpers;
+}
+
+TEST(ThreadPool, SharesItsWorkersBetweenCallers) {
+  ThreadPool pool(5, 6);
+  for (const std::set<int>& helpers : helpers_of_two_callers(pool)) EXPECT_GE(helpers.size(), 2);
+}
+
+TEST(ThreadPool, LeavesTheCallersTheirCores) {
+  ThreadPool full(2);
+  for (const std::set<int>& helpers : helpers_of_two_callers(full)) EXPECT_TRUE(helpers.empty());
+  ThreadPool pool(4);
+  for (const std::set<int>& helpers : helpers_of_two_callers(pool)) EXPECT_FALSE(helpers.contains(3));
+  std::atomic<int> begun = 0;
+  pool.run(4, [&](std::int64_t /*task*/, int /*thread*/) {
+    for (++begun; begun < 4;) std::this_thread::yield();
+  });
 }
 
 TEST(ThreadPool, UsesNoTimeWhenIdleAndWakesAgain) {

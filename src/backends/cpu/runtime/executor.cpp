@@ -66,6 +66,7 @@ class CpuExecutor final : public Executor {
 
   void enqueue(const PlanHandle& plan, const Bindings& bindings, std::optional<Stream> /*stream*/) override {
     const Bases bases = bind(*plan, bindings);
+    const ThreadPool::Caller caller(*pool_);
     for (const Step& step : plan->steps) as_cpu(*step.kernel).run(call_for(*plan, step, bases));
   }
 
