@@ -71,6 +71,10 @@ def export(name: str, path: Path) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.inner = ARCHITECTURES[name][0]()
+            # Layers that start as zeros would hide the others from the check, and are unlike trained ones.
+            for layer in self.inner.modules():
+                if isinstance(layer, torch.nn.Linear) and not layer.weight.any():
+                    torch.nn.init.normal_(layer.weight, std=0.02)
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
             result = self.inner(x) if x.is_floating_point() else self.inner(x, attention_mask=torch.ones_like(x))

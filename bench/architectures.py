@@ -20,6 +20,7 @@ import numpy as np
 from architecture_cases import ARCHITECTURES, export
 from common import ROOT, Case, processes, say
 from cpu import PAUSE_S
+from engines import relative_error
 from export import onnxruntime_session, reference_path
 from report import Results, table
 
@@ -38,7 +39,7 @@ def prepare(model: Path) -> None:
 
 
 def load_peers(case: Case, model: Path, peers: list[str]) -> dict[str, cpu_peers.Run]:
-    runs, x = {}, np.load(reference_path(model))["input"]
+    runs, x = {}, np.load(reference_path(model))["input"][:1]
     for peer in peers:
         try:
             runs[peer] = cpu_peers.PEERS[peer](model, x, case.threads or 1)
@@ -59,10 +60,9 @@ def milliseconds(run: cpu_peers.Run, seconds: float) -> float:
 
 def compare(case: Case, model: Path, peers: dict[str, cpu_peers.Run], rounds: int, seconds: float) -> None:
     reference = np.load(reference_path(model))
-    x, expected = reference["input"], reference["output0"].astype(np.float64)
-    engine = ferrule.build(model, device="cpu", threads=case.threads, shapes={"input": x.shape})
-    feed = {"input": x}
-    case.error = float(np.sqrt(np.square(engine.run(feed)["output0"] - expected).sum() / np.square(expected).sum()))
+    feed = {"input": reference["input"][:1]}
+    engine = ferrule.build(model, device="cpu", threads=case.threads, shapes={"input": feed["input"].shape})
+    case.error = float(np.max([relative_error(y, reference[name]) for name, y in engine.run(feed).items()]))
     if not case.error <= TOLERANCE:
         case.failure = f"the relative error against ONNX Runtime is {case.error:.1e}, above {TOLERANCE:g}"
         return
@@ -86,13 +86,15 @@ def main() -> int:
     add("--rounds", type=int, default=7)
     add("--seconds", type=float, default=0.1, help="the length of one timing")
     add("--folder", type=Path, default=ROOT / "build/bench/architectures", help="where the ONNX files are kept")
+    add("--models", nargs="+", type=Path, metavar="ONNX", help="files that run.py has exported, to time instead")
     add("--json", type=Path, help="default: results.json in that folder")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    names = [name for name in ARCHITECTURES if re.search(options.pattern, name)]
+    models = {path.stem: path for path in options.models or (options.folder / f"{one}.onnx" for one in ARCHITECTURES)}
+    names = [name for name in models if re.search(options.pattern, name)]
     cases = [Case(name, 1, threads) for name in names for threads in options.threads]
     for case in cases:
-        model = options.folder / f"{case.network}.onnx"
+        model = models[case.network]
         prepare(model)
         compare(case, model, load_peers(case, model, options.peers), options.rounds, options.seconds)
     cases.sort(key=lambda case: case.speed_up or 0)
