@@ -23,6 +23,8 @@ const Family* family_of(const Op& op) {
                                &softmax_family,
                                &reduce_family,
                                &arg_reduce_family,
+                               &arg_max_pool_family,
+                               &group_norm_family,
                                &resize_family,
                                &pad_family,
                                &gather_family,

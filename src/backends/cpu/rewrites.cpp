@@ -1,6 +1,7 @@
 #include "backends/cpu/rewrites.hpp"
 
 #include "backends/cpu/kernels/convolution.hpp"
+#include "backends/cpu/kernels/group_norm.hpp"
 #include "backends/cpu/kernels/narrow/banded.hpp"
 #include "backends/cpu/kernels/separable.hpp"
 #include "graph/open_graph.hpp"
@@ -116,7 +117,8 @@ bool split_pool(Graph& graph, NodeId id) {
 
 void apply_rewrites(Graph& graph, const Device& device) {
   const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); },
-                                   [&](Graph& g, NodeId id) { return join_banded(g, id, device); }, split_pool};
+                                   [&](Graph& g, NodeId id) { return join_banded(g, id, device); },
+                                   [&](Graph& g, NodeId id) { return join_group_norm(g, id, device); }, split_pool};
   apply_rules(graph, rules);
 }
 

@@ -1,6 +1,7 @@
 #include "backends/cases/cases.hpp"
 #include "ops/convolution.hpp"
 #include "ops/movement.hpp"
+#include "ops/normalise.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 
@@ -64,6 +65,21 @@ void add_forward(Cases& cases) {
       {"grouped_ragged", {1, 95, 6, 7}, {65, 19, 3, 3}, padded({1, 0}, {1, 2}, {2, 1}), 5},
       {"grouped_wide", {1, 144, 9, 10}, {256, 72, 3, 3}, one, 2},
       {"grouped_few_filters", {2, 120, 5, 9}, {40, 3, 5, 5}, padded({2, 2}, {2, 2}), 40},
+      {"grouped_by_eight", {2, 48, 6, 23}, {48, 8, 3, 3}, one, 6},
+      {"grouped_by_four", {1, 48, 5, 23}, {48, 4, 3, 3}, one, 12},
+      {"grouped_widening", {1, 24, 6, 40}, {32, 3, 3, 3}, padded({0, 1}, {1, 1}, {2, 2}), 8},
+      {"grouped_by_two_dilated", {1, 32, 7, 12}, {32, 2, 3, 2}, padded({2, 3}, {2, 0}, {}, {2, 3}), 16},
+      {"depthwise_long", {1, 19, 9, 24}, {19, 1, 3, 13}, padded({1, 6}, {1, 6}), 19},
+      {"depthwise_3d", {2, 19, 4, 5, 17}, {19, 1, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1}), 19},
+      {"depthwise_3d_strided",
+       {1, 16, 7, 5, 9},
+       {16, 1, 2, 3, 5},
+       padded({3, 1, 2}, {2, 1, 2}, {2, 1, 2}, {2, 1, 1}),
+       16},
+      {"3d_3x3x3", {2, 16, 3, 7, 9}, {24, 16, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
+      {"3d_strided", {1, 8, 6, 9, 10}, {19, 8, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1}, {2, 2, 2})},
+      {"3d_one_plane", {3, 16, 1, 6, 5}, {16, 16, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
+      {"1x1_wide_strided", {2, 68, 9, 8}, {270, 68, 1, 1}, {.strides = {2, 2}}},
       {"depthwise_3x3", {2, 72, 9, 23}, {72, 1, 3, 3}, one, 72},
       {"depthwise_3x3_strided", {1, 19, 15, 44}, {19, 1, 3, 3}, padded({0, 1}, {1, 1}, {2, 2}), 19},
       {"depthwise_5x5", {1, 24, 7, 16}, {24, 1, 5, 5}, padded({2, 2}, {2, 2}), 24},
@@ -138,6 +154,9 @@ void add_epilogues(Cases& cases) {
          return s.add(Conv{padded({2, 2}, {2, 2}, {}, {2, 2})}, {x, s.weights({19, 24, 3, 3}, 216)});
        }},
       {"depthwise", [](Sample& s, ValueId x) { return s.conv(x, 24, 3, 1, 24); }},
+      {"small_groups", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 32, 1), 32, 3, 1, 8); }},
+      {"wide_groups", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 96, 1), 51, 3, 1, 3); }},
+      {"deep_1x1", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 44, 1), 259, 1); }},
       {"transposed",
        [](Sample& s, ValueId x) {
          return s.add(ConvTranspose{{.strides = {2, 2}}}, {x, s.weights({24, 19, 2, 2}, 24)});
@@ -216,6 +235,19 @@ void add_blocks(Cases& cases) {
          return s.relu(
              s.add(Conv{}, {s.input({1, 24, 7, 6}, -1, 1, DType::f16),
                             s.constant({19, 24, 3, 3}, -0.2, 0.2, DType::f16), s.constant({19}, -1, 1, DType::f16)}));
+       }},
+      {"conv_3d_residual",
+       [](Sample& s) {
+         const Conv conv{padded({1, 1, 1}, {1, 1, 1})};
+         const ValueId x = s.add(conv, {s.input({2, 3, 3, 6, 7}), s.weights({16, 3, 3, 3, 3}, 81)});
+         return s.relu(s.apply(Function::add, {s.add(conv, {x, s.weights({16, 16, 3, 3, 3}, 432)}), x}));
+       }},
+      {"conv_then_group_norm",
+       [](Sample& s) {
+         const ValueId x = s.conv(s.input({2, 8, 13, 21}, 3, 4), 36, 1);
+         s.output(s.add(LayerNorm{2}, {x}));
+         s.output(s.reshape(s.add(LayerNorm{2}, {s.reshape(x, {2, 1, -1})}), {2, 36, 13, 21}));
+         return s.reshape(s.add(LayerNorm{2}, {s.reshape(x, {2, 4, -1})}), {2, 36, 13, 21});
        }},
       {"conv_page_wide", [](Sample& s) { return s.conv(s.relu(s.conv(s.input({1, 8, 5, 4}), 1024, 1)), 8, 1); }},
       {"conv_then_pool",

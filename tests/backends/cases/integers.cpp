@@ -4,6 +4,7 @@
 
 #include "backends/cases/cases.hpp"
 #include "ops/reduce.hpp"
+#include "ops/select.hpp"
 #include "ops/sequence.hpp"
 #include "support/checks.hpp"
 
@@ -80,6 +81,44 @@ ValueId integer_reductions(Sample& s) {
   return s.add(Reduce{max, {1}}, {s.input({4, 33}, -99, -1, DType::i32)});
 }
 
+/// Divisors of one sign, and numbers on both sides of 32 bits.
+ValueId integer_ranges(Sample& s) {
+  for (const double reach : {2e9, 9e15}) {
+    const ValueId x = s.input({300}, -reach, reach, DType::i64);
+    const ValueId y = s.input({300}, 1, 70, DType::i64);
+    for (const Function function : {div, floor_div, mod, fmod, shift_left, shift_right})
+      s.output(s.apply(function, {x, y}));
+    s.output(s.apply(clamp, {x}, -infinity, 5));
+    s.output(s.add(Cast{DType::f32}, {x}));
+  }
+  s.output(s.add(Cast{DType::i64}, {s.input({70}, -9e5, 9e5)}));
+  const ValueId bytes = s.input({2, 19, 35}, 0, 256, DType::u8);
+  s.output(s.transpose(bytes, {0, 2, 1}));
+  s.output(s.add(Reduce{Reduce::Mode::min, {1}}, {bytes}));
+  s.output(s.add(ArgReduce{.axis = 2, .last_wins = true}, {bytes}));
+  return s.apply(fmod, {s.input({300}, -50, 50), s.input({300}, 0.1, 3)});
+}
+
+ValueId logic(Sample& s) {
+  const auto mask = [&](const Shape& shape) { return s.input(shape, 0, 2, DType::u8); };
+  const ValueId x = s.add(Cast{DType::boolean}, {mask({9, 75})});
+  const ValueId y = s.add(Cast{DType::boolean}, {mask({75})});
+  s.output(x);
+  s.output(s.add(Cast{DType::i64}, {x}));
+  s.output(s.add(Reduce{Reduce::Mode::max, {0}}, {x}));
+  return s.apply(logical_xor, {s.apply(logical_not, {s.apply(logical_and, {x, y})}), s.apply(logical_or, {x, y})});
+}
+
+/// With ties, in lines that are short or that lie across the memory.
+ValueId crosswise_arg_reductions(Sample& s) {
+  const ValueId x = s.input(random_tensor({DType::i32, {2, 21, 9, 19}}, 1, 0, 9).as(DType::f32));
+  for (const std::int64_t axis : {1, 3}) {
+    s.output(s.add(ArgReduce{axis}, {x}));
+    s.output(s.add(ArgReduce{.axis = axis, .largest = false, .last_wins = true}, {x}));
+  }
+  return s.add(ArgMaxPool{{3, 2}, {{2, 1}, {1, 2}, {1, 1}, {1, 1}}}, {x});
+}
+
 /// Each line has its extremes many times.
 ValueId long_arg_reductions(Sample& s) {
   const ValueId x = s.input(random_tensor({DType::i32, {3, 700}}, 1, 0, 200).as(DType::f32));
@@ -101,6 +140,10 @@ void add_integer_cases(Cases& cases) {
                              {"running_totals", running_totals},
                              {"reduce_integers", integer_reductions},
                              {"long_arg_reductions", long_arg_reductions}});
+  cases.insert(cases.end(),
+               {{.name = "pointwise_integer_ranges", .build = integer_ranges, .only_for_cpus = true},
+                {.name = "pointwise_logic", .build = logic, .only_for_cpus = true},
+                {.name = "crosswise_arg_reductions", .build = crosswise_arg_reductions, .only_for_cpus = true}});
 }
 
 }  // namespace ferrule::testing

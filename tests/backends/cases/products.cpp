@@ -61,6 +61,11 @@ void add_matmul_blocks(Cases& cases) {
          s.output(s.dense(s.slice(x, 1, 7, 1, -1), 72));
          return s.dense(s.slice(x, 2, 5, 29), 24);
        }},
+      {"matmul_by_lines",
+       [](Sample& s) {
+         const ValueId right = s.transpose(s.input({301, 75}), {1, 0});
+         return s.relu(s.add(MatMul{}, {s.input({2, 75}), right, s.constant({301})}));
+       }},
       {"matmul_gelu", [](Sample& s) { return s.apply(gelu, {s.dense(s.input({2, 19, 72}), 264)}); }},
       {"matmul_vector_residual",
        [](Sample& s) { return s.relu(s.apply(add, {s.dense(s.input({2, 1, 24}), 70), s.input({2, 1, 70})})); }},

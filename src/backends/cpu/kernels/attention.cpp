@@ -1,6 +1,7 @@
 #include "ops/attention.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 
 #include "backends/cpu/kernels/packing.hpp"
@@ -28,7 +29,8 @@ class AttentionKernel final : public CpuKernel {
         depth_(key_.shape[3]),
         width_(value_.shape[3]),
         score_pitch_(round_up(keys_, line_floats) | line_floats),
-        batch_rows_(std::clamp<Index>(device.caches.first / 8 / score_pitch_ / tile_rows, 2, 8) * tile_rows) {
+        batch_rows_(std::clamp<Index>(device.caches.first / 8 / score_pitch_ / tile_rows * tile_rows, 2 * tile_rows,
+                                      most_batch_rows)) {
     const Shape& shape = output_.shape;
     if (step.has_input(3)) mask_ = broadcast(step.inputs[3].layout, {shape[0], shape[1], shape[2], keys_});
     if (mask_ && step.has_input(4)) visible_ = broadcast(step.inputs[4].layout, mask_->shape);
@@ -67,6 +69,8 @@ class AttentionKernel final : public CpuKernel {
   }
 
  private:
+  static constexpr Index most_batch_rows = Index{8} * tile_rows;
+
   Index thread_floats() const { return thread_share(mask_at_ + keys_); }
 
   static Index offset(const Layout& layout, Index head, Index row = 0) {
@@ -121,15 +125,27 @@ class AttentionKernel final : public CpuKernel {
     return true;
   }
 
-  /// Turns one query's scores into the weights of the values.
-  void weigh(const Call& call, Index head, Index row, Index keys, float* line, float* own) const {
-    const float* mask = mask_line(call, head, row, own + mask_at_);
-    if (visible_) clear_hidden(call, head, row, keys, line);
-    if (infinity_hides_ && mask != nullptr) clear_masked(mask, keys, line);
+  /// Turns the scores of some queries into the weights of the values.
+  void weigh(const Call& call, Index head, Index first, Index rows, Index keys, float* scores, float* own) const {
     using enum Attention::Undefined;
-    const bool gives_zeros = undefined_ == zeros || (undefined_ == zeros_if_hidden && is_hidden(line, mask, keys));
-    simd_->softmax(line, line, keys, scale_, mask, false);
-    if (std::isnan(line[0]) && gives_zeros) std::fill_n(line, keys, 0.0F);
+    // A mask that is no line has room for one row.
+    const Index together = mask_ && stride_along(*mask_, 3) != 1 ? 1 : rows;
+    for (const Index last = first + rows; first < last; first += together, scores += together * score_pitch_) {
+      const Grid<const float> mask{mask_line(call, head, first, own + mask_at_), mask_ ? mask_->strides[2] : 0};
+      std::bitset<most_batch_rows> gives_zeros;
+      for (Index row = 0; row < together; ++row) {
+        float* line = scores + row * score_pitch_;
+        const float* added = mask_ ? mask.data + row * mask.row : nullptr;
+        if (visible_) clear_hidden(call, head, first + row, keys, line);
+        if (infinity_hides_ && mask_) clear_masked(added, keys, line);
+        gives_zeros[row] = undefined_ == zeros || (undefined_ == zeros_if_hidden && is_hidden(line, added, keys));
+      }
+      simd_->softmax({scores, score_pitch_}, {scores, score_pitch_}, together, {keys, scale_, mask});
+      for (Index row = 0; row < together; ++row) {
+        if (gives_zeros[row] && std::isnan(scores[row * score_pitch_]))
+          std::fill_n(scores + row * score_pitch_, keys, 0.0F);
+      }
+    }
   }
 
   void attend_unpacked(const Call& call, Index head, float* own) const {
@@ -137,7 +153,7 @@ class AttentionKernel final : public CpuKernel {
       const Index keys = keys_in_reach(call, head, row, 1);
       simd_->dot_rows(call.input(0) + offset(query_, head, row), {call.input(1) + offset(key_, head), key_.strides[2]},
                       keys, depth_, own);
-      weigh(call, head, row, keys, own, own);
+      weigh(call, head, row, 1, keys, own, own);
       simd_->combine({.from = call.input(2) + offset(value_, head),
                       .offsets = std::span(value_offsets_).first(keys),
                       .weights = own,
@@ -158,7 +174,7 @@ class AttentionKernel final : public CpuKernel {
                      .panel_stride = depth_ * simd_->panel,
                      .c = scores,
                      .c_pitch = score_pitch_});
-    for (Index row = 0; row < rows; ++row) weigh(call, head, first + row, keys, scores + row * score_pitch_, own);
+    weigh(call, head, first, rows, keys, scores, own);
     simd_->multiply({.rows = rows,
                      .columns = width_,
                      .depth = keys,

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/narrow/kernels.hpp"
+#include "backends/cpu/kernels/paired.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -47,26 +48,23 @@ Step as_image(Step step) {
   return step;
 }
 
-/// The same candidate, whose kernel keeps `held` alive.
-Candidate holding(Candidate candidate, std::shared_ptr<const void> held) {
-  candidate.make = [make = std::move(candidate.make), held = std::move(held)] {
-    const auto both =
-        std::make_shared<const std::pair<std::shared_ptr<const Kernel>, std::shared_ptr<const void>>>(make(), held);
-    return std::shared_ptr<const Kernel>(both, both->first.get());
-  };
-  return candidate;
-}
-
 std::vector<Candidate> conv_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step.inputs[0].shape().rank() == 3 ? as_image(step) : step);
   const Layout& input = handle->inputs[0].layout;
-  const bool is_image = input.shape.rank() == 4;
+  const int rank = input.shape.rank();
   std::vector<Candidate> candidates;
-  if (is_image && has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
+  if (rank <= 5 && has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
   if (!candidates.empty()) return candidates;
+  if (rank == 4 && has_form(input, Form::pixels)) add_grouped_candidate(handle, device, candidates);
   add_bf16_candidate(*handle, device, candidates);
-  std::shared_ptr<const void> survey = is_image ? add_winograd_candidates(handle, device, candidates) : nullptr;
-  candidates.push_back(holding(direct_candidate(handle, device), std::move(survey)));
+  const auto add_winograd = rank == 5                         ? add_winograd_volume_candidates
+                            : step.op.as<Conv>()->groups == 1 ? add_winograd_candidates
+                                                              : add_winograd_group_candidates;
+  std::shared_ptr<const void> survey = rank <= 5 ? add_winograd(handle, device, candidates) : nullptr;
+  Candidate direct = direct_candidate(handle, device);
+  add_paired_candidate(handle, device, direct, candidates);
+  direct.make = [make = std::move(direct.make), survey = std::move(survey)] { return kept_with(make(), survey); };
+  candidates.push_back(std::move(direct));
   return candidates;
 }
 

@@ -48,14 +48,21 @@ MatrixSource filters_of(const Step& step);
 
 /// Any Conv or ConvTranspose, as matrix products whose left-hand side is read in place through tables of offsets.
 Candidate direct_candidate(const StepHandle& step, const Device& device);
-/// For a two-dimensional Conv whose input is pixels.
+/// For a Conv whose input is pixels: of two or three dimensions, and of two.
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
+void add_grouped_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
 /// For a two-dimensional ConvTranspose that `is_depthwise`.
 Candidate depthwise_transpose_candidate(const StepHandle& step, const Device& device);
 /// For any two-dimensional Conv. Gives what it learnt of the weights, if anything. While that is held, another size
 /// does not read them again.
 std::shared_ptr<const void> add_winograd_candidates(const StepHandle& step, const Device& device,
                                                     std::vector<Candidate>& candidates);
+
+/// The same for one of several groups, and for a three-dimensional one.
+std::shared_ptr<const void> add_winograd_group_candidates(const StepHandle& step, const Device& device,
+                                                          std::vector<Candidate>& candidates);
+std::shared_ptr<const void> add_winograd_volume_candidates(const StepHandle& step, const Device& device,
+                                                           std::vector<Candidate>& candidates);
 
 /// Whether a convolution with these weights gives each channel one filter of its own, and has a vector of channels.
 bool is_depthwise(Index groups, const Shape& weights, const Routines& simd);

@@ -65,6 +65,10 @@ void copy_grid(const Routines& simd, const TypedGrid& from, const TypedGrid& to,
     return simd.copy({from.floats(), from.grid.row, from.grid.column}, {to.floats(), to.grid.row, to.grid.column}, rows,
                      columns);
   }
+  if (from.dtype == to.dtype && size_of(to.dtype) == 1 && from.grid.row == 1 && to.grid.column == 1 &&
+      std::min(rows, columns) >= 16) {
+    return simd.transpose_bytes(from.grid.data, from.grid.column, to.grid.data, to.grid.row, rows, columns);
+  }
   const auto is_dense = [&](const TypedGrid& matrix) { return matrix.grid.column == 1 && matrix.grid.row == columns; };
   if (is_dense(from) && is_dense(to)) columns *= std::exchange(rows, 1);
   const bool turns = columns < 8 && rows > columns;

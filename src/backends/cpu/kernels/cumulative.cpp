@@ -10,7 +10,7 @@ namespace {
 template <class T, class Total>
 class CumulativeKernel final : public CpuKernel {
  public:
-  CumulativeKernel(const Step& step, const Device& /*device*/) : op_(*step.op.as<Cumulative>()) {
+  CumulativeKernel(const Step& step, const Device& device) : simd_(device.simd), op_(*step.op.as<Cumulative>()) {
     const Layout& layout = step.outputs[0].layout;
     const int axis = normalise_axis(read_integers(step.inputs[1].constant.tensor())[0], layout.shape.rank());
     lines_ = Walk(layout, axes_except(axis));
@@ -33,7 +33,7 @@ class CumulativeKernel final : public CpuKernel {
   }
 
  private:
-  static constexpr Index most_lines = 256;
+  static constexpr Index most_lines = 1024;
 
   template <class Join>
   void accumulate(const T* from, T* to, Index count, Total neutral, Join join) const {
@@ -43,6 +43,12 @@ class CumulativeKernel final : public CpuKernel {
     const Index step = op_.reverse ? -step_ : step_;
     const bool exclusive = op_.exclusive;
     for (Index i = 0; i < length_; ++i) {
+      if constexpr (std::is_same_v<T, float> && std::is_same_v<Join, std::plus<>>) {
+        if (apart == 1 && !exclusive) {
+          simd_->accumulate_row(from + i * step, totals, to + i * step, count);
+          continue;
+        }
+      }
       for (Index line = 0, at = i * step; line < count; ++line, at += apart) {
         const Total before = totals[line];
         totals[line] = join(before, static_cast<Total>(from[at]));
@@ -51,6 +57,7 @@ class CumulativeKernel final : public CpuKernel {
     }
   }
 
+  const Routines* simd_;
   Cumulative op_;
   Walk lines_;
   Index length_ = 0;

@@ -11,22 +11,21 @@ class DepthwiseKernel final : public CpuKernel {
         epilogue_(step, Form::pixels, bias_input, *simd_),
         axes_(axes_of(step)),
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
-        weights_(depthwise_weights(step, device)) {}
+        weights_(depthwise_weights(step, device)) {
+    if (axes_.size() == 2) axes_.insert(axes_.begin(), {.input = 1, .output = 1, .kernel = 1});
+  }
 
   std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
 
   void run(const Call& call) const override {
     const float* weights = weights_.ready(call);
     const Finish finish = epilogue_.finish(call);
-    const WindowAxis& down = axes_[0];
-    const WindowAxis& across = axes_[1];
+    const WindowAxis& across = axes_[2];
     const Index channels = epilogue_.columns();
     const Index lines = epilogue_.rows() / across.output;
     call.pool->split(lines, 2 * across.output * channels, [&](Index first, Index last, int /*thread*/) {
       for (Index line = first; line < last; ++line) {
-        const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
-        DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
-                                         down.input, weights, channels);
+        DepthwiseRow row = row_of(call.input(0), weights, line);
         row.to = call.output() + line * across.output * epilogue_.pitch();
         row.to_pitch = epilogue_.pitch();
         row.finish = finish.at(line * across.output, 0);
@@ -37,6 +36,24 @@ class DepthwiseKernel final : public CpuKernel {
   }
 
  private:
+  DepthwiseRow row_of(const float* input, const float* weights, Index line) const {
+    const WindowAxis& along = axes_[0];
+    const WindowAxis& down = axes_[1];
+    const WindowAxis& across = axes_[2];
+    const Index plane = line / down.output;
+    const Index front = plane % along.output * along.stride - along.pad_begin;
+    const Index first = taps_before(along, front, 0);
+    const Index from_plane = down.input * across.input * pitch_;
+    const Index weight_plane = down.kernel * across.kernel * epilogue_.columns();
+    const float* image = input + (plane / along.output * along.input + front + first * along.dilation) * from_plane;
+    DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
+                                     down.input, weights + first * weight_plane, epilogue_.columns());
+    row.planes = taps_before(along, front, along.input) - first;
+    row.from_plane = along.dilation * from_plane;
+    row.weight_plane = weight_plane;
+    return row;
+  }
+
   const Routines* simd_;
   Epilogue epilogue_;
   std::vector<WindowAxis> axes_;
@@ -83,7 +100,8 @@ DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Ind
 }
 
 void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
-  if (!is_depthwise(step->op.as<Conv>()->groups, step->inputs[1].shape(), *device.simd)) return;
+  const Shape& weights = step->inputs[1].shape();
+  if (!is_depthwise(step->op.as<Conv>()->groups, {weights[0], weights[1], 1, 1}, *device.simd)) return;
   candidates.push_back(
       {.name = "depthwise", .make = [step, device] { return std::make_shared<DepthwiseKernel>(*step, device); }});
 }

@@ -26,6 +26,7 @@ struct Family {
   bool takes_epilogue = false;
 };
 
+extern const Family arg_max_pool_family;
 extern const Family arg_reduce_family;
 extern const Family attention_family;
 extern const Family banded_family;
@@ -39,6 +40,7 @@ extern const Family gather_family;
 extern const Family gather_elements_family;
 extern const Family gather_nd_family;
 extern const Family grid_sample_family;
+extern const Family group_norm_family;
 extern const Family layer_norm_family;
 extern const Family literal_family;
 extern const Family local_response_family;
@@ -87,6 +89,13 @@ inline Needs with_extras(Needs needs, const Step& step) {
 template <class Made>
 std::vector<Candidate> sole_candidate(const Step& step, const Device& device) {
   return {{.name = "direct", .make = [kernel = std::make_shared<const Made>(step, device)] { return kernel; }}};
+}
+
+/// The same kernel, which keeps `held` alive.
+inline std::shared_ptr<const Kernel> kept_with(std::shared_ptr<const Kernel> kernel, std::shared_ptr<const void> held) {
+  const auto both =
+      std::make_shared<const std::pair<decltype(kernel), decltype(held)>>(std::move(kernel), std::move(held));
+  return {both, both->first.get()};
 }
 
 /// The floats of scratch memory that each thread takes for `floats`, so that no two share a cache line.

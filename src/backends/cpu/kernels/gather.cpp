@@ -1,4 +1,5 @@
 // Gather, GatherND and GatherElements.
+#include <atomic>
 #include <cstring>
 
 #include "backends/cpu/kernels/family.hpp"
@@ -57,18 +58,27 @@ class GatherKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     const std::span indices(static_cast<const Index*>(call.reads[1]), index_count_);
-    at_place([&] { return place_; }, [&] { check_indices(indices, at_.extents); });
+    const auto check = [&] { at_place([&] { return place_; }, [&] { check_indices(indices, at_.extents); }); };
+    // Single elements are checked more cheaply as they are used.
+    if (!takes_words()) check();
+    std::atomic<bool> is_valid = true;
     const auto* data = static_cast<const char*>(call.reads[0]);
     call.pool->split(at_.outer * at_.count, slice_bytes_ / 4 + 4, [&](Index row, Index last, int /*thread*/) {
       const char* block = data + row / at_.count * block_bytes_;
       char* to = static_cast<char*>(call.writes[0]) + row * slice_bytes_;
       for (Index i = row % at_.count; row < last; i = 0, block += block_bytes_) {
         const Index count = std::min(last - row, at_.count - i);
-        fill_slices(block, indices.data(), at_.by_block ? row : i, count, to);
+        const Index first = at_.by_block ? row : i;
+        if (!takes_words()) {
+          for (Index j = 0; j < count; ++j) fill_slice(block, indices.data(), first + j, to + j * slice_bytes_);
+        } else if (!fill_words(block, indices.subspan(first, count), to)) {
+          is_valid = false;
+        }
         row += count;
         to += count * slice_bytes_;
       }
     });
+    if (!is_valid) check();
   }
 
  private:
@@ -81,16 +91,17 @@ class GatherKernel final : public CpuKernel {
     return slice * slice_bytes_;
   }
 
-  void fill_slices(const char* block, const Index* indices, Index row, Index count, char* to) const {
-    if (slice_bytes_ == 4 && at_.extents.size() == 1 && at_.slice == 1) {
-      const Index extent = at_.extents[0];
-      for (const Index index : std::span(indices + row, count)) {
-        std::memcpy(to, block + 4 * (index < 0 ? index + extent : index), 4);
-        to += 4;
-      }
-      return;
+  bool takes_words() const { return slice_bytes_ == 4 && at_.extents.size() == 1 && at_.slice == 1; }
+
+  bool fill_words(const char* block, std::span<const Index> indices, char* to) const {
+    const Index extent = at_.extents[0];
+    for (const Index index : indices) {
+      const auto place = static_cast<std::uint64_t>(index + (index >> 63 & extent));
+      if (place >= static_cast<std::uint64_t>(extent)) return false;
+      std::memcpy(to, block + 4 * place, 4);
+      to += 4;
     }
-    for (Index i = 0; i < count; ++i) fill_slice(block, indices, row + i, to + i * slice_bytes_);
+    return true;
   }
 
   void fill_slice(const char* block, const Index* indices, Index row, char* to) const {

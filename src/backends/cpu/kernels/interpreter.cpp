@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/interpreter.hpp"
 
+#include <cmath>
 #include <utility>
 
 #include "ops/element_functions.hpp"
@@ -7,7 +8,7 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr Index most_elements = 256;
+constexpr Index most_elements = 512;
 
 /// The type of the register that holds such a value.
 constexpr DType held(DType dtype) {
@@ -27,7 +28,26 @@ Function for_truth_values(Function function) {
   return function == bitwise_xor ? logical_xor : function;
 }
 
+bool is_logical(const Instruction& instruction) {
+  using enum Function;
+  const Function function = for_truth_values(instruction.operation.function);
+  return !instruction.is_literal && instruction.dtype == DType::boolean &&
+         (function == logical_not || (function >= logical_and && function <= logical_xor));
+}
+
+/// Whether the floats of a MapCall can give the bounds of a clamp of integers.
+bool has_plain_bounds(const Elementwise& clamp, DType dtype) {
+  const auto is_plain = [&](double bound) {
+    return bound == std::trunc(bound) && (dtype == DType::u8 ? bound >= 0 && bound <= 255 : std::abs(bound) <= 0x1p24);
+  };
+  return (clamp.alpha == -HUGE_VAL || is_plain(clamp.alpha)) && (clamp.beta == HUGE_VAL || is_plain(clamp.beta));
+}
+
 }  // namespace
+
+Index divide_singly(Function function, Index x, Index y) {
+  return apply_to_integers({function}, DType::i64, x, y).value_or(0);
+}
 
 void map_singly(const Elementwise& operation, const MapCall& call) {
   double x[most_elements];
@@ -43,8 +63,16 @@ Interpreter::Interpreter(const Routines& simd, const Program& program, std::span
   types.resize(program.inputs, DType::f32);
   for (const Instruction& instruction : program.instructions) types.push_back(instruction.dtype);
   if (std::ranges::any_of(types, [](DType dtype) { return size_of(dtype) == 8; })) chunk_ = register_bytes / 8;
+  const auto all_are = [&](DType dtype) { return std::ranges::count(types, dtype) == std::ssize(types); };
+  if (all_are(DType::f32)) affine_ = affine_of(program);
+  is_logic_ = all_are(DType::boolean) && std::ranges::all_of(program.instructions, is_logical);
+  if (is_logic_) std::ranges::fill(types, DType::u8);
   operations_.reserve(program.instructions.size());
-  for (const Instruction& instruction : program.instructions) {
+  for (Instruction instruction : program.instructions) {
+    if (is_logic_) {
+      instruction.dtype = DType::u8;
+      instruction.operation.function = for_truth_values(instruction.operation.function);
+    }
     Operation& operation = operations_.emplace_back(Operation{instruction});
     if (instruction.is_literal) {
       operation.literal = repeated(instruction.dtype, instruction.operation.alpha, chunk_);
@@ -71,7 +99,34 @@ void Interpreter::choose_map(Operation& operation, int inputs) const {
     }
   }
   if (function == Function::cast || held(dtype) != held(operation.operand_types[1])) return;
+  if (function == Function::clamp && !is_float(dtype) && !has_plain_bounds(operation.instruction.operation, dtype))
+    return;
   operation.map = simd_->map_for(dtype == DType::boolean ? for_truth_values(function) : function, held(dtype));
+}
+
+std::optional<Interpreter::Affine> Interpreter::affine_of(const Program& program) {
+  const auto is_given = [&](int index) {
+    return index < program.inputs || program.instructions[index - program.inputs].is_literal;
+  };
+  Affine found;
+  int current = -1;
+  int stage = 0;
+  for (int index = program.inputs; index <= program.result(); ++index) {
+    const Instruction& instruction = program.instructions[index - program.inputs];
+    if (instruction.is_literal) continue;
+    const auto [function, alpha, beta] = instruction.operation;
+    const int own = function == Function::mul ? 1 : function == Function::add ? 2 : function == Function::clamp ? 3 : 0;
+    int x = instruction.operands[0];
+    int y = instruction.operands[1];
+    if (own < 3 && y == current) std::swap(x, y);
+    if (own <= stage || (stage == 0 ? !is_given(x) : x != current) || (own < 3 && !is_given(y))) return std::nullopt;
+    if (stage == 0) found.x = x;
+    if (own < 3) (own == 1 ? found.scale : found.shift) = y;
+    if (own == 3) found.job = {.low = static_cast<float>(alpha), .high = static_cast<float>(beta)};
+    stage = own;
+    current = index;
+  }
+  return current == program.result() ? std::optional(found) : std::nullopt;
 }
 
 /// Gives the values in `dtype`'s kind of register, rounded as storing them would.
@@ -118,11 +173,17 @@ void Interpreter::apply_singly(const Operation& operation, const MapCall& call) 
   });
 }
 
-void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column,
-                            Index rows, Index columns) const {
-  constexpr int most_registers = Program::most_inputs + Program::most_instructions;
-  alignas(64) float memory[most_registers][register_bytes / 4];
-  const float* registers[most_registers];
+struct Interpreter::Registers {  // NOLINT(cppcoreguidelines-pro-type-member-init): each is written before it is read
+  static constexpr int most = Program::most_inputs + Program::most_instructions;
+  alignas(64) float memory[most][register_bytes / 4];
+  /// A bit for each input that is the same in every chunk, and is in its memory already.
+  unsigned kept = 0;
+};
+
+void Interpreter::run_chunk(Registers& state, std::span<const TypedGrid> inputs, const TypedGrid& output, Index row,
+                            Index column, Index rows, Index columns) const {
+  auto& memory = state.memory;
+  const float* registers[Registers::most];
   const Index count = rows * columns;
   const Index padded = (count + simd_->lanes - 1) & -simd_->lanes;
   const auto is_usable_in_place = [&](const TypedGrid& matrix, DType dtype) {
@@ -144,7 +205,8 @@ void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& 
     // Ones are in the range of nearly every function, so they keep the last vector from any slow path.
     const auto size = static_cast<Index>(size_of(dtype));
     if (count < padded) std::fill(memory[next] + count * size / 4, memory[next] + padded * size / 4, 1.0F);
-    copy_grid(*simd_, input, in_register(memory[next], dtype), rows, columns);
+    if ((state.kept >> next & 1U) == 0) copy_grid(*simd_, input, in_register(memory[next], dtype), rows, columns);
+    if (input.grid.row == 0) state.kept |= 1U << next;
     registers[next] = memory[next];
     ++next;
   }
@@ -179,15 +241,82 @@ void Interpreter::run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& 
   if (result != target.floats()) copy_grid(*simd_, in_register(result, result_type), target, rows, columns);
 }
 
-void Interpreter::run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const {
+void Interpreter::run_chunks(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index first,
+                             Index last) const {
   // Short rows are gathered into one chunk. Longer ones of whole vectors can be used where they lie.
-  const bool stands_alone = columns >= 8 * simd_->lanes && columns % simd_->lanes == 0 && output.grid.row != columns;
+  const Index columns = last - first;
+  const bool stands_alone = columns >= 16 * simd_->lanes && columns % simd_->lanes == 0 && output.grid.row != columns;
   const Index chunk_rows = stands_alone ? 1 : std::max<Index>(chunk_ / columns, 1);
+  Registers registers;
   for (Index row = 0; row < rows; row += chunk_rows) {
-    for (Index column = 0; column < columns; column += chunk_) {
-      run_chunk(inputs, output, row, column, std::min(chunk_rows, rows - row), std::min(chunk_, columns - column));
+    for (Index column = first; column < last; column += chunk_) {
+      if (columns > chunk_) registers.kept = 0;
+      run_chunk(registers, inputs, output, row, column, std::min(chunk_rows, rows - row),
+                std::min(chunk_, last - column));
     }
   }
+}
+
+bool Interpreter::run_affine(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows,
+                             Index columns) const {
+  if (!affine_ || columns < 2 * simd_->lanes || output.dtype != DType::f32 || output.grid.column != 1) return false;
+  static constexpr float one = 1;
+  static constexpr float nothing = -0.0F;
+  const auto grid_of = [&](int index, const float* otherwise) -> Grid<const float> {
+    if (index < 0) return {otherwise, 0, 0};
+    if (index < std::ssize(inputs)) return {inputs[index].floats(), inputs[index].grid.row, inputs[index].grid.column};
+    return {static_cast<const float*>(operations_[index - inputs.size()].literal.data()), 0, 0};
+  };
+  Scaling job{rows,
+              columns,
+              grid_of(affine_->x, nullptr),
+              grid_of(affine_->scale, &one),
+              grid_of(affine_->shift, &nothing),
+              {output.floats(), output.grid.row},
+              affine_->job.low,
+              affine_->job.high};
+  if (job.from.column != 1) std::swap(job.from, affine_->scale >= 0 ? job.scales : job.shifts);
+  if (job.from.column != 1 || (job.scales.column | job.shifts.column | 1) != 1) return false;
+  simd_->scale_rows(job);
+  return true;
+}
+
+/// A single map needs no registers if its operands are lines. Gives the columns that it has done.
+Index Interpreter::run_in_place(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows,
+                                Index columns) const {
+  const Operation& operation = operations_[0];
+  const auto is_line = [](const TypedGrid& matrix) {
+    return matrix.grid.column == 1 && matrix.dtype == held(matrix.dtype);
+  };
+  if (operations_.size() > 1 || operation.map == nullptr || columns < 4 * simd_->lanes || !is_line(output) ||
+      output.dtype != operation.instruction.dtype || !std::ranges::all_of(inputs, is_line)) {
+    return 0;
+  }
+  const auto [x, y, z] = operation.instruction.operands;
+  const Index whole = columns & -simd_->lanes;
+  for (Index row = 0; row < rows; ++row) {
+    operation.map({{inputs[x].at(row, 0).floats(), inputs[y].at(row, 0).floats(), inputs[z].at(row, 0).floats()},
+                   output.at(row, 0).floats(),
+                   whole,
+                   static_cast<float>(operation.instruction.operation.alpha),
+                   static_cast<float>(operation.instruction.operation.beta)});
+  }
+  return whole;
+}
+
+void Interpreter::run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const {
+  if (is_logic_ && inputs[0].dtype == DType::boolean) {
+    std::array<TypedGrid, Program::most_inputs> bytes;
+    std::ranges::transform(inputs, bytes.begin(),
+                           [](const TypedGrid& input) { return TypedGrid{input.grid, DType::u8}; });
+    const TypedGrid target{output.grid, output.dtype == DType::boolean ? DType::u8 : output.dtype};
+    return run(std::span(bytes).first(inputs.size()), target, rows, columns);
+  }
+  const auto is_dense = [&](const TypedGrid& matrix) { return matrix.grid.column == 1 && matrix.grid.row == columns; };
+  if (is_dense(output) && std::ranges::all_of(inputs, is_dense)) columns *= std::exchange(rows, 1);
+  const Index done = run_in_place(inputs, output, rows, columns);
+  if (done == 0 && run_affine(inputs, output, rows, columns)) return;
+  if (done < columns) run_chunks(inputs, output, rows, done, columns);
 }
 
 }  // namespace ferrule::cpu

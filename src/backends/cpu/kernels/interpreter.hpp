@@ -16,7 +16,7 @@ class Interpreter {
   void run(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const;
 
  private:
-  static constexpr Index register_bytes = 1024;
+  static constexpr Index register_bytes = 2048;
 
   struct Operation {
     Instruction instruction;
@@ -28,15 +28,32 @@ class Interpreter {
     Tensor literal;
   };
 
+  /// The registers that a program of the form clamp(x * scale + shift) reads; -1 for what it lacks.
+  struct Affine {
+    int x = -1;
+    int scale = -1;
+    int shift = -1;
+    Scaling job;
+  };
+  struct Registers;
+
   void choose_map(Operation& operation, int inputs) const;
-  void run_chunk(std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column, Index rows,
-                 Index columns) const;
+  static std::optional<Affine> affine_of(const Program& program);
+  bool run_affine(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const;
+  Index run_in_place(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index columns) const;
+  void run_chunks(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows, Index first,
+                  Index last) const;
+  void run_chunk(Registers& state, std::span<const TypedGrid> inputs, const TypedGrid& output, Index row, Index column,
+                 Index rows, Index columns) const;
   void cast(const void* from, DType held_as, DType dtype, void* to, Index count) const;
   void convert_codes(const Operation& operation, MapCall call) const;
   void apply_singly(const Operation& operation, const MapCall& call) const;
 
   const Routines* simd_;
   std::vector<Operation> operations_;
+  std::optional<Affine> affine_;
+  /// Whether it is all logic, on truth values that stay bytes.
+  bool is_logic_ = false;
   /// The elements in a register.
   Index chunk_ = register_bytes / 4;
 };

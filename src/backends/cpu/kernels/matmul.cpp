@@ -4,6 +4,7 @@
 #include "backends/cpu/kernels/epilogue.hpp"
 #include "backends/cpu/kernels/narrow/kernels.hpp"
 #include "backends/cpu/kernels/packing.hpp"
+#include "backends/cpu/kernels/paired.hpp"
 #include "backends/cpu/kernels/right_side.hpp"
 
 namespace ferrule::cpu {
@@ -61,6 +62,25 @@ class MatMulKernel final : public CpuKernel {
     return panels;
   }
 
+  /// For a right-hand side whose columns are lines, and too few rows or columns to repay packing it.
+  void take_inner_products(const Call& call, const Blocking::Block& block, const Product& product) const {
+    constexpr Index chunk = Blocking::most_rows;
+    float sums[chunk + line_floats] = {};
+    const float* right = call.input(1) + right_matrices_.offset(block.matrix) + block.column * right_.column;
+    if (block.columns == 1) {
+      simd_->dot_rows(right, {product.a, product.a_pitch}, block.rows, depth_, sums);
+      return simd_->finish({sums, 1}, {product.c, product.c_pitch}, block.rows, 1, *product.finish);
+    }
+    for (Index row = 0; row < block.rows; ++row) {
+      for (Index first = 0; first < block.columns; first += chunk) {
+        const Index count = std::min(chunk, block.columns - first);
+        simd_->dot_rows(product.a + row * product.a_pitch, {right + first * right_.column, right_.column}, count,
+                        depth_, sums);
+        simd_->finish({sums}, {product.c + row * product.c_pitch + first}, 1, count, product.finish->at(row, first));
+      }
+    }
+  }
+
   void run_task(const Call& call, const Finish& whole, Index task, int thread) const {
     const Blocking::Block block = blocking_.block(task);
     const Index row = block.matrix * rows_ + block.row;
@@ -80,8 +100,11 @@ class MatMulKernel final : public CpuKernel {
       left_rows_.list(row, std::span(offsets, block.rows));
       product.row_offsets = offsets;
     }
-    if (packed_ && !has_float_panels() && block.rows <= tile_rows && block.columns % simd_->panel == 0 &&
-        depth_offsets_.empty()) {
+    if (!packed_ && right_.row == 1 && depth_ >= 32 && (rows_ <= 2 || epilogue_.columns() == 1) &&
+        depth_offsets_.empty() && product.row_offsets == nullptr) {
+      take_inner_products(call, block, product);
+    } else if (packed_ && !has_float_panels() && block.rows <= tile_rows && block.columns % simd_->panel == 0 &&
+               depth_offsets_.empty()) {
       product.depth = depth_;
       product.b = packed_block(block);
       product.panel_stride = depth_ * simd_->panel;
@@ -121,7 +144,16 @@ std::optional<Needs> needs(const Step& step) {
 std::vector<Candidate> candidates(const Step& step, const Device& device) {
   std::vector<Candidate> found;
   add_bf16_candidate(step, device, found);
-  return found.empty() ? sole_candidate<MatMulKernel>(step, device) : found;
+  if (!found.empty()) return found;
+  const auto handle = std::make_shared<const Step>(step);
+  const Index columns = step.outputs[0].shape()[-1];
+  const Blocking blocking(device, 1, step.outputs[0].shape().count() / columns, columns, step.inputs[0].shape()[-1]);
+  const Candidate direct{.name = "direct",
+                         .cost = blocking.cycles() / cycles_per_microsecond,
+                         .make = [handle, device] { return std::make_shared<MatMulKernel>(*handle, device); }};
+  found.push_back(direct);
+  add_paired_candidate(handle, device, direct, found);
+  return found;
 }
 
 }  // namespace

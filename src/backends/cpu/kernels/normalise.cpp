@@ -45,11 +45,13 @@ class SoftmaxKernel final : public CpuKernel, SoftmaxLines {
   void run(const Call& call) const override {
     call.pool->split(inputs.count(), 4 * count + 64, [&](Index first, Index last, int thread) {
       float* spare = call.scratch == nullptr ? nullptr : call.scratch + thread * thread_share(count);
-      for (Index line = first; line < last; ++line) {
+      for (Index line = first, lines = 1; line < last; line += lines) {
+        if (are_contiguous()) lines = std::min({last - line, inputs.run_from(line), outputs.run_from(line)});
         const float* from = call.input(0) + inputs.offset(line);
         float* to = call.output() + outputs.offset(line);
         if (input_step != 1) simd_->copy({from, 0, input_step}, {spare}, 1, count);
-        simd_->softmax(input_step == 1 ? from : spare, output_step == 1 ? to : spare, count, 1, nullptr, logarithm_);
+        simd_->softmax({input_step == 1 ? from : spare, inputs.step()}, {output_step == 1 ? to : spare, outputs.step()},
+                       lines, {.count = count, .logarithm = logarithm_});
         if (output_step != 1) simd_->copy({spare}, {to, 0, output_step}, 1, count);
       }
     });
@@ -114,7 +116,7 @@ class CrosswiseSoftmaxKernel final : public CpuKernel, SoftmaxLines {
 
 std::vector<Candidate> softmax_candidates(const Step& step, const Device& device) {
   const SoftmaxLines lines(step);
-  const bool is_crosswise = !step.op.as<Softmax>()->logarithm && lines.count < (lines.are_contiguous() ? 32 : 512) &&
+  const bool is_crosswise = !step.op.as<Softmax>()->logarithm && lines.count < (lines.are_contiguous() ? 16 : 512) &&
                             std::min(lines.inputs.run_from(0), lines.outputs.run_from(0)) >= device.simd->lanes;
   return (is_crosswise ? sole_candidate<CrosswiseSoftmaxKernel> : sole_candidate<SoftmaxKernel>)(step, device);
 }
@@ -148,20 +150,24 @@ class LayerNormKernel final : public CpuKernel {
     line_ = {.count = shape.count() / outputs_.count(),
              .epsilon = static_cast<float>(op.epsilon),
              .centre = op.centre,
-             .scale_step = along_line(step, 1).step(),
-             .bias_step = along_line(step, 2).step()};
+             .scale = {nullptr, inputs_[1].step(), along_line(step, 1).step()},
+             .bias = {nullptr, inputs_[2].step(), along_line(step, 2).step()}};
   }
 
   void run(const Call& call) const override {
     call.pool->split(outputs_.count(), 2 * line_.count, [&](Index first, Index last, int /*thread*/) {
       Normalise job = line_;
-      for (Index line = first; line < last; ++line) {
-        const auto input = [&](std::size_t i) {
-          return call.input(i) == nullptr ? nullptr : call.input(i) + inputs_[i].offset(line);
+      for (Index line = first, lines = 0; line < last; line += lines) {
+        lines = std::min(last - line, outputs_.run_from(line));
+        const auto input = [&](std::size_t i) -> const float* {
+          if (call.input(i) == nullptr) return nullptr;
+          lines = std::min(lines, inputs_[i].run_from(line));
+          return call.input(i) + inputs_[i].offset(line);
         };
-        job.scale = input(1);
-        job.bias = input(2);
-        simd_->normalise(input(0), call.output() + outputs_.offset(line), job);
+        job.scale.data = input(1);
+        job.bias.data = input(2);
+        const Grid<const float> from{input(0), inputs_[0].step()};
+        simd_->normalise(from, {call.output() + outputs_.offset(line), outputs_.step()}, lines, job);
       }
     });
   }

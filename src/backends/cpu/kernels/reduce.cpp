@@ -3,19 +3,11 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/family.hpp"
-#include "backends/cpu/kernels/walk.hpp"
+#include "backends/cpu/kernels/reduced_axes.hpp"
 
 namespace ferrule::cpu {
-namespace {
 
-/// The axes of a reduction, each kind in the order of the input's memory.
-struct Split {
-  Walk reduced;
-  Walk kept_inputs;
-  Walk kept_outputs;
-};
-
-Split split_axes(const Step& step, const std::vector<bool>& reduced) {
+ReducedAxes split_axes(const Step& step, const std::vector<bool>& reduced) {
   const Layout& input = step.inputs[0].layout;
   const Layout& output = step.outputs[0].layout;
   const int rank = input.shape.rank();
@@ -26,13 +18,15 @@ Split split_axes(const Step& step, const std::vector<bool>& reduced) {
     if (!reduced[axis] || output.shape.rank() == rank) output_strides[axis] = output.strides[next++];
   }
   std::ranges::stable_sort(order, std::greater(), [&](int axis) { return std::abs(input.strides[axis]); });
-  Split split;
+  ReducedAxes split;
   for (const int axis : order) {
     (reduced[axis] ? split.reduced : split.kept_inputs).append(input.shape[axis], input.strides[axis]);
     if (!reduced[axis]) split.kept_outputs.append(input.shape[axis], output_strides[axis]);
   }
   return split;
 }
+
+namespace {
 
 Fold fold_of(Reduce::Mode mode) {
   if (mode == Reduce::Mode::max) return Fold::max;
@@ -50,9 +44,17 @@ class ReduceKernel final : public CpuKernel {
     // Vectors go along the kept axes if those are the ones that lie together.
     if (axes_.kept_inputs.step() == 1) width_ = axes_.kept_inputs.run_from(0);
     chunks_ = Pieces::of(width_, chunk, line_floats);
+    const Walk& reduced = axes_.reduced;
+    if (fold_ == Fold::product) return;
+    are_rows_ = width_ == 1 && reduced.is_even() && reduced.step() == 1 && reduced.count() <= 1 << 24;
+    if (width_ > 1 && reduced.count() <= most_lines && axes_.kept_outputs.step() == 1) {
+      few_lines_.resize(reduced.count());
+      reduced.list(0, few_lines_);
+    }
   }
 
   void run(const Call& call) const override {
+    if (are_rows_ || !few_lines_.empty()) return fold_at_once(call);
     const Index items = axes_.kept_inputs.count() / width_ * chunks_.count;
     call.pool->split(items, chunks_.longest() * axes_.reduced.count(), [&](Index first, Index last, int /*thread*/) {
       for (Index item = first; item < last; ++item) {
@@ -70,6 +72,26 @@ class ReduceKernel final : public CpuKernel {
 
  private:
   static constexpr Index chunk = 256;
+  static constexpr Index most_lines = 64;
+
+  /// Where each result is a single part, runs of them go straight to the output.
+  void fold_at_once(const Call& call) const {
+    const auto divisor = static_cast<float>(divisor_);
+    call.pool->split(axes_.kept_inputs.count(), axes_.reduced.count(), [&](Index kept, Index last, int /*thread*/) {
+      for (Index count = 0; kept < last; kept += count) {
+        count = std::min({last - kept, axes_.kept_inputs.run_from(kept), axes_.kept_outputs.run_from(kept)});
+        const float* from = call.input(0) + axes_.kept_inputs.offset(kept);
+        const Grid<float> to{call.output() + axes_.kept_outputs.offset(kept), axes_.kept_outputs.step()};
+        if (!are_rows_) {
+          simd_->combine(
+              {.fold = fold_, .from = from, .offsets = few_lines_, .divisor = divisor, .to = to.data, .width = count});
+          continue;
+        }
+        simd_->fold_rows(fold_, {from, axes_.kept_inputs.step()}, count, axes_.reduced.count(), to);
+        for (Index i = 0; i < count && divisor != 1; ++i) to.data[i * to.row] /= divisor;
+      }
+    });
+  }
 
   /// Parts are folded in FP32 and joined in FP64, so that long sums keep their digits. A product's parts are single
   /// numbers, since longer ones could overflow on the way to a result that does not.
@@ -89,13 +111,21 @@ class ReduceKernel final : public CpuKernel {
     }
   }
 
+  void multiply_across(const float* from, Index width, double* totals) const {
+    std::fill_n(totals, width, 1.0);
+    for (Index i = 0; i < axes_.reduced.count(); ++i) {
+      const float* line = from + axes_.reduced.offset(i);
+#pragma GCC unroll 4
+      for (Index column = 0; column < width; ++column) totals[column] *= line[column];
+    }
+  }
+
   void fold_across(const float* from, Index width, double* totals) const {
-    constexpr Index most_lines = 64;
-    const Index share = fold_ == Fold::product ? 1 : most_lines;
-    for (Index first = 0; first < axes_.reduced.count(); first += share) {
+    if (fold_ == Fold::product) return multiply_across(from, width, totals);
+    for (Index first = 0; first < axes_.reduced.count(); first += most_lines) {
       Index offsets[most_lines];
       float parts[chunk];
-      const std::span lines(offsets, std::min(share, axes_.reduced.count() - first));
+      const std::span lines(offsets, std::min(most_lines, axes_.reduced.count() - first));
       axes_.reduced.list(first, lines);
       simd_->combine({.fold = fold_, .from = from, .offsets = lines, .to = parts, .width = width});
       for (Index i = 0; i < width; ++i) totals[i] = first == 0 ? parts[i] : joined(totals[i], parts[i]);
@@ -104,10 +134,13 @@ class ReduceKernel final : public CpuKernel {
 
   const Routines* simd_;
   Fold fold_;
-  Split axes_;
+  ReducedAxes axes_;
   double divisor_ = 1;
   Index width_ = 1;
   Pieces chunks_;
+  /// Whether each result is that of one line; or else the lines, if they are few, that a run of results is folded from.
+  bool are_rows_ = false;
+  Integers few_lines_;
 };
 
 /// Sums and products wrap round, as they do in the reference.
@@ -145,78 +178,23 @@ class IntegerReduceKernel final : public CpuKernel {
   }
 
   Fold fold_;
-  Split axes_;
-};
-
-class ArgReduceKernel final : public CpuKernel {
- public:
-  ArgReduceKernel(const Step& step, const Device& device)
-      : simd_(device.simd),
-        op_(*step.op.as<ArgReduce>()),
-        axes_(split_axes(step, Reduce{.axes = {op_.axis}}.reduced(step.inputs[0].shape().rank()))) {}
-
-  void run(const Call& call) const override {
-    call.pool->split(axes_.kept_inputs.count(), 4 * axes_.reduced.count(),
-                     [&](Index first, Index last, int /*thread*/) {
-                       for (Index kept = first; kept < last; ++kept) {
-                         static_cast<Index*>(call.writes[0])[axes_.kept_outputs.offset(kept)] =
-                             best_of(call.input(0) + axes_.kept_inputs.offset(kept));
-                       }
-                     });
-  }
-
- private:
-  /// The place of a value that the line holds.
-  Index find(const float* line, Index count, float value) const {
-    constexpr Index chunk = 256;
-    std::int32_t places[chunk];
-    for (Index done = 0; done < count; done += chunk) {
-      const Index length = std::min(chunk, count - done);
-      const Index first = op_.last_wins ? count - done - length : done;
-      const Index found = simd_->find_between(line + first, length, value, value, places);
-      if (found > 0) return first + places[op_.last_wins ? found - 1 : 0];
-    }
-    return 0;
-  }
-
-  /// The search starts at the end that wins a tie, and stops at a NaN, which beats every number.
-  Index best_of(const float* line) const {
-    const Index count = axes_.reduced.count();
-    const Index step = axes_.reduced.step();
-    if (step == 1 && count >= 4 * simd_->lanes) {
-      const float best = simd_->fold_line(op_.largest ? Fold::max : Fold::min, line, count);
-      if (!std::isnan(best)) return find(line, count, best);
-    }
-    const float sign = op_.largest ? 1 : -1;
-    Index best = 0;
-    float largest = 0;
-    for (Index i = 0; i < count; ++i) {
-      const Index at = op_.last_wins ? count - 1 - i : i;
-      const float value = sign * line[at * step];
-      if (std::isnan(value)) return at;
-      const bool wins = i == 0 || value > largest;
-      best = wins ? at : best;
-      largest = wins ? value : largest;
-    }
-    return best;
-  }
-
-  const Routines* simd_;
-  ArgReduce op_;
-  Split axes_;
+  ReducedAxes axes_;
 };
 
 std::optional<Needs> needs(const Step& step) {
   const DType dtype = step.inputs[0].layout.dtype;
-  const auto* reduce = step.op.as<Reduce>();
-  const bool folds_integers =
-      reduce != nullptr && reduce->mode != Reduce::Mode::mean && (dtype == DType::i32 || dtype == DType::i64);
+  const Reduce::Mode mode = step.op.as<Reduce>()->mode;
+  const bool compares = mode == Reduce::Mode::max || mode == Reduce::Mode::min;
+  const bool folds_integers = dtype == DType::i32 || dtype == DType::i64
+                                  ? mode != Reduce::Mode::mean
+                                  : compares && (dtype == DType::u8 || dtype == DType::boolean);
   if (!computes_floats(step) && !folds_integers) return std::nullopt;
   return Needs{.inputs = {{.dtype = dtype}}, .outputs = {{.dtype = step.outputs[0].layout.dtype}}};
 }
 
 std::vector<Candidate> reduce_candidates(const Step& step, const Device& device) {
   if (computes_floats(step)) return sole_candidate<ReduceKernel>(step, device);
+  if (size_of(step.inputs[0].layout.dtype) == 1) return sole_candidate<IntegerReduceKernel<std::uint8_t>>(step, device);
   return step.inputs[0].layout.dtype == DType::i32 ? sole_candidate<IntegerReduceKernel<std::int32_t>>(step, device)
                                                    : sole_candidate<IntegerReduceKernel<Index>>(step, device);
 }
@@ -224,6 +202,5 @@ std::vector<Candidate> reduce_candidates(const Step& step, const Device& device)
 }  // namespace
 
 const Family reduce_family{Reduce::name, needs, reduce_candidates};
-const Family arg_reduce_family{ArgReduce::name, needs, sole_candidate<ArgReduceKernel>};
 
 }  // namespace ferrule::cpu

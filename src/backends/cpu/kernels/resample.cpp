@@ -37,11 +37,14 @@ std::vector<Taps> taps_of(const Step& step) {
   return all;
 }
 
-/// An image stays channels-last if it is so and its channels do not change.
+/// An image stays channels-last if it is so and its channels do not change. But a few channels that are much enlarged
+/// are scores, which end a network, and are cheaper to transpose while they are small.
 Form form_for(const Step& step, const std::vector<Taps>& taps) {
   const Layout& input = step.inputs[0].layout;
   const bool is_image = input.shape.rank() > 2 && input.shape[1] > 1 && taps[1].sources.empty();
-  return is_image && has_form(input, Form::pixels) ? Form::pixels : Form::rows;
+  const bool are_scores =
+      is_image && input.shape[1] % 8 != 0 && step.outputs[0].shape().count() >= 16 * input.shape.count();
+  return is_image && !are_scores && has_form(input, Form::pixels) ? Form::pixels : Form::rows;
 }
 
 /// A line of the output is [length, channels]. The input lines that it draws on are blended first, and the result
@@ -74,6 +77,7 @@ class ResampleKernel final : public CpuKernel {
     }
     const Index pitch = blended_ > 1 ? channels_ : line_.input_stride;
     for (const Index source : line_.taps.sources) line_offsets_.push_back(source * pitch);
+    if (channels_ == 1 && pitch == 1 && line_.output_stride == 1 && !has_codes_) list_windows();
   }
 
   std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }
@@ -95,6 +99,24 @@ class ResampleKernel final : public CpuKernel {
 
   /// The offsets and weights of the lines to blend, and the blend.
   Index thread_floats() const { return thread_share(3 * blended_ + line_.inputs * channels_); }
+
+  /// Leaves `starts_` empty unless each vector of outputs draws on one vector of inputs.
+  void list_windows() {
+    const Index lanes = simd_->lanes;
+    const Index width = line_.taps.width;
+    if (line_.inputs < lanes || line_.outputs < lanes) return;
+    for (Index next = 0; next < line_.outputs; next += lanes) {
+      const Index first = std::min(next, line_.outputs - lanes) * width;
+      const auto [low, high] = std::ranges::minmax(std::span(line_.taps.sources).subspan(first, lanes * width));
+      if (high - low >= lanes) return starts_.clear();
+      starts_.push_back(std::min(low, static_cast<std::int32_t>(line_.inputs - lanes)));
+      for (Index i = 0; i < lanes * width; ++i) {
+        const Index tap = first + i % lanes * width + i / lanes;
+        places_.push_back(line_.taps.sources[tap] - starts_.back());
+        weights_.push_back(line_.taps.weights[tap]);
+      }
+    }
+  }
 
   void resample(const Call& call, Index line, float* own) const {
     auto* offsets = reinterpret_cast<Index*>(own);
@@ -156,6 +178,9 @@ class ResampleKernel final : public CpuKernel {
 
   void along_line(const float* from, float* to) const {
     const Index width = line_.taps.width;
+    if (!starts_.empty()) {
+      return simd_->resample_line(from, to, {line_.outputs, width, starts_.data(), places_.data(), weights_.data()});
+    }
     if (channels_ == 1 && line_.output_stride == 1) {
       if (width == 1) return along_plain_line<1>(from, to);
       if (width == 2) return along_plain_line<2>(from, to);
@@ -186,6 +211,10 @@ class ResampleKernel final : public CpuKernel {
   Index lines_ = 1;
   Index blended_ = 1;
   Integers line_offsets_;
+  // As `LineTaps` has them.
+  std::vector<std::int32_t> starts_;
+  std::vector<std::int32_t> places_;
+  std::vector<float> weights_;
 };
 
 std::optional<Needs> resample_needs(const Step& step) {

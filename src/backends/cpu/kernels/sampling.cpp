@@ -60,19 +60,46 @@ class GridSampleKernel final : public CpuKernel {
   void run(const Call& call) const override {
     const Index each_image = outputs_.count() / input_.shape[0];
     const int axes = input_.shape.rank() - 2;
+    const bool is_bilinear = axes == 2 && op_.mode == GridSample::Mode::linear;
     call.pool->split(outputs_.count(), 4 * input_.shape[1] + 32, [&](Index point, Index last, int /*thread*/) {
       while (point < last) {
         const float* image = call.input(0) + point / each_image * input_.strides[0];
         float* to = call.output() + outputs_.offset(point);
         const Index run = std::min({last - point, each_image - point % each_image, outputs_.run_from(point)});
         for (const Index end = point + run; point < end; ++point, to += outputs_.step()) {
-          sample(image, call.input(1) + point * axes, axes, to);
+          const float* position = call.input(1) + point * axes;
+          if (!is_bilinear || !sample_bilinearly(image, position, to)) sample(image, position, axes, to);
         }
       }
     });
   }
 
  private:
+  /// As `GridSample::taps` has it.
+  float element_at(float position, Index extent) const {
+    if (op_.in_elements) return position;
+    const float unit = position + 1;
+    return op_.align_corners ? unit / 2 * static_cast<float>(extent - 1) : (unit * static_cast<float>(extent) - 1) / 2;
+  }
+
+  /// The usual case, without the general one's loops. False if the position is at an edge or beyond.
+  bool sample_bilinearly(const float* image, const float* position, float* to) const {
+    const float x = element_at(position[0], input_.shape[3]);
+    const float y = element_at(position[1], input_.shape[2]);
+    if (!(x >= 0 && y >= 0 && x < static_cast<float>(input_.shape[3] - 1) &&
+          y < static_cast<float>(input_.shape[2] - 1))) {
+      return false;
+    }
+    const auto column = static_cast<Index>(x);
+    const auto row = static_cast<Index>(y);
+    const float right = x - static_cast<float>(column);
+    const float lower = y - static_cast<float>(row);
+    const Index offsets[] = {0, input_.strides[3], input_.strides[2], input_.strides[2] + input_.strides[3]};
+    const float weights[] = {(1 - right) * (1 - lower), right * (1 - lower), (1 - right) * lower, right * lower};
+    blender_.sum(image + row * input_.strides[2] + column * input_.strides[3], offsets, weights, to);
+    return true;
+  }
+
   void sample(const float* image, const float* position, int axes, float* to) const {
     constexpr Index most_taps = 64;
     Index offsets[most_taps];

@@ -73,8 +73,12 @@ class ScatterKernel final : public CpuKernel {
         const Index index = *next++;
         row = row * extent + (index < 0 ? index + extent : index);
       }
-      std::transform(result + row * slice_, result + (row + 1) * slice_, updates, result + row * slice_,
-                     [](T old, T update) { return meet(old, update); });
+      T* const slice = result + row * slice_;
+      if (std::is_integral_v<T> && slice_ > 4) {
+        std::copy_n(updates, slice_, slice);
+      } else {
+        std::transform(slice, slice + slice_, updates, slice, [](T old, T update) { return meet(old, update); });
+      }
     }
   }
 

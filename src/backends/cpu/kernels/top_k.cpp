@@ -42,6 +42,16 @@ class TopKKernel final : public CpuKernel {
   }
 
  private:
+  /// Without branches, which would be guessed wrong.
+  void insert(Key key, Key* keys, Index& count) const {
+    for (Key& kept : std::span(keys, count)) {
+      const Key change = (kept ^ key) & -Key{key > kept};
+      kept ^= change;
+      key ^= change;
+    }
+    if (count < wanted_) keys[count++] = key;
+  }
+
   /// Leaves the best in `keys`, in order.
   void rank(const float* values, Key* keys) const {
     constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -51,7 +61,7 @@ class TopKKernel final : public CpuKernel {
     float high = -infinity;
     Index count = 0;
     const auto keep_the_best = [&] {
-      std::nth_element(keys, keys + wanted_ - 1, keys + count, std::greater());
+      if (count > wanted_) std::nth_element(keys, keys + wanted_ - 1, keys + count, std::greater());
       count = wanted_;
       const float worst = value_of(keys[wanted_ - 1] ^ flip);
       low = largest_ ? -infinity : worst;
@@ -59,15 +69,20 @@ class TopKKernel final : public CpuKernel {
     };
     std::array<float, scan_block> gathered;
     std::array<std::int32_t, scan_block> positions;
-    for (Index first = 0; first < length_; first += scan_block) {
-      const Index size = std::min(scan_block, length_ - first);
+    // So few are kept in order, which gives a bound at once. The blocks start short, while that is still low.
+    const bool inserts = wanted_ <= 16;
+    for (Index first = 0, size = 0; first < length_; first += size) {
+      size = std::min(inserts ? std::clamp<Index>(first, 16, scan_block) : scan_block, length_ - first);
       for (Index i = 0; i < size && inner_ > 1; ++i) gathered[i] = values[(first + i) * inner_];
       const float* block = inner_ > 1 ? gathered.data() : values + first;
       const Index found = simd_->find_outside(block, size, low, high, positions.data());
-      for (const std::int32_t i : std::span(positions.data(), found))
-        keys[count++] = key_of(block[i], first + i) ^ flip;
-      if (count > 2 * wanted_) keep_the_best();
+      for (const std::int32_t i : std::span(positions.data(), found)) {
+        const Key key = key_of(block[i], first + i) ^ flip;
+        inserts ? insert(key, keys, count) : void(keys[count++] = key);
+      }
+      if (inserts ? count == wanted_ : count > 2 * wanted_) keep_the_best();
     }
+    if (inserts) return;
     if (count > wanted_) keep_the_best();
     std::sort(keys, keys + wanted_, std::greater());
   }

@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 #include <unistd.h>
 
 #include <algorithm>
@@ -104,6 +107,22 @@ int usable_cores() {
   const auto count = static_cast<int>(std::unique(cores.begin(), cores.end()) - cores.begin());
   const int quota = cgroup_quota(system_text("/proc/self/cgroup"), "/sys/fs/cgroup");
   return quota > 0 ? std::min(count, quota) : count;
+}
+
+bool has_separate_adders() {
+#ifdef __x86_64__
+  // A virtual machine may take microseconds to answer.
+  static const bool has = [] {
+    std::array<unsigned, 4> registers{};
+    auto& [a, b, c, d] = registers;
+    constexpr unsigned zen_3 = 0x19;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) != 0 &&
+           (a >> 8U & 15U) + (a >> 20U & 255U) >= zen_3;
+  }();
+  return has;
+#else
+  return false;
+#endif
 }
 
 std::string processor_name() {

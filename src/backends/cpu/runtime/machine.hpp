@@ -24,4 +24,7 @@ int cgroup_quota(const std::string& membership, const std::string& root);
 
 std::string processor_name();
 
+/// Whether vectors can be added beside two multiplications in each cycle, as on AMD's processors from Zen 3 on.
+bool has_separate_adders();
+
 }  // namespace ferrule::cpu

@@ -65,13 +65,33 @@ void convert_plainly(const void* from, void* to, Index count) {
     static_cast<To*>(to)[i] = static_cast<To>(static_cast<Between>(static_cast<const From*>(from)[i]));
 }
 
+/// To or from truth values.
+template <class From, class To>
+void convert_truths(const void* from, void* to, Index count) {
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) static_cast<To*>(to)[i] = static_cast<const From*>(from)[i] != 0 ? 1 : 0;
+}
+
+// Only AVX-512 and Arm convert 64-bit integers in vectors, but nearly all of them fit 32 bits.
 inline void convert_to_int64(const void* from, void* to, Index count) {
+  const auto* floats = static_cast<const float*>(from);
+  auto is_small = all(0) == all(0);
+  for (Index i = 0; i < count; i += lanes) is_small = hn::And(is_small, hn::Abs(load(floats + i)) < all(0x1p31F));
+  if (hn::AllTrue(tag, is_small)) return convert_plainly<float, std::int64_t, std::int32_t>(from, to, count);
   constexpr float limit = 0x1p63F;
   for (Index i = 0; i < count; ++i) {
-    const float x = static_cast<const float*>(from)[i];
+    const float x = floats[i];
     const Index extreme = x > 0 ? std::numeric_limits<Index>::max() : x < 0 ? std::numeric_limits<Index>::min() : 0;
     static_cast<Index*>(to)[i] = HWY_LIKELY(std::abs(x) < limit) ? static_cast<Index>(x) : extreme;
   }
+}
+
+inline void convert_from_int64(const void* from, void* to, Index count) {
+  std::uint64_t excess = 0;
+#pragma omp simd reduction(| : excess)
+  for (Index i = 0; i < count; ++i) excess |= static_cast<const std::uint64_t*>(from)[i] + 0x80000000U;
+  (excess >> 32U == 0 ? convert_plainly<std::int64_t, float, std::int32_t>
+                      : convert_plainly<std::int64_t, float, double>)(from, to, count);
 }
 
 template <class T>
@@ -85,6 +105,12 @@ inline Conversion conversion_for(DType from, DType to) {
   if (from == i64 && to == i32) return convert_plainly<std::int64_t, std::int32_t>;
   if (from == u8 && to == i32) return convert_plainly<std::uint8_t, std::int32_t>;
   if (from == i32 && to == u8) return convert_plainly<std::int32_t, std::uint8_t>;
+  if (from == u8 && to == i64) return convert_plainly<std::uint8_t, std::int64_t>;
+  if (from == boolean && to == i32) return convert_truths<std::uint8_t, std::int32_t>;
+  if (from == boolean && to == i64) return convert_truths<std::uint8_t, std::int64_t>;
+  if (from == i32 && to == boolean) return convert_truths<std::int32_t, std::uint8_t>;
+  if (from == i64 && to == boolean) return convert_truths<std::int64_t, std::uint8_t>;
+  if ((from == boolean && to == u8) || (from == u8 && to == boolean)) return convert_truths<std::uint8_t, std::uint8_t>;
   if (from != f32 && to != f32) return nullptr;
   const bool widens = to == f32;
   switch (widens ? from : to) {
@@ -101,7 +127,7 @@ inline Conversion conversion_for(DType from, DType to) {
     case i32:
       return float_conversion<std::int32_t>(widens);
     case i64:
-      return widens ? convert_plainly<std::int64_t, float, double> : convert_to_int64;
+      return widens ? convert_from_int64 : convert_to_int64;
     case f64:
       return widens ? convert_plainly<double, float> : convert_plainly<float, double>;
     case f16:

@@ -61,6 +61,14 @@ void map_in_doubles(const MapCall& given) {
     const auto y = hn::PromoteTo(wide, hn::LoadU(narrow, call.operands[1] + i));
     if constexpr (function == Function::floor_div) {
       hn::StoreU(hn::DemoteTo(narrow, hn::Floor(x / y)), narrow, call.result + i);
+    } else if constexpr (function == Function::fmod) {
+      // The product is exact while the quotient has no more digits than a float.
+      const auto quotient = hn::Trunc(x / y);
+      if (HWY_LIKELY(hn::AllTrue(wide, hn::And(hn::Abs(quotient) < hn::Set(wide, 0x1p24), hn::IsFinite(y))))) {
+        hn::StoreU(hn::DemoteTo(narrow, hn::CopySign(x - quotient * y, x)), narrow, call.result + i);
+      } else {
+        map_singly({function}, {{call.operands[0] + i, call.operands[1] + i}, call.result + i, lanes / 2});
+      }
     } else {
       const auto exponent = y * hn::Log(wide, x);
       const auto is_finite = hn::And(x > hn::Zero(wide), x < hn::Set(wide, infinity));
@@ -83,6 +91,7 @@ Map elementary_map_among(Function function) {
 inline Map elementary_map_for(Function function) {
   using enum Function;
   if (function == pow) return map_in_doubles<pow>;
+  if (function == fmod) return map_in_doubles<fmod>;
   if (function == floor_div) return map_in_doubles<floor_div>;
   return elementary_map_among<sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh>(function);
 }

@@ -28,7 +28,8 @@ inline constexpr float shifter = 0x1.8p23F;
 inline constexpr float log2_e = 1.44269504F;
 
 /// 2^r for r in [-1/2, 1/2]: the minimax fit, within 1e-7.
-HWY_INLINE Vector fractional_power(Vector r) {
+template <class Vectors>
+HWY_INLINE Vectors fractional_power(const Vectors& r) {
   return polynomial(r, 1, 0.693146978, 0.24022242, 0.0555073376, 0.009671518, 0.00132647425);
 }
 
@@ -37,6 +38,62 @@ HWY_INLINE Vector power_of_two(Vector x, float factor) {
   const Vector shifted = hn::MulAdd(x, all(factor), all(shifter + 127));
   const Vector r = hn::MulAdd(x, all(factor), all(shifter + 127) - shifted);
   return fractional_power(r) * hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(integer_tag, shifted)));
+}
+
+/// Several vectors that go through a function a step at a time. One vector's chain of dependent instructions is too
+/// long for the processor to overlap it with the next.
+template <int Count>
+struct Batch {
+  Vector each[Count];
+
+  /// Of `make(index)`.
+  template <class Make>
+  static HWY_INLINE Batch of(const Make& make) {
+    Batch batch;
+    FERRULE_UNROLL
+    for (int i = 0; i < Count; ++i) batch.each[i] = pinned(make(i));
+    return batch;
+  }
+  static HWY_INLINE Batch at(const float* from) {
+    return of([&](int i) { return load(from + i * lanes); });
+  }
+  HWY_INLINE Vector operator[](int index) const { return each[index]; }
+  HWY_INLINE void store_at(float* to) const {
+    FERRULE_UNROLL
+    for (int i = 0; i < Count; ++i) store(each[i], to + i * lanes);
+  }
+};
+
+template <int Count, class... Rest>
+HWY_INLINE Batch<Count> polynomial(const Batch<Count>& x, double first, double second, Rest... rest) {
+  const Vector constant = all(static_cast<float>(first));
+  if constexpr (sizeof...(rest) == 0) {
+    return Batch<Count>::of([&](int i) { return hn::MulAdd(all(static_cast<float>(second)), x[i], constant); });
+  } else {
+    const Batch<Count> inner = polynomial(x, second, rest...);
+    return Batch<Count>::of([&](int i) { return hn::MulAdd(inner[i], x[i], constant); });
+  }
+}
+
+/// 2^(x * factor) + addend.
+template <int Count>
+HWY_INLINE Batch<Count> power_of_two(const Batch<Count>& x, float factor, float addend = -0.0F) {
+  using Several = Batch<Count>;
+  const Several shifted = Several::of([&](int i) { return hn::MulAdd(x[i], all(factor), all(shifter + 127)); });
+  const Several fraction = fractional_power(
+      Several::of([&](int i) { return hn::MulAdd(x[i], all(factor), all(shifter + 127) - shifted[i]); }));
+  return Several::of([&](int i) {
+    return hn::MulAdd(fraction[i], hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(integer_tag, shifted[i]))),
+                      all(addend));
+  });
+}
+
+/// Calls `body(index, batch)` along `count` floats, which are whole vectors. The batch only names its type.
+template <class Body>
+HWY_INLINE void for_batches(Index count, const Body& body) {
+  Index i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) body(i, std::type_identity<Batch<4>>());
+  for (; i < count; i += lanes) body(i, std::type_identity<Batch<1>>());
 }
 
 HWY_INLINE Vector exponential(Vector x) {
@@ -53,9 +110,6 @@ HWY_INLINE Vector exponential(Vector x) {
 
 /// exp(x) for x <= 0, with 0 for what would be subnormal, which some processors multiply very slowly.
 HWY_INLINE Vector decay(Vector x) { return hn::IfThenZeroElse(x < all(-87), power_of_two(x, log2_e)); }
-
-/// 1 + exp(-x).
-HWY_INLINE Vector logistic_divisor(Vector x) { return all(1) + power_of_two(clamped(x, -88.7F, 87), -log2_e); }
 
 /// log(1 + u) for u in [-0.3, 1], as 2 atanh(u / (2 + u)).
 HWY_INLINE Vector log_near_one(Vector u) {
@@ -75,31 +129,13 @@ HWY_INLINE Vector logarithm(Vector x) {
   return hn::IfThenElse(x < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
 }
 
-HWY_INLINE Vector hyperbolic_tangent(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector small = x * polynomial(x * x, 1, -1. / 3, 2. / 15, -17. / 315, 62. / 2835);
-  const Vector large = all(2) / logistic_divisor(size + size) - all(1);
-  return hn::IfThenElse(size < all(0.3F), small, hn::CopySign(large, x));
-}
-
-/// 1 - erf(x) for x >= 0, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun.
-HWY_INLINE Vector error_complement(Vector x) {
-  const Vector t = all(1) / hn::MulAdd(x, all(0.3275911F), all(1));
-  return t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429) * decay(hn::Neg(x * x));
-}
-
-HWY_INLINE Vector error_function(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector small = x * all(1.12837917F) * polynomial(x * x, 1, -1. / 3, 1. / 10, -1. / 42, 1. / 216, -1. / 1320);
-  return hn::IfThenElse(size < all(0.5F), small, hn::CopySign(all(1) - error_complement(size), x));
-}
-
 /// The normal distribution has 1e-9 beyond this.
 inline constexpr float normal_reach = 6;
 
 /// log2 of the normal distribution's tail beyond x, for x in [0, normal_reach]. It is fitted so that x times the tail
 /// is within 1.3e-7.
-HWY_INLINE Vector log_normal_tail(Vector x) {
+template <class Vectors>
+HWY_INLINE Vectors log_normal_tail(const Vectors& x) {
   return polynomial(x, -1, -1.15112768, -0.459001827, -0.0531052179, 0.00788567697, -0.000711012962, 2.65735124e-05);
 }
 

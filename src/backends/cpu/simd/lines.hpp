@@ -1,7 +1,5 @@
-// Routines that work along one line of neighbouring floats, and the copy of a matrix.
+// Routines that work along one line of neighbouring floats.
 #pragma once
-
-#include <cstring>
 
 #include "backends/cpu/simd/functions.hpp"
 
@@ -53,22 +51,44 @@ HWY_INLINE float fold_terms(const float* from, Index count, const Term& term) {
   return fold_lanes<fold>(total);
 }
 
-inline float fold_line(Fold fold, const float* from, Index count) {
-  const auto itself = [](Vector x) { return x; };
-  if (fold == Fold::sum) return fold_terms<Fold::sum>(from, count, itself);
-  if (fold == Fold::max) return fold_terms<Fold::max>(from, count, itself);
-  if (fold == Fold::min) return fold_terms<Fold::min>(from, count, itself);
-  return fold_terms<Fold::product>(from, count, itself);
+template <Fold fold>
+void fold_each_row(Grid<const float> from, Index rows, Index columns, Grid<float> to) {
+  for (Index r = 0; r < rows; ++r) {
+    to.data[r * to.row] = fold_terms<fold>(from.data + r * from.row, columns, [](Vector x) { return x; });
+  }
 }
 
+inline void fold_rows(Fold fold, Grid<const float> from, Index rows, Index columns, Grid<float> to) {
+  (fold == Fold::sum   ? fold_each_row<Fold::sum>
+   : fold == Fold::max ? fold_each_row<Fold::max>
+   : fold == Fold::min ? fold_each_row<Fold::min>
+                       : fold_each_row<Fold::product>)(from, rows, columns, to);
+}
+
+inline float fold_line(Fold fold, const float* from, Index count) {
+  float result = 0;
+  fold_rows(fold, {from}, 1, count, {&result});
+  return result;
+}
+
+/// Four rows go together, so that no sum waits for itself. The last row stands in for those past the end.
 inline void dot_rows(const float* line, Grid<const float> matrix, Index rows, Index depth, float* to) {
   const Index whole = depth / lanes * lanes;
   const Vector tail = load_first(line + whole, depth - whole);
-  for (Index r = 0; r < rows; ++r) {
-    const float* row = matrix.data + r * matrix.row;
-    Vector sum = whole < depth ? tail * load_first(row + whole, depth - whole) : all(0);
-    for (Index i = 0; i < whole; i += lanes) sum = hn::MulAdd(load(line + i), load(row + i), sum);
-    to[r] = fold_lanes<Fold::sum>(sum);
+  for (Index first = 0; first < rows; first += 4) {
+    const float* row[4];
+    Vector sums[4];
+    FERRULE_UNROLL
+    for (int r = 0; r < 4; ++r) {
+      row[r] = matrix.data + std::min(first + r, rows - 1) * matrix.row;
+      sums[r] = whole < depth ? tail * load_first(row[r] + whole, depth - whole) : all(0);
+    }
+    for (Index i = 0; i < whole; i += lanes) {
+      FERRULE_UNROLL
+      for (int r = 0; r < 4; ++r) sums[r] = hn::MulAdd(load(line + i), load(row[r] + i), sums[r]);
+    }
+    FERRULE_UNROLL
+    for (int r = 0; r < 4; ++r) to[std::min(first + r, rows - 1)] = fold_lanes<Fold::sum>(sums[r]);
   }
 }
 
@@ -95,90 +115,132 @@ HWY_INLINE Vector largest_of(const float* from, Index count) {
   return hn::MaxOfLanes(tag, hn::Max(largest[0], largest[1]));
 }
 
-inline void softmax(const float* from, float* to, Index count, float scale, const float* mask, bool logarithm) {
-  if (mask != nullptr || !(scale > 0)) {
-    fill_line(to, count, [&](auto read) { return hn::MulAdd(read(from), all(scale), mask ? read(mask) : all(0)); });
-    from = to;
-    scale = 1;
+/// Short rows go through each pass several at a time, so that one's latencies hide behind another's work.
+HWY_INLINE Index rows_together(Index columns) { return columns > 1024 ? 1 : columns > 256 ? 4 : 8; }
+
+/// Stores exp((x - largest) * scale) along a line, and gives the sum.
+HWY_INLINE float store_decays(const float* from, float* to, Index count, Vector largest, float scale) {
+  const auto term = [&](Vector x) { return decay((x - largest) * all(scale)); };
+  if (count < lanes) {
+    const Vector terms = term(load_first(from, count));
+    store_first(terms, to, count);
+    return fold_lanes<Fold::sum>(hn::IfThenElseZero(hn::FirstN(tag, count), terms));
   }
-  const Vector largest = largest_of(from, count);
-  const Vector factor = all(scale);
-  if (logarithm) {
-    // The largest elements are counted apart, since their 1 would swallow the logarithm of a near certainty.
-    const float ties =
-        fold_terms<Fold::sum>(from, count, [&](Vector x) { return hn::IfThenElseZero(x == largest, all(1)); });
-    const float rest = fold_terms<Fold::sum>(from, count, [&](Vector x) {
-      return hn::IfThenZeroElse(x - largest == all(0), exponential((x - largest) * factor));
-    });
-    const Vector shift = all(std::log1p(rest + (ties - 1)));
-    return fill_line(to, count, [&](auto read) { return (read(from) - largest) * factor - shift; });
+  const Index whole = count & -lanes;
+  const Vector last = whole < count ? term(load(from + count - lanes)) : all(0);
+  Vector total = hn::IfThenZeroElse(hn::FirstN(tag, whole + lanes - count), last);
+  // Blocks are summed apart, so that a long sum keeps its digits.
+  for (Index first = 0; first < whole; first += 256 * lanes) {
+    Vector sum = all(0);
+    const auto body = [&]<class Several>(Index i, std::type_identity<Several>) __attribute__((always_inline)) {
+      const Several x = Several::of([&](int v) { return (load(from + first + i + v * lanes) - largest) * all(scale); });
+      const Several powers = power_of_two(x, log2_e);
+      const Several terms = Several::of([&](int v) { return hn::IfThenZeroElse(x[v] < all(-87), powers[v]); });
+      terms.store_at(to + first + i);
+      FERRULE_UNROLL
+      for (const Vector one : terms.each) sum = sum + one;
+    };
+    for_batches(std::min(256 * lanes, whole - first), body);
+    total = total + sum;
   }
-  fill_line(to, count, [&](auto read) { return decay((read(from) - largest) * factor); });
-  const Vector inverse = all(1 / fold_terms<Fold::sum>(to, count, [](Vector x) { return x; }));
-  fill_line(to, count, [&](auto read) { return read(to) * inverse; });
+  if (whole < count) store(last, to + count - lanes);
+  return fold_lanes<Fold::sum>(total);
 }
 
-inline void normalise(const float* from, float* to, const Normalise& given) {
-  const Normalise job = given;
-  const auto count = static_cast<float>(job.count);
-  const Vector mean = all(job.centre ? fold_line(Fold::sum, from, job.count) / count : 0);
-  const float squares = fold_terms<Fold::sum>(from, job.count, [&](Vector x) { return (x - mean) * (x - mean); });
-  const Vector inverse = all(1 / std::sqrt(squares / count + job.epsilon));
+/// The sum of the same terms, less 1. The largest are counted apart, since their 1 would swallow the logarithm of a
+/// near certainty.
+HWY_INLINE float sum_of_other_decays(const float* from, Index count, Vector largest, float scale) {
+  const float ties =
+      fold_terms<Fold::sum>(from, count, [&](Vector x) { return hn::IfThenElseZero(x == largest, all(1)); });
+  const float rest = fold_terms<Fold::sum>(from, count, [&](Vector x) {
+    return hn::IfThenZeroElse(x - largest == all(0), decay((x - largest) * all(scale)));
+  });
+  return rest + (ties - 1);
+}
+
+inline void softmax_few(Grid<const float> from, Grid<float> to, Index rows, SoftmaxRows job) {
+  const auto source = [&](Index r) { return from.data + r * from.row; };
+  const auto target = [&](Index r) { return to.data + r * to.row; };
+  if (job.mask.data != nullptr || !(job.scale > 0)) {
+    for (Index r = 0; r < rows; ++r) {
+      const float* mask = job.mask.data != nullptr ? job.mask.data + r * job.mask.row : nullptr;
+      fill_line(target(r), job.count,
+                [&](auto read) { return hn::MulAdd(read(source(r)), all(job.scale), mask ? read(mask) : all(0)); });
+    }
+    from = {to.data, to.row};
+    job.scale = 1;
+  }
+  float largest[8];
+  HWY_ALIGN float sums[std::max<Index>(8, lanes)] = {};
+  for (Index r = 0; r < rows; ++r) largest[r] = hn::GetLane(largest_of(source(r), job.count));
+  if (!job.logarithm) {
+    for (Index r = 0; r < rows; ++r)
+      sums[r] = 1 / store_decays(source(r), target(r), job.count, all(largest[r]), job.scale);
+    for (Index r = 0; r < rows; ++r) {
+      fill_line(target(r), job.count, [&, inverse = all(sums[r])](auto read) { return read(target(r)) * inverse; });
+    }
+    return;
+  }
+  for (Index r = 0; r < rows; ++r) sums[r] = sum_of_other_decays(source(r), job.count, all(largest[r]), job.scale);
+  for (Index r = 0; r < rows; r += lanes) {
+    const Vector rest = load(sums + r);
+    store(hn::IfThenElse(rest < all(1), log_near_one(rest), logarithm(rest + all(1))), sums + r);
+  }
+  for (Index r = 0; r < rows; ++r) {
+    fill_line(target(r), job.count, [&, top = all(largest[r]), shift = all(sums[r])](auto read) {
+      return (read(source(r)) - top) * all(job.scale) - shift;
+    });
+  }
+}
+
+inline void softmax(Grid<const float> from, Grid<float> to, Index rows, const SoftmaxRows& given) {
+  SoftmaxRows job = given;
+  const Index together = rows_together(job.count);
+  for (Index r = 0; r < rows; r += together) {
+    if (job.mask.data != nullptr) job.mask.data = given.mask.data + r * job.mask.row;
+    softmax_few({from.data + r * from.row, from.row}, {to.data + r * to.row, to.row}, std::min(together, rows - r),
+                job);
+  }
+}
+
+HWY_INLINE void store_normalised(const float* from, float* to, const Normalise& job, Index row, float mean,
+                                 float inverse) {
+  const auto plain = [&](auto read) { return (read(from) - all(mean)) * all(inverse); };
+  if (job.scale.data == nullptr && job.bias.data == nullptr) return fill_line(to, job.count, plain);
+  const float* scale = job.scale.data != nullptr ? job.scale.data + row * job.scale.row : nullptr;
+  const float* bias = job.bias.data != nullptr ? job.bias.data + row * job.bias.row : nullptr;
+  if (scale != nullptr && bias != nullptr && job.scale.column == 1 && job.bias.column == 1) {
+    return fill_line(to, job.count, [&](auto read) { return plain(read) * read(scale) + read(bias); });
+  }
   fill_line(to, job.count, [&](auto read) {
-    Vector y = (read(from) - mean) * inverse;
-    if (job.scale != nullptr) y = y * (job.scale_step == 0 ? all(*job.scale) : read(job.scale));
-    if (job.bias != nullptr) y = y + (job.bias_step == 0 ? all(*job.bias) : read(job.bias));
+    Vector y = plain(read);
+    if (scale != nullptr) y = y * (job.scale.column == 0 ? all(*scale) : read(scale));
+    if (bias != nullptr) y = y + (job.bias.column == 0 ? all(*bias) : read(bias));
     return y;
   });
 }
 
-inline void copy_singly(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
-  if (columns < 8 && rows > columns) {
-    std::swap(rows, columns);
-    std::swap(from.row, from.column);
-    std::swap(to.row, to.column);
-  }
-  for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < columns; ++c) {
-      std::memcpy(to.data + r * to.row + c * to.column, from.data + r * from.row + c * from.column, sizeof(float));
+inline void normalise(Grid<const float> from, Grid<float> to, Index rows, const Normalise& given) {
+  const Normalise job = given;
+  const Index together = rows_together(job.count);
+  const Vector count = all(static_cast<float>(job.count));
+  for (Index first = 0; first < rows; first += together) {
+    const Index few = std::min(together, rows - first);
+    const float* source = from.data + first * from.row;
+    HWY_ALIGN float means[std::max<Index>(8, lanes)] = {};
+    HWY_ALIGN float spreads[std::max<Index>(8, lanes)] = {};
+    if (job.centre) fold_each_row<Fold::sum>({source, from.row}, few, job.count, {means, 1});
+    for (Index r = 0; r < few; r += lanes) store(load(means + r) / count, means + r);
+    for (Index r = 0; r < few; ++r) {
+      const Vector mean = all(means[r]);
+      spreads[r] =
+          fold_terms<Fold::sum>(source + r * from.row, job.count, [&](Vector x) { return (x - mean) * (x - mean); });
     }
-  }
-}
-
-/// In blocks of 4x4; those at the edges overlap their neighbours.
-inline void transpose(const float* from, Index from_column, float* to, Index to_row, Index rows, Index columns) {
-  const hn::FixedTag<float, 4> four;
-  for (Index row = 0; row < rows; row += 4) {
-    const Index r = std::min(row, rows - 4);
-    for (Index column = 0; column < columns; column += 4) {
-      const Index c = std::min(column, columns - 4);
-      const auto read = [&](Index i) { return hn::LoadU(four, from + (c + i) * from_column + r); };
-      const auto low02 = hn::InterleaveLower(four, read(0), read(2));
-      const auto low13 = hn::InterleaveLower(four, read(1), read(3));
-      const auto high02 = hn::InterleaveUpper(four, read(0), read(2));
-      const auto high13 = hn::InterleaveUpper(four, read(1), read(3));
-      float* target = to + r * to_row + c;
-      hn::StoreU(hn::InterleaveLower(four, low02, low13), four, target);
-      hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, target + to_row);
-      hn::StoreU(hn::InterleaveLower(four, high02, high13), four, target + 2 * to_row);
-      hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, target + 3 * to_row);
+    for (Index r = 0; r < few; r += lanes)
+      store(all(1) / hn::Sqrt(load(spreads + r) / count + all(job.epsilon)), spreads + r);
+    for (Index r = 0; r < few; ++r) {
+      store_normalised(source + r * from.row, to.data + (first + r) * to.row, job, first + r, means[r], spreads[r]);
     }
-  }
-}
-
-inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
-  if (to.column == 1 && (from.column == 1 || from.column == 0) && columns >= lanes) {
-    for (Index r = 0; r < rows; ++r) {
-      const float* source = from.data + r * from.row;
-      for (Index column = 0; column < columns; column += lanes) {
-        const Index at = std::min(column, columns - lanes);
-        store(from.column == 0 ? all(*source) : load(source + at), to.data + r * to.row + at);
-      }
-    }
-  } else if (to.column == 1 && from.row == 1 && rows >= 4 && columns >= 4) {
-    transpose(from.data, from.column, to.data, to.row, rows, columns);
-  } else {
-    copy_singly(from, to, rows, columns);
   }
 }
 

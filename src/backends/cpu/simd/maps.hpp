@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/simd/elementary.hpp"
+#include "backends/cpu/simd/lines.hpp"
 #include "backends/cpu/simd/typed_maps.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,13 +16,8 @@ HWY_INLINE Vector activation(Vector x, float alpha, float beta) {
   if constexpr (function == clamp) return clamped(x, alpha, beta);
   if constexpr (function == leaky_relu) return sloped(x, all(alpha));
   if constexpr (function == elu) return all(beta) * hn::IfThenElse(x > all(0), x, all(alpha) * exponential_less_one(x));
-  if constexpr (function == sigmoid) return all(1) / logistic_divisor(x);
-  if constexpr (function == silu) return x / logistic_divisor(x);
   if constexpr (function == Function::softplus) return HWY_NAMESPACE::softplus(x);
   if constexpr (function == Function::mish) return HWY_NAMESPACE::mish(x);
-  if constexpr (function == gelu_tanh) {
-    return x / logistic_divisor(x * polynomial(x * x, 1.5957691216, 1.5957691216 * 0.044715));
-  }
   const Vector gate = clamped(hn::MulAdd(all(alpha), x, all(beta)), 0, 1);
   return function == hard_swish ? x * gate : gate;
 }
@@ -37,14 +33,12 @@ HWY_INLINE Vector unary(Vector x, float alpha, float beta) {
   if constexpr (function == rsqrt) return all(1) / hn::Sqrt(x);
   if constexpr (function == exp) return exponential(x);
   if constexpr (function == log) return logarithm(x);
-  if constexpr (function == erf) return error_function(x);
   if constexpr (function == floor) return hn::Floor(x);
   if constexpr (function == ceil) return hn::Ceil(x);
   if constexpr (function == round) return hn::Round(x);
   if constexpr (function == sign) return hn::IfThenElse(hn::Abs(x) > all(0), hn::CopySign(all(1), x), x);
   if constexpr (function == is_nan) return truth(hn::IsNaN(x));
   if constexpr (function == is_inf) return truth(hn::Abs(x) == all(infinity));
-  if constexpr (function == tanh) return hyperbolic_tangent(x);
   if constexpr (function == logical_not) return truth(x == all(0));
   return activation<function>(x, alpha, beta);
 }
@@ -69,6 +63,7 @@ template <Function function>
 void map(const MapCall& given) {
   const MapCall call = given;
   const auto [x, y, z] = call.operands;
+#pragma GCC unroll 2
   for (Index i = 0; i < call.count; i += lanes) {
     if constexpr (arity(function) == 1) {
       store(unary<function>(load(x + i), call.alpha, call.beta), call.result + i);
@@ -80,23 +75,54 @@ void map(const MapCall& given) {
   }
 }
 
-/// In two passes: as one, the chain of dependent instructions is too long for the processor to overlap its turns.
-inline void map_gelu(const MapCall& given) {
-  const MapCall call = given;
-  constexpr Index block = 256;
-  HWY_ALIGN float logarithms[block];
-  for (Index first = 0; first < call.count; first += block) {
-    const float* x = call.operands[0] + first;
-    const Index count = std::min(block, call.count - first);
-    const auto reach = [&](Index i) { return hn::Min(hn::Abs(load(x + i)), all(normal_reach)); };
-    for (Index i = 0; i < count; i += lanes) store(log_normal_tail(reach(i)), logarithms + i);
-    for (Index i = 0; i < count; i += lanes) {
-      const Vector tail = power_of_two(load(logarithms + i), 1);
+template <Function function, class Several>
+HWY_INLINE Several smooth_activation(const float* from) {
+  const auto x = [&](int i) { return load(from + i * lanes); };
+  if constexpr (function == Function::gelu) {
+    const auto reach = [&](int i) { return hn::Min(hn::Abs(x(i)), all(normal_reach)); };
+    const Several tail = power_of_two(log_normal_tail(Several::of(reach)), 1);
+    return Several::of([&](int i) {
       // This is max(x, 0), but NaN for minus infinity, as the definition is.
-      const Vector half = load(x + i) * all(0.5F);
-      store(hn::NegMulAdd(reach(i), tail, half + hn::Abs(half)), call.result + first + i);
-    }
+      const Vector half = x(i) * all(0.5F);
+      return hn::NegMulAdd(reach(i), tail[i], half + hn::Abs(half));
+    });
+  } else if constexpr (function == Function::erf) {
+    // Beyond the series, it is 1 less twice the normal distribution's tail.
+    const Several reaches =
+        Several::of([&](int i) { return at_most(hn::Abs(x(i)) * all(1.41421356F), all(normal_reach)); });
+    const Several tail = power_of_two(log_normal_tail(reaches), 1);
+    const Several small = polynomial(Several::of([&](int i) { return x(i) * x(i); }), 1.12837917, -0.376126389,
+                                     0.112837917, -0.0268661706, 0.00522397763, -0.000854832702);
+    return Several::of([&](int i) {
+      const Vector large = hn::CopySignToAbs(hn::NegMulAdd(all(2), tail[i], all(1)), x(i));
+      return hn::IfThenElse(hn::Abs(x(i)) < all(0.5F), x(i) * small[i], large);
+    });
+  } else if constexpr (function == Function::tanh) {
+    const Several sizes = Several::of([&](int i) { return at_most(hn::Abs(x(i)), all(43)); });
+    const Several divisors = power_of_two(sizes, -2 * log2_e, 1);
+    const Several small =
+        polynomial(Several::of([&](int i) { return x(i) * x(i); }), 1, -1. / 3, 2. / 15, -17. / 315, 62. / 2835);
+    return Several::of([&](int i) {
+      const Vector large = hn::CopySignToAbs(all(2) / divisors[i] - all(1), x(i));
+      return hn::IfThenElse(hn::Abs(x(i)) < all(0.3F), x(i) * small[i], large);
+    });
+  } else {
+    const Several exponents = Several::of([&](int i) {
+      const Vector cubic = x(i) * polynomial(x(i) * x(i), 1.5957691216, 1.5957691216 * 0.044715);
+      return clamped(function == Function::gelu_tanh ? cubic : x(i), -88.7F, 87);
+    });
+    const Several divisors = power_of_two(exponents, -log2_e, 1);
+    return Several::of([&](int i) { return (function == Function::sigmoid ? all(1) : x(i)) / divisors[i]; });
   }
+}
+
+/// The activations that networks spend their time in.
+template <Function function>
+void map_smooth(const MapCall& given) {
+  const MapCall call = given;
+  for_batches(call.count, [&]<class Several>(Index i, std::type_identity<Several>) __attribute__((always_inline)) {
+    smooth_activation<function, Several>(call.operands[0] + i).store_at(call.result + i);
+  });
 }
 
 template <Function... functions>
@@ -110,11 +136,37 @@ inline Map map_for(Function function, DType dtype) {
   using enum Function;
   if (dtype != DType::f32) return typed_map_for(function, dtype);
   if (const Map found = elementary_map_for(function)) return found;
-  if (function == gelu) return map_gelu;
-  return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, erf, floor, ceil, round, sign, is_nan, is_inf,
-                   tanh, logical_not, clamp, leaky_relu, elu, sigmoid, silu, softplus, mish, gelu_tanh, hard_sigmoid,
-                   hard_swish, add, sub, mul, div, min, max, prelu, equal, less, less_equal, logical_and, logical_or,
-                   logical_xor, where>(function);
+  if (function == gelu) return map_smooth<gelu>;
+  if (function == gelu_tanh) return map_smooth<gelu_tanh>;
+  if (function == sigmoid) return map_smooth<sigmoid>;
+  if (function == silu) return map_smooth<silu>;
+  if (function == tanh) return map_smooth<tanh>;
+  if (function == erf) return map_smooth<erf>;
+  return map_among<identity, abs, neg, reciprocal, sqrt, rsqrt, exp, log, floor, ceil, round, sign, is_nan, is_inf,
+                   logical_not, clamp, leaky_relu, elu, softplus, mish, hard_sigmoid, hard_swish, add, sub, mul, div,
+                   min, max, prelu, equal, less, less_equal, logical_and, logical_or, logical_xor, where>(function);
+}
+
+template <bool ScalesVary, bool ShiftsVary>
+void scale_rows_by(const Scaling& given) {
+  const Scaling job = given;
+  for (Index row = 0; row < job.rows; ++row) {
+    const float* from = job.from.data + row * job.from.row;
+    const float* scales = job.scales.data + row * job.scales.row;
+    const float* shifts = job.shifts.data + row * job.shifts.row;
+    const Vector scale = all(*scales);
+    const Vector shift = all(*shifts);
+    fill_line(job.to.data + row * job.to.row, job.columns, [&](auto read) {
+      const Vector product = pinned(read(from) * (ScalesVary ? read(scales) : scale));
+      return clamped(product + (ShiftsVary ? read(shifts) : shift), job.low, job.high);
+    });
+  }
+}
+
+inline void scale_rows(const Scaling& job) {
+  if (job.scales.column == 0)
+    return (job.shifts.column == 0 ? scale_rows_by<false, false> : scale_rows_by<false, true>)(job);
+  (job.shifts.column == 0 ? scale_rows_by<true, false> : scale_rows_by<true, true>)(job);
 }
 
 inline void cube(const MapCall& call) {

@@ -213,6 +213,22 @@ struct DepthwiseRow {
   float* to = nullptr;
   Index to_pitch = 0;
   Finish finish;
+  /// In three dimensions, the input planes under the filter, and how far apart they and their taps are.
+  Index planes = 1;
+  Index from_plane = 0;
+  Index weight_plane = 0;
+};
+
+/// What makes such a row that of a grouped convolution, whose filters are whole vectors. A vector's weights are
+/// [rows, taps, channels, lanes].
+struct Groups {
+  /// Of each group. The filters are a multiple of the lanes, or divide them and are no fewer than the channels.
+  Index channels = 1;
+  Index filters = 1;
+  Index filter_size = 0;
+  /// For each vector of filters, the input channel that its reads start at; for each filter, its group's from there.
+  const Index* starts = nullptr;
+  const std::int32_t* lanes_read = nullptr;
 };
 
 /// A NaN wins a maximum or a minimum.
@@ -241,15 +257,43 @@ struct Grid {
   Index column = 1;
 };
 
-/// Layer normalisation of one line. The scale and the bias may be null, and their steps are 0 or 1.
+/// Layer normalisation of rows. The scale and the bias may be null, and their columns are 0 or 1 apart.
 struct Normalise {
   Index count = 0;
   float epsilon = 0;
   bool centre = true;
-  const float* scale = nullptr;
-  Index scale_step = 1;
-  const float* bias = nullptr;
-  Index bias_step = 1;
+  Grid<const float> scale;
+  Grid<const float> bias;
+};
+
+/// Of `scale * row + mask`; the mask may be null.
+struct SoftmaxRows {
+  Index count = 0;
+  float scale = 1;
+  Grid<const float> mask;
+  bool logarithm = false;
+};
+
+/// clamp(from * scales + shifts), with the product rounded. The columns of the scales and shifts are 0 or 1 apart.
+struct Scaling {
+  Index rows = 0;
+  Index columns = 0;
+  Grid<const float> from;
+  Grid<const float> scales;
+  Grid<const float> shifts;
+  Grid<float> to;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+/// Resamples a line whose every vector of outputs draws on one vector of inputs. The last may overlap the one before.
+struct LineTaps {
+  Index outputs = 0;
+  Index taps = 1;
+  /// For each vector, where its inputs start; and [vectors, taps, lanes] of places from there, and of weights.
+  const std::int32_t* starts = nullptr;
+  const std::int32_t* places = nullptr;
+  const float* weights = nullptr;
 };
 
 /// An elementwise function of whole vectors, whose elements may be of another type than float. Truth is the float 1
@@ -262,8 +306,11 @@ struct MapCall {
   float beta = 0;
 };
 using Map = void (*)(const MapCall&);
-/// The same for up to 256 floats, by the function's reference.
+/// The same for up to 512 floats, by the function's reference.
 void map_singly(const Elementwise& operation, const MapCall& call);
+
+/// A quotient or a remainder of signed integers, by the reference.
+Index divide_singly(Function function, Index x, Index y);
 
 /// Converts whole vectors of elements as `convert_elements` does.
 using Conversion = void (*)(const void* from, void* to, Index count);
@@ -285,6 +332,7 @@ struct OverlapTest {
 };
 
 struct NarrowRoutines;
+struct PairedRoutines;
 
 struct Routines {
   std::string_view name;
@@ -303,15 +351,30 @@ struct Routines {
   void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
   std::span<const Scheme> schemes;
   void (*depthwise)(const DepthwiseRow&) = nullptr;
+  void (*grouped)(const DepthwiseRow&, const Groups&) = nullptr;
   void (*combine)(const Combine&) = nullptr;
   float (*fold_line)(Fold, const float* from, Index count) = nullptr;
+  void (*fold_rows)(Fold, Grid<const float> from, Index rows, Index columns, Grid<float> to) = nullptr;
+  /// For each of at least a vector of columns: the largest of `sign` times its elements, and the first row that has it,
+  /// as a float. A NaN wins.
+  void (*find_best_rows)(Grid<const float> from, Index rows, Index columns, float sign, float* best,
+                         float* places) = nullptr;
+  /// For as many columns: their sums, or with `centres` those of the squared distances from them.
+  void (*sum_columns)(Grid<const float> from, Index rows, Index columns, const float* centres, float* sums) = nullptr;
+  /// Adds a row to running totals, and stores them.
+  void (*accumulate_row)(const float* from, double* totals, float* to, Index count) = nullptr;
   /// The inner product of `line` with each row of `matrix`, whose rows are lines of `depth` floats.
   void (*dot_rows)(const float* line, Grid<const float> matrix, Index rows, Index depth, float* to) = nullptr;
   /// Moves bit patterns, so it serves every type of four bytes.
   void (*copy)(Grid<const float> from, Grid<float> to, Index rows, Index columns) = nullptr;
-  /// Of `scale * from + mask`; the mask may be null. `to` may be `from`.
-  void (*softmax)(const float* from, float* to, Index count, float scale, const float* mask, bool logarithm) = nullptr;
-  void (*normalise)(const float* from, float* to, const Normalise&) = nullptr;
+  /// For at least 16 rows and columns. The source's rows are neighbours, as are the target's columns.
+  void (*transpose_bytes)(const char* from, Index from_column, char* to, Index to_row, Index rows,
+                          Index columns) = nullptr;
+  void (*resample_line)(const float* from, float* to, const LineTaps&) = nullptr;
+  /// In these, `to` may be `from`.
+  void (*softmax)(Grid<const float> from, Grid<float> to, Index rows, const SoftmaxRows&) = nullptr;
+  void (*normalise)(Grid<const float> from, Grid<float> to, Index rows, const Normalise&) = nullptr;
+  void (*scale_rows)(const Scaling&) = nullptr;
   /// For operands of this type. These give null for what has no vector form.
   Map (*map_for)(Function, DType) = nullptr;
   Conversion (*conversion_for)(DType from, DType to) = nullptr;
@@ -334,6 +397,7 @@ struct Routines {
   std::array<std::int32_t, 2> (*measure_levels)(Grid<const float> pixels, Grid<std::int32_t> levels, Index rows,
                                                 Index columns, Index width) = nullptr;
   bool (*any_overlap)(const OverlapTest&) = nullptr;
+  const PairedRoutines* paired = nullptr;
   const NarrowRoutines* narrow = nullptr;
 };
 

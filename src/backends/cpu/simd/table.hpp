@@ -2,8 +2,12 @@
 #pragma once
 
 #include "backends/cpu/simd/boxes.hpp"
+#include "backends/cpu/simd/columns.hpp"
+#include "backends/cpu/simd/copies.hpp"
+#include "backends/cpu/simd/groups.hpp"
 #include "backends/cpu/simd/lines.hpp"
 #include "backends/cpu/simd/maps.hpp"
+#include "backends/cpu/simd/paired.hpp"
 #include "backends/cpu/simd/product.hpp"
 #include "backends/cpu/simd/search.hpp"
 #include "backends/cpu/simd/small_product.hpp"
@@ -22,12 +26,20 @@ constexpr Routines make_routines() {
           .finish = finish_matrix,
           .schemes = schemes,
           .depthwise = depthwise,
+          .grouped = grouped,
           .combine = combine,
           .fold_line = fold_line,
+          .fold_rows = fold_rows,
+          .find_best_rows = find_best_rows,
+          .sum_columns = sum_columns,
+          .accumulate_row = accumulate_row,
           .dot_rows = dot_rows,
           .copy = copy_matrix,
+          .transpose_bytes = transpose_bytes,
+          .resample_line = resample_line,
           .softmax = softmax,
           .normalise = normalise,
+          .scale_rows = scale_rows,
           .map_for = map_for,
           .conversion_for = conversion_for,
           .cube = cube,
@@ -40,7 +52,8 @@ constexpr Routines make_routines() {
           .find_set = find_set,
           .count_set = count_set,
           .measure_levels = measure_levels,
-          .any_overlap = any_overlap};
+          .any_overlap = any_overlap,
+          .paired = &paired_routines};
 }
 
 }  // namespace ferrule::cpu::HWY_NAMESPACE

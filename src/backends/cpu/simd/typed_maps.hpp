@@ -29,6 +29,57 @@ HWY_INLINE auto typed_result(T x, T y) {
   if constexpr (function == bitwise_or) return static_cast<T>(a | b);
   if constexpr (function == bitwise_xor) return static_cast<T>(a ^ b);
   if constexpr (function == div) return x / y;
+  if constexpr (function == logical_not) return static_cast<T>(x == 0);
+  if constexpr (function == logical_and) return static_cast<T>((x != 0) & (y != 0));
+  if constexpr (function == logical_or) return static_cast<T>((x | y) != 0);
+  if constexpr (function == logical_xor) return static_cast<T>((x != 0) != (y != 0));
+  if constexpr (function == shift_left) return static_cast<T>(b < 8 * sizeof b ? a << b % (8 * sizeof b) : 0);
+  if constexpr (function == shift_right) return static_cast<T>(x >> std::min<Wrapping>(b, 8 * sizeof b - 1));
+}
+
+/// A bound that is not infinite is a whole number of the type.
+template <class T>
+void typed_clamp(const MapCall& given) {
+  const MapCall call = given;
+  const T low = std::isinf(call.alpha) ? std::numeric_limits<T>::min() : static_cast<T>(call.alpha);
+  const T high = std::isinf(call.beta) ? std::numeric_limits<T>::max() : static_cast<T>(call.beta);
+  const auto* x = reinterpret_cast<const T*>(call.operands[0]);
+  auto* result = reinterpret_cast<T*>(call.result);
+#pragma omp simd
+  for (Index i = 0; i < call.count; ++i) {
+    const T raised = x[i] < low ? low : x[i];
+    result[i] = raised > high ? high : raised;
+  }
+}
+
+/// A quotient or a remainder of signed integers. Those of 32 bits, with positive divisors, are divided as doubles.
+template <Function function, class T>
+void typed_division(const MapCall& given) {
+  const MapCall call = given;
+  const auto* x = reinterpret_cast<const T*>(call.operands[0]);
+  const auto* y = reinterpret_cast<const T*>(call.operands[1]);
+  auto* result = reinterpret_cast<T*>(call.result);
+  std::uint64_t excess = 0;
+#pragma omp simd reduction(| : excess)
+  for (Index i = 0; i < call.count; ++i) {
+    excess |= (static_cast<std::uint64_t>(x[i]) + 0x80000000U) >> 32U |
+              (static_cast<std::uint64_t>(y[i]) | (static_cast<std::uint64_t>(y[i]) - 1)) >> 31U;
+  }
+  if (excess != 0) {
+    for (Index i = 0; i < call.count; ++i) result[i] = static_cast<T>(divide_singly(function, x[i], y[i]));
+    return;
+  }
+#pragma omp simd
+  for (Index i = 0; i < call.count; ++i) {
+    const auto dividend = static_cast<std::int32_t>(x[i]);
+    const auto divisor = static_cast<std::int32_t>(y[i]);
+    const auto quotient = static_cast<std::int32_t>(static_cast<double>(dividend) / divisor);
+    const std::int32_t remainder = dividend - quotient * divisor;
+    if constexpr (function == Function::div) result[i] = quotient;
+    if constexpr (function == Function::floor_div) result[i] = quotient + (remainder >> 31);
+    if constexpr (function == Function::fmod) result[i] = remainder;
+    if constexpr (function == Function::mod) result[i] = remainder + (remainder >> 31 & divisor);
+  }
 }
 
 template <Function function, class T>
@@ -66,8 +117,17 @@ Map typed_map_among(Function function) {
 template <class T>
 Map integer_map(Function function) {
   using enum Function;
+  if (function == clamp) return typed_clamp<T>;
+  if constexpr (std::is_signed_v<T>) {
+    if (function == div) return typed_division<div, T>;
+    if (function == floor_div) return typed_division<floor_div, T>;
+    if (function == mod) return typed_division<mod, T>;
+    if (function == fmod) return typed_division<fmod, T>;
+  } else if (const Map found = typed_map_among<T, logical_not, logical_and, logical_or, logical_xor>(function)) {
+    return found;
+  }
   return typed_map_among<T, equal, less, less_equal, add, sub, mul, neg, abs, min, max, bitwise_and, bitwise_or,
-                         bitwise_xor>(function);
+                         bitwise_xor, shift_left, shift_right>(function);
 }
 
 inline Map typed_map_for(Function function, DType dtype) {

@@ -47,6 +47,17 @@ HWY_INLINE void add_product(Vector& sum, Vector x, Vector y) {
 #endif
 }
 
+/// The value, computed here and as written: it is not fused into the next operation, nor moved down to it.
+HWY_INLINE Vector pinned(Vector value) {
+  auto raw = value.raw;
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(raw));
+#else
+  asm volatile("" : "+w"(raw));
+#endif
+  return Vector{raw};
+}
+
 /// The first `count` lanes, with `rest` in the others.
 HWY_INLINE Vector load_first(const float* from, Index count, float rest = 0) {
 #if HWY_TARGET == HWY_AVX3

@@ -10,16 +10,16 @@ namespace ferrule::cpu::HWY_NAMESPACE {
 inline constexpr int strip = 7;
 
 /// Adds one filter row. Each input is loaded once; bit i of `present` says whether input i is inside the image.
-template <int Taps, int Stride, bool Whole>
+template <int Taps, int Stride, bool Whole, class Read>
 HWY_INLINE void add_filter_row(Vector (&sums)[strip][1], const DepthwiseRow& row, Index from, const float* weights,
-                               unsigned present) {
+                               unsigned present, const Read& read) {
   Vector taps[Taps];
   FERRULE_UNROLL
   for (int k = 0; k < Taps; ++k) taps[k] = load(weights + k * row.weight_pitch);
 #pragma GCC unroll 32
   for (int i = 0; i < (strip - 1) * Stride + Taps; ++i, from += row.from_pitch) {
     if (!Whole && (present >> i & 1U) == 0) continue;
-    const Vector x = load(row.from + from);
+    const Vector x = read(row.from + from);
     FERRULE_UNROLL
     for (int k = 0; k < Taps; ++k) {
       const int output = (i - k) / Stride;
@@ -28,78 +28,141 @@ HWY_INLINE void add_filter_row(Vector (&sums)[strip][1], const DepthwiseRow& row
   }
 }
 
+template <class Read>
 HWY_INLINE void add_any_filter_row(Vector (&sums)[strip][1], const DepthwiseRow& row, Index from, const float* weights,
-                                   Index first_input) {
+                                   Index first_input, const Read& read) {
   for (Index k = 0; k < row.taps; ++k) {
     const Vector tap = load(weights + k * row.weight_pitch);
     FERRULE_UNROLL
     for (int i = 0; i < strip; ++i) {
       const Index input = i * row.stride + k * row.dilation;
       if (static_cast<std::uint64_t>(first_input + input) >= static_cast<std::uint64_t>(row.inputs)) continue;
-      sums[i][0] = hn::MulAdd(load(row.from + from + input * row.from_pitch), tap, sums[i][0]);
+      sums[i][0] = hn::MulAdd(read(row.from + from + input * row.from_pitch), tap, sums[i][0]);
     }
   }
 }
 
-/// `Taps` of 0 takes any filter.
-template <int Taps, int Stride, bool Whole>
+/// A bit for each of `span` inputs from `start` on that lies inside the image.
+HWY_INLINE unsigned present_inputs(const DepthwiseRow& row, Index start, Index span) {
+  const Index low = std::clamp<Index>(-start, 0, span);
+  return (1U << std::clamp(row.inputs - start, low, span)) - (1U << low);
+}
+
+/// Adds a filter row of any length at stride 1, four taps at a time.
+template <class Read>
+HWY_INLINE void add_long_filter_row(Vector (&sums)[strip][1], const DepthwiseRow& row, Index from, const float* weights,
+                                    Index first_input, const Read& read) {
+  Index k = 0;
+  for (; k + 4 <= row.taps; k += 4) {
+    add_filter_row<4, 1, false>(sums, row, from + k * row.from_pitch, weights + k * row.weight_pitch,
+                                present_inputs(row, first_input + k, strip + 3), read);
+  }
+  for (; k < row.taps; ++k) {
+    add_filter_row<1, 1, false>(sums, row, from + k * row.from_pitch, weights + k * row.weight_pitch,
+                                present_inputs(row, first_input + k, strip), read);
+  }
+}
+
+/// Where the sums of a strip go.
+struct StripTarget {
+  HWY_INLINE StripTarget(const DepthwiseRow& row, Index first)
+      : kept(std::min<Index>(strip, row.outputs - first)), to(row.to + first * row.to_pitch) {
+    for (Index i = 0; i < strip && row.finish.addend != nullptr; ++i) {
+      addends[i] = row.finish.addend + (first + std::min(i, kept - 1)) * row.finish.addend_pitch;
+    }
+  }
+
+  HWY_INLINE void store_sums(Vector (&sums)[strip][1], const DepthwiseRow& row, Index channel) const {
+    finish_block(sums, row.finish, addends, channel);
+    float* pixel = to + channel;
+    FERRULE_UNROLL
+    for (int i = 0; i < strip; ++i, pixel += row.to_pitch) {
+      if (i < kept) store(sums[i][0], pixel);
+    }
+  }
+
+  Index kept;
+  float* to;
+  const float* addends[strip] = {};
+};
+
+/// `Taps` of 0 takes any filter, and of -1 any at stride 1.
+template <int Taps, int Stride, bool Whole, bool HasPlanes>
 HWY_INLINE void depthwise_strip(const DepthwiseRow& row, Index first, unsigned present) {
   const Index first_input = first * row.stride - row.pad;
-  const Index kept = std::min<Index>(strip, row.outputs - first);
-  const float* addends[strip] = {};
-  for (Index i = 0; i < strip && row.finish.addend != nullptr; ++i) {
-    addends[i] = row.finish.addend + (first + std::min(i, kept - 1)) * row.finish.addend_pitch;
-  }
+  const StripTarget target(row, first);
+  const auto read = [](const float* from) { return load(from); };
   for (Index channel = 0; channel < row.channels; channel += lanes) {
     const Index at = std::min(channel, row.channels - lanes);
     Vector sums[strip][1];
     FERRULE_UNROLL
     for (auto& sum : sums) sum[0] = hn::Zero(tag);
-    for (Index r = 0; r < row.rows; ++r) {
-      const Index wrap = r < row.rows_before_wrap ? 0 : row.ring_size;
-      const Index from = r * row.from_row - wrap + first_input * row.from_pitch + at;
-      const float* weights = row.weights + r * row.taps * row.weight_pitch + at;
-      if constexpr (Taps > 0) {
-        add_filter_row<Taps, Stride, Whole>(sums, row, from, weights, present);
-      } else {
-        add_any_filter_row(sums, row, from, weights, first_input);
+    for (Index plane = 0; plane < (HasPlanes ? row.planes : 1); ++plane) {
+      for (Index r = 0; r < row.rows; ++r) {
+        const Index wrap = r < row.rows_before_wrap ? 0 : row.ring_size;
+        const Index from = plane * row.from_plane + r * row.from_row - wrap + first_input * row.from_pitch + at;
+        const float* weights = row.weights + plane * row.weight_plane + r * row.taps * row.weight_pitch + at;
+        if constexpr (Taps > 0) {
+          add_filter_row<Taps, Stride, Whole>(sums, row, from, weights, present, read);
+        } else if constexpr (Taps < 0) {
+          add_long_filter_row(sums, row, from, weights, first_input, read);
+        } else {
+          add_any_filter_row(sums, row, from, weights, first_input, read);
+        }
       }
     }
-    finish_block(sums, row.finish, addends, at);
-    FERRULE_UNROLL
-    for (int i = 0; i < strip; ++i) {
-      if (i < kept) store(sums[i][0], row.to + (first + i) * row.to_pitch + at);
-    }
+    target.store_sums(sums, row, at);
   }
 }
 
-template <int Taps, int Stride>
+template <int Taps, int Stride, bool HasPlanes = (Taps <= 0)>
 void depthwise_row(const DepthwiseRow& given) {
   const DepthwiseRow row = given;
   constexpr Index span = (strip - 1) * Stride + Taps;
   for (Index first = 0; first < row.outputs; first += strip) {
-    const Index start = first * row.stride - row.pad;
-    const Index low = std::clamp<Index>(-start, 0, span);
-    const Index high = std::clamp(row.inputs - start, low, span);
-    if ((Taps == 2 || Taps == 3) && high - low == span) {
-      depthwise_strip<Taps, Stride, true>(row, first, 0);
+    const unsigned present = present_inputs(row, first * row.stride - row.pad, span);
+    if ((Taps == 2 || Taps == 3) && present == (1U << span) - 1) {
+      depthwise_strip<Taps, Stride, true, HasPlanes>(row, first, 0);
     } else {
-      depthwise_strip<Taps, Stride, false>(row, first, (1U << high) - (1U << low));
+      depthwise_strip<Taps, Stride, false, HasPlanes>(row, first, present);
     }
   }
 }
 
+inline void depthwise_undilated(const DepthwiseRow& row) {
+  const auto is = [&](Index taps, Index stride) { return row.taps == taps && row.stride == stride; };
+  if (row.planes == 1) {
+    if (is(2, 1)) return depthwise_row<2, 1>(row);
+    if (is(3, 1)) return depthwise_row<3, 1>(row);
+    if (is(3, 2)) return depthwise_row<3, 2>(row);
+    if (is(5, 1)) return depthwise_row<5, 1>(row);
+    if (is(5, 2)) return depthwise_row<5, 2>(row);
+    if (is(7, 1)) return depthwise_row<7, 1>(row);
+  }
+  if (is(3, 1)) return depthwise_row<3, 1, true>(row);
+  (row.stride == 1 ? depthwise_row<-1, 1> : depthwise_row<0, 1>)(row);
+}
+
+/// The outputs that lie a dilation apart read inputs that do, and so are a row of their own.
 inline void depthwise(const DepthwiseRow& row) {
-  const auto is = [&](Index taps, Index stride) {
-    return row.taps == taps && row.stride == stride && row.dilation == 1;
-  };
-  if (is(2, 1)) return depthwise_row<2, 1>(row);
-  if (is(3, 1)) return depthwise_row<3, 1>(row);
-  if (is(3, 2)) return depthwise_row<3, 2>(row);
-  if (is(5, 1)) return depthwise_row<5, 1>(row);
-  if (is(5, 2)) return depthwise_row<5, 2>(row);
-  if (is(7, 1)) return depthwise_row<7, 1>(row);
-  depthwise_row<0, 1>(row);
+  const Index apart = row.dilation;
+  if (apart == 1) return depthwise_undilated(row);
+  if (row.stride != 1 || row.outputs < 4 * apart) return depthwise_row<0, 1>(row);
+  for (Index phase = 0; phase < apart; ++phase) {
+    const Index first = ((phase - row.pad) % apart + apart) % apart;
+    DepthwiseRow part = row;
+    part.dilation = 1;
+    part.pad = (first + row.pad - phase) / apart;
+    part.inputs = (row.inputs - first + apart - 1) / apart;
+    part.outputs = (row.outputs - phase + apart - 1) / apart;
+    part.from += first * row.from_pitch;
+    part.from_pitch *= apart;
+    part.to += phase * row.to_pitch;
+    part.to_pitch *= apart;
+    part.finish = row.finish.at(phase, 0);
+    part.finish.addend_pitch *= apart;
+    depthwise_undilated(part);
+  }
 }
 
 /// `Vectors` of 0 stands for the whole of a line that is shorter than a vector.

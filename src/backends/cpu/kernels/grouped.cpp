@@ -1,0 +1,100 @@
+// Grouped convolutions with so few filters in a group that a matrix product would leave most of a panel empty.
+#include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/convolution.hpp"
+#include "backends/cpu/kernels/epilogue.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+/// As [vectors of filters, taps, channels, lanes].
+PackedWeights grouped_weights(const Step& step, const Device& device) {
+  const Shape& shape = step.inputs[1].shape();
+  return {step, device, "grouped", shape.count(),
+          [shape, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
+            const Index taps = shape[2] * shape[3];
+            const Index size = shape[1] * taps;
+            for (Index filter = 0; filter < shape[0]; filter += simd->lanes) {
+              for (Index tap = 0; tap < taps; ++tap, to += shape[1] * simd->lanes) {
+                simd->copy({from + filter * size + tap, taps, size}, {to, simd->lanes}, shape[1], simd->lanes);
+              }
+            }
+          }};
+}
+
+class GroupedKernel final : public CpuKernel {
+ public:
+  GroupedKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        epilogue_(step, Form::pixels, bias_input, *simd_),
+        axes_(axes_of(step)),
+        pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
+        weights_(grouped_weights(step, device)) {
+    const Shape& shape = step.inputs[1].shape();
+    const Index channels = shape[1];
+    const Index filters = shape[0] / step.op.as<Conv>()->groups;
+    const Index last_start = step.inputs[0].shape()[1] - (filters < simd_->lanes ? simd_->lanes : channels);
+    for (Index filter = 0; filter < shape[0]; ++filter) {
+      const Index first = filter / filters * channels;
+      if (filter % simd_->lanes == 0) starts_.push_back(std::min(first, last_start));
+      lanes_read_.push_back(static_cast<std::int32_t>(first - starts_.back()));
+    }
+    groups_ = {channels, filters, shape.count() / shape[0], starts_.data(), lanes_read_.data()};
+  }
+
+  std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
+  std::span<const std::byte> weights() const override { return weights_.bytes(); }
+
+  void run(const Call& call) const override {
+    const float* weights = weights_.ready(call);
+    const Finish finish = epilogue_.finish(call);
+    const WindowAxis& down = axes_[0];
+    const WindowAxis& across = axes_[1];
+    const Index filters = epilogue_.columns();
+    const Index lines = epilogue_.rows() / across.output;
+    call.pool->split(
+        lines, 2 * across.output * filters * groups_.channels, [&](Index first, Index last, int /*thread*/) {
+          for (Index line = first; line < last; ++line) {
+            const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
+            DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
+                                             down.input, weights, groups_.channels * simd_->lanes);
+            row.channels = filters;
+            row.to = call.output() + line * across.output * epilogue_.pitch();
+            row.to_pitch = epilogue_.pitch();
+            row.finish = finish.at(line * across.output, 0);
+            simd_->grouped(row, groups_);
+            epilogue_.complete(call, line * across.output, across.output, 0, filters);
+          }
+        });
+  }
+
+ private:
+  const Routines* simd_;
+  Epilogue epilogue_;
+  std::vector<WindowAxis> axes_;
+  Index pitch_;
+  PackedWeights weights_;
+  Integers starts_;
+  std::vector<std::int32_t> lanes_read_;
+  Groups groups_;
+};
+
+}  // namespace
+
+void add_grouped_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+  const Shape& weights = step->inputs[1].shape();
+  const Index groups = step->op.as<Conv>()->groups;
+  const Index filters = weights[0] / groups;
+  const Index lanes = device.simd->lanes;
+  const bool fills_vectors = filters % lanes == 0 && filters < device.simd->panel && weights[1] <= 64;
+  const bool shares_vectors =
+      filters < lanes && lanes % filters == 0 && weights[1] <= filters && weights[1] * groups >= lanes;
+  if (groups == 1 || weights[0] % lanes != 0 || !(fills_vectors || shares_vectors)) return;
+  const Index vectors = step->outputs[0].shape().count() / lanes;
+  const Index depth = weights.count() / weights[0];
+  candidates.push_back({.name = "grouped",
+                        .cost = 0.6 * static_cast<double>(vectors * depth) / device.threads / cycles_per_microsecond,
+                        .packed_bytes = weights.count() * 4,
+                        .make = [step, device] { return std::make_shared<GroupedKernel>(*step, device); }});
+}
+
+}  // namespace ferrule::cpu
