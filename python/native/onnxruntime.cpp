@@ -5,6 +5,7 @@
 #include "backends/cuda/runtime/device.hpp"
 #include "bindings.hpp"
 #include "import/onnx/proto.hpp"
+#include "import/wire.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -18,11 +19,28 @@ nb::tuple to_tuple(const onnx::ValueProto& value) {
   return nb::make_tuple(to_python(value.name), value.element_type, extents);
 }
 
-/// The inputs that are not weights, the outputs, and the producer.
+/// The fields of ModelMetadata that only describe a model, by their names.
+nb::dict description_of(std::string_view model) {
+  nb::dict fields;
+  for (WireReader field(model, "ModelProto"); field.next();) {
+    if (field.number() == 2) fields["producer_name"] = to_python(field.bytes());
+    if (field.number() == 4) fields["domain"] = to_python(field.bytes());
+    if (field.number() == 5) fields["version"] = field.integer();
+    if (field.number() == 6) fields["description"] = to_python(field.bytes());
+    if (field.number() != 7) continue;
+    for (WireReader inner(field.bytes(), "GraphProto"); inner.next();) {
+      if (inner.number() == 2) fields["graph_name"] = to_python(inner.bytes());
+      if (inner.number() == 10) fields["graph_description"] = to_python(inner.bytes());
+    }
+  }
+  return fields;
+}
+
+/// The inputs that are not weights, the outputs, and the description.
 nb::tuple declarations_of(nb::handle buffer) {
   const Tensor bytes = tensor_of(buffer, "model");
-  const onnx::ModelProto model =
-      guarded([&] { return onnx::parse_model({static_cast<const char*>(bytes.data()), bytes.byte_count()}); });
+  const std::string_view content(static_cast<const char*>(bytes.data()), bytes.byte_count());
+  const onnx::ModelProto model = guarded([&] { return onnx::parse_model(content); });
   std::set<std::string_view> weights;
   for (const onnx::InitialiserProto& weight : model.graph.initialisers) weights.insert(weight.name);
   nb::list inputs;
@@ -31,7 +49,7 @@ nb::tuple declarations_of(nb::handle buffer) {
     if (!weights.contains(input.name)) inputs.append(to_tuple(input));
   }
   for (const onnx::ValueProto& output : model.graph.outputs) outputs.append(to_tuple(output));
-  return nb::make_tuple(inputs, outputs, to_python(model.producer));
+  return nb::make_tuple(inputs, outputs, description_of(content));
 }
 
 struct Gpu {

@@ -44,6 +44,10 @@ def _without_effect(*_arguments: object, **_keywords: object) -> None:
 set_default_logger_severity = set_default_logger_verbosity = disable_telemetry_events = preload_dlls = _without_effect
 
 
+enable_telemetry_events = _without_effect
+SessionIOBinding = IOBinding
+
+
 def install(replace: bool = False) -> None:
     """Makes `import onnxruntime` give this module, in this process. Hiding Microsoft's package takes `replace`."""
     stand_in("onnxruntime", sys.modules[__name__], (capi, _state, transformers, _helper), replace)

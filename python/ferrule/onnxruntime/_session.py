@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from .. import _native
 from .._engine import build
-from .._errors import DeviceError, make_error
+from .._errors import DeviceError, Error, make_error
 from ._options import CPU, Providers, RunOptions, SessionOptions, choose_provider, cuda_driver, refuse
 from ._values import ELEMENT_TYPES, TYPE_NAMES, OrtValue, gpu_of
 
@@ -25,8 +26,14 @@ class NodeArg:
 
 @dataclass
 class ModelMetadata:
-    producer_name: str
     custom_metadata_map: dict[str, str]
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    #: This is ONNX Runtime's value for a model that states none.
+    version: int = (1 << 63) - 1
 
 
 class IOBinding:
@@ -110,7 +117,7 @@ class InferenceSession:
             self._model_path and _native.is_engine_file(self._model_path)
         ):
             raise make_error("wrong_format", "a session takes an ONNX model", hint="use ferrule.build or ferrule.load")
-        inputs, outputs, self._producer = _native.onnxruntime.declarations_of(content)
+        inputs, outputs, self._description = _native.onnxruntime.declarations_of(content)
         self._inputs = [self._described(name, ELEMENT_TYPES[number][1], shape) for name, number, shape in inputs]
         dtypes = {port.name: port.dtype for port in self.engine.outputs}
         inferred = {name: [None if n < 0 else n for n in shape or ()] for name, _, shape in self._built_outputs(inputs)}
@@ -155,7 +162,7 @@ class InferenceSession:
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._producer, dict(self.engine.info.metadata))
+        return ModelMetadata(dict(self.engine.info.metadata), **self._description)
 
     def get_providers(self) -> list[str]:
         return list(self._providers)
@@ -190,6 +197,25 @@ class InferenceSession:
             {name: x._array() if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
         )
         return [np.asarray(results[name]) for name in names]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread gives `callback` the results, `user_data`, and the text of an error if there is one."""
+
+        def work() -> None:
+            try:
+                results, failure = self.run(output_names, input_feed, run_options), ""
+            except Error as error:
+                results, failure = [], str(error)
+            callback(results, user_data, failure)
+
+        threading.Thread(target=work).start()
 
     def run_with_ort_values(
         self,

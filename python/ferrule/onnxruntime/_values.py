@@ -129,6 +129,9 @@ class OrtValue:
     def data_type(self) -> str:
         return TYPE_NAMES[self._dtype.name]
 
+    def element_type(self) -> int:
+        return next(number for number, (_, dtype) in ELEMENT_TYPES.items() if dtype == self._dtype.name)
+
     def tensor_size_in_bytes(self) -> int:
         return math.prod(self._shape) * self._dtype.itemsize
 

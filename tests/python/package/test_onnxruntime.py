@@ -1,5 +1,7 @@
 """ferrule.onnxruntime, beside ONNX Runtime itself."""
 
+import copy
+import queue
 import subprocess
 import sys
 
@@ -102,3 +104,24 @@ def test_a_script_runs_unedited(path, environment, tmp_path):
     assert done.stdout == "Engine\n", done.stderr
     with pytest.raises(ImportError, match="replace=True"):
         ours.install()
+
+
+@pytest.mark.parametrize("is_described", [True, False])
+def test_a_model_is_described_as_onnx_runtime_describes_it(layer, is_described):
+    described = copy.deepcopy(layer)
+    if is_described:
+        described.domain, described.model_version, described.doc_string = "org.example", 7, "Modèle"
+        described.producer_name, described.graph.doc_string = "a test", "One layer"
+    own, peer = (
+        each.InferenceSession(described.SerializeToString(), providers=CPU).get_modelmeta() for each in (ours, theirs)
+    )
+    assert vars(own) == {name: getattr(peer, name) for name in vars(own)}
+
+
+def test_a_run_may_answer_through_a_callback(layer, weights):
+    session, answers = ours.InferenceSession(layer.SerializeToString(), providers=CPU), queue.Queue()
+    session.run_async(None, {"x": np.ones((1, 4), np.float32)}, lambda *given: answers.put(given), "first")
+    [y], tag, failure = answers.get(timeout=60)
+    assert (tag, failure) == ("first", "") and np.allclose(y, weights.sum(0).clip(0), atol=1e-6)
+    session.run_async(None, {}, lambda *given: answers.put(given), "second")
+    assert "missing" in answers.get(timeout=60)[2]
