@@ -28,12 +28,12 @@ Value arranged(Network& network, Value rows, const Value& length, bool is_revers
     const Value wide = single(network, "Cast", {length}, {{"to", onnx_type(DType::i64)}});
     const Value missing = single(network, "Sub", {wide, single(network, "Shape", {rows}, {{"end", 1}})});
     const Value amounts = single(network, "Concat", {list(network, {0}), missing}, {{"axis", 0}});
-    rows = single(network, "Pad", {rows, amounts, {}, list(network, {0})});
-    // This changes nothing, and tells the shape before the trips are counted.
+    // Reshaping to these changes nothing, and tells the shape before the trips are counted.
     const Value extents = single(
         network, "Concat",
         {single(network, "Reshape", {wide, list(network, {1})}), single(network, "Shape", {rows}, {{"start", 1}})},
         {{"axis", 0}});
+    rows = single(network, "Pad", {rows, amounts, {}, list(network, {0})});
     rows = single(network, "Reshape", {rows, extents}, {{"allowzero", 1}});
   }
   return axis == 0 ? rows : single(network, "Transpose", {rows}, {{"perm", moving(rank, 0, axis)}});

@@ -255,12 +255,12 @@ void Session::resolve(std::int64_t batch) {
   resolved_batch_ = 0;
   is_bound_ = false;
   write_key(batch);
-  std::uint64_t hash = 0;
-  for (const std::int64_t number : key_) hash = (hash + static_cast<std::uint64_t>(number)) * 0x9e3779b1;
-  auto known = resolutions_.find(hash);
+  key_hash_ = 0;
+  for (const std::int64_t number : key_) key_hash_ = (key_hash_ + static_cast<std::uint64_t>(number)) * 0x9e3779b1;
+  auto known = resolutions_.find(key_hash_);
   if (known == resolutions_.end() || known->second.key != key_) {
     if (resolutions_.size() == most_remembered) resolutions_.clear();
-    known = resolutions_.insert_or_assign(hash, work_out_outputs(batch)).first;
+    known = resolutions_.insert_or_assign(key_hash_, work_out_outputs(batch)).first;
   }
   has_open_outputs_ = known->second.is_open;
   const Shape* next = known->second.outputs.data();
@@ -297,6 +297,17 @@ Tensor Session::bind(std::size_t index, const Shape& shape) {
   }
   if (slot.checked.size() == most_checked) slot.checked.clear();
   slot.checked.emplace_back(slot.address, bytes);
+  return tensor;
+}
+
+const Tensor& Session::recall(std::size_t index) {
+  constexpr int bits = 7;
+  Slot& slot = slots_[index];
+  if (slot.recent.empty()) slot.recent.resize(1 << bits);
+  const std::uint64_t hash = (key_hash_ + reinterpret_cast<std::uintptr_t>(slot.address)) * 0x9e3779b97f4a7c15;
+  Tensor& tensor = slot.recent[hash >> (64 - bits)];
+  if (!tensor || tensor.data() != slot.address || tensor.shape() != slot.full_shape)
+    tensor = bind(index, slot.full_shape);
   return tensor;
 }
 
@@ -359,11 +370,12 @@ void Session::bind_all(std::int64_t batch, std::optional<Stream> stream) {
     if (slot.adapter) {
       adapt(i, stream);
     } else if (!last || last.data() != slot.address || last.shape() != slot.full_shape || binding.is_shape) {
-      const bool is_plain =
-          plan_->memory() != Memory::host && !binding.is_on_host && !binding.is_shape && slot.address != nullptr;
-      *slot.entry = is_plain
-                        ? Tensor::wrap(slot.address, {binding.type.dtype, slot.full_shape}, {.memory = Memory::cuda})
-                        : bind(i, slot.full_shape);
+      const bool is_plain = plan_->memory() != Memory::host && !binding.is_on_host && !binding.is_shape;
+      if (is_plain && last) {
+        *slot.entry = recall(i);
+      } else {
+        *slot.entry = bind(i, slot.full_shape);
+      }
     }
   }
   is_bound_ = lasts;

@@ -77,6 +77,8 @@ class Session {
     Tensor values;
     /// Host buffers that have been checked, each with its size.
     std::vector<std::pair<void*, std::size_t>> checked;
+    /// Views of GPU memory, by a hash of the address and the key. Programs go round a few buffers and sizes.
+    std::vector<Tensor> recent;
     Claims shape_claims;
     Claims address_claims;
   };
@@ -99,6 +101,7 @@ class Session {
   Resolution work_out_outputs(std::int64_t batch);
   void resolve(std::int64_t batch);
   Tensor bind(std::size_t slot, const Shape& shape);
+  const Tensor& recall(std::size_t slot);
   void adapt(std::size_t slot, std::optional<Stream> stream);
   void allocate(std::size_t slot, const Shape& shape, std::optional<Stream> stream);
   void run_with_open_outputs(std::optional<Stream> stream);
@@ -118,6 +121,7 @@ class Session {
   /// Whether another thread had yet to run with its settings, at the last check.
   bool has_claims_ = false;
   Integers key_;
+  std::uint64_t key_hash_ = 0;
   /// By the hash of the key.
   std::unordered_map<std::uint64_t, Resolution> resolutions_;
   Tensors inputs_;

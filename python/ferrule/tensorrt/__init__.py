@@ -113,6 +113,10 @@ def set_version(version: str | int) -> None:
     __version__ = _Era.version
 
 
+def get_nv_onnx_parser_version() -> int:
+    return 100
+
+
 def shutdown_protobuf_library() -> None:
     """The parsers keep nothing."""
 

@@ -105,7 +105,7 @@ def test_attention_quantises_its_probabilities(codes):
 def test_a_loop_s_stack_has_its_shape_before_the_run(limit):
     net = Net()
     loop = net.network.add_loop()
-    carried = loop.add_recurrence(net.input(np.float32(1)))
+    carried = loop.add_recurrence(net.input(np.float32([1, 1])))
     value = carried.get_output(0)
     carried.set_input(1, net.elementwise(value, value, trt.ElementWiseOperation.SUM))
     if limit == "count":
@@ -114,7 +114,12 @@ def test_a_loop_s_stack_has_its_shape_before_the_run(limit):
     else:
         length = net.constant(4, np.int32)
         loop.add_trip_limit(
-            net.elementwise(value, net.constant(9, np.float32), trt.ElementWiseOperation.LESS), trt.TripLimit.WHILE
+            net.elementwise(
+                net.reduce(value, trt.ReduceOperation.MAX, 1, False),
+                net.constant(9, np.float32),
+                trt.ElementWiseOperation.LESS,
+            ),
+            trt.TripLimit.WHILE,
         )
     stack = loop.add_loop_output(value, trt.LoopOutput.CONCATENATE, 0)
     stack.set_input(1, length)
@@ -122,8 +127,8 @@ def test_a_loop_s_stack_has_its_shape_before_the_run(limit):
     context = net.build(stack.get_output(0)).create_execution_context()
     for name, array in net.feed.items():
         context.set_tensor_address(name, array.ctypes.data)
-    assert context.get_tensor_shape("y0") == (4,)
-    assert_array_equal(run(context, net.feed)[0], [1, 2, 4, 8])
+    assert context.get_tensor_shape("y0") == (4, 2)
+    assert_array_equal(run(context, net.feed)[0].T, [[1, 2, 4, 8]] * 2)
 
 
 def test_a_resize_with_no_size_keeps_its_input():
