@@ -122,6 +122,7 @@ class _Graph:
         #: By the identity of the first weight, the engine of the last call that had it.
         self._likely: weakref.WeakValueDictionary[int, _Built] = weakref.WeakValueDictionary()
         self._is_unsuited = False
+        self._is_on_gpu = any(getattr(example, "is_cuda", False) for example in examples)
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         traced = [node.meta["example_value"] for node in nodes]
         # All of these hold positions among the arguments.
@@ -146,6 +147,9 @@ class _Graph:
 
     def __call__(self, *arguments: Any) -> Any:
         if self._is_unsuited:
+            return self.module(*arguments)
+        if self._is_on_gpu and torch.cuda.is_current_stream_capturing():
+            _log.warning("a CUDA graph records this call in PyTorch, to follow its weights; or use ferrule.build")
             return self.module(*arguments)
         first = id(arguments[self.weights[0]]) if self.weights else 0
         # The engine changes nothing, so the likely one starts at once, and a GPU works while the weights are checked.

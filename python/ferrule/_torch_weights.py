@@ -139,9 +139,6 @@ class Watch:
             and self._layouts.check(*tensors)
         ):
             return True
-        # Reading the values would end a capture, and nothing that it records has run yet.
-        if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
-            return True
         is_same = self._renew(tensors) == self._values
         if self._exposed and not self._has_warned:
             self._has_warned = True

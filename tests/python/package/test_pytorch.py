@@ -215,5 +215,6 @@ def test_cuda_graphs_may_change_the_weights_and_may_record_the_model(device):
     with torch.no_grad(), torch.cuda.graph(call := torch.cuda.CUDAGraph()):
         y = compiled(x)
     x.mul_(2)
+    step.replay()
     call.replay()
     torch.testing.assert_close(y, layer(x))
