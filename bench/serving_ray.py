@@ -81,7 +81,7 @@ def json_caller(port: int, x: np.ndarray) -> Callable[[], np.ndarray]:
 
     def call() -> np.ndarray:
         connection.request("POST", "/", body)
-        return np.float32([json.load(connection.getresponse())["y"]])
+        return np.array([json.load(connection.getresponse())["y"]], np.float32)
 
     return call
 

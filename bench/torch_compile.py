@@ -7,7 +7,7 @@ engine. Queued calls are made one after another, with one wait at the end.
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -49,7 +49,7 @@ def first_output(result: Any) -> Tensor:
 
 
 def medians_us(
-    calls: dict[str, Callable[[], object]], rounds: int, queued: int, wait: Callable[[], None]
+    calls: Mapping[str, Callable[[], object]], rounds: int, queued: int, wait: Callable[[], None]
 ) -> dict[str, float]:
     """They take turns. Each time is that of `queued` calls and a wait for the device."""
     times: dict[str, list[float]] = {name: [] for name in calls}
