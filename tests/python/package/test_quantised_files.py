@@ -81,6 +81,42 @@ def test_blocks_of_weights_stay_packed(model, bits, has_zeros):
     check(made, rng.standard_normal((3, depth), np.float32), 1e-4, 1, made, "WeightOnlyMatMul")
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("outlier", [3e2, 1e4, -1e9])
+def test_an_outlier_costs_its_neighbours_no_digits(model, bits, outlier):
+    rng = np.random.default_rng(0)
+    most = 2 ** (bits - 1)
+    codes = rng.integers(-most, most, (96, 40), np.int8)
+    codes[5::16, :20] = 0
+    made = model(
+        "(float[1, 96] x) => (float[1, 40] y) { d = DequantizeLinear<axis=0, block_size=32>(w, s)  y = MatMul(x, d) }",
+        s=np.full((3, 40), 0.01, np.float32),
+    )
+    kind = onnx.TensorProto.INT4 if bits == 4 else onnx.TensorProto.INT8
+    made.graph.initializer.append(onnx.helper.make_tensor("w", kind, codes.shape, codes.flatten().tolist()))
+    x = rng.standard_normal((1, 96), np.float32)
+    x[0, 5::16] = outlier
+    engine = ferrule.build(made, effort=0)
+    y, exact = engine(x), x.astype(np.float64) @ codes * 0.01
+    assert "WeightOnlyMatMul" in operations(engine, x)
+    assert error_of(y[:, :20], exact[:, :20]) < 2e-5
+    assert error_of(y[:, 20:], exact[:, 20:]) < 2e-5
+
+
+def test_dynamic_products_of_whole_bytes_do_not_saturate(model):
+    """ONNX Runtime's do on processors without VNNI, so the oracle is integer arithmetic."""
+    rng = np.random.default_rng(0)
+    weights, x = rng.integers(-127, 128, (384, 96), np.int8), rng.standard_normal((25, 384), np.float32)
+    text = """(float[N, 384] x) => (float[N, 96] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)   sums = MatMulInteger(q, w, zero)   reals = Cast<to=1>(sums)
+        both = Mul(scale, ws)   y = Mul(reals, both) }"""
+    scale = (x.max() - x.min()) / np.float32(255)
+    zero = np.rint(-x.min() / scale)
+    centred = (np.clip(np.rint(x / scale) + zero, 0, 255) - zero).astype(np.int64)
+    y = ferrule.build(model(text, w=weights, ws=np.float32(0.01)), effort=0)(x)
+    assert error_of(y, centred @ weights * scale * 0.01) < 1e-6
+
+
 def test_weights_that_are_quantised_in_the_graph_as_pytorch_and_modelopt_export_them(model):
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((256, 256), np.float32)

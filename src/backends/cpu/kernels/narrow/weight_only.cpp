@@ -1,4 +1,6 @@
 // A MatMul of floats and 4-bit or 8-bit weights, which stay that narrow in memory.
+#include <bit>
+
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
 #include "backends/cpu/kernels/narrow/kernels.hpp"
@@ -55,18 +57,36 @@ class NibbleWeights {
             has_zeros_ ? data + zeros_start_ + column * shape_.blocks : nullptr, static_cast<float>(offset_)};
   }
 
+  /// Adds `factor` times row `k` of the panel that starts at `column`.
+  void add_row(Index k, float factor, Index column, float* __restrict to) const {
+    const NibblePanel weights = at(column);
+    const auto [word, shift] = place_of(k);
+    const std::int32_t* words = weights.words + word * panel_;
+    const Index first = k / shape_.block * panel_;
+    const auto add = [&, mask = (1 << shape_.bits) - 1, bits = shift](const auto& zero_at) {
+      for (Index i = 0; i < panel_; ++i)
+        to[i] += factor * (static_cast<float>((words[i] >> bits & mask) - zero_at(i)) * weights.scales[first + i]);
+    };
+    has_zeros_ ? add([&](Index i) { return weights.zeros[first + i]; }) : add([&](Index /*i*/) { return offset_; });
+  }
+
  private:
-  void pack_codes(const Tensor& codes, Byte* to, ThreadPool& pool) const {
+  /// The word of a column that holds row `k`, and how far it is shifted there.
+  std::pair<Index, unsigned> place_of(Index k) const {
+    const Index within = k % shape_.block;
     const Index in_word = 32 / shape_.bits;
+    return {k / shape_.block * shape_.block_groups * shape_.group_words + within / in_word,
+            within % 4 * 8 + within % in_word / 4 * 4};
+  }
+
+  void pack_codes(const Tensor& codes, Byte* to, ThreadPool& pool) const {
     const Index panel_words = shape_.groups() * shape_.group_words * panel_;
     const Index band = 4 * panel_;
     pool.split(divide_up(columns_, band), band * shape_.depth, [&](Index first, Index last, int /*thread*/) {
       const Index end = std::min(last * band, columns_);
       const auto offset = static_cast<Byte>(offset_);
       for (Index k = 0; k < shape_.depth; ++k) {
-        const Index within = k % shape_.block;
-        const Index word = k / shape_.block * shape_.block_groups * shape_.group_words + within / in_word;
-        const auto shift = static_cast<unsigned>(within % 4 * 8 + within % in_word / 4 * 4);
+        const auto [word, shift] = place_of(k);
         std::uint32_t* target =
             reinterpret_cast<std::uint32_t*>(to) + first * band / panel_ * panel_words + word * panel_;
         const Byte* from = static_cast<const Byte*>(codes.data()) + k * columns_;
@@ -108,7 +128,31 @@ class NibbleWeights {
   std::shared_ptr<const void> data_;
 };
 
-/// The input becomes integers, and the weights are multiplied as they are.
+/// Moves out of `group` the numbers that are over 2^`spread` times the geometric mean of those that are not 0, and
+/// lists their places, counted from `first`. Gives the end of the list.
+std::int32_t* take_outliers(std::span<float> group, int spread, Index first, std::int32_t* places) {
+  const auto exponent_of = [](float x) { return static_cast<int>(std::bit_cast<std::uint32_t>(x) >> 23 & 0xFF); };
+  for (;;) {
+    int largest = 0;
+    int total = 0;
+    int count = 0;
+    for (const float x : group) {
+      largest = std::max(largest, exponent_of(x));
+      total += exponent_of(x);
+      count += exponent_of(x) > 0 ? 1 : 0;
+    }
+    const int limit = count > 0 ? std::min(total / count + spread, 0xFE) : 0;
+    if (largest <= limit) return places;
+    for (Index i = 0; i < std::ssize(group); ++i) {
+      if (exponent_of(group[i]) <= limit) continue;
+      group[i] = 0;
+      *places++ = static_cast<std::int32_t>(first + i);
+    }
+  }
+}
+
+/// The input becomes integers, and the weights are multiplied as they are. The integers of a group share a scale, so
+/// unless the model lets them be rounded, an outlier is multiplied apart, in floats.
 class DigitKernel final : public CpuKernel {
  public:
   DigitKernel(const Step& step, const Device& device, int digits)
@@ -120,9 +164,7 @@ class DigitKernel final : public CpuKernel {
         grid_(1, Pieces::of(epilogue_.rows(), most_rows, 4),
               Pieces::of(epilogue_.columns(), most_columns, simd_->panel)) {}
 
-  std::int64_t scratch_bytes() const override {
-    return epilogue_.rows() * weights_.shape().groups() * Index{sizeof(DigitGroup)};
-  }
+  std::int64_t scratch_bytes() const override { return groups_bytes() + epilogue_.rows() * outlier_words() * 4; }
   std::span<const std::byte> weights() const override { return weights_.bytes(); }
 
   void run(const Call& call) const override {
@@ -130,7 +172,8 @@ class DigitKernel final : public CpuKernel {
     auto* groups = reinterpret_cast<DigitGroup*>(call.scratch);
     call.pool->split(epilogue_.rows(), shape.depth, [&](Index first, Index last, int /*thread*/) {
       for (Index row = first; row < last; ++row) {
-        simd_->narrow->split_digits(call.input(0) + inputs_.offset(row), shape, digits_, groups + row * shape.groups());
+        const float* values = digits_ > 1 ? without_outliers(call, row) : call.input(0) + inputs_.offset(row);
+        simd_->narrow->split_digits(values, shape, digits_, groups + row * shape.groups());
       }
     });
     const Finish finish = epilogue_.finish(call);
@@ -141,6 +184,8 @@ class DigitKernel final : public CpuKernel {
         simd_->narrow->multiply_nibbles(groups + block.row * shape.groups(), block.rows, digits_, shape,
                                         weights_.at(block.column + column), {sums + column, most_columns});
       }
+      for (Index row = 0; row < block.rows && digits_ > 1; ++row)
+        add_outliers(call, block.row + row, block.column, block.columns, sums + row * most_columns);
       simd_->finish({sums, most_columns},
                     {call.output() + block.row * epilogue_.pitch() + block.column, epilogue_.pitch()}, block.rows,
                     block.columns, finish.at(block.row, block.column));
@@ -151,6 +196,38 @@ class DigitKernel final : public CpuKernel {
  private:
   static constexpr Index most_rows = 32;
   static constexpr Index most_columns = 64;
+
+  Index groups_bytes() const { return epilogue_.rows() * weights_.shape().groups() * Index{sizeof(DigitGroup)}; }
+  /// A row has the places of its outliers, which end with -1, and then its other numbers.
+  Index outlier_words() const { return digits_ > 1 ? 2 * weights_.shape().depth + 1 : 0; }
+  std::int32_t* outliers_of(const Call& call, Index row) const {
+    return reinterpret_cast<std::int32_t*>(call.scratch) + groups_bytes() / 4 + row * outlier_words();
+  }
+
+  const float* without_outliers(const Call& call, Index row) const {
+    const NibbleShape& shape = weights_.shape();
+    // The integers have 17 bits beside 8-bit weights, and 21 beside 4-bit ones.
+    const int spread = shape.bits == 8 ? 5 : 8;
+    std::int32_t* places = outliers_of(call, row);
+    auto* values = reinterpret_cast<float*>(places + shape.depth + 1);
+    std::copy_n(call.input(0) + inputs_.offset(row), shape.depth, values);
+    for (Index block = 0; block < shape.depth; block += shape.block) {
+      const Index end = std::min(block + shape.block, shape.depth);
+      for (Index first = block; first < end; first += shape.group_depth())
+        places =
+            take_outliers({values + first, values + std::min(first + shape.group_depth(), end)}, spread, first, places);
+    }
+    *places = -1;
+    return values;
+  }
+
+  void add_outliers(const Call& call, Index row, Index first, Index columns, float* sums) const {
+    const float* values = call.input(0) + inputs_.offset(row);
+    for (const std::int32_t* place = outliers_of(call, row); *place >= 0; ++place) {
+      for (Index column = 0; column < columns; column += simd_->panel)
+        weights_.add_row(*place, values[*place], first + column, sums + column);
+    }
+  }
 
   const Routines* simd_;
   int digits_;
