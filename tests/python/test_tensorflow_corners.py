@@ -44,6 +44,18 @@ def test_fake_quantisation_with_an_empty_range_gives_zero(ferrule, tmp_path):
     check(ferrule, tmp_path, rounded, normal(5, 2))
 
 
+@pytest.mark.parametrize("bias", [0, 3000])
+def test_fake_quantisation_of_an_exact_product_rounds_ties_up(ferrule, tmp_path, bias):
+    def trained(x):
+        x = tf.quantization.fake_quant_with_min_max_vars(x, -128.0, 127.0)
+        weights = tf.quantization.fake_quant_with_min_max_vars(np.float32([[0.25, 0.5], [12, 0]]), 0.0, 63.75)
+        y = tf.nn.bias_add(tf.matmul(x, weights), np.float32([-bias / 2, 0]))
+        return tf.quantization.fake_quant_with_min_max_vars(y, -32.0, 95.5)
+
+    rows = np.stack([np.arange(-128, 128), np.full(256, bias / 24)], 1).astype(np.float32)
+    check(ferrule, tmp_path, trained, rows, tolerance=1e-7)
+
+
 def test_layers_between_fake_quantisations_run_on_integer_kernels(ferrule, tmp_path):
     per_tensor = tf.quantization.fake_quant_with_min_max_vars
     per_channel = tf.quantization.fake_quant_with_min_max_vars_per_channel

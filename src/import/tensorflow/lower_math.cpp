@@ -103,7 +103,7 @@ ValueIds select(Layer& node) {
   return {b.where(b.rank(node[0]) == 1 ? b.along_axis(node[0], node[1], 0) : node[0], node[1], node[2])};
 }
 
-/// Whether `x` is a rounded sum, which lies half way between two levels only by chance.
+/// Whether `x` is a rounded sum, whose last digits TensorFlow does not define.
 bool comes_from_product(const Graph& graph, ValueId x) {
   constexpr int deepest = 8;
   for (int depth = 0; depth < deepest && graph.producer(x) != nullptr; ++depth) {
@@ -113,6 +113,14 @@ bool comes_from_product(const Graph& graph, ValueId x) {
     x = node.input(0);
   }
   return false;
+}
+
+/// TensorFlow rounds ties up, and Quantize to even. With a step of few digits sums can be exact, and many lie at ties.
+/// The last digit of the largest codes moves those up. With any other step, rounding errors decide.
+ValueId past_ties(Builder& b, ValueId x, double step) {
+  constexpr int few_digits = 16;
+  const double digits = std::scalbn(step, few_digits - 1 - std::ilogb(step));
+  return digits == std::floor(digits) ? b.binary(F::add, x, step * 0x1p-16) : x;
 }
 
 /// Rounds to 2^bits levels between `low` and `high`, which are first moved so that zero is one of the levels.
@@ -137,10 +145,10 @@ ValueIds fake_quantise(Layer& node, ValueId low, ValueId high) {
   const auto parameter = [&](ValueId value) { return scales.count() == 1 ? as_scalar(b, value) : value; };
   const Granularity granularity{scales.count() == 1 ? 0 : -1};
   const ValueId zero_code = parameter(b.cast(b.binary(F::add, zero, first), DType::u8));
-  // TensorFlow rounds ties up, and Quantize to even.
-  const ValueId codes = steps == 255 && comes_from_product(b.graph(), node[0])
-                            ? b.add(Quantize{DType::u8, granularity}, {node[0], parameter(step), zero_code})
-                            : b.add(Quantize{DType::u8}, {b.binary(F::add, level, first), b.scalar(DType::f32, 1)});
+  const ValueId codes =
+      steps == 255 && scales.count() == 1 && comes_from_product(b.graph(), node[0])
+          ? b.add(Quantize{DType::u8}, {past_ties(b, node[0], read_reals(scales)[0]), parameter(step), zero_code})
+          : b.add(Quantize{DType::u8}, {b.binary(F::add, level, first), b.scalar(DType::f32, 1)});
   return {b.add(Dequantize{granularity}, {codes, parameter(step), zero_code})};
 }
 
