@@ -80,6 +80,10 @@ ValueId reducing_scatters(Sample& s) {
   for (const ScatterMode mode : {add, multiply, min}) s.output(s.add(ScatterElements{-1, mode}, elements));
   s.output(s.add(ScatterElements{0}, {s.input({4, 6}, 0, 99, DType::i64), s.input({7, 5}, -4, 4, DType::i32),
                                       s.input({7, 5}, 0, 99, DType::i64)}));
+  for (const ScatterMode mode : {add, max}) {
+    s.output(s.add(ScatterND{mode}, {s.input({5, 3}, -99, 99, DType::i32), s.input({40, 1}, -5, 4, DType::i64),
+                                     s.input({40, 3}, -99, 99, DType::i32)}));
+  }
   return s.add(ScatterND{max}, {data, s.input({30, 2}, -4, 4, DType::i64), s.input({30, 9})});
 }
 

@@ -37,6 +37,18 @@ void pass_operands(Recipe& recipe, const Step& step, const Convolution& conv, La
   recipe.result(step.epilogue, results_of(step), written);
 }
 
+/// Whether the input's and the output's channels are planes, as the caller's tensors' are. Neighbouring threads should
+/// then take neighbouring pixels.
+bool is_planar(const Step& step) {
+  const auto has_lines = [](const Layout& layout) { return layout.shape[-1] > 1 && layout.strides[-1] == 1; };
+  return has_lines(step.inputs[0].layout) && has_lines(step.outputs[0].layout);
+}
+
+Shape thread_order(const Step& step) {
+  const int rank = step.outputs[0].shape().rank();
+  return is_planar(step) ? axis_range(0, rank) : pixel_order(rank);
+}
+
 Lanes direct_lanes(const Convolution& conv, std::int64_t pixels) {
   return {1, std::gcd(conv.filters, pixels > 1 ? 8 : 4)};
 }
@@ -48,7 +60,7 @@ Recipe direct_recipe(const Step& step, const Convolution& conv, std::int64_t pix
   packets[-1] = divide_up(packets[-1], pixels);
   Recipe recipe("direct_conv.cuh");
   recipe.define("PIXELS", pixels).define("CHANNELS", conv.channels).define("FILTERS", conv.filters);
-  recipe.sweep("SPACE", packets, pixel_order(packets.rank())).spread(packets.count(), properties, 256, conv.phases);
+  recipe.sweep("SPACE", packets, thread_order(step)).spread(packets.count(), properties, 256, conv.phases);
   pass_operands(recipe, step, conv, read, written, {1, written.count});
   return recipe;
 }
@@ -106,7 +118,7 @@ Recipe depthwise_recipe(const Step& step, const Convolution& conv, const Tile& t
   Recipe recipe("depthwise_conv.cuh");
   recipe.define("TILE_Y", tile.rows).define("TILE_X", tile.columns).define("HOLDS_WEIGHTS", holds ? 1 : 0);
   recipe.define("MULTIPLIER", conv.filters).define("FILTERS", conv.steps[1]);
-  recipe.sweep("SPACE", packets, pixel_order(4)).spread(packets.count(), properties, 128);
+  recipe.sweep("SPACE", packets, thread_order(step)).spread(packets.count(), properties, 128);
   pass_operands(recipe, step, conv, {1, divide_up(tile.lanes, conv.filters)}, written, {0, tile.lanes});
   recipe.define("IS_QUANTISED", conv.zero_point ? 1 : 0).define("ZERO_POINT", conv.zero_point.value_or(0));
   recipe.view("SCALES", parameter(step, QuantisedProduct::scales, {conv.steps[1]}), {0, tile.lanes});
@@ -122,10 +134,12 @@ Candidate depthwise(const Step& step, const Convolution& conv, const Tile& tile,
   const auto each = static_cast<double>(60 + loads * (5 + tile.lanes) + conv.taps * (4 + tile.lanes) +
                                         tile.rows * tile.columns * (10 + tile.lanes * (conv.taps + 3)));
   // The weights of a large window take so many registers that too few warps are left to hide the loads.
-  const double crowding = holds && conv.taps > 25 ? 1.6 : 1;
+  const double crowding = holds && conv.taps * tile.lanes > 50 && conv.taps > 25 ? 1.6 : 1;
+  // In planes, each lane takes a load, and a warp's loads spread as far as its tiles are wide.
+  const auto spread = static_cast<double>(is_planar(step) ? loads * tile.lanes * (3 + 2 * tile.columns) : 0);
   const double cost = moving_time(step, properties) +
-                      issuing_time(crowding * each * static_cast<double>(packets.count()), properties) + each / 800 +
-                      (holds ? 0 : 0.25 * static_cast<double>(rows));
+                      issuing_time(crowding * (each + spread) * static_cast<double>(packets.count()), properties) +
+                      each / 800 + (holds ? 0 : 0.25 * static_cast<double>(rows));
   const auto write = [tile, &properties](const Step& own) {
     const std::optional<Convolution> sized = Convolution::of(own);
     const bool suits = sized && fitted(*sized, tile) == tile;
@@ -145,16 +159,10 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   if (!is_depthwise(step, *conv)) return {direct(step, *conv, 1, toolkit), direct(step, *conv, 4, toolkit)};
   std::vector<Tile> tiles;
   std::vector<Candidate> all;
-  for (const Tile wanted : {Tile{4, 1, 1},
-                            {2, 1, 1},
-                            {4, 1, 2},
-                            {4, 2, 2},
-                            {8, 2, 2},
-                            {4, 2, 4},
-                            {4, 4, 4},
-                            {4, 1, 7},
-                            {2, 2, 7},
-                            {2, 4, 4}}) {
+  std::vector<Tile> likely = {Tile{4, 1, 1}, {2, 1, 1}, {4, 1, 2}, {4, 2, 2}, {8, 2, 2},
+                              {4, 2, 4},     {4, 4, 4}, {4, 1, 7}, {2, 2, 7}, {2, 4, 4}};
+  if (is_planar(step)) likely.insert(likely.end(), {{1, 4, 1}, {1, 8, 1}, {1, 4, 2}, {1, 2, 4}});
+  for (const Tile wanted : likely) {
     const Tile tile = fitted(*conv, wanted);
     if (std::ranges::find(tiles, tile) != tiles.end()) continue;
     tiles.push_back(tile);

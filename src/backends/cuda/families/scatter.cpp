@@ -1,4 +1,4 @@
-// ScatterElements and ScatterND, where they replace. Their other modes have no order-free form for floats.
+// ScatterElements and ScatterND, in the modes whose results need not depend on the order of the threads.
 #include <algorithm>
 
 #include "backends/cuda/divisor.hpp"
@@ -60,6 +60,49 @@ Rows rows_of(const Step& step) {
   return rows;
 }
 
+ScatterMode mode_of(const Step& step) {
+  return step.op.is<ScatterND>() ? step.op.as<ScatterND>()->mode : step.op.as<ScatterElements>()->mode;
+}
+
+struct Work {
+  Recipe recipe;
+  std::int64_t rows = 0;
+  std::int64_t updates = 0;
+  /// In a row.
+  std::int64_t packets = 0;
+  std::int64_t multiprocessors = 0;
+
+  Recipe launch(std::uint32_t stages, std::int64_t items) const {
+    return Recipe(recipe).pass(stages).grid(std::min(divide_up(items, threads), 8 * multiprocessors), threads);
+  }
+};
+
+Launches replacing(const Work& work, const Step& step) {
+  const bool is_in_place =
+      step.inputs[0].buffer == step.outputs[0].buffer && step.inputs[0].layout == step.outputs[0].layout;
+  const std::int64_t copied = is_in_place ? 0 : work.rows * work.packets;
+  std::vector<Recipe> launches;
+  if (work.updates * work.packets > most_for_block) {
+    launches = {work.launch(copies | clears, std::max(copied, work.updates)), work.launch(claims, work.updates),
+                work.launch(writes, work.updates * work.packets)};
+  } else {
+    if (copied > most_for_block) launches.push_back(work.launch(copies, copied));
+    launches.push_back(work.launch((copied > most_for_block ? 0 : copies) | clears | claims | writes, 1));
+  }
+  return {std::move(launches), 4 * work.rows};
+}
+
+Launches combining(const Work& work, const Step& step) {
+  enum Stage : std::uint8_t { clearing, measuring, accumulating, finishing };
+  const std::int64_t elements = work.rows * work.packets;
+  std::vector launches = {work.launch(clearing, elements)};
+  if (mode_of(step) == ScatterMode::add && is_float(step.inputs[0].model_dtype))
+    launches.push_back(work.launch(measuring, work.updates * work.packets));
+  launches.push_back(work.launch(accumulating, work.updates * work.packets));
+  launches.push_back(work.launch(finishing, elements));
+  return {std::move(launches), 16 * elements};
+}
+
 Launches launches_of(const Step& step, const Properties& properties) {
   const Rows rows = rows_of(step);
   const std::int64_t width = step.inputs[0].shape().count() / rows.count;
@@ -69,47 +112,36 @@ Launches launches_of(const Step& step, const Properties& properties) {
     return tensor;
   };
   const Bound output = as_matrix(output_of(step, 0));
-  const Lanes lanes = lanes_along(output.layout, 1);
+  const ScatterMode mode = mode_of(step);
+  const Lanes lanes = lanes_along(output.layout, 1, mode == ScatterMode::replace ? 8 : 1);
   const Lanes parts{rows.indices.layout.shape.rank() - 1, rows.indices.layout.shape[-1]};
   const Shape space = in_packets(rows.indices.layout.shape, parts);
   const std::int64_t packets = width / lanes.count;
-  Recipe recipe("scatter.cuh");
+  Recipe recipe(mode == ScatterMode::replace ? "scatter.cuh" : "combining_scatter.cuh");
+  recipe.define("MODE", mode == ScatterMode::add ? "add" : mode == ScatterMode::max ? "maximum" : "minimum");
   recipe.space("SPACE", space, axis_range(0, space.rank())).pass_all(std::span(rows.indexed));
   recipe.pass(Divisor(packets)).pass(static_cast<std::uint32_t>(rows.count * packets));
   recipe.status().pointer({Place::Kind::scratch}).view("INDICES", rows.indices, parts);
   recipe.view("DATA", as_matrix(input_of(step, 0)), lanes).view("UPDATES", as_matrix(input_of(step, 2)), lanes);
   recipe.view("OUTPUT", output, lanes);
 
-  std::vector<Recipe> launches;
-  const auto add = [&](std::uint32_t stages, std::int64_t items) {
-    const std::int64_t most_blocks = std::int64_t{8} * properties.multiprocessors;
-    launches.emplace_back(recipe).pass(stages).grid(std::min(divide_up(items, threads), most_blocks), threads);
-  };
-  const bool is_in_place =
-      step.inputs[0].buffer == step.outputs[0].buffer && step.inputs[0].layout == step.outputs[0].layout;
-  const std::int64_t copied = is_in_place ? 0 : rows.count * packets;
-  if (space.count() * packets > most_for_block) {
-    add(copies | clears, std::max(copied, space.count()));
-    add(claims, space.count());
-    add(writes, space.count() * packets);
-  } else {
-    if (copied > most_for_block) add(copies, copied);
-    add((copied > most_for_block ? 0 : copies) | clears | claims | writes, 1);
-  }
-  return {std::move(launches), 4 * rows.count};
+  const Work work{std::move(recipe), rows.count, space.count(), packets, properties.multiprocessors};
+  return mode == ScatterMode::replace ? replacing(work, step) : combining(work, step);
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const auto write = [&toolkit](const Step& own) { return launches_of(own, toolkit.properties()); };
-  return {offer_resizable("owners", 4 + moving_time(step, toolkit.properties()), toolkit, step, write)};
+  return {offer_resizable(mode_of(step) == ScatterMode::replace ? "owners" : "totals",
+                          4 + moving_time(step, toolkit.properties()), toolkit, step, write)};
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
-  const auto* elements = step.op.as<ScatterElements>();
-  const auto* tuples = step.op.as<ScatterND>();
-  if (elements == nullptr && tuples == nullptr) return std::nullopt;
-  if ((elements != nullptr ? elements->mode : tuples->mode) != ScatterMode::replace || !is_countable(step))
-    return std::nullopt;
+  if ((!step.op.is<ScatterElements>() && !step.op.is<ScatterND>()) || !is_countable(step)) return std::nullopt;
+  const ScatterMode mode = mode_of(step);
+  const DType dtype = step.inputs[0].model_dtype;
+  const bool is_order_free = mode == ScatterMode::add || mode == ScatterMode::max || mode == ScatterMode::min;
+  const bool has_atomics = is_single(dtype) || (is_integer(dtype) && dtype != DType::u64 && dtype != DType::boolean);
+  if (mode != ScatterMode::replace && !(is_order_free && has_atomics)) return std::nullopt;
   if (step.inputs[1].shape().rank() == Shape::max_rank) return std::nullopt;
   return Needs{.inputs = {{Form::dense}, {}, {Form::dense}}, .outputs = {{Form::dense}}};
 }

@@ -1,16 +1,9 @@
 // Replaces rows of dense data by updates, of which the last wins. The output may be the data itself.
 //
 // A launch does some of the stages, in order; only a single block can do any that depend on each other.
-#include "view.cuh"
-
-typedef INDICES Indices;
+#include "scatter_rows.cuh"
 
 enum Stage { copies = 1, clears = 2, claims = 4, writes = 8 };
-
-/// Strides count rows. `places` gives the part of a row's number that comes from the index's own position.
-struct Indexed {
-  i64 extents[Indices::lanes], strides[Indices::lanes], places[Indices::rank];
-};
 
 template <class Lanes>
 DEVICE void store(const OUTPUT& output, const Position<2>& at, const Lanes& packet) {
@@ -26,22 +19,7 @@ extern "C" __global__ void __launch_bounds__(512)
         DATA data, UPDATES updates, OUTPUT output, u32 stages) {
   let_next_start();
   const u32 threads = gridDim.x * blockDim.x;
-  // The row that an update selects, or -1 if its index is out of range.
-  const auto row_of = [&](u32 update) -> int {
-    Position<Indices::rank> at = {};
-    space.locate(update, at);
-    const Indices::Lanes parts = indices.load(at);
-    i64 row = 0;
-#pragma unroll
-    for (int axis = 0; axis < Indices::rank; ++axis) row += at[axis] * indexed.places[axis];
-#pragma unroll
-    for (int i = 0; i < Indices::lanes; ++i) {
-      const i64 index = parts[i], extent = indexed.extents[i];
-      if (index < -extent || index >= extent) return status.bad_index(index, extent), -1;
-      row += (index < 0 ? index + extent : index) * indexed.strides[i];
-    }
-    return (int)row;
-  };
+  const auto row_of = [&](u32 update) { return indexed.row_of(update, space, indices, status); };
   const auto locate = [&](u32 number) {
     const int packet = packets.peel(number);
     return Position<2>{{(int)number, packet}};

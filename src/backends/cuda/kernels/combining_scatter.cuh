@@ -1,0 +1,86 @@
+// Adds updates to dense data, or takes their maximum or minimum. Integer atomics give the same bits in any order, so
+// each element's floats are summed in fixed point, below the largest of them. The output may be the data itself.
+//
+// A launch does one stage. Only sums of floats need the one that `measures`.
+#include "scatter_rows.cuh"
+
+typedef Value<OUTPUT::Element> Number;
+enum Stage { clears, measures, combines, finishes };
+enum Mode { add, maximum, minimum };
+
+constexpr i64 highest = Limits<i64>::most;
+constexpr int untouched = -1, infinite = 0x7F800000;
+
+/// What the updates of one element have come to. `peak` is `untouched`, or the bits of their largest magnitude.
+struct alignas(16) Total {
+  i64 value;
+  int peak;
+
+  /// Each update is below 2^`digits` once it is multiplied by this.
+  DEVICE double scale(int digits) const {
+    return __longlong_as_double((i64)(1023 + digits + 126 - (peak >> 23)) << 52);
+  }
+
+  template <class Integer>
+  DEVICE void combine(Integer update, int /*digits*/) {
+    peak = 0;
+    if (MODE == add) atomicAdd((u64*)&value, (u64)update);
+    if (MODE == maximum) atomicMax(&value, (i64)update);
+    if (MODE == minimum) atomicMin(&value, (i64)update);
+  }
+  DEVICE void combine(float update, int digits) {
+    const int bits = __float_as_int(update);
+    if (MODE != add) return combine(update != update ? (MODE == maximum ? 0x7FFFFFFF : -0x7FFFFFFF) : ordered(bits), 0);
+    if (peak < infinite) {
+      atomicAdd((u64*)&value, (u64)__double2ll_rn(update * scale(digits)));
+    } else if ((bits & 0x7FFFFFFF) >= infinite) {
+      // A bit for each infinity, and both for a NaN.
+      atomicOr((u64*)&value, (u64)(update > 0 ? 1 : update < 0 ? 2 : 3));
+    }
+  }
+
+  template <class Integer>
+  DEVICE Integer with(Integer data, int /*digits*/) const {
+    return MODE == add ? (Integer)((u64)data + value) : extreme(data, (Integer)value);
+  }
+  DEVICE float with(float data, int digits) const {
+    if (MODE != add) return extreme(data, __int_as_float(ordered((int)value)));
+    if (peak < infinite) return (float)(data + value / scale(digits));
+    return data + (value & 1 ? maths::infinity() : 0) - (value & 2 ? maths::infinity() : 0);
+  }
+
+ private:
+  /// Between a float's bits and an integer with the same order, either way.
+  static DEVICE int ordered(int bits) { return bits < 0 ? bits ^ 0x7FFFFFFF : bits; }
+  static DEVICE Number extreme(Number a, Number b) { return MODE == maximum ? maths::max(a, b) : maths::min(a, b); }
+};
+
+/// `space` holds the indices. The data has `count` elements, and a row has `width`.
+extern "C" __global__ void __launch_bounds__(512)
+    run(SPACE space, Indexed indexed, Divisor width, u32 count, Status status, Total* totals, Indices indices,
+        DATA data, UPDATES updates, OUTPUT output, u32 stage) {
+  let_next_start();
+  const u32 threads = gridDim.x * blockDim.x;
+  // They leave room for every update to meet in one element.
+  const int digits = 30 + __clz(space.count);
+  wait_for_previous();
+
+  for (u32 i = thread_index(); stage == clears && i < count; i += threads)
+    totals[i] = {MODE == add ? 0 : MODE == maximum ? -highest - 1 : highest, untouched};
+  for (u32 i = thread_index(); (stage == measures || stage == combines) && i < space.count * width.value;
+       i += threads) {
+    u32 update = i;
+    const u32 column = width.peel(update);
+    const int row = indexed.row_of(update, space, indices, status);
+    if (row < 0) continue;
+    Total& total = totals[row * width.value + column];
+    const Number number = value_of(updates.data[i]);
+    if (stage == measures) atomicMax(&total.peak, __float_as_int(number) & 0x7FFFFFFF);
+    if (stage == combines) total.combine(number, digits);
+  }
+  for (u32 i = thread_index(); stage == finishes && i < count; i += threads) {
+    const Total total = totals[i];
+    const Number own = value_of(data.data[i]);
+    output.data[i] = convert<OUTPUT::Element>(total.peak == untouched ? own : total.with(own, digits));
+  }
+}
