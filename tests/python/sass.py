@@ -61,8 +61,14 @@ def early_uses(listing):
     return [code[at] for at in sorted(found)]
 
 
-def listings(cache):
-    """The machine code of each kernel in a cache that uses warpgroup products."""
+def divided_products(listing):
+    """A warp's MMAs that lie on both sides of a choice. Lanes that take different sides wait for each other."""
+    sides = re.findall(r"@(!?P\d) +([HIQ]MMA\S+ R\d+)", listing)
+    return sorted(product for side, product in set(sides) if (f"!{side}", product) in sides)
+
+
+def listings(cache, wanted=PRODUCT):
+    """The machine code of each kernel in a cache that has such instructions: by default, warpgroup products."""
     program = next(file.locate() for file in files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
     for path in sorted(Path(cache).rglob("*.kernel")):
         _, magic, rest = path.read_bytes().partition(b"\x7fELF")
@@ -74,7 +80,7 @@ def listings(cache):
             file.write(image)
             file.flush()
             listing = subprocess.run([program, "-c", file.name], capture_output=True, text=True, check=True).stdout
-        if PRODUCT.search(listing):
+        if re.search(wanted, listing):
             yield path.name, listing
 
 

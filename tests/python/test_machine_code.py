@@ -56,3 +56,23 @@ def test_sums_are_used_only_once_the_tensor_cores_have_finished(ferrule, stand_i
     ferrule("build", *words, env=os.environ | stand_in_gpu)
     uses = [sass.early_uses(listing) for _, listing in sass.listings(stand_in_gpu["FERRULE_CACHE"])]
     assert uses and not any(uses), uses
+
+
+def test_a_copied_product_is_told_from_a_skipped_one():
+    skipped = "@P3 IMMA.16816.S8.S8 R32, R52.ROW, R46.COL, R24 ;"
+    assert sass.divided_products(skipped) == []
+    assert sass.divided_products(f"{skipped} @!P3 IMMA.16816.S8.S8 R32, R52.ROW, R48.COL, R24 ;")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_no_warp_is_divided_at_a_depthwise_product(ferrule, stand_in_gpu, tmp_path, precision):
+    text = """<ir_version: 11, opset_import: ["" : 23]> g (float[1,16,112,112] x) => (y) {
+        wide = Conv(x, a)  y = Conv<group=96, strides=[2,2], pads=[1,1,1,1]>(wide, b) }"""
+    model, rng = onnx.parser.parse_model(text), np.random.default_rng(0)
+    for name, shape in {"a": (96, 16, 1, 1), "b": (96, 1, 3, 3)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal(shape, np.float32), name))
+    onnx.save(model, tmp_path / "model.onnx")
+    words = [tmp_path / "model.onnx", "--device", "cuda", "--precision", precision, "--seconds", 0.001]
+    ferrule("bench", *words, env=os.environ | stand_in_gpu)
+    found = [sass.divided_products(listing) for _, listing in sass.listings(stand_in_gpu["FERRULE_CACHE"], "LDSM")]
+    assert found and not any(found), found

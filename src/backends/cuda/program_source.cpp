@@ -157,9 +157,9 @@ std::string recoding(const Instruction& instruction) {
   const std::string x = join("r", instruction.operands[0]);
   const std::string scale = literal(op.alpha, DType::f32);
   const std::string zero = literal(op.beta, DType::f32);
-  if (op.function == Function::dequantize) return join("(to_float(", x, ") - ", zero, ") * ", scale);
-  return join("quantize<", storage_type(instruction.dtype), ">(", x, op.alpha == 1 ? "" : " / " + scale, ", ", zero,
-              ")");
+  if (op.function == Function::dequantize) return join("centred(", x, ", ", zero, ") * ", scale);
+  return join("Unrounded<", storage_type(instruction.dtype), ">{", x, op.alpha == 1 ? "" : " / " + scale, ", ", zero,
+              "}");
 }
 
 /// The type of an instruction's register.

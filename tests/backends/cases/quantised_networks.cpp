@@ -11,6 +11,7 @@
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
 #include "ops/quantise.hpp"
+#include "ops/reduce.hpp"
 #include "ops/resize.hpp"
 #include "support/checks.hpp"
 
@@ -136,6 +137,54 @@ ValueId stem_of_bytes(Network& n) {
   return n.leaky(n.conv(n.rounded(centred, 2), 32, 3));
 }
 
+/// With a residual where the shapes allow one.
+ValueId inverted_residual(Network& n, ValueId x, std::int64_t wide, std::int64_t kernel, std::int64_t stride) {
+  const std::int64_t channels = n.s.shape(x)[1];
+  const ValueId expanded = wide == channels ? x : n.rounded(n.s.relu(n.conv(x, wide, 1)));
+  const ValueId y = n.conv(n.rounded(n.leaky(n.conv(expanded, wide, kernel, stride, wide))), channels, 1);
+  return stride == 1 ? n.sum(y, x) : y;
+}
+
+ValueId inverted_residuals(Network& n) {
+  n.s.output(n.result(inverted_residual(n, n.input({1, 40, 19, 14}), 40, 3, 1)));
+  n.s.output(n.result(inverted_residual(n, n.input({1, 72, 9, 11}), 200, 5, 2)));
+  n.s.output(n.conv(n.rounded(n.conv(n.input({1, 16, 8, 9}), 56, 1)), 56, {2, 2}, Conv{{}, 56}));
+  return inverted_residual(n, n.input({2, 24, 13, 15}), 144, 3, 1);
+}
+
+/// As ONNX Runtime writes it. The counts of pixels are powers of two.
+ValueId excitation(Network& n) {
+  Sample& s = n.s;
+  const ValueId x = n.input({2, 40, 32, 16});
+  const ValueId mean = n.rounded(s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {x}), 0.5);
+  const ValueId gates = n.rounded(n.conv(n.rounded(s.relu(n.conv(mean, 10, 1))), 40, 1));
+  return s.apply(Function::mul, {s.apply(Function::mul, {x, gates}), s.scalar(0x1p-6)});
+}
+
+ValueId averages(Network& n) {
+  const ValueId x = n.input({2, 24, 8, 16});
+  n.s.output(n.result(n.s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {n.max_pool(n.rounded(n.conv(x, 16, 1)), 3, 1)})));
+  const Window window{.pads_begin = {1, 1}, .pads_end = {0, 1}};
+  return n.s.add(Pool{Pool::Mode::average, {2, 2}, window}, {n.max_pool(n.rounded(n.conv(x, 32, 1)), 3, 1)});
+}
+
+/// Every tensor is quantised. The mask leaves each query two keys, whose scores are equal or far apart, so the weights
+/// are exact.
+ValueId rounded_attention(Network& n) {
+  Sample& s = n.s;
+  constexpr std::int64_t queries = 37;
+  constexpr std::int64_t keys = 70;
+  const auto heads = [&](std::int64_t length, std::int64_t width, const Integers& order) {
+    return s.transpose(n.input({2, length, 3, width}), order);
+  };
+  const ValueId product = s.add(MatMul{}, {heads(queries, 24, {0, 2, 1, 3}), heads(keys, 24, {0, 2, 3, 1})});
+  Reals offsets(queries * keys);
+  for (std::size_t i = 0; i < offsets.size(); ++i) offsets[i] = (i / keys * 7 + i % keys) % 35 == 0 ? 0 : -40000;
+  const ValueId scores = s.apply(Function::mul, {n.rounded(product, 512), s.scalar(0.125)});
+  const ValueId weights = s.add(Softmax{.axis = -1}, {n.sum(scores, s.input(floats({queries, keys}, offsets)))});
+  return s.add(MatMul{}, {n.rounded(weights, 0x1p-6), heads(keys, 40, {0, 2, 1, 3})});
+}
+
 /// A float result, in which no rounding hides an error of one in a sum.
 ValueId bare_sums(Network& n) {
   n.s.output(n.conv(n.input({1, 200, 7, 6}), 72, 3));
@@ -228,6 +277,12 @@ void add_quantised_network_cases(Cases& cases) {
       {"stem_of_bytes", stem_of_bytes},
       {"attention", attention},
       {"post_norm", post_norm},
+      {"inverted_residuals", inverted_residuals},
+      {"excitation", excitation},
+      {"averages", averages},
+      {"rounded_attention", rounded_attention},
+      {"grouped_stem", [](Network& n) { return n.conv(n.input({2, 3, 21, 18}), 24, 7, 2, 3); }},
+      {"few_rows", [](Network& n) { return n.dense(n.rounded(n.dense(n.input({3, 1120}), 192)), 70); }},
       {"bare_sums", bare_sums},
       {"uneven_windows", uneven_windows},
       {"pooled_stem",

@@ -26,7 +26,7 @@ std::string kind_of(const Candidate& candidate, const cuda::Module& module) {
   std::string kind = module.source.file + candidate.name;
   std::erase_if(kind, [](char letter) { return letter >= '0' && letter <= '9'; });
   for (const char* variant : {"spreads_nans = true", "Accumulator = i32", "A = e4m3", "#define IS_QUANTISED 1",
-                              "#define CODES", "#define SELECTS 1"}) {
+                              "#define CODES", "promoted_slices", "#define SELECTS 1"}) {
     if (module.source.prelude.find(variant) != std::string::npos) kind += variant;
   }
   return kind;

@@ -30,6 +30,12 @@ class Planner final : public Backend {
   explicit Planner(Backend& real) : real_(real) {}
   const Traits& traits() const override { return real_.traits(); }
   bool takes_epilogue(const Graph& graph, const Node& node) const override { return real_.takes_epilogue(graph, node); }
+  bool takes_quantised(const Graph& graph, const Node& node) const override {
+    return real_.takes_quantised(graph, node);
+  }
+  bool takes_quantised_epilogue(const Graph& graph, const Node& node) const override {
+    return real_.takes_quantised_epilogue(graph, node);
+  }
   void rewrite(Graph& graph, Precision precision) const override { real_.rewrite(graph, precision); }
   std::optional<Needs> needs(const Step& step) const override { return real_.needs(step); }
   std::vector<Candidate> candidates(const Step& step) override { return real_.candidates(step); }

@@ -12,6 +12,7 @@
 namespace ferrule::testing {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::HasSubstr;
 using ::testing::Not;
@@ -61,6 +62,19 @@ TEST_F(Fusion, SqueezeAndExciteIsOneStepUnlessTheBatchIsLarge) {
   const ValueId hidden = s.relu(s.conv(s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {x}), 128, 1));
   s.output(s.apply(Function::mul, {x, s.conv(hidden, 512, 1)}));
   EXPECT_THAT(steps_of(s), Not(Contains(HasSubstr("Excitation"))));
+}
+
+TEST_F(Fusion, QuantisedLayersAreFusedAsFloatOnesAre) {
+  for (const char* format : {"int8", "uint8", "shifted"}) {
+    const auto steps = [&](const char* piece) { return steps_of(join("quantised_", format, "_", piece)); };
+    EXPECT_THAT(steps("inverted_residuals"), Contains(HasSubstr("InvertedResidual")).Times(4)) << format;
+    EXPECT_THAT(steps("excitation"), Contains(HasSubstr("Excitation"))) << format;
+    EXPECT_THAT(steps("averages"), AllOf(Contains(HasSubstr("CodePool")), Contains(HasSubstr("MappedReduce"))))
+        << format;
+    EXPECT_THAT(steps("rounded_attention"), Contains(HasSubstr("ProgrammedAttention"))) << format;
+    EXPECT_THAT(steps("grouped_stem"), Contains(HasSubstr(": stem"))) << format;
+    EXPECT_THAT(steps("few_rows"), Contains(HasSubstr(": gemv")).Times(2)) << format;
+  }
 }
 
 TEST_F(Fusion, AReductionComputesItsOwnTerms) {

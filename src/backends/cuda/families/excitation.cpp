@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cuda/program_source.hpp"
+#include "plan/quantised.hpp"
 
 namespace ferrule::cuda {
 namespace {
@@ -36,7 +37,8 @@ double estimate(const ExcitationSizes& sizes, const ExcitationTiling& tiling, co
   const double width = real(tiling.across * sizes.lanes) * element;
   const double bytes = 3 * real(sizes.images * sizes.channels * sizes.pixels) * element;
   const double moving = bytes * (tiling.slices > 1 ? 1 + 12 / width : 1) / (27e3 * properties.multiprocessors);
-  return 3 + std::hypot(latency, issuing, moving);
+  const double squeezing = sizes.needs_whole_means ? 0.1 * real(tiling.items * (tiling.parts - 1)) : 0;
+  return 3 + squeezing + std::hypot(latency, issuing, moving);
 }
 
 /// A layer's weights as [hidden unit, channel].
@@ -61,7 +63,8 @@ bool in_one_line(Bounds& tensors) {
 }
 
 ExcitationSizes sizes_of(const Step& step) {
-  return {step.inputs[0].shape(), step.inputs[Excitation::hidden_weights].shape(), step.precision};
+  return {step.inputs[0].shape(), step.inputs[Excitation::hidden_weights].shape(), step.precision,
+          *step.op.as<Excitation>()};
 }
 
 /// Nothing if the blocks would leave too many terms, or half of them have no pixel.
@@ -72,32 +75,44 @@ std::optional<ExcitationTiling> tiling_of(const ExcitationSizes& sizes, std::int
   return ExcitationTiling{across, slices, parts, divide_up(sizes.pixels, parts * down)};
 }
 
+/// Passes a layer's bias and scales, and gives the zero point of its input.
+std::int64_t pass_layer(Recipe& recipe, const Step& step, std::string_view name, const Op& layer, std::size_t weights,
+                        std::int64_t outputs) {
+  const auto* quantised = layer.as<QuantisedProduct>();
+  recipe.view(join(name, "_BIAS"), parameter(step, weights + 1, {outputs}), {});
+  recipe.view(join(name, "_SCALES"), parameter(step, weights + 2, {outputs}), {});
+  recipe.define(join("SCALES_", name), quantised != nullptr ? 1 : 0);
+  return quantised != nullptr ? quantised->input_zero : 0;
+}
+
 Launches launches_of(const Step& step, const ExcitationSizes& sizes, const ExcitationTiling& tiling) {
   const Excitation& op = *step.op.as<Excitation>();
-  const Shape blocks{sizes.images, tiling.slices, tiling.parts};
   const Lanes lanes{1, sizes.lanes};
   Bounds tensors = results_of(step);
   tensors.push_back(input_of(step, 0));
   const Shape pixel_axes = in_one_line(tensors) ? Shape{3} : Shape{2, 3};
-  const auto start = [&](const char* file, std::size_t weights, std::int64_t batch) {
+  const auto start = [&](const char* file, std::size_t weights, std::int64_t parts, std::int64_t batch) {
+    const Shape blocks{sizes.images, tiling.slices, parts};
     Recipe recipe(file);
     recipe.define("CHANNELS", sizes.channels).define("HIDDEN", sizes.hidden).define("ACROSS", tiling.across);
-    recipe.define("BATCH", tiling.items > 2 ? batch : 2)
-        .define("RESIDENT", resident_blocks(sizes, tiling))
-        .grid(blocks.count(), threads);
+    recipe.define("BATCH", tiling.items * tiling.parts > 2 * parts ? batch : 2)
+        .define("WHOLE_MEANS", sizes.needs_whole_means ? 1 : 0);
+    recipe.define("RESIDENT", resident_blocks(sizes, tiling)).grid(blocks.count(), threads);
     recipe.sweep("SPACE", blocks, axis_range(0, 3)).space("PIXELS", tensors[0].layout.shape, pixel_axes);
     recipe.view("WEIGHTS", weights_of(step, weights, sizes), lanes).pointer({Place::Kind::scratch});
     return recipe;
   };
-  Recipe squeeze = start("squeeze.cuh", Excitation::hidden_weights, 8);
-  squeeze.view("INPUT", tensors.back(), lanes);
-  Recipe excite = start("excite.cuh", Excitation::gate_weights, 4);
+  Recipe squeeze = start("squeeze.cuh", Excitation::hidden_weights, sizes.needs_whole_means ? 1 : tiling.parts, 8);
+  squeeze.view("INPUT", tensors.back(), lanes).define("ZERO_POINT", op.zero_point);
+  squeeze.program("activate_mean", op.after_mean, {DType::f32});
+  Recipe excite = start("excite.cuh", Excitation::gate_weights, tiling.parts, 4);
   excite.program("activate_hidden", op.after_hidden, {DType::f32});
   excite.program("activate_gate", op.after_gate, {DType::f32});
-  excite.view("HIDDEN_BIAS", parameter(step, Excitation::hidden_weights + 1, {sizes.hidden}), {});
-  excite.view("GATE_BIAS", parameter(step, Excitation::gate_weights + 1, {sizes.channels}), {});
+  squeeze.define("HIDDEN_ZERO",
+                 pass_layer(excite, step, "HIDDEN", op.hidden, Excitation::hidden_weights, sizes.hidden));
+  excite.define("GATE_ZERO", pass_layer(excite, step, "GATE", op.gate, Excitation::gate_weights, sizes.channels));
   excite.result(step.epilogue, std::span(tensors).first(tensors.size() - 1), lanes);
-  return {{squeeze, excite}, blocks.count() * sizes.hidden * std::int64_t{sizeof(float)}};
+  return {{squeeze, excite}, sizes.images * tiling.slices * tiling.parts * sizes.hidden * std::int64_t{sizeof(float)}};
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
@@ -126,13 +141,14 @@ const bool registered =
 
 }  // namespace
 
-ExcitationSizes::ExcitationSizes(const Shape& data, const Shape& weights, Precision precision)
+ExcitationSizes::ExcitationSizes(const Shape& data, const Shape& weights, Precision precision, const Excitation& op)
     : images(data[0]),
       channels(data[1]),
       pixels(data[2] * data[3]),
       hidden(weights.count() / channels),
       lanes(std::gcd(channels, 8)),
-      stored(precision == Precision::fp16 ? DType::f16 : DType::f32) {}
+      stored(precision == Precision::fp16 ? DType::f16 : DType::f32),
+      needs_whole_means(!op.after_mean.empty()) {}
 
 std::vector<ExcitationTiling> likely_tilings(const ExcitationSizes& sizes, const Properties& properties) {
   std::vector<ExcitationTiling> tilings;

@@ -6,13 +6,18 @@
 namespace ferrule {
 
 /// The gates that two dense layers make of an image's channel means, repeated for each of its pixels. The epilogue
-/// applies them. Inputs: data, and then weights and an optional bias for each layer. Weights are those of a 1 x 1 Conv,
-/// or of a MatMul if they have two axes.
+/// applies them. Inputs: data, and then for each layer its weights, an optional bias, and for codes its scales.
 struct Excitation {
   static constexpr std::string_view name = "Excitation";
   static constexpr std::size_t hidden_weights = 1;
-  static constexpr std::size_t gate_weights = 3;
+  static constexpr std::size_t gate_weights = 4;
+  /// What is taken from the data, if they are codes.
+  std::int64_t zero_point = 0;
+  Program after_mean;
+  /// Each layer is a 1 x 1 Conv, a MatMul, or a QuantisedProduct of one.
+  Op hidden;
   Program after_hidden;
+  Op gate;
   Program after_gate;
 
   void fields(Fields& field) const;
@@ -24,7 +29,7 @@ namespace cuda {
 
 struct ExcitationSizes {
   /// `weights` are the hidden layer's.
-  ExcitationSizes(const Shape& data, const Shape& weights, Precision precision);
+  ExcitationSizes(const Shape& data, const Shape& weights, Precision precision, const Excitation& op);
 
   std::int64_t images;
   std::int64_t channels;
@@ -32,6 +37,8 @@ struct ExcitationSizes {
   std::int64_t hidden;
   std::int64_t lanes;
   DType stored;
+  /// Whether one block must sum all the pixels of its channels, since a program follows the mean.
+  bool needs_whole_means;
 };
 
 /// How the kernels divide an image: into slices of `across` packets, and `parts` of its pixels.

@@ -1,105 +1,23 @@
 #include "backends/cuda/families/inverted_residual.hpp"
 
-#include <bit>
-
 #include "backends/cuda/program_source.hpp"
 #include "base/half.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-using Slots = InvertedResidual;
+using enum InvertedResidual::Layer;
 
 ResidualSizes sizes_of(const Step& step) {
   const Shape& input = step.inputs[0].shape();
-  const Shape& weights = step.inputs[Slots::depthwise_weights].shape();
+  const Shape& weights = step.inputs[InvertedResidual::weights_of(depthwise)].shape();
   return {input[0],
           input[1],
           weights[0],
-          step.has_input(Slots::project_weights) ? step.outputs[0].shape()[1] : 0,
-          step.op.as<InvertedResidual>()->depthwise.axes(input, weights),
-          step.has_input(Slots::expand_weights)};
-}
-
-/// Writes the kernel's Records.
-class Packer {
- public:
-  /// `constants` has the places of the step's inputs.
-  Packer(const ResidualSizes& sizes, const std::vector<Constant>& constants) : sizes_(sizes) {
-    for (const Constant& constant : constants)
-      tensors_.push_back(constant ? constant.tensor().as(DType::f32) : Tensor());
-    tensors_.resize(Slots::project_weights + 1);
-  }
-
-  Tensor pack() {
-    const Tensor packed(DType::u16, {sizes_.slices() * sizes_.record_bytes() / 2});
-    next_ = packed.values<std::uint16_t>().data();
-    for (std::int64_t first = 0; first < sizes_.expanded; first += 16) add_record(first);
-    FERRULE_ASSERT(next_ == packed.values<std::uint16_t>().data() + packed.count());
-    return packed;
-  }
-
- private:
-  /// An element of an input seen as a matrix, or zero beyond its edges.
-  float at(std::size_t input, std::int64_t row, std::int64_t column) const {
-    const Tensor& tensor = tensors_[input];
-    if (!tensor) return 0;
-    const std::int64_t columns = tensor.count() / tensor.shape()[0];
-    return row < tensor.shape()[0] && column < columns
-               ? static_cast<const float*>(tensor.data())[row * columns + column]
-               : 0;
-  }
-
-  /// Of 16 channels, the one in a column of a plane.
-  static std::int64_t channel_at(std::int64_t plane, std::int64_t column, bool permuted = true) {
-    return permuted ? column / 2 * 4 + 2 * plane + column % 2 : 8 * plane + column;
-  }
-
-  /// 16 filters by 16 terms.
-  void add_fragments(std::size_t input, std::int64_t first_filter, std::int64_t first_term) {
-    for (std::int64_t i = 0; i < 256; ++i) {
-      const std::int64_t term = channel_at(i / 2 % 2, i / 8 % 4 * 2 + i % 2, sizes_.expands);
-      *next_++ = float_to_f16(at(input, first_filter + channel_at(i / 4 % 2, i / 32), first_term + term));
-    }
-  }
-
-  /// As the sums of two planes start.
-  void add_bias(std::size_t input, std::int64_t first) {
-    for (std::int64_t i = 0; i < 32; ++i) {
-      const float bias = at(input, first + channel_at(i / 16, i / 4 % 4 * 2 + i % 2, sizes_.expands), 0);
-      for (const std::uint16_t half : std::bit_cast<std::array<std::uint16_t, 2>>(bias)) *next_++ = half;
-    }
-  }
-
-  void add_record(std::int64_t first) {
-    for (std::int64_t term = 0; term < sizes_.terms(); ++term) add_fragments(Slots::expand_weights, first, 16 * term);
-    if (sizes_.expands) add_bias(Slots::expand_weights + 1, first);
-    for (std::int64_t filter = 0; filter < sizes_.filters; filter += 16)
-      add_fragments(Slots::project_weights, filter, first);
-    for (std::int64_t column = 0; column < 8; ++column) {
-      for (std::int64_t i = 0; i < 2 * round_up(sizes_.taps(), 4); ++i) {
-        const std::int64_t channel = first + channel_at(i / 2 % 2, column, sizes_.expands);
-        *next_++ = float_to_f16(at(Slots::depthwise_weights, channel, i / 4 * 2 + i % 2));
-      }
-    }
-    add_bias(Slots::depthwise_weights + 1, first);
-  }
-
-  ResidualSizes sizes_;
-  std::vector<Tensor> tensors_;
-  std::uint16_t* next_ = nullptr;
-};
-
-Place records_of(const Step& step, const ResidualSizes& sizes) {
-  std::vector<Constant> constants(Slots::project_weights + 1);
-  std::vector<Constant> present;
-  std::string name = "inverted residual";
-  for (std::size_t input = 1; input < constants.size(); ++input) {
-    if (!step.has_input(input)) continue;
-    present.push_back(constants[input] = step.inputs[input].constant);
-    name += join(" ", input);
-  }
-  return Place::packed(name, present, [sizes, constants] { return Packer(sizes, constants).pack(); });
+          step.has_input(InvertedResidual::weights_of(project)) ? step.outputs[0].shape()[1] : 0,
+          step.op.as<InvertedResidual>()->axes(input, weights),
+          step.has_input(InvertedResidual::weights_of(expand)),
+          is_code(step.inputs[0].model_dtype)};
 }
 
 /// Defines `name` as a macro that applies `program` to two floats and gives them as a pair of halves.
@@ -115,15 +33,31 @@ void define_activation(Recipe& recipe, std::string_view name, const Program& pro
   recipe.define(join(name, "(a, b)"), join("pack_halves(", function, "(a), ", function, "(b))"));
 }
 
-Recipe recipe_of(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling) {
+void define_products(Recipe& recipe, const Step& step, const ResidualSizes& sizes) {
   const InvertedResidual& op = *step.op.as<InvertedResidual>();
+  recipe.define("IS_QUANTISED", sizes.is_quantised ? 1 : 0).define("SUM", sizes.is_quantised ? "i32" : "f32");
+  recipe.define("HAS_STARTS", !sizes.is_quantised || op.zero_point(project) != 0 ? 1 : 0);
+  if (!sizes.is_quantised) {
+    define_activation(recipe, "AFTER_EXPAND", op.after_expand);
+    define_activation(recipe, "AFTER_DEPTHWISE", op.after_depthwise);
+    return;
+  }
+  const auto type_after = [&](const Program& program) {
+    return storage_type(program.empty() ? step.inputs[0].model_dtype : program.instructions.back().dtype);
+  };
+  recipe.define("EXPANDED_CODE", type_after(op.after_expand)).define("FILTERED_CODE", type_after(op.after_depthwise));
+  recipe.define("INPUT_ZERO", op.zero_point(expand)).define("EXPANDED_ZERO", op.zero_point(depthwise));
+  recipe.program("after_expand", op.after_expand, {DType::f32})
+      .program("after_depthwise", op.after_depthwise, {DType::f32});
+}
+
+Recipe recipe_of(const Step& step, const ResidualSizes& sizes, const ResidualTiling& tiling) {
   Shape tiles = step.outputs[0].shape();
   tiles[1] = tiling.parts;
   tiles[2] = divide_up(tiles[2], tiling.tile_y);
   tiles[3] = divide_up(tiles[3], tiling.tile_x);
   Recipe recipe("inverted_residual.cuh");
-  define_activation(recipe, "AFTER_EXPAND", op.after_expand);
-  define_activation(recipe, "AFTER_DEPTHWISE", op.after_depthwise);
+  define_products(recipe, step, sizes);
   recipe.define("CHANNELS", sizes.channels).define("EXPANDED", sizes.expanded).define("FILTERS", sizes.filters);
   recipe.define("PROJECTS", sizes.filters > 0 ? 1 : 0).define("TILE_Y", tiling.tile_y).define("TILE_X", tiling.tile_x);
   recipe.define("TEAM_WARPS", tiling.team_warps).define("TEAMS", tiling.teams).define("PARTS", tiling.parts);
@@ -132,12 +66,8 @@ Recipe recipe_of(const Step& step, const ResidualSizes& sizes, const ResidualTil
   recipe.define("EXPANDS", sizes.expands ? 1 : 0).define("SPAN_Y", tiling.span_y).define("SPAN_X", tiling.span_x);
   recipe.sweep("SPACE", tiles, {0, 2, 3});
   pass_window(recipe, sizes.axes);
-  const Shape filters{std::max<std::int64_t>(sizes.filters, 1)};
-  const std::size_t bias = Slots::project_weights + 1;
-  recipe.view("INPUT", input_of(step, 0), {1, 4}).pointer(records_of(step, sizes));
-  recipe.pointer(packed_as(step.has_input(bias) ? step.inputs[bias].constant : Constant(Tensor(DType::f32, filters)),
-                           dense_layout({DType::f32, filters}))
-                     .place);
+  recipe.view("INPUT", input_of(step, 0), {1, 8 / sizes.element_bytes()});
+  recipe.pointer(records_of(step, sizes)).pointer(projection_table_of(step, sizes));
   recipe.result(step.epilogue, results_of(step), {1, 4});
   recipe.grid(tiles.count(), 32 * tiling.teams * tiling.team_warps).shared_bytes(tiling.shared_bytes);
   return recipe;
@@ -169,7 +99,9 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   if (!step.op.is<InvertedResidual>() || !is_countable(step)) return std::nullopt;
   Needs stated{.inputs = std::vector<Need>(step.inputs.size(), {Form::packed}),
                .outputs = {{.preferred = Form::pixels}}};
-  stated.inputs[0] = {Form::pixels, 8, DType::f16};
+  const ResidualSizes sizes = sizes_of(step);
+  stated.inputs[0] = {Form::pixels, sizes.expands ? 8 : 16 / sizes.element_bytes(),
+                      sizes.is_quantised ? step.inputs[0].model_dtype : DType::f16};
   return stated;
 }
 

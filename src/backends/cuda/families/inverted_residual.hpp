@@ -6,18 +6,22 @@
 
 namespace ferrule {
 
-/// Inputs: data, and then weights and an optional bias for each of a 1 x 1 convolution, `depthwise`, and another
-/// 1 x 1. The first or the last of the three may be left out.
+/// A 1 x 1 convolution, a depthwise one and another 1 x 1, of which the first or the last may be left out. They are all
+/// Convs, or all QuantisedProducts of integers. Inputs: data, and then for each its weights, an optional bias, and for
+/// codes its scales.
 struct InvertedResidual {
   static constexpr std::string_view name = "InvertedResidual";
-  static constexpr std::size_t expand_weights = 1;
-  static constexpr std::size_t depthwise_weights = 3;
-  static constexpr std::size_t project_weights = 5;
-  Conv depthwise;
+  enum Layer : std::uint8_t { expand, depthwise, project };
+  std::array<Op, 3> layers = {Conv{}, Conv{}, Conv{}};
   Program after_expand;
   Program after_depthwise;
 
-  void fields(Fields& field);
+  static constexpr std::size_t weights_of(Layer layer) { return 1 + 3 * std::size_t{layer}; }
+  std::vector<WindowAxis> axes(const Shape& data, const Shape& depthwise_weights) const;
+  /// Of the layer's input.
+  std::int64_t zero_point(Layer layer) const;
+
+  void fields(Fields& field) const;
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
 };
@@ -32,13 +36,17 @@ struct ResidualSizes {
   std::int64_t filters = 0;
   std::vector<WindowAxis> axes;
   bool expands = true;
+  bool is_quantised = false;
 
+  std::int64_t element_bytes() const { return is_quantised ? 1 : 2; }
   std::int64_t taps() const { return axes[0].kernel * axes[1].kernel; }
   std::int64_t slices() const { return divide_up(expanded, 16); }
-  std::int64_t terms() const { return expands ? divide_up(channels, 16) : 0; }
+  std::int64_t terms() const { return expands ? divide_up(channels * element_bytes(), 32) : 0; }
   /// The size of the kernel's Record.
   std::int64_t record_bytes() const {
-    return (terms() + divide_up(filters, 16)) * 512 + (divide_up(taps(), 4) + (expands ? 2 : 1)) * 128;
+    const std::int64_t constants = (expands ? 2 : 1) * (is_quantised ? 256 : 128);
+    return terms() * 512 + divide_up(filters, 16) * 256 * element_bytes() +
+           divide_up(taps() * element_bytes(), 8) * 128 + constants;
   }
 };
 
@@ -72,6 +80,10 @@ ResidualSizes with_large_image(ResidualSizes sizes);
 /// `tiling` for another image: itself if its spans cover that, or else with whole spans if those fit the device.
 std::optional<ResidualTiling> tiling_for(ResidualTiling tiling, const ResidualSizes& sizes,
                                          const Properties& properties);
+
+/// The kernel's Records, and the table that starts and scales the projection's sums.
+Place records_of(const Step& step, const ResidualSizes& sizes);
+Place projection_table_of(const Step& step, const ResidualSizes& sizes);
 
 /// Makes an InvertedResidual of each chain that should be quicker so.
 void fuse_inverted_residuals(Graph& graph, const Properties& properties, Precision precision);

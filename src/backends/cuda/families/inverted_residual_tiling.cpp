@@ -27,7 +27,8 @@ bool complete(ResidualTiling& tiling, const ResidualSizes& sizes, const Properti
   tiling.pitch = round_up(halo_x, across.stride);
   while ((tiling.pitch * down.stride - tiling.tile_x) % 8 >= down.stride) ++tiling.pitch;
 
-  const std::int64_t planes = std::min<std::int64_t>(tiling.rounds, 2) * 32 * halo_y * tiling.pitch;
+  const std::int64_t planes =
+      std::min<std::int64_t>(tiling.rounds, 2) * 16 * sizes.element_bytes() * halo_y * tiling.pitch;
   const std::int64_t filters = round_up(sizes.filters, 16);
   const std::int64_t totals = filters > 0 && tiling.teams * tiling.parts > 1 ? pixels * (filters | 16) * 4 : 0;
   const std::int64_t inbox = tiling.parts > 1 ? 16 * round_up(pixels * sizes.filters / 4, tiling.parts) : 0;
@@ -36,7 +37,8 @@ bool complete(ResidualTiling& tiling, const ResidualSizes& sizes, const Properti
   const std::int64_t held = tiling.input_tiles * (4 * sizes.terms() + 2);
   const std::int64_t sums = tiling.output_tiles * (filters / 2 + 1);
   const std::int64_t passing = std::max(sizes.expands ? 4 * tiling.input_tiles : 0, 12 * tiling.output_tiles);
-  const std::int64_t registers = round_up(36 + sizes.taps() + held + sums + passing, 8);
+  const std::int64_t registers =
+      round_up(36 + (sizes.is_quantised ? 12 + sizes.taps() / 2 : sizes.taps()) + held + sums + passing, 8);
   // Each quarter of a multiprocessor has its own registers.
   const std::int64_t warps = std::min<std::int64_t>(512 / registers, 8) * 4;
   tiling.resident = std::min(warps / (tiling.teams * tiling.team_warps),
@@ -56,9 +58,13 @@ double cost_of(const ResidualTiling& tiling, const ResidualSizes& sizes, const P
   const double outputs = real(tiling.output_tiles);
   const double products = inputs * real(2 * sizes.terms()) + outputs * real(sizes.taps() + 1 + sizes.filters / 8);
   const double weight_loads = real(sizes.record_bytes() / 512 + 4);
-  const double banks = inputs * real(4 * sizes.axes[1].stride) + outputs * real(4 * sizes.taps()) + 4 * weight_loads;
-  const double instructions = products + inputs * (sizes.expands ? 12 : 5) +
-                              outputs * real(2 * sizes.taps() + (sizes.filters > 0 ? 8 : 40)) + weight_loads +
+  const double planes = real(sizes.element_bytes());
+  const double banks =
+      planes * (inputs * real(2 * sizes.axes[1].stride) + outputs * real(2 * sizes.taps())) + 4 * weight_loads;
+  // A lane converts and scales each of its eight sums.
+  const double scaling = sizes.is_quantised ? 12 * (outputs + (sizes.expands ? inputs : 0)) : 0;
+  const double instructions = products + scaling + inputs * (sizes.expands ? 12 : 5) +
+                              outputs * (planes * real(sizes.taps()) + (sizes.filters > 0 ? 8 : 40)) + weight_loads +
                               real(2 * sizes.taps()) + 40;
   const double busy = 0.6 * std::max(1.5 * products, banks) + 0.3 * (1.5 * products + banks) + 0.15 * instructions;
 

@@ -19,7 +19,8 @@ struct MappedReduce {
 
 namespace cuda {
 
-/// Makes a MappedReduce of each Reduce that alone reads the result of such a program.
+/// Makes a MappedReduce of each Reduce that alone reads the result of such a program, and of each product of a
+/// computed matrix and vector.
 void absorb_terms(Graph& graph);
 
 }  // namespace cuda

@@ -134,9 +134,10 @@ Shape in_packets(Shape shape, Lanes lanes) {
   return shape;
 }
 
-Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties) {
+Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties,
+                         std::int64_t most_lanes) {
   const bool is_image = memory_order(input)[-1] == 1;
-  const Lanes lanes = lanes_along(input, 1, is_image ? 16 : 1);
+  const Lanes lanes = lanes_along(input, 1, is_image ? most_lanes : 1);
   const Shape packets = in_packets(shape, lanes);
   recipe.sweep("SPACE", packets, is_image ? pixel_order(packets.rank()) : axis_range(0, packets.rank()));
   recipe.spread(packets.count(), properties);
@@ -169,6 +170,16 @@ bool is_single_program(const Graph& graph, const Node& node) {
   return pointwise != nullptr &&
          std::ranges::all_of(node.inputs, [&](ValueId input) { return is_single(graph.dtype(input)); }) &&
          std::ranges::all_of(pointwise->program.instructions, is_single, &Instruction::dtype);
+}
+
+std::optional<CentredCodes> centred_codes(const Graph& graph, ValueId value) {
+  const auto* pointwise = graph.producer_as<Pointwise>(value);
+  if (pointwise == nullptr || pointwise->program.instructions.size() != 1 || graph.dtype(value) != DType::f32)
+    return std::nullopt;
+  const auto [function, scale, zero] = pointwise->program.instructions[0].operation;
+  const ValueId codes = graph.producer(value)->input(0);
+  if (function != Function::dequantize || scale != 1 || !is_integer(graph.dtype(codes))) return std::nullopt;
+  return CentredCodes{codes, static_cast<std::int64_t>(zero)};
 }
 
 double moving_time(const Step& step, const Properties& properties) {

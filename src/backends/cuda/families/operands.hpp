@@ -51,7 +51,8 @@ Shape in_packets(Shape shape, Lanes lanes);
 
 /// Sets the grid and passes a SPACE over `shape` in packets of channels, in which neighbouring threads read
 /// neighbouring memory of `input`.
-Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties);
+Lanes pass_channel_space(Recipe& recipe, const Layout& input, const Shape& shape, const Properties& properties,
+                         std::int64_t most_lanes = 16);
 
 /// `epilogue` after `function` of its head and of a new last input.
 Program preceded_by(Function function, const Program& epilogue);
@@ -59,6 +60,14 @@ Program preceded_by(Function function, const Program& epilogue);
 Program led_by(Program program, int first);
 /// Whether the node is a Pointwise whose inputs and instructions are all `is_single`.
 bool is_single_program(const Graph& graph, const Node& node);
+
+/// Integer codes less their zero point, which is how an average reads a quantised tensor.
+struct CentredCodes {
+  ValueId codes = ValueId::none;
+  std::int64_t zero_point = 0;
+};
+/// Nothing unless `value` is made so.
+std::optional<CentredCodes> centred_codes(const Graph& graph, ValueId value);
 
 /// Microseconds for a kernel that moves the step's operands once.
 double moving_time(const Step& step, const Properties& properties);

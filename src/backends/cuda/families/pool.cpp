@@ -3,34 +3,68 @@
 #include <algorithm>
 
 #include "backends/cuda/families/operands.hpp"
+#include "graph/define_op.hpp"
 #include "graph/patch.hpp"
 #include "ops/convolution.hpp"
+#include "ops/quantise.hpp"
 #include "plan/fusion.hpp"
+
+namespace ferrule {
+
+/// An average Pool of integer codes less their zero point. The result is FP32.
+struct CodePool {
+  static constexpr std::string_view name = "CodePool";
+  Pool pool;
+  std::int64_t zero_point = 0;
+
+  void fields(Fields& field) {
+    pool.fields(field);
+    field("zero_point", zero_point);
+  }
+  Types infer(const Facts& in) const {
+    const Fact reals{{DType::f32, in.shape(0)}};
+    return pool.infer(Facts(std::array{&reals}));
+  }
+  void evaluate(const Arguments& in, Results out) const {
+    const Tensor zero = scalar_tensor(DType::f32, static_cast<double>(zero_point));
+    out[0] = Op(pool).evaluate(std::array{dequantised(in[0], scalar_tensor(DType::f32, 1), zero, DType::f32)}).front();
+  }
+};
+FERRULE_DEFINE_PLAN_OP(CodePool)
+
+}  // namespace ferrule
 
 namespace ferrule::cuda {
 namespace {
 
+const Pool* pool_of(const Step& step) {
+  return step.op.is<CodePool>() ? &step.op.as<CodePool>()->pool : step.op.as<Pool>();
+}
+
 /// Each thread makes `rows` x `columns` outputs.
 Recipe recipe_of(const Step& step, std::int64_t rows, std::int64_t columns, const Properties& properties) {
-  const Pool& pool = *step.op.as<Pool>();
+  const Pool& pool = *pool_of(step);
+  const auto* of_codes = step.op.as<CodePool>();
   const Bound input = input_of(step, 0);
   Shape tiles = step.outputs[0].shape();
   tiles[-2] = divide_up(tiles[-2], rows);
   tiles[-1] = divide_up(tiles[-1], columns);
   Recipe recipe(rows * columns > 1 ? "pool_tile.cuh" : "pool.cuh");
-  const Lanes lanes = pass_channel_space(recipe, input.layout, tiles, properties);
+  const Lanes lanes = pass_channel_space(recipe, input.layout, tiles, properties, of_codes != nullptr ? 8 : 16);
+  recipe.define("ZERO_POINT", of_codes != nullptr ? of_codes->zero_point : 0);
   pass_window(recipe, pool.axes(input.layout.shape));
   const std::int64_t taps = Shape(pool.kernel).count();
   recipe.define("BATCH", divide_up(taps, divide_up(taps, 13))).define("TILE_Y", rows).define("TILE_X", columns);
   recipe.define("MAXIMUM", pool.mode == Pool::Mode::max ? 1 : 0)
       .define("COUNTS_PADDING", pool.mode == Pool::Mode::average_padded ? 1 : 0);
-  recipe.view("INPUT", input, lanes).result(step.epilogue, results_of(step), lanes, input.layout.dtype);
+  recipe.view("INPUT", input, lanes)
+      .result(step.epilogue, results_of(step), lanes, of_codes != nullptr ? DType::f32 : input.layout.dtype);
   return recipe;
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   const Properties& properties = toolkit.properties();
-  const std::vector<WindowAxis> axes = step.op.as<Pool>()->axes(step.inputs[0].shape());
+  const std::vector<WindowAxis> axes = pool_of(step)->axes(step.inputs[0].shape());
   const auto cost = [&](std::int64_t loads, std::int64_t outputs) {
     const double each = 8 + 3 * static_cast<double>(loads);
     const double threads = static_cast<double>(step.outputs[0].shape().count()) / static_cast<double>(outputs);
@@ -40,7 +74,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     return offer_resizable(std::move(name), cost(loads, rows * columns), toolkit, step,
                            [=, &properties](const Step& own) { return recipe_of(own, rows, columns, properties); });
   };
-  std::vector<Candidate> all{tile("direct", Shape(step.op.as<Pool>()->kernel).count(), 1, 1)};
+  std::vector<Candidate> all{tile("direct", Shape(pool_of(step)->kernel).count(), 1, 1)};
   const auto overlaps = [](const WindowAxis& axis) { return axis.dilation == 1 && axis.stride < axis.kernel; };
   if (axes.size() != 2 || !std::ranges::all_of(axes, overlaps)) return all;
   for (const auto& [rows, columns] : {std::pair{2, 1}, {2, 2}, {4, 2}}) {
@@ -53,8 +87,10 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
-  const auto* pool = step.op.as<Pool>();
-  if (pool == nullptr || (!is_single(step.inputs[0].model_dtype) && pool->mode != Pool::Mode::max)) return std::nullopt;
+  const Pool* pool = pool_of(step);
+  if (pool == nullptr) return std::nullopt;
+  if (step.op.is<Pool>() && pool->mode != Pool::Mode::max && !is_single(step.inputs[0].model_dtype))
+    return std::nullopt;
   return is_countable(pool->axes(step.inputs[0].shape())) ? any_layouts(step) : std::nullopt;
 }
 
@@ -117,8 +153,20 @@ bool separate_maximum(Graph& graph, NodeId id) {
   return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
+bool read_codes(Graph& graph, NodeId id) {
+  Parts parts = parts_of(graph[id]);
+  const auto* pool = parts.head.as<Pool>();
+  if (pool == nullptr || pool->mode == Pool::Mode::max) return false;
+  const std::optional<CentredCodes> input = centred_codes(graph, parts.input(0));
+  if (!input) return false;
+  parts.head = CodePool{*pool, input->zero_point};
+  parts.inputs = {input->codes};
+  Patch patch(graph, id);
+  return patch.commit({patch.add(parts.op(), parts.operands())});
+}
+
 void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
-  apply_rules(graph, std::array{Rule(narrow_before_averaging), Rule(separate_maximum)});
+  apply_rules(graph, std::array{Rule(narrow_before_averaging), Rule(separate_maximum), Rule(read_codes)});
 }
 
 const bool registered = register_family({.needs = needs,

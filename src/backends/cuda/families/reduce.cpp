@@ -37,7 +37,7 @@ Lines lines_of(const Step& step, std::int64_t most_lanes = 8) {
 
 /// What sums are held in. Part of a product may overflow FP32 where the whole does not.
 DType total_type(const Step& step, DType dtype) {
-  if (is_float(dtype))
+  if (is_float(dtype) || step.op.is<MappedReduce>())
     return dtype == DType::f64 || reduce_of(step).mode == Reduce::Mode::product ? DType::f64 : DType::f32;
   return is_unsigned(dtype) ? DType::u64 : DType::i64;
 }
@@ -54,6 +54,7 @@ std::string method_of(const Step& step, bool is_partial) {
 void define_term(Recipe& recipe, const Program& terms, const Lines& lines) {
   const std::array dtypes = {lines.tensors.front().layout.dtype, lines.tensors.back().layout.dtype};
   if (!terms.empty()) recipe.program("term_of", terms, {dtypes.begin(), dtypes.begin() + terms.inputs});
+  recipe.define("NUMBER", value_type(terms.empty() ? dtypes[0] : DType::f32));
   recipe.define("TERM(a, b)", terms.empty() ? "a" : terms.inputs == 1 ? "term_of(a)" : "term_of(a, b)");
 }
 

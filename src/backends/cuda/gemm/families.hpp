@@ -21,6 +21,9 @@ bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType op
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision);
+/// The real result of one GEMM of integers that only waits to be added and quantised by another stays in FP32, so that
+/// the codes are the CPU's.
+void keep_addends_exact(Graph& graph);
 /// A stem runs the program that normalises and quantises its input, and so reads the caller's pixels.
 bool quantise_in_stem(Graph& graph, NodeId id, const Properties& device);
 

@@ -314,6 +314,7 @@ void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precisi
                                      merge_siblings};
   apply_rules(graph, merging);
   apply_rules(graph, std::array{Rule([&](Graph& g, NodeId id) { return quantise_in_stem(g, id, device); })});
+  keep_addends_exact(graph);
   if (device.tier == Tier::hopper && (precision == Precision::fp16 || precision == Precision::bf16))
     apply_rules(graph, std::array{Rule(absorb_prologue)});
 }

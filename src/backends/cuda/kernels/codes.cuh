@@ -19,16 +19,17 @@ struct e5m2 {
 /// run at an eighth of an addition's rate.
 constexpr float rounding_shift = 12582912;
 
-/// `pack` makes a word of four codes, `real` reads code `lane` of one, and `rounded` is the real of a real's code.
+/// `pack` makes a word of four codes, `real` reads code `lane` of one, and `rounded` is a real's code less the
+/// zero point.
 template <class T>
 struct Code;
 
 template <bool is_signed>
 struct IntegerCode {
-  static DEVICE float shifted(float x) {
-    return __fadd_rn(fminf(fmaxf(x, is_signed ? -128.f : 0.f), is_signed ? 127.f : 255.f), rounding_shift);
+  static DEVICE float shifted(float x, float zero = 0) {
+    return __fadd_rn(fminf(fmaxf(x, (is_signed ? -128 : 0) - zero), (is_signed ? 127 : 255) - zero), rounding_shift);
   }
-  static DEVICE float rounded(float x) { return shifted(x) - rounding_shift; }
+  static DEVICE float rounded(float x, float zero) { return shifted(x, zero) - rounding_shift; }
 
   static DEVICE float real(u32 word, int lane) {
     const u32 biased = __byte_perm(is_signed ? word ^ 0x80808080 : word, 0x4B000000, 0x7440 + lane);
@@ -63,7 +64,7 @@ struct IntegerCode {
 /// `largest` is the code of the largest finite number.
 template <int mantissa_bits, u32 largest>
 struct FloatCode {
-  static DEVICE float rounded(float x) { return real(pack_pair(x, x), 0); }
+  static DEVICE float rounded(float x, float /*zero*/) { return real(pack_pair(x, x), 0); }
 
   static DEVICE float real(u32 word, int lane) {
     const u32 byte = word >> 8 * lane & 0xFF;
@@ -136,26 +137,33 @@ DEVICE i32 dot4(u32 codes, u32 weights, i32 sum) {
   return sum;
 }
 
-/// What `quantize` gives: a code that has yet to be rounded, since that is quickest for four at a time.
+/// What `quantize` gives: a code that has yet to be rounded, since that is quickest for four at a time. `zero` is a
+/// literal. It is added after the rounding, as an odd one would move the ties.
 template <class T>
 struct Unrounded {
-  float value;
-  DEVICE operator float() const { return Code<T>::rounded(value); }
+  float value, zero;
+  DEVICE operator float() const {
+    return zero == 0 ? Code<T>::rounded(value, 0) : Code<T>::rounded(value, zero) + zero;
+  }
 };
 template <class T>
 DEVICE float to_float(Unrounded<T> code) {
   return code;
 }
 
-/// `zero` is a literal. It is added after the rounding, as an odd one would move the ties.
+/// A code less a zero point.
 template <class T>
-DEVICE Unrounded<T> quantize(float x, float zero) {
-  return {zero == 0 ? x : (x + rounding_shift) - (rounding_shift - zero)};
+DEVICE float centred(T code, float zero) {
+  return to_float(code) - zero;
+}
+template <class T>
+DEVICE float centred(Unrounded<T> code, float zero) {
+  return code.zero == zero ? Code<T>::rounded(code.value, zero) : code - zero;
 }
 
 /// A program's result as a float, which is still to be rounded if it is a code.
 DEVICE float unrounded(float result) { return result; }
 template <class T>
 DEVICE float unrounded(Unrounded<T> result) {
-  return result.value;
+  return result.zero == 0 ? result.value : (result.value + rounding_shift) - (rounding_shift - result.zero);
 }

@@ -12,7 +12,7 @@ constexpr int lanes = Weights::lanes;
 struct Share {
   int image, packet, column, row;
   bool has_channels;
-  /// Each block of an image adds one term to each hidden unit's sum.
+  /// Each of squeeze.cuh's blocks for an image adds one term to each hidden unit's sum.
   int term, terms;
   u32 first_pixel, pixel_step;
   Weights::Lanes weights[rounds];
@@ -24,7 +24,7 @@ struct Share {
     const int parts = blocks.extents[2].value;
     column = threadIdx.x % ACROSS, row = threadIdx.x / ACROSS;
     image = at[0], packet = at[1] * ACROSS + column, has_channels = packet < CHANNELS / lanes;
-    term = at[1] * parts + at[2], terms = blocks.extents[1].value * parts;
+    term = at[1] * parts + at[2], terms = blocks.extents[1].value * (WHOLE_MEANS ? 1 : parts);
     first_pixel = at[2] * down + row, pixel_step = parts * down;
 #pragma unroll
     for (int round = 0; round < rounds; ++round)

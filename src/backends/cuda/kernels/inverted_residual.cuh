@@ -3,8 +3,19 @@
 //
 // A block makes one tile of the output. Its warps form TEAMS of TEAM_WARPS: a team takes one slice in each of ROUNDS,
 // and its warps share the pixels. The slices may also be divided among PARTS blocks, which then form a cluster.
-// The depthwise step is a product too, with two taps of 8 channels against a pair of diagonal matrices.
-#include "inverted_residual_share.cuh"
+// The depthwise step is a product too, with two taps against a pair of diagonal matrices.
+#if IS_QUANTISED
+#include "inverted_residual_codes.cuh"
+#else
+#include "inverted_residual_halves.cuh"
+#endif
+
+constexpr int buffers = ROUNDS > 1 ? 2 : 1, stages = ROUNDS < 3 ? ROUNDS : 3;
+
+struct Shared {
+  Record records[stages][TEAMS];
+  Words planes[buffers][TEAMS][slice_planes * plane_bytes / 16];
+};
 
 DEVICE bool place(u32 pixel, int packet, const Window& window, Result::At& at) {
   at[1] = packet, at[2] += pixel / TILE_X, at[3] += pixel % TILE_X;
@@ -37,16 +48,16 @@ constexpr int items_each = (items + PARTS - 1) / PARTS;
 
 /// It takes the place of Shared. Other blocks may fill the inbox while this one still works, so that lies beyond both.
 struct Totals {
-  Four teams[TEAMS][pixels * pitch];
+  Sums teams[TEAMS][pixels * pitch];
 };
-typedef Four Inbox[PARTS][items_each];
+typedef Sums Inbox[PARTS][items_each];
 
 template <int count, int length>
-DEVICE Four sum_of(const Four (&parts)[count][length], int index) {
-  Four sum = parts[0][index];
+DEVICE Sums sum_of(const Sums (&parts)[count][length], int index) {
+  Sums sum = parts[0][index];
 #pragma unroll
   for (int i = 1; i < count; ++i) {
-    const Four part = parts[i][index];
+    const Sums part = parts[i][index];
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) sum.at[lane] += part.at[lane];
   }
@@ -55,7 +66,7 @@ DEVICE Four sum_of(const Four (&parts)[count][length], int index) {
 
 /// Adds up the teams, and then the parts, in a fixed order.
 DEVICE void finish(const Share& share, void* memory, int team, const Window& window, const Result::At& corner,
-                   const Result& result) {
+                   const Sums* starts, const Result& result) {
   Totals& totals = *(Totals*)memory;
   Inbox& inbox = *(Inbox*)((char*)memory + (sizeof(Totals) > sizeof(Shared) ? sizeof(Totals) : sizeof(Shared)));
   const u32 part = blockIdx.x % PARTS;
@@ -65,6 +76,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
   constexpr int steps = (items_each + threads - 1) / threads, batch = steps < 4 ? steps : 4;
   Result::At at[batch];
   Result::Extras extras[batch];
+  Scaling scalings[batch];
   bool wanted[batch];
   const auto fetch = [&](int first) {
 #pragma unroll
@@ -72,7 +84,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
       const u32 index = first + i * threads, item = part * items_each + index;
       at[i] = corner;
       wanted[i] = place(item / (FILTERS / 4), item % (FILTERS / 4), window, at[i]) && index < items_each;
-      if (wanted[i]) extras[i] = result.fetch(at[i]);
+      if (wanted[i]) extras[i] = result.fetch(at[i]), scalings[i] = Scaling::of(starts, at[i][1]);
     }
   };
   fetch(threadIdx.x);
@@ -96,7 +108,7 @@ DEVICE void finish(const Share& share, void* memory, int team, const Window& win
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
       const int index = first + i * threads;
-      if (wanted[i]) result.store(at[i], (PARTS > 1 ? sum_of(inbox, index) : total_of(index)).at, extras[i]);
+      if (wanted[i]) result.store(at[i], scalings[i](PARTS > 1 ? sum_of(inbox, index) : total_of(index)).at, extras[i]);
     }
   }
 }
@@ -119,7 +131,7 @@ struct Team {
     }
   }
 
-  DEVICE void fill_planes(Shared& shared, const Share& share, const Input& input, int round) const {
+  DEVICE void fill_planes(Shared& shared, const Products& share, const Input& input, int round) const {
     char* const planes = (char*)shared.planes[round % buffers][number];
 #if EXPANDS
     share.expand(shared.records[round % stages][number], planes);
@@ -136,20 +148,21 @@ struct Team {
 #endif
 
 extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
-    run(SPACE tiles, Window window, Input input, const Record* records, const Four* bias, Result result) {
+    run(SPACE tiles, Window window, Input input, const Record* records, const Sums* starts, Result result) {
   let_next_start();
   extern __shared__ Shared memory[];
   Shared& shared = memory[0];
   const Team team = {TEAMS == 1 ? 0 : (int)threadIdx.x / (32 * TEAM_WARPS)};
 #pragma unroll
   for (int round = 0; round < stages; ++round) team.start_record(shared, records, round);
-  for (int i = threadIdx.x; i < sizeof shared.planes / 16; i += threads) ((Words*)shared.planes)[i] = Words();
+  for (int i = threadIdx.x; i < sizeof shared.planes / 16; i += threads)
+    ((Words*)shared.planes)[i] = Words{{padding, padding, padding, padding}};
 
   Result::At corner = {};
   tiles.locate(blockIdx.x / PARTS, corner);
   corner[2] *= TILE_Y, corner[3] *= TILE_X;
-  Share share = {(int)threadIdx.x % 32, (int)threadIdx.x / 32 % TEAM_WARPS * 16};
-  share.start(bias, team.slice(0) == 0);
+  Products share;
+  share.start(starts, team.slice(0) == 0);
   share.locate(input, window, corner);
   // No block may write to another's inbox before that one has started.
   if (PROJECTS && PARTS > 1) meet_cluster();
@@ -176,12 +189,13 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, RESIDENT)
 #endif
   }
 #if PROJECTS && TEAMS * PARTS > 1
-  finish(share, memory, team.number, window, corner, result);
-#else
+  finish(share, memory, team.number, window, corner, starts, result);
+#elif PROJECTS
 #pragma unroll
   for (int n = 0; n < filter_pairs; ++n) {
+    const Scaling scaling = Scaling::of(starts, 4 * n + share.lane % 4);
     store(share, 4 * n, FILTERS / 4, window, corner, result,
-          [&](int tile, int lower) { return neighbours(share.sums[tile][n], lower); });
+          [&](int tile, int lower) { return scaling(neighbours(share.sums[tile][n], lower)); });
   }
 #endif
 }

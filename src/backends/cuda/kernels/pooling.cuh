@@ -1,4 +1,5 @@
-// What the pooling kernels do with the cells of a window: find the MAXIMUM, or else the average.
+// What the pooling kernels do with the cells of a window: find the MAXIMUM, or else the average of the cells
+// less their ZERO_POINT.
 #pragma once
 
 #include "result.cuh"
@@ -8,7 +9,7 @@ typedef INPUT Input;
 constexpr int lanes = Input::lanes;
 
 /// What stands for a cell outside the input.
-DEVICE Input::Lanes blank() { return filled<Input::Element, lanes>(MAXIMUM ? -maths::infinity() : 0.f); }
+DEVICE Input::Lanes blank() { return filled<Input::Element, lanes>(MAXIMUM ? -maths::infinity() : ZERO_POINT); }
 
 #if MAXIMUM
 struct Pooled {
@@ -26,7 +27,7 @@ struct Pooled {
   static DEVICE Pooled of(const Input::Lanes& cell) {
     Pooled pooled;
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) pooled.values[lane] = cell[lane];
+    for (int lane = 0; lane < lanes; ++lane) pooled.values[lane] = cell.real(lane) - ZERO_POINT;
     return pooled;
   }
   DEVICE void add(const Pooled& other) {

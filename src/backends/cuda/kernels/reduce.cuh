@@ -7,7 +7,7 @@
 
 typedef INPUT Input;
 typedef Team<THREADS, TEAM, ACROSS> Members;
-typedef Value<Input::Element> Number;
+typedef NUMBER Number;
 typedef TOTAL Total;
 
 struct Sum {

@@ -19,6 +19,36 @@ DEVICE void multiply_onto(float* sums, const u32 (&a)[4], u32 b0, u32 b1, const 
 #endif
 }
 
+/// An MmaSync of codes of type T and int8 weights with only 16 bytes of K: A's rows g and g + 8, and B.
+template <class T>
+DEVICE void multiply_short(i32* sums, u32 upper, u32 lower, u32 b) {
+#if __CUDA_ARCH__ >= 800
+#define SHORT_MMA(type)                                                      \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.s32." type                 \
+               ".s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+               : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])  \
+               : "r"(upper), "r"(lower), "r"(b))
+#else
+#define SHORT_MMA(type)                                                                                           \
+  _Pragma("unroll") for (int i = 0; i < 2; ++i) asm volatile(                                                     \
+      "mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(sums[2 * i]), \
+      "+r"(sums[2 * i + 1]) : "r"(i == 0 ? upper : lower), "r"(b))
+#endif
+  if ((T)-1 < 0) {
+    SHORT_MMA("s8");
+  } else {
+    SHORT_MMA("u8");
+  }
+}
+
+/// `load_matrices` for two, whose addresses the first 16 lanes give.
+DEVICE void load_two_matrices(u32& first, u32& second, u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(first), "=r"(second)
+               : "r"(address)
+               : "memory");
+}
+
 /// `load_matrices`, with each matrix transposed.
 DEVICE void load_transposed(u32 (&to)[4], u32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -28,8 +58,10 @@ DEVICE void load_transposed(u32 (&to)[4], u32 address) {
 }
 
 /// Starts to copy 16 bytes to shared memory, or zeros if they are not `wanted`. Before sm_80 it also finishes.
+template <bool through_l1 = false>
 DEVICE void stage_bytes(u32 target, const void* source, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
+  if (through_l1 && wanted) return start_cached_copy(target, source);
   start_copy(target, source, wanted ? 16 : 0);
 #else
   Vector<u32, 4> words = {};
