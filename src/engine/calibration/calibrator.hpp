@@ -18,6 +18,7 @@ class Calibrator {
   Calibrator(const Blueprint& blueprint, const BuildOptions& options, std::span<const Tensors> samples);
 
   /// Those that can be quantised, in order.
+  const Graph& graph() const { return blueprint_.graph; }
   const Layers& layers() const { return layers_; }
   std::string name_of(NodeId layer) const { return blueprint_.graph[layer].origin.label(); }
   /// Of the model's own tensors, by name.

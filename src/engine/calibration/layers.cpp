@@ -1,10 +1,13 @@
 #include "engine/calibration/layers.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "engine/pinning.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
+#include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
 
 namespace ferrule {
 namespace {
@@ -20,6 +23,31 @@ bool can_quantise(const Graph& graph, const Node& node, DType codes) {
   constexpr std::int64_t least_fp8_channels = 16;
   if (is_float8(codes) && node.op.is<Conv>() && weights.shape[1] < least_fp8_channels) return false;
   return weights.shape.rank() >= 3 && output_channel_axis(node.op, weights.shape.rank()) >= 0;
+}
+
+/// What computes `value`, looking back through reshapes and activations.
+const Node* source_of(const Graph& graph, ValueId value) {
+  constexpr int most_nodes = 8;
+  const Node* node = graph.producer(value);
+  for (int i = 0; i < most_nodes && node != nullptr && (node->op.is<Elementwise>() || only_reshapes(node->op)); ++i) {
+    const auto is_data = [&](ValueId input) { return input == node->input(0) || graph.constant(input); };
+    if (node->op.is<Elementwise>() && !std::ranges::all_of(node->inputs, is_data)) break;
+    node = graph.producer(node->input(0));
+  }
+  return node;
+}
+
+/// The two layers of a squeeze-and-excite block whose gates `node` applies. They have one row for each image, so
+/// quantising them gains no time, and their error scales whole channels.
+Layers gating_layers(const Graph& graph, const Node& node) {
+  for (std::size_t side = 0; side < 2 && applies(&node, Function::mul); ++side) {
+    const Node* gate = source_of(graph, node.input(side));
+    const Node* hidden = gate != nullptr && is_product(gate->op) ? source_of(graph, gate->input(0)) : nullptr;
+    const Node* mean = hidden != nullptr && is_product(hidden->op) ? source_of(graph, hidden->input(0)) : nullptr;
+    if (mean != nullptr && mean->op.is<Reduce>() && mean->input(0) == node.input(1 - side))
+      return {graph[gate->output()].producer, graph[hidden->output()].producer};
+  }
+  return {};
 }
 
 /// Neighbouring pixels are alike, so what matters most of a filter's rounding errors is their sum. As in SQuant, the
@@ -53,8 +81,36 @@ void balance_filters(const Tensor& weights, std::span<const float> scales, const
 Layers find_layers(const Graph& graph, DType codes, std::span<const std::string> keep_float) {
   Layers layers = graph.order();
   std::erase_if(layers, [&](NodeId id) { return !can_quantise(graph, graph[id], codes); });
+  for (const NodeId id : graph.order()) {
+    for (const NodeId layer : gating_layers(graph, graph[id])) std::erase(layers, layer);
+  }
+  if (is_float8(codes)) layers = whole_blocks(graph, layers);
   for (const std::string& pattern : keep_float) {
     for (const NodeId id : nodes_named(graph, pattern, "--keep-float")) std::erase(layers, id);
+  }
+  return layers;
+}
+
+Layers whole_blocks(const Graph& graph, Layers layers) {
+  const auto is_conv = [&](const Node* node, auto test) {
+    return node != nullptr && node->op.is<Conv>() && graph.constant(node->input(1)) &&
+           test(graph.shape(node->input(1)));
+  };
+  const auto is_depthwise = [](const Shape& weights) { return weights[1] == 1 && weights.count() > weights[0]; };
+  const auto is_pointwise = [](const Shape& weights) { return weights.count() == weights[0] * weights[1]; };
+  // By their depthwise layers.
+  std::map<NodeId, Layers> blocks;
+  for (const NodeId id : graph.order()) {
+    const Node* before = graph[id].op.is<Conv>() ? source_of(graph, graph[id].input(0)) : nullptr;
+    const NodeId earlier = before != nullptr ? graph[before->output()].producer : NodeId::none;
+    if (is_conv(&graph[id], is_depthwise) && is_conv(before, is_pointwise)) blocks[id].push_back(earlier);
+    if (is_conv(&graph[id], is_pointwise) && is_conv(before, is_depthwise)) blocks[earlier].push_back(id);
+  }
+  const std::set<NodeId> given(layers.begin(), layers.end());
+  for (auto& [depthwise, block] : blocks) {
+    block.push_back(depthwise);
+    if (std::ranges::all_of(block, [&](NodeId layer) { return given.contains(layer); })) continue;
+    for (const NodeId layer : block) std::erase(layers, layer);
   }
   return layers;
 }

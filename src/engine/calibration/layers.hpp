@@ -12,6 +12,9 @@ using Observations = std::map<ValueId, Statistics>;
 /// In order, the convolutions and matrix products with constant weights that are not pinned and match no `keep_float`
 /// pattern. `codes` is int8 or FP8.
 Layers find_layers(const Graph& graph, DType codes, std::span<const std::string> keep_float);
+/// A GPU fuses a depthwise convolution with the 1x1 ones beside it, if they have one type. This leaves out the layers
+/// of each such block that `layers` has only part of.
+Layers whole_blocks(const Graph& graph, Layers layers);
 /// The axis of a layer's input that runs over its channels.
 int input_channel_axis(const Op& layer);
 

@@ -58,9 +58,13 @@ class Widening {
 
   /// A GPU computes the other layers in FP16, which adds an error of its own.
   void confirm(const OpenOnDevice& open) {
+    keeps_blocks_whole_ = true;
     for (std::size_t more = 1;; more *= 2) {
       const std::shared_ptr<const Runtime> runtime = open(calibrator_.with_quantised(quantised(widened_)));
-      if (runtime->backend().traits().memory == Memory::host) return;
+      if (runtime->backend().traits().memory == Memory::host) {
+        keeps_blocks_whole_ = false;
+        return;
+      }
       report_progress(options_, "measuring the error on the GPU");
       errors_ = compare(run_samples(runtime, samples_.held_out));
       if (worst_of(errors_) <= bound_) return;
@@ -77,9 +81,11 @@ class Widening {
 
   Layers finish(QuantisationReport& report) const {
     report.errors = errors_;
-    for (const auto& [layer, error] : std::span(harms_).first(widened_))
-      report.widened.push_back({calibrator_.name_of(layer), error});
-    return quantised(widened_);
+    Layers layers = quantised(widened_);
+    for (const auto& [layer, error] : harms_) {
+      if (std::ranges::count(layers, layer) == 0) report.widened.push_back({calibrator_.name_of(layer), error});
+    }
+    return layers;
   }
 
  private:
@@ -106,7 +112,7 @@ class Widening {
   Layers quantised(std::size_t widened) const {
     Layers layers = calibrator_.layers();
     for (const auto& [layer, error] : std::span(harms_).first(widened)) std::erase(layers, layer);
-    return layers;
+    return keeps_blocks_whole_ && widened > 0 ? whole_blocks(calibrator_.graph(), layers) : layers;
   }
 
   Errors errors_on_cpu(std::size_t widened) {
@@ -130,6 +136,8 @@ class Widening {
   std::vector<Tensors> expected_;
   std::vector<std::pair<NodeId, double>> harms_;
   std::size_t widened_ = 0;
+  /// On a GPU, half of a fused block in floats would be slower than all of it.
+  bool keeps_blocks_whole_ = false;
   Errors errors_;
 };
 
