@@ -71,6 +71,26 @@ def reference_path(model: Path) -> Path:
     return model.with_suffix(".reference.npz")
 
 
+def write_quantised(source: Path, path: Path, activations: str) -> None:
+    """As ONNX Runtime's own tool does it, with a scale for each channel of the weights."""
+    from onnxruntime import quantization
+
+    rows = iter(np.load(reference_path(source))["input"][1:3])
+
+    class Samples(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({"input": row[None]} for row in rows), None)
+
+    partial = path.with_suffix(".partial")
+    kind = quantization.QuantType.QUInt8 if activations == "uint8" else quantization.QuantType.QInt8
+    # Where a transformer's other operators are quantised too, the peers are much slower.
+    operators = ["MatMul", "Gemm"] if source.stem in ("bert_base", "vit_b16") else None
+    quantization.quantize_static(
+        source, partial, Samples(), per_channel=True, activation_type=kind, op_types_to_quantize=operators
+    )
+    partial.rename(path)
+
+
 def prepare(model: Path, threads: int) -> None:
     if not model.exists():
         export(model.stem, model)

@@ -3,7 +3,7 @@
 
 Engines are built side by side, each for one batch size, and timed one at a time. Calibration takes the export's samples
 and quantises every layer. "Error" is the relative L2 error against ONNX Runtime's FP32, and "From the CPU" is that
-against the same engine on the CPU.
+against the same engine on the CPU. The precision `qdq` is a file from ONNX Runtime's quantiser, built with int8.
 """
 
 import argparse
@@ -20,9 +20,7 @@ import numpy as np
 import onnx
 from common import LARGE_BATCH, PROGRAM, ROOT, Case, Failure, Ferrule, say
 from engines import relative_error
-from export import SAMPLES, prepare_all, reference_path
-
-NETWORKS = ["resnet50", "yolov3", "unet", "vit_b16", "bert_base"]
+from export import SAMPLES, prepare_all, reference_path, write_quantised
 
 
 @dataclass
@@ -37,6 +35,10 @@ class Trial:
     @property
     def name(self) -> str:
         return f"{self.case.name}-{self.precision}"
+
+
+def quantised_path(model: Path) -> Path:
+    return model.with_suffix(".int8.onnx")
 
 
 class Bench:
@@ -54,7 +56,9 @@ class Bench:
 
     def model_for_batch(self, trial: Trial) -> Path:
         """With an open batch, a build would also tune for other sizes."""
-        model = onnx.load(self.gpu.model(trial.case))
+        source = self.gpu.model(trial.case)
+        model = onnx.load(quantised_path(source) if trial.precision == "qdq" else source)
+        del model.graph.value_info[:]
         for port in [*model.graph.input, *model.graph.output]:
             port.type.tensor_type.shape.dim[0].dim_value = trial.case.batch
         onnx.save(model, self.path(trial, "onnx"))
@@ -64,14 +68,14 @@ class Bench:
         reference = np.load(reference_path(self.gpu.model(trial.case)))
         samples, batch = reference["input"], trial.case.batch
         np.save(self.path(trial, "npy"), samples[np.arange(batch) % SAMPLES])
-        flags: list[str | Path] = ["--precision", trial.precision]
+        flags: list[str | Path] = ["--precision", "int8" if trial.precision == "qdq" else trial.precision]
         if trial.precision in ("int8", "fp8"):
             np.save(self.path(trial, "samples.npy"), samples[np.arange(max(8 // batch, 1) * batch) % SAMPLES])
             flags += ["--calibrate", self.path(trial, "samples.npy"), "--max-error", "inf"]
         self.gpu.call("build", trial.case, self.model_for_batch(trial), "-o", self.path(trial, "engine"), *flags)
         found = self.outputs(self.gpu, trial)
         trial.error = max(relative_error(array, reference[name]) for name, array in found.items())
-        if trial.case.batch == 1 and trial.precision in ("int8", "fp8"):
+        if trial.case.batch == 1 and trial.precision in ("int8", "fp8", "qdq"):
             trial.from_cpu = max(
                 relative_error(found[name], own) for name, own in self.outputs(self.cpu, trial).items()
             )
@@ -108,8 +112,8 @@ def table(trials: list[Trial]) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--precisions", nargs="+", choices=["fp16", "bf16", "int8", "fp8"], default=["fp16", "int8", "fp8"])
-    add("--networks", nargs="+", choices=LARGE_BATCH, default=NETWORKS, metavar="NAME")
+    add("--precisions", nargs="+", choices=["fp16", "bf16", "int8", "fp8", "qdq"], default=["fp16", "int8", "fp8"])
+    add("--networks", nargs="+", choices=LARGE_BATCH, default=list(LARGE_BATCH), metavar="NAME")
     add("--batches", nargs="+", default=["1", "large"], metavar="N", help="numbers or `large`")
     add("--seconds", type=float, default=0.2, help="the length of one timing")
     add("--build-jobs", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2), help="engines to build at once")
@@ -123,7 +127,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     options = parse_arguments()
     options.folder.mkdir(parents=True, exist_ok=True)
-    prepare_all([options.folder / f"{network}.onnx" for network in options.networks])
+    models = [options.folder / f"{network}.onnx" for network in options.networks]
+    prepare_all(models)
+    for model in models:
+        if "qdq" in options.precisions and not quantised_path(model).exists():
+            write_quantised(model, quantised_path(model), "int8")
     trials = [
         Trial(Case(network, LARGE_BATCH[network] if batch == "large" else int(batch)), precision)
         for network in options.networks

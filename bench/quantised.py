@@ -16,30 +16,10 @@ import numpy as np
 from common import ROOT
 from cpu import PAUSE_S
 from cpu_peers import load_onnxruntime, load_openvino
-from export import prepare_all, reference_path
+from export import prepare_all, reference_path, write_quantised
 
 NETWORKS = ["resnet50", "mobilenet_v2", "yolov3", "bert_base"]
 PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
-
-
-def write_quantised(source: Path, path: Path, activations: str) -> None:
-    """As ONNX Runtime's own tool does it, with a scale for each channel of the weights."""
-    from onnxruntime import quantization
-
-    rows = iter(np.load(reference_path(source))["input"][1:3])
-
-    class Samples(quantization.CalibrationDataReader):
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(({"input": row[None]} for row in rows), None)
-
-    partial = path.with_suffix(".partial")
-    kind = quantization.QuantType.QUInt8 if activations == "uint8" else quantization.QuantType.QInt8
-    # Where a transformer's other operators are quantised too, the peers are much slower.
-    operators = ["MatMul", "Gemm"] if source.stem == "bert_base" else None
-    quantization.quantize_static(
-        source, partial, Samples(), per_channel=True, activation_type=kind, op_types_to_quantize=operators
-    )
-    partial.rename(path)
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:
