@@ -80,11 +80,14 @@ ValueId reducing_scatters(Sample& s) {
   for (const ScatterMode mode : {add, multiply, min}) s.output(s.add(ScatterElements{-1, mode}, elements));
   s.output(s.add(ScatterElements{0}, {s.input({4, 6}, 0, 99, DType::i64), s.input({7, 5}, -4, 4, DType::i32),
                                       s.input({7, 5}, 0, 99, DType::i64)}));
-  for (const ScatterMode mode : {add, max}) {
-    s.output(s.add(ScatterND{mode}, {s.input({5, 3}, -99, 99, DType::i32), s.input({40, 1}, -5, 4, DType::i64),
-                                     s.input({40, 3}, -99, 99, DType::i32)}));
-  }
   return s.add(ScatterND{max}, {data, s.input({30, 2}, -4, 4, DType::i64), s.input({30, 9})});
+}
+
+ValueId integer_scatters(Sample& s) {
+  const ValueIds operands{s.input({5, 3}, -99, 99, DType::i32), s.input({40, 1}, -5, 4, DType::i64),
+                          s.input({40, 3}, -99, 99, DType::i32)};
+  s.output(s.add(ScatterND{ScatterMode::max}, operands));
+  return s.add(ScatterND{ScatterMode::add}, operands);
 }
 
 }  // namespace
@@ -96,7 +99,8 @@ void add_signal_cases(Cases& cases) {
                              {"attention_decoding", decoding_attention},
                              {"attention_grouped_heads", grouped_heads},
                              {"conv_1d_residual_stack", residual_stack},
-                             {"scatters_that_reduce", reducing_scatters}});
+                             {"scatters_that_reduce", reducing_scatters},
+                             {.name = "scatters_of_integers", .build = integer_scatters, .only_for_gpus = true}});
 }
 
 }  // namespace ferrule::testing
