@@ -19,7 +19,7 @@ import ferrule
 import numpy as np
 import torch
 from operator_cases import Case, all_cases
-from operators import TOLERANCE, model_of, relative_error
+from operators import model_of, relative_error, status_of
 from torch_operators import peer_for
 
 Work = Callable[[], object]
@@ -56,7 +56,8 @@ def repeated(work: Work, is_captured: bool) -> Work:
 
 
 def microseconds(work: Work, is_captured: bool) -> float:
-    calls, times = repeated(work, is_captured), []
+    calls = repeated(work, is_captured)
+    times: list[float] = []
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     deadline = time.perf_counter() + 0.05
     while len(times) < 9 and time.perf_counter() < deadline:
@@ -113,10 +114,7 @@ def main() -> int:
     with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
         results = [result for case, made in zip(cases, prepared) if (result := measure(case, *made))]
     report(results)
-    wrong = [one.name for one in results if not one.error <= TOLERANCE]
-    if wrong:
-        print("out of tolerance:", ", ".join(wrong))
-    return 1 if wrong else 0
+    return status_of({one.name: one.error for one in results})
 
 
 if __name__ == "__main__":

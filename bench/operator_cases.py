@@ -187,7 +187,7 @@ def signals_and_boxes() -> Iterator[Case]:
     yield Case("TopK", "y, i = TopK(x, k)", {"x": real(1, 8400)}, {"k": [300]})
     yield node("Unique", [whole(500, 20000)])
     boxes = (unit(1, 2000, 4) * [600, 600, 80, 80]).astype(np.float32)
-    yield node("NonMaxSuppression<center_point_box=1>", [boxes, unit(1, 1, 2000)], [300], np.float32([0.5]))
+    yield node("NonMaxSuppression<center_point_box=1>", [boxes, unit(1, 1, 2000)], [300], np.array([0.5], np.float32))
 
 
 def all_cases() -> Iterator[Case]:

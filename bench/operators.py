@@ -72,6 +72,13 @@ def measure(case: Case, rounds: int) -> Result:
     return Result(case.name, own, peer, statistics.median(b / a for a, b in pairs), error)
 
 
+def status_of(errors: dict[str, float]) -> int:
+    wrong = [name for name, error in errors.items() if not error <= TOLERANCE]
+    if wrong:
+        print("out of tolerance:", ", ".join(wrong))
+    return 1 if wrong else 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression that chooses cases by name")
@@ -86,10 +93,7 @@ def main() -> int:
         print(
             f"{len(counted)} cases take the peer over {LEAST_PEER_US} us: mean {mean:.2f}x, least {min(counted):.2f}x"
         )
-    wrong = [one.name for one in results if not one.error <= TOLERANCE]
-    if wrong:
-        print("out of tolerance:", ", ".join(wrong))
-    return 1 if wrong else 0
+    return status_of({one.name: one.error for one in results})
 
 
 if __name__ == "__main__":

@@ -110,7 +110,8 @@ class Matcher {
     const double elements = outputs + static_cast<double>(graph_.shape(layer.data()).count());
     const double products = outputs * static_cast<double>(extent_product(layer.weights, 1, 4));
     const bool is_dense = layer.conv.groups == 1;
-    if (!layer.is_quantised()) return 2.8 + (elements / 8e3 + products / (is_dense ? 2e6 : 2e5)) / properties_.multiprocessors;
+    if (!layer.is_quantised())
+      return 2.8 + (elements / 8e3 + products / (is_dense ? 2e6 : 2e5)) / properties_.multiprocessors;
     // Codes often stay in L2, which has about this many bytes for each multiprocessor.
     const double moving = elements / (elements < 230e3 * properties_.multiprocessors ? 45e3 : 17e3);
     return 2.4 + std::max(moving, products / (is_dense ? 5e6 : 7e4)) / properties_.multiprocessors;

@@ -112,7 +112,8 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     const std::int64_t blocks =
         round_up(queries[0] * queries[1] * divide_up(queries[2], share), properties.multiprocessors);
     const std::int64_t instructions = keys * (10 * (queries[3] + step.outputs[0].shape()[3]) + 35 * share);
-    const double waits = 0.4 * static_cast<double>(blocks / properties.multiprocessors * (share / rows));
+    const std::int64_t turns = blocks / properties.multiprocessors * (share / rows);
+    const double waits = 0.4 * static_cast<double>(turns);
     const double crowding = 2 * shared_bytes(step, rows) > properties.shared_bytes ? 1.5 : 1;
     const double cost = 2 + crowding * (waits + issuing_time(static_cast<double>(blocks * instructions), properties));
     const auto write = [height = rows, count = threads, &properties](const Step& own) {
