@@ -158,22 +158,33 @@ std::optional<Graph> Runtime::specialise_example(const SizeLadder& ladder, const
 
 void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder) {
   if (settled_) ready_later_stages(settled_);
-  SizeLadder ladder(blueprint_);
-  const std::vector<Types> named = ladder.has_open_axes() ? named_types() : std::vector<Types>();
+  const std::vector<Types> named = SizeLadder(blueprint_).has_open_axes() ? named_types() : std::vector<Types>();
   if (named.empty()) return;
-  ladder.centre_on(named[0]);
   // No size tells what a stage that folds an input's values will be.
   for (std::size_t i = 0; i < deciding_.size(); ++i) {
     if (deciding_[i] && is_foldable(named[0][i].shape)) return;
   }
-  std::optional<Graph> example = specialise_example(ladder, named[0]);
+  Timing timing{.effort = effort, .shortlist = backend_->traits().shortlist, .progress = progress};
+  if (effort > 0) timing.results = &blueprint_.tunings[backend_->traits().target];
+  std::vector<Types> centres = named;
+  if (backend_->traits().compiles)
+    std::ranges::copy(SizeLadder(blueprint_.graph, named[0]).phases(), std::back_inserter(centres));
+  for (const Types& usual : centres) {
+    const auto serves = [&](const auto& one) { return values_for(*one.second, usual).has_value(); };
+    if (are_concrete(usual) && std::ranges::none_of(ready_, serves)) ready_round(usual, centres, timing, tunes_ladder);
+  }
+}
+
+void Runtime::ready_round(const Types& usual, std::span<const Types> named, Timing timing, bool tunes_ladder) {
+  const SizeLadder ladder(blueprint_.graph, usual);
+  std::optional<Graph> example = specialise_example(ladder, usual);
   std::shared_ptr<OpenStage> stage;
   if (!example) return;
   const Types example_types = types_of_inputs(*example);
   if (!attempt([&] { stage = plan_stage(std::move(*example)); }) || !stage->plans) return;
+  // One that would not serve its own centre is worth having only as the first.
+  if (!ready_.empty() && !values_for(*stage, usual)) return;
 
-  Timing timing{.effort = effort, .shortlist = backend_->traits().shortlist, .progress = progress};
-  if (effort > 0) timing.results = &blueprint_.tunings[backend_->traits().target];
   for (const Types& types : named) add_size_class(*stage, types, timing);
   // Sizes that nobody named get less of the build's time, and none if they would take much memory.
   constexpr std::int64_t modest_arena = std::int64_t{1} << 30;
@@ -194,9 +205,8 @@ void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress
     if (stage->next) stage->probes.push_back(*values);
   }
   backend_->prepare(stage->plans->kernels());
-  ready_ = std::move(stage);
-  ready_pattern_ = pattern_of(example_types);
-  ready_later_stages(example_of(ready_));
+  ready_.emplace_back(pattern_of(example_types), stage);
+  ready_later_stages(example_of(stage));
 }
 
 }  // namespace ferrule

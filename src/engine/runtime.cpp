@@ -176,8 +176,11 @@ std::optional<Types> Runtime::known_outputs(const Types& types) const {
 }
 
 std::vector<OpenStageHandle> Runtime::open_stages(const std::string& pattern) const {
-  std::vector<OpenStageHandle> stages = cache_.find_open(pattern);
-  if (ready_ && pattern == ready_pattern_) stages.insert(stages.begin(), ready_);
+  std::vector<OpenStageHandle> stages;
+  for (const auto& [own, stage] : ready_) {
+    if (own == pattern) stages.push_back(stage);
+  }
+  std::ranges::move(cache_.find_open(pattern), std::back_inserter(stages));
   return stages;
 }
 
@@ -279,7 +282,8 @@ void Runtime::check_memory(std::int64_t weight_bytes, std::int64_t arena_bytes) 
 }
 
 void Runtime::note_untuned(const Stage& stage) const {
-  const PlanHandle& plan = stage.open == ready_ ? stage.plan : stage.open->example;
+  const bool is_ready = std::ranges::any_of(ready_, [&](const auto& one) { return one.second == stage.open; });
+  const PlanHandle& plan = is_ready ? stage.plan : stage.open->example;
   if (!plan || plan->untuned_steps == 0 || !options_.log || has_noted_untuned_.exchange(true)) return;
   options_.log(Severity::note,
                join("the engine is not tuned for these input shapes on ", backend_->traits().target,

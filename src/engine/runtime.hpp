@@ -35,7 +35,7 @@ class Runtime {
 
   /// Tunes and plans the first stage for just these types. It is kept for good, and with it the packed weights.
   void settle(const Types& types, int effort, const ProgressCallback& progress);
-  /// Plans a first stage for the open axes, and compiles its kernels for every class of sizes. With `effort` it tunes
+  /// Plans first stages for the open axes, and compiles their kernels for every class of sizes. With `effort` it tunes
   /// those that the blueprint names and, with `tunes_ladder`, some of the others.
   void ready_for_other_sizes(int effort, const ProgressCallback& progress, bool tunes_ladder = false);
   /// For an engine that was given no size for some axis: one that the model takes.
@@ -86,6 +86,8 @@ class Runtime {
   // These are in ready_sizes.cpp.
   std::vector<Types> named_types() const;
   std::optional<Graph> specialise_example(const SizeLadder& ladder, const Types& usual) const;
+  /// Readies a stage for the sizes round `usual`, of which `named` are known to matter.
+  void ready_round(const Types& usual, std::span<const Types> named, Timing timing, bool tunes_ladder);
   void add_size_class(OpenStage& stage, const Types& types, const Timing& timing) const;
   /// Binds a stage to other sizes than the request's, so that their kernels are compiled together, and not one by one
   /// while later requests wait.
@@ -105,8 +107,8 @@ class Runtime {
   /// The types that the engine was built for have a plan of their own, in which all shape arithmetic is folded.
   std::string usual_key_;
   StageHandle settled_;
-  OpenStageHandle ready_;
-  std::string ready_pattern_;
+  /// The open first stages that were planned beforehand, with their patterns.
+  std::vector<std::pair<std::string, OpenStageHandle>> ready_;
   mutable std::atomic<bool> has_noted_untuned_ = false;
 
   /// Held while planning, so that threads which meet a new shape together plan it once.

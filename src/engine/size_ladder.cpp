@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/hash.hpp"
+#include "engine/decoder_phases.hpp"
 
 namespace ferrule {
 namespace {
@@ -22,18 +23,21 @@ std::int64_t scaled(std::int64_t extent, double factor) { return std::llround(st
 }  // namespace
 
 SizeLadder::SizeLadder(const Blueprint& blueprint)
-    : usual_(blueprint.rules.with_unit_batch(blueprint.rules.resolve({}, blueprint.built_for))) {
+    : SizeLadder(blueprint.graph, blueprint.rules.with_unit_batch(blueprint.rules.resolve({}, blueprint.built_for))) {}
+
+SizeLadder::SizeLadder(const Graph& graph, Types usual) : usual_(std::move(usual)) {
   if (!std::ranges::all_of(usual_, &Shape::has_rank, &TensorType::shape)) return;
+  phases_ = decoder_phases(graph, usual_);
   for (std::size_t input = 0; input < usual_.size(); ++input) {
-    const Shape& declared = blueprint.graph.shape(blueprint.graph.inputs()[input].value);
-    const Shape& usual = usual_[input].shape;
+    const Shape& declared = graph.shape(graph.inputs()[input].value);
+    const Shape& shape = usual_[input].shape;
     Role next = Role::length;
-    for (int axis = 0; axis < usual.rank(); ++axis) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
       // A length of 1, such as a decoder's one new token, is a case of its own.
-      if ((declared.has_rank() && is_known(declared[axis])) || (axis > 0 && usual[axis] <= 1 && is_known(usual[axis])))
+      if ((declared.has_rank() && is_known(declared[axis])) || (axis > 0 && shape[axis] <= 1 && is_known(shape[axis])))
         continue;
       axes_.push_back({input, axis, axis == 0 ? Role::batch : std::exchange(next, Role::width)});
-      lacks_lengths_ = lacks_lengths_ || !is_known(usual[axis]);
+      lacks_lengths_ = lacks_lengths_ || !is_known(shape[axis]);
     }
   }
 }
@@ -41,6 +45,11 @@ SizeLadder::SizeLadder(const Blueprint& blueprint)
 std::vector<Types> SizeLadder::guesses() const {
   const bool is_image = std::ranges::count(axes_, Role::width, &Axis::role) > 0;
   std::vector<Types> all;
+  const auto agrees = [](const TensorType& a, const TensorType& b) {
+    return std::ranges::equal(a.shape, b.shape, may_equal);
+  };
+  std::ranges::copy_if(phases_, std::back_inserter(all),
+                       [&](const Types& phase) { return std::ranges::equal(phase, usual_, agrees); });
   // An image's side; or tokens, frames and samples.
   for (const std::int64_t extent : is_image ? Integers{224, 256, 640} : Integers{64, 1024, 16384}) {
     Types& types = all.emplace_back(usual_);

@@ -9,7 +9,9 @@ namespace ferrule {
 /// need not accept them all.
 class SizeLadder {
  public:
+  /// Round the sizes that the engine was built for.
   explicit SizeLadder(const Blueprint& blueprint);
+  SizeLadder(const Graph& graph, Types usual);
 
   /// Whether any axis is open, and no input's rank is.
   bool has_open_axes() const { return !axes_.empty(); }
@@ -17,8 +19,8 @@ class SizeLadder {
   bool lacks_lengths() const { return lacks_lengths_; }
   /// For such an engine: sizes that it may have been meant for, the likeliest first.
   std::vector<Types> guesses() const;
-  /// Takes one of them for the usual sizes.
-  void centre_on(const Types& types) { usual_ = types; }
+  /// A decoder's sizes for one more token and for a prompt. See `decoder_phases`.
+  const std::vector<Types>& phases() const { return phases_; }
 
   /// Sizes at which few extents are equal by chance, the likeliest to suit the model first.
   std::vector<Types> examples() const;
@@ -44,6 +46,7 @@ class SizeLadder {
 
   Types usual_;
   std::vector<Axis> axes_;
+  std::vector<Types> phases_;
   bool lacks_lengths_ = false;
 };
 

@@ -146,6 +146,33 @@ TEST(OpenSizes, LaterStagesAreReadyBeforeTheFirstRequest) {
   EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned);
 }
 
+TEST(OpenSizes, ADecoderIsReadyForItsPromptAndItsTokens) {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {-1, 2, -1, 12}});
+  const Value mask = w.network.input("mask", {DType::f32, {-1, -1}});
+  std::vector<Value> operands{w("Relu", {x})};
+  for (const std::string name : {"keys", "values"}) {
+    const Value past = w.network.input(name, {DType::f32, {-1, 2, -1, 16}});
+    operands.push_back(w("Concat", {past, w("MatMul", {x, w.network.constant(wavy({12, 16}))})}, {{"axis", 2}}));
+    w.network.output("next_" + name, operands.back());
+  }
+  const Value queries = w("MatMul", {operands[0], w.network.constant(wavy({12, 16}))});
+  const Value scores = w("MatMul", {queries, w("Transpose", {operands[1]}, {{"perm", Integers{0, 1, 3, 2}}})});
+  const Value weights = w("Softmax", {w("Add", {scores, w("Unsqueeze", {mask, w.list({1, 2})})})});
+  w.network.output("y", w("ReduceSum", {w("MatMul", {weights, operands[2]}), w.list({1})}, {{"keepdims", 0}}));
+  const Engine engine = readied(build_for_cpu(w.network));
+  const std::uint64_t planned = Access::runtime(engine)->stages_planned();
+  for (const auto& [fresh, seen] : {std::pair(9, 0), {1, 9}, {1, 10}, {130, 0}, {1, 130}, {1, 0}, {1, 1}}) {
+    const Tensor cache = random_tensor({1, 2, seen, 16}, 2);
+    const Tensors inputs = {{"x", random_tensor({1, 2, fresh, 12}, 1)},
+                            {"mask", random_tensor({1, seen + fresh}, 3)},
+                            {"keys", cache},
+                            {"values", cache}};
+    EXPECT_TRUE(are_close(engine.run(inputs), run_reference(w.network, inputs), 1e-4)) << fresh << " " << seen;
+  }
+  EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned);
+}
+
 /// Scales two selections of the rows of [N, 8] and puts them back, as a detector does with the boxes of each level.
 Network two_selections() {
   Writer w;
