@@ -142,16 +142,36 @@ void Runtime::add_size_class(OpenStage& stage, const Types& types, const Timing&
   });
 }
 
+std::optional<Graph> Runtime::specialise_at(const Types& types) const {
+  std::vector<Fact> facts;
+  for (const TensorType& type : types) facts.push_back({.type = type});
+  std::optional<Graph> graph;
+  attempt([&] { graph = specialise_open(blueprint_.graph, facts, blueprint_.new_batch()); });
+  return graph;
+}
+
+bool Runtime::is_ready_for(const Types& types) const {
+  return std::ranges::any_of(ready_, [&](const auto& one) { return values_for(*one.second, types).has_value(); });
+}
+
 std::optional<Graph> Runtime::specialise_example(const SizeLadder& ladder, const Types& usual) const {
+  constexpr int most_tried = 4;
+  std::vector<Types> probes = ladder.probes();
+  // Every fourth will do.
+  std::erase_if(probes, [count = 0](const Types& /*probe*/) mutable { return count++ % 4 != 0; });
   std::optional<Graph> best;
+  std::pair<bool, std::int64_t> best_reach;
+  int tried = 0;
   for (const Types& types : ladder.examples()) {
-    std::vector<Fact> facts;
-    for (const TensorType& type : types) facts.push_back({.type = type});
-    Graph graph;
-    if (!attempt([&] { graph = specialise_open(blueprint_.graph, facts, blueprint_.new_batch()); })) continue;
-    if (!graph.sizes()) return std::nullopt;
-    if (graph.sizes()->fixed_count() == 0 && values_for({.sizes = graph.sizes()}, usual)) return graph;
-    if (!best || graph.sizes()->fixed_count() < best->sizes()->fixed_count()) best = std::move(graph);
+    std::optional<Graph> graph = specialise_at(types);
+    if (!graph) continue;
+    if (!graph->sizes()) return std::nullopt;
+    // Extents that are equal by chance become guards, which other sizes fail.
+    const auto serves = [&](const Types& other) { return values_for({.sizes = graph->sizes()}, other).has_value(); };
+    const std::pair reach(serves(usual), std::ranges::count_if(probes, serves));
+    if (!best || reach > best_reach) std::tie(best, best_reach) = std::pair(std::move(graph), reach);
+    if (best_reach.second * 10 >= std::ssize(probes) * 9 && best_reach.first) break;
+    if (++tried >= (best_reach.first ? most_tried : 3 * most_tried)) break;
   }
   return best;
 }
@@ -170,21 +190,36 @@ void Runtime::ready_for_other_sizes(int effort, const ProgressCallback& progress
   if (backend_->traits().compiles)
     std::ranges::copy(SizeLadder(blueprint_.graph, named[0]).phases(), std::back_inserter(centres));
   for (const Types& usual : centres) {
-    const auto serves = [&](const auto& one) { return values_for(*one.second, usual).has_value(); };
-    if (are_concrete(usual) && std::ranges::none_of(ready_, serves)) ready_round(usual, centres, timing, tunes_ladder);
+    if (are_concrete(usual) && !is_ready_for(usual)) ready_round(usual, centres, timing, tunes_ladder);
   }
 }
 
-void Runtime::ready_round(const Types& usual, std::span<const Types> named, Timing timing, bool tunes_ladder) {
+void Runtime::ready_round(const Types& usual, std::span<const Types> named, const Timing& timing, bool tunes_ladder) {
   const SizeLadder ladder(blueprint_.graph, usual);
   std::optional<Graph> example = specialise_example(ladder, usual);
-  std::shared_ptr<OpenStage> stage;
   if (!example) return;
-  const Types example_types = types_of_inputs(*example);
-  if (!attempt([&] { stage = plan_stage(std::move(*example)); }) || !stage->plans) return;
-  // One that would not serve its own centre is worth having only as the first.
-  if (!ready_.empty() && !values_for(*stage, usual)) return;
+  const Types first = types_of_inputs(*example);
+  ready_stage(std::move(*example), ladder, named, timing, tunes_ladder);
+  if (!backend_->traits().compiles) return;
+  // In some networks the extents of branches are equal at some sizes and not at others, and no one plan serves all.
+  constexpr std::size_t most_ready = 16;
+  constexpr int most_refusals = 6;
+  int refusals = 0;
+  for (const Types& probe : ladder.probes()) {
+    if (refusals == most_refusals || ready_.size() >= most_ready) break;
+    if (is_ready_for(probe)) continue;
+    const Types alike = ladder.with_batch_of(probe, first);
+    example = specialise_at(is_ready_for(alike) ? probe : alike);
+    if (example && example->sizes()) ready_stage(std::move(*example), ladder, named, {}, false);
+    if (!is_ready_for(probe)) ++refusals;
+  }
+}
 
+void Runtime::ready_stage(Graph example, const SizeLadder& ladder, std::span<const Types> named, Timing timing,
+                          bool tunes_ladder) {
+  const Types example_types = types_of_inputs(example);
+  std::shared_ptr<OpenStage> stage;
+  if (!attempt([&] { stage = plan_stage(std::move(example)); }) || !stage->plans) return;
   for (const Types& types : named) add_size_class(*stage, types, timing);
   // Sizes that nobody named get less of the build's time, and none if they would take much memory.
   constexpr std::int64_t modest_arena = std::int64_t{1} << 30;

@@ -85,9 +85,14 @@ class Runtime {
 
   // These are in ready_sizes.cpp.
   std::vector<Types> named_types() const;
+  std::optional<Graph> specialise_at(const Types& types) const;
   std::optional<Graph> specialise_example(const SizeLadder& ladder, const Types& usual) const;
-  /// Readies a stage for the sizes round `usual`, of which `named` are known to matter.
-  void ready_round(const Types& usual, std::span<const Types> named, Timing timing, bool tunes_ladder);
+  bool is_ready_for(const Types& types) const;
+  /// Readies stages for the sizes round `usual`, of which `named` are known to matter.
+  void ready_round(const Types& usual, std::span<const Types> named, const Timing& timing, bool tunes_ladder);
+  /// Gives it classes for those of `named` and of the ladder's rungs that it serves, and compiles its kernels.
+  void ready_stage(Graph example, const SizeLadder& ladder, std::span<const Types> named, Timing timing,
+                   bool tunes_ladder);
   void add_size_class(OpenStage& stage, const Types& types, const Timing& timing) const;
   /// Binds a stage to other sizes than the request's, so that their kernels are compiled together, and not one by one
   /// while later requests wait.

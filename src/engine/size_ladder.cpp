@@ -50,8 +50,15 @@ std::vector<Types> SizeLadder::guesses() const {
   };
   std::ranges::copy_if(phases_, std::back_inserter(all),
                        [&](const Types& phase) { return std::ranges::equal(phase, usual_, agrees); });
+  const auto holds_samples = [&](const Axis& one) {
+    const auto& [dtype, shape] = usual_[one.input];
+    return one.role == Role::length && is_float(dtype) && (shape.rank() == 2 || (shape.rank() == 3 && shape[1] == 1));
+  };
+  const bool is_sound = std::ranges::any_of(axes_, holds_samples);
   // An image's side; or tokens, frames and samples.
-  for (const std::int64_t extent : is_image ? Integers{224, 256, 640} : Integers{64, 1024, 16384}) {
+  for (const std::int64_t extent : is_image   ? Integers{224, 256, 640}
+                                   : is_sound ? Integers{65536, 1024, 64}
+                                              : Integers{64, 1024, 16384}) {
     Types& types = all.emplace_back(usual_);
     for (const auto& [input, axis, role] : axes_) {
       if (!is_known(types[input].shape[axis])) types[input].shape[axis] = extent;
@@ -82,12 +89,18 @@ std::vector<Types> SizeLadder::examples() const {
   const std::int64_t length = least(usual_, Role::length);
   const std::int64_t width = std::max(least(usual_, Role::width), scaled(length, 1.37));
   std::vector<Types> all;
+  // Deep in a network, only larger sizes leave extents that are not those of a window.
+  constexpr std::array<std::pair<std::int64_t, double>, 4> rows_and_factors = {
+      {{0, 1.0}, {6, 1.19}, {8, 1.73}, {18, 2.41}}};
   // Some models declare an open batch and take only their own.
-  for (const std::int64_t rows : {std::max<std::int64_t>(batch | 1, 5), batch + 10, batch}) {
+  for (const bool keeps_batch : {false, true}) {
     for (const std::int64_t multiple : {1, 8, 32, 64}) {
-      for (const std::int64_t more : {1, 3, 7}) {
-        const auto uneven = [&](std::int64_t extent) { return ((extent / multiple + 2 * more) | 1) * multiple; };
-        all.push_back(with(rows, uneven(length), uneven(width)));
+      for (const auto& [rows, factor] : rows_and_factors) {
+        const auto uneven = [multiple, by = factor](std::int64_t extent) {
+          return ((scaled(extent, by) / multiple + 2) | 1) * multiple;
+        };
+        all.push_back(
+            with(keeps_batch ? batch : std::max<std::int64_t>(batch | 1, 5) + rows, uneven(length), uneven(width)));
       }
     }
   }
@@ -133,6 +146,10 @@ std::vector<Types> SizeLadder::probes() const {
     const std::int64_t batch = probe % 3 == 0 ? 1 : scaled(1, std::pow(largest_batch, fraction(0) * fraction(9)));
     all.push_back(with(batch, around(Role::length), around(Role::width)));
   }
+  const auto shorter_side = [&](const Types& types) {
+    return std::min(least(types, Role::length), is_image ? least(types, Role::width) : INT64_MAX);
+  };
+  std::ranges::stable_sort(all, std::greater(), shorter_side);
   return all;
 }
 

@@ -27,8 +27,12 @@ class SizeLadder {
   /// One for each class of sizes, from the smallest up. Each has about three times the elements of the one before.
   /// Their lengths differ from those of `example` by multiples of 32 or 8, which a model that takes it takes too.
   std::vector<Types> rungs(const Types& example) const;
-  /// Sizes among the rungs with all sorts of remainders, on which a kernel's code may depend.
+  /// Sizes among the rungs with all sorts of remainders, on which a kernel's code may depend. The longest come first.
   std::vector<Types> probes() const;
+  /// `types` with the batch of `other`.
+  Types with_batch_of(const Types& types, const Types& other) const {
+    return with(least(other, Role::batch), least(types, Role::length), least(types, Role::width));
+  }
 
  private:
   enum class Role : std::uint8_t { batch, length, width };

@@ -23,13 +23,16 @@ bool is_trivial(std::int64_t number, Sizes::Kind kind) {
 
 }  // namespace
 
+Size Sizes::add_symbol(std::int64_t example, Kind kind) {
+  symbols_.push_back({.is_real = kind == Kind::real});
+  examples_.push_back(example);
+  return {false, -1 - std::ssize(symbols_)};
+}
+
 Size Sizes::symbol_for(std::int64_t example, Kind kind) {
   if (is_trivial(example, kind)) return {true, example};
-  const auto [found, is_new] = by_example_.try_emplace(example, -2 - std::ssize(symbols_));
-  if (is_new) {
-    symbols_.push_back({.is_real = kind == Kind::real});
-    examples_.push_back(example);
-  }
+  const auto [found, is_new] = by_example_.try_emplace(example);
+  if (is_new) found->second = add_symbol(example, kind).value;
   return current({false, found->second});
 }
 
@@ -38,25 +41,47 @@ Size Sizes::add_input(std::int64_t example, Kind kind) {
   return inputs_.emplace_back(symbol_for(example, kind));
 }
 
-std::optional<Integers> Sizes::with_doubled_symbols(const Equation& equation) const {
-  Integers numbers;
+Sizes::Trial Sizes::try_changed(const Equation& equation, Change change, std::size_t results) const {
+  Trial trial;
   for (const Size argument : equation.arguments) {
     const std::int64_t number = value_of(argument, examples_);
+    // Each symbol is nudged by an odd step of its own, and a real one by a fraction.
+    const auto is_same = [&](Size other) { return !other.known && other.value == argument.value; };
+    const std::int64_t step = 1 + 2 * (std::ranges::find_if(equation.arguments, is_same) - equation.arguments.begin());
+    const auto changed = [&](auto x, auto by) { return change == Change::nudged ? x + by : x == 0 ? x + 1 : 2 * x; };
     if (argument.known) {
-      numbers.push_back(number);
+      trial.arguments.push_back(number);
     } else if (symbols_[symbol_of(argument)].is_real) {
-      numbers.push_back(std::bit_cast<std::int64_t>(2 * std::bit_cast<double>(number)));
+      trial.arguments.push_back(
+          std::bit_cast<std::int64_t>(changed(std::bit_cast<double>(number), 0.7 * static_cast<double>(step))));
     } else {
-      numbers.push_back(number > INT32_MAX || number < INT32_MIN ? number / 2 : 2 * number);
+      trial.arguments.push_back(number > INT32_MAX || number < INT32_MIN ? number / 2 : changed(number, step));
     }
   }
   try {
-    Integers results;
-    equation.formula(numbers, results);
-    return results;
-  } catch (const Exception&) {
-    return std::nullopt;
+    equation.formula(trial.arguments, trial.results);
+    if (trial.results.size() == results) return trial;
+  } catch (const Exception&) {  // NOLINT(bugprone-empty-catch): the formula has no results there
   }
+  return {};
+}
+
+/// A constant or an argument if it seems to stay one, and else a new symbol.
+Size Sizes::result_of_arithmetic(const Equation& equation, std::int64_t example, std::size_t index, Kind kind,
+                                 const Trial& doubled, const Trial& nudged) {
+  if (doubled.results.empty()) return add_symbol(example, kind);
+  // Symbols that follow from one another, as an area does from a side, cannot be nudged together.
+  const auto first = std::ranges::find(equation.arguments, false, &Size::known);
+  const auto is_another = [&](Size argument) { return !argument.known && argument.value != first->value; };
+  const bool trusts_nudge = !nudged.results.empty() && std::ranges::none_of(equation.arguments, is_another);
+  if (doubled.results[index] == example && (!trusts_nudge || nudged.results[index] == example)) return {true, example};
+  for (std::size_t i = 0; i < equation.arguments.size(); ++i) {
+    const Size argument = equation.arguments[i];
+    if (!argument.known && value_of(argument, examples_) == example && doubled.results[index] == doubled.arguments[i] &&
+        (nudged.results.empty() || nudged.results[index] == nudged.arguments[i]))
+      return argument;
+  }
+  return add_symbol(example, kind);
 }
 
 Partial Sizes::derive(const Partial& arguments, Formula formula, Kind kind, std::uint64_t key) {
@@ -72,16 +97,22 @@ Partial Sizes::derive(const Partial& arguments, Formula formula, Kind kind, std:
   read_arguments(equation.arguments, examples_, numbers);
   equation.formula(numbers, results);
   const bool is_closed = std::ranges::all_of(equation.arguments, &Size::known);
-  std::optional<Integers> doubled = is_closed || kind == Kind::fixed ? results : with_doubled_symbols(equation);
-  if (doubled && doubled->size() != results.size()) doubled.reset();
+  const bool is_fixed = is_closed || kind == Kind::fixed;
+  const bool is_arithmetic = !is_fixed && kind != Kind::extent;
+  const Trial doubled = is_fixed ? Trial{numbers, results} : try_changed(equation, Change::doubled, results.size());
+  const Trial nudged = is_arithmetic ? try_changed(equation, Change::nudged, results.size()) : Trial{};
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (is_arithmetic) {
+      equation.results.push_back(result_of_arithmetic(equation, results[i], i, kind, doubled, nudged));
+      continue;
+    }
     const auto is_among_arguments = [&](bool known) {
       return std::ranges::any_of(equation.arguments, [&](Size argument) {
         return argument.known == known && value_of(argument, examples_) == results[i];
       });
     };
-    const bool stays = (doubled && (*doubled)[i] == results[i]) ||
-                       (kind == Kind::extent && is_among_arguments(true) && !is_among_arguments(false));
+    const bool stays = (!doubled.results.empty() && doubled.results[i] == results[i]) ||
+                       (is_among_arguments(true) && !is_among_arguments(false));
     equation.results.push_back(symbol_for(results[i], stays ? Kind::fixed : kind));
   }
   if (is_closed) return equation.results;
@@ -92,7 +123,6 @@ Partial Sizes::derive(const Partial& arguments, Formula formula, Kind kind, std:
 void Sizes::fix(Size size) {
   if (current(size).known) return;
   symbols_[symbol_of(size)].is_fixed = true;
-  ++fixed_count_;
 }
 
 Size Sizes::current(Size size) const {

@@ -4,8 +4,9 @@
 // may vary is a symbol: an input's extent, or the result of a formula over earlier symbols. The formulas are the
 // operators' own shape rules and references. Whatever the plan takes for granted is a guard.
 //
-// Numbers that are equal in the example share a symbol, which guards that they stay equal. So a rule that compares
-// two extents needs no guard of its own.
+// Extents that are equal in the example share a symbol, which guards that they stay equal. So a rule that compares
+// two extents needs no guard of its own. Rules never see the results of shape arithmetic, such as a padding, so each
+// of those has a symbol of its own.
 #pragma once
 
 #include <functional>
@@ -26,8 +27,8 @@ class Sizes {
   enum class Kind : std::uint8_t {
     fixed,    ///< guarded to stay as in the example
     extent,   ///< fixed if it is 0 or 1, since plans treat those apart, or if it is not known
-    integer,  ///< fixed if it is -1, 0 or 1
-    real,     ///< fixed if it is 0
+    integer,  ///< as an input, fixed if it is -1, 0 or 1
+    real,     ///< as an input, fixed if it is 0
   };
 
   /// The next of the numbers that `evaluate` is given. They all precede the first formula.
@@ -42,8 +43,6 @@ class Sizes {
   Size current(Size size) const;
   /// By symbol.
   const Integers& examples() const { return examples_; }
-  /// How many symbols have been fixed.
-  int fixed_count() const { return fixed_count_; }
   /// Gives every symbol its value for these inputs. False if a guard fails.
   bool evaluate(std::span<const std::int64_t> inputs, Integers& values) const;
 
@@ -53,20 +52,28 @@ class Sizes {
     Formula formula;
     Partial results;
   };
+  enum class Change : std::uint8_t { doubled, nudged };
+  /// An equation at other values of its symbols. There are no results if it has none there.
+  struct Trial {
+    Integers arguments;
+    Integers results;
+  };
   struct Symbol {
     bool is_real = false;
     bool is_fixed = false;
   };
 
   Size symbol_for(std::int64_t example, Kind kind);
-  std::optional<Integers> with_doubled_symbols(const Equation& equation) const;
+  Size add_symbol(std::int64_t example, Kind kind);
+  Trial try_changed(const Equation& equation, Change change, std::size_t results) const;
+  Size result_of_arithmetic(const Equation& equation, std::int64_t example, std::size_t index, Kind kind,
+                            const Trial& doubled, const Trial& nudged);
   bool assign(const Partial& sizes, std::span<const std::int64_t> numbers, Integers& values) const;
 
   Partial inputs_;
   std::vector<Equation> equations_;
   std::vector<Symbol> symbols_;
   Integers examples_;
-  int fixed_count_ = 0;
   std::unordered_map<std::int64_t, std::int64_t> by_example_;
   std::unordered_map<std::uint64_t, std::size_t> by_key_;
 };

@@ -11,9 +11,9 @@ namespace {
 
 using Numbers = std::span<const std::int64_t>;
 
-Partial derive_extents(const Graph& graph, const Partial& arguments, Sizes::Formula formula, std::uint64_t key = 0) {
+Partial derive_starts(const Graph& graph, const Partial& arguments, Sizes::Formula formula, std::uint64_t key = 0) {
   Sizes none;
-  return (graph.sizes() ? *graph.sizes() : none).derive(arguments, std::move(formula), Sizes::Kind::extent, key);
+  return (graph.sizes() ? *graph.sizes() : none).derive(arguments, std::move(formula), Sizes::Kind::integer, key);
 }
 
 /// `numbers` are the input's extents, and then lists of these lengths: the starts, ends, axes and steps.
@@ -34,7 +34,7 @@ std::vector<ViewStep> part_steps(const Graph& graph, const ValueIds& parts, int 
   Size start{true, 0};
   for (const ValueId part : parts) {
     const Shape extents = graph.extents(part);
-    if (!steps.empty()) start = derive_extents(graph, {start, sizes_of(steps.back().argument)[axis]}, sum, key)[0];
+    if (!steps.empty()) start = derive_starts(graph, {start, sizes_of(steps.back().argument)[axis]}, sum, key)[0];
     steps.push_back(
         {ViewStep::Kind::slice, extents, Shape::filled(extents.rank(), 0), Shape::filled(extents.rank(), 1)});
     steps.back().starts[axis] = start.value;
@@ -67,7 +67,7 @@ std::optional<ViewStep> slice_step(const Graph& graph, const Node& node) {
   };
   const std::uint64_t key = hash_bytes(lengths.data(), sizeof lengths);
   ViewStep step{ViewStep::Kind::slice, graph.extents(node.output()),
-                extents_of(derive_extents(graph, arguments, starts, key))};
+                extents_of(derive_starts(graph, arguments, starts, key))};
   for (const Slice::Range& range : ranges_in(numbers, input.rank(), lengths)) step.steps.push_back(range.step);
   return step;
 }

@@ -146,6 +146,18 @@ TEST(OpenSizes, LaterStagesAreReadyBeforeTheFirstRequest) {
   EXPECT_EQ(Access::runtime(engine)->stages_planned(), planned);
 }
 
+TEST(OpenSizes, PaddingThatIsComputedFromTheSizeNeedsNoNewPlan) {
+  Writer w;
+  const Value x = w.network.input("x", {DType::f32, {1, 3, -1}});
+  // Up to a multiple of 4, half on each side.
+  const Value missing = w("Mod", {w("Neg", {w("Slice", {w("Shape", {x}), w.list({2}), w.list({3})})}), w.integer(4)});
+  const Value before = w("Div", {missing, w.integer(2)});
+  const Value pads = w("Concat", {w.list({0, 0}), before, w.list({0, 0}), w("Sub", {missing, before})}, {{"axis", 0}});
+  w.network.output("y", w("Relu", {w("Pad", {x, pads})}));
+  const Engine engine = build_for_cpu(w.network);
+  EXPECT_EQ(plans_for(w.network, engine, {{1, 3, 42}, {1, 3, 43}, {1, 3, 44}, {1, 3, 45}, {1, 3, 9}, {1, 3, 4}}), 1);
+}
+
 TEST(OpenSizes, ADecoderIsReadyForItsPromptAndItsTokens) {
   Writer w;
   const Value x = w.network.input("x", {DType::f32, {-1, 2, -1, 12}});
