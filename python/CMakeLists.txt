@@ -28,6 +28,8 @@ foreach(library nanobind-static nanobind-static-abi3)
 endforeach()
 # These only pass calls on, and compile much faster unoptimised.
 set_source_files_properties(native/tensorrt_network.cpp native/tensorrt_plugins.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# This makes thousands of calls into Python for a frame with a crowd.
+set_source_files_properties(native/detector.cpp PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-fno-plt>")
 target_link_libraries(ferrule_python PRIVATE ferrule_api ferrule_tensorrt_core ferrule_dep::yaml)
 # Of the vision library it leaves the codecs, whose archives cannot go into a shared library.
 set(codecs "/(image_file|image_queue|bmp|jpeg|nvjpeg|png|pnm|tiff|webp|video_writer)\\.cpp\\.o$")

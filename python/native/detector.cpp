@@ -94,25 +94,45 @@ nb::object label_of(const BoundDetector& self, int class_id) {
   return shown[index] = label;
 }
 
-/// A crowd has hundreds, and `type`'s own constructor would take longer for them than the network does.
-nb::list to_detections(const BoundDetector& self, nb::handle type, std::span<const vision::Detection> boxes,
-                       const Shape& image) {
-  nb::list list;
-  // Each is copied from this one tuple, which nothing else refers to.
-  const nb::tuple arguments = nb::make_tuple(nb::make_tuple(0, 0, 0, 0, 0, 0, 0));
-  PyObject* const fields = PyTuple_GetItem(arguments.ptr(), 0);
-  const auto new_tuple = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
-  for (const vision::Detection& box : boxes) {
+/// Makes instances of a subclass of tuple, whose items are then set. A crowd has hundreds, and the subclass's own
+/// constructor would take longer for them than the network does.
+class BlankTuples {
+ public:
+  explicit BlankTuples(nb::handle type) : type_(reinterpret_cast<PyTypeObject*>(type.ptr())) {
+    // From Python 3.14 on a tuple also holds its hash, which only its own constructor can start.
+    static const bool holds_only_items =
+        nb::cast<std::size_t>(nb::handle(&PyTuple_Type).attr("__basicsize__")) == sizeof(PyVarObject);
+    if (!holds_only_items) arguments_ = nb::make_tuple(nb::make_tuple(0, 0, 0, 0, 0, 0, 0));
+  }
+
+  nb::object make() const {
+    PyObject* const made =
+        arguments_.is_valid() ? construct_(type_, arguments_.ptr(), nullptr) : PyType_GenericAlloc(type_, 7);
+    if (made == nullptr) throw nb::python_error();
+    return nb::steal(made);
+  }
+
+ private:
+  PyTypeObject* type_;
+  newfunc construct_ = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
+  nb::object arguments_;
+};
+
+nb::object to_detections(const BoundDetector& self, nb::handle type, std::span<const vision::Detection> boxes,
+                         const Shape& image) {
+  const BlankTuples blanks(type);
+  nb::object list = nb::steal(PyList_New(std::ssize(boxes)));
+  if (!list.is_valid()) throw nb::python_error();
+  for (Py_ssize_t place = 0; place < std::ssize(boxes); ++place) {
+    const vision::Detection& box = boxes[place];
+    nb::object found = blanks.make();
     Py_ssize_t index = 0;
-    const auto put = [&](nb::object field) { PyTuple_SetItem(fields, index++, field.release().ptr()); };
+    const auto put = [&](nb::object field) { PyTuple_SetItem(found.ptr(), index++, field.release().ptr()); };
     for (const float number : {box.left, box.top, box.right, box.bottom, box.score}) put(nb::float_(number));
     put(nb::int_(box.class_id));
     put(label_of(self, box.class_id));
-    const nb::object found =
-        nb::steal(new_tuple(reinterpret_cast<PyTypeObject*>(type.ptr()), arguments.ptr(), nullptr));
-    if (!found.is_valid()) throw nb::python_error();
     if (box.mask || !box.keypoints.empty() || box.rotated) add_details(found, box, image);
-    list.append(found);
+    PyList_SetItem(list.ptr(), place, found.release().ptr());
   }
   return list;
 }

@@ -115,14 +115,14 @@ RotatedBox rotated_in_image(const Candidate& box, const Placement& placement) {
           static_cast<float>((box.bottom - box.top) * length(sine, cosine)), static_cast<float>(box.angle + turn)};
 }
 
-Detection in_image(const Candidate& box, const Outputs& outputs, bool is_rotated) {
-  Detection found{image_x(outputs, box.left),
-                  image_y(outputs, box.top),
-                  image_x(outputs, box.right),
-                  image_y(outputs, box.bottom),
-                  box.score,
-                  box.class_id};
-  if (!is_rotated) return found;
+void place_in_image(const Candidate& box, const Outputs& outputs, bool is_rotated, Detection& found) {
+  found.left = image_x(outputs, box.left);
+  found.top = image_y(outputs, box.top);
+  found.right = image_x(outputs, box.right);
+  found.bottom = image_y(outputs, box.bottom);
+  found.score = box.score;
+  found.class_id = box.class_id;
+  if (!is_rotated) return;
   found.rotated = rotated_in_image(box, outputs.placement);
   const auto corners = found.rotated->corners();
   const auto extent = [&](int axis, std::int64_t side) {
@@ -132,7 +132,6 @@ Detection in_image(const Candidate& box, const Outputs& outputs, bool is_rotated
   };
   std::tie(found.left, found.right) = extent(0, outputs.image.width);
   std::tie(found.top, found.bottom) = extent(1, outputs.image.height);
-  return found;
 }
 
 /// Inputs that calls use in turn, since new ones would have to be faulted in for each frame.
@@ -308,17 +307,17 @@ std::vector<Detection> Detector::decode(const Tensors& outputs, const Tensor& im
   const Head& head = state_->head;
   const Placement placement = state_->preprocessor.placement(image);
   const Outputs run{outputs, head.name, placement, Size{image.shape()[0], image.shape()[1]}, head.threshold};
-  const Candidates chosen = state_->choose(run);
-  Candidates seen;
-  std::vector<Detection> found;
-  seen.reserve(chosen.size());
-  found.reserve(chosen.size());
-  for (const Candidate& box : chosen) {
-    Detection object = in_image(box, run, head.is_rotated);
-    if (object.right <= object.left || object.bottom <= object.top) continue;
-    seen.push_back(box);
-    found.push_back(std::move(object));
+  Candidates seen = state_->choose(run);
+  // Copies of an empty one are made much sooner than new ones, whose unused members would be cleared.
+  std::vector<Detection> found(seen.size(), Detection{});
+  std::size_t count = 0;
+  for (const Candidate& box : seen) {
+    Detection& object = found[count];
+    place_in_image(box, run, head.is_rotated, object);
+    if (object.right > object.left && object.bottom > object.top) seen[count++] = box;
   }
+  seen.resize(count);
+  found.resize(count);
   for (const Completion& complete : head.completions) {
     if (!found.empty()) complete(run, seen, found);
   }
