@@ -38,7 +38,8 @@ class AttentionKernel final : public CpuKernel {
     const Index parts = threads_ == 1 ? 1 : divide_up(4 * Index{threads_}, heads_);
     queries_ = Pieces::of(shape[2], std::max<Index>(divide_up(shape[2], parts), 24), tile_rows);
     constexpr Index few_queries = 4;
-    if (shape[2] <= few_queries && has_form(key_, Form::lines) && has_form(value_, Form::lines)) {
+    has_lines_ = has_form(key_, Form::lines) && has_form(value_, Form::lines);
+    if (shape[2] <= few_queries && has_lines_) {
       value_offsets_.resize(keys_);
       Walk(value_, 1U << 2U).list(0, value_offsets_);
     } else {
@@ -61,6 +62,7 @@ class AttentionKernel final : public CpuKernel {
       pack_panels(*simd_, {call.input(2) + offset(value_, head), value_.strides[2], value_.strides[3]}, keys, width_,
                   own + values_at_, keys_ * simd_->panel);
       const Index part = task % queries_.count;
+      if (queries_.count == 1 && head + 1 < heads_) fetch_small_head(call, head + 1);
       const Pieces batches = Pieces::of(queries_.length(part), batch_rows_, tile_rows);
       for (Index i = 0; i < batches.count; ++i) {
         attend(call, head, queries_.begin(part) + batches.begin(i), batches.length(i), own);
@@ -76,6 +78,18 @@ class AttentionKernel final : public CpuKernel {
   static Index offset(const Layout& layout, Index head, Index row = 0) {
     return head / layout.shape[1] * layout.strides[0] + head % layout.shape[1] * layout.strides[1] +
            row * layout.strides[2];
+  }
+
+  /// The rows of a head lie too far apart for the processor to foresee them, and a small one does little else.
+  void fetch_small_head(const Call& call, Index head) const {
+    if (keys_ > 64 || queries_.total > 64 || !has_lines_) return;
+    std::size_t input = 0;
+    for (const Layout* layout : {&query_, &key_, &value_}) {
+      const float* row = call.input(input++) + offset(*layout, head);
+      for (Index i = 0; i < layout->shape[2]; ++i, row += layout->strides[2]) {
+        for (Index at = 0; at < layout->shape[3]; at += line_floats) __builtin_prefetch(row + at, 0, 2);
+      }
+    }
   }
 
   bool has_mask_rows() const { return mask_ && mask_->strides[2] != 0; }
@@ -204,6 +218,7 @@ class AttentionKernel final : public CpuKernel {
   Index score_pitch_;
   Index batch_rows_;
   Index heads_ = 0;
+  bool has_lines_ = false;
   Pieces queries_;
   /// Where each value starts. Empty if they are packed.
   Integers value_offsets_;

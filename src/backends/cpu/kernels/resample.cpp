@@ -67,6 +67,7 @@ class ResampleKernel final : public CpuKernel {
     }
     line_ = std::move(outer_.back());
     outer_.pop_back();
+    if (outer_.empty()) outer_.emplace_back();
     if (line_.taps.sources.empty()) {
       line_.taps = {1, std::vector<std::int32_t>(line_.inputs), std::vector<float>(line_.inputs, 1)};
       std::iota(line_.taps.sources.begin(), line_.taps.sources.end(), 0);
@@ -84,7 +85,7 @@ class ResampleKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     call.pool->split(lines_, line_.outputs * channels_, [&](Index first, Index last, int thread) {
-      for (Index line = first; line < last; ++line) resample(call, line, call.scratch + thread * thread_floats());
+      resample_lines(call, first, last, call.scratch + thread * thread_floats());
     });
   }
 
@@ -118,27 +119,49 @@ class ResampleKernel final : public CpuKernel {
     }
   }
 
-  void resample(const Call& call, Index line, float* own) const {
+  /// Repeats the first `count` offsets and weights for each tap of output `at`.
+  static Index spread(const Axis& axis, Index at, Index count, Index* offsets, float* weights) {
+    const Taps& taps = axis.taps;
+    for (Index tap = taps.width - 1; tap >= 0; --tap) {
+      const Index source = taps.sources.empty() ? at : taps.sources[at * taps.width + tap];
+      const float weight = taps.sources.empty() ? 1 : taps.weights[at * taps.width + tap];
+      for (Index i = 0; i < count; ++i) {
+        offsets[tap * count + i] = offsets[i] + source * axis.input_stride;
+        weights[tap * count + i] = weights[i] * weight;
+      }
+    }
+    return count * taps.width;
+  }
+
+  void resample_lines(const Call& call, Index line, Index last, float* own) const {
     auto* offsets = reinterpret_cast<Index*>(own);
     float* weights = own + 2 * blended_;
-    Index target = 0;
-    Index count = 1;
-    offsets[0] = 0;
-    weights[0] = 1;
-    for (auto axis = outer_.rbegin(); axis != outer_.rend(); line /= axis->outputs, ++axis) {
-      const Index at = line % axis->outputs;
-      const Taps& taps = axis->taps;
-      target += at * axis->output_stride;
-      for (Index tap = taps.width - 1; tap >= 0; --tap) {
-        const Index source = taps.sources.empty() ? at : taps.sources[at * taps.width + tap];
-        const float weight = taps.sources.empty() ? 1 : taps.weights[at * taps.width + tap];
-        for (Index i = 0; i < count; ++i) {
-          offsets[tap * count + i] = offsets[i] + source * axis->input_stride;
-          weights[tap * count + i] = weights[i] * weight;
-        }
+    const Axis& inner = outer_.back();
+    // Unless the other axes blend too, they give one offset for a whole run of lines.
+    const bool has_runs = blended_ == inner.taps.width;
+    while (line < last) {
+      Index target = 0;
+      Index count = 1;
+      offsets[0] = 0;
+      weights[0] = 1;
+      Index rest = line / inner.outputs;
+      for (auto axis = outer_.rbegin() + 1; axis != outer_.rend(); rest /= axis->outputs, ++axis) {
+        target += rest % axis->outputs * axis->output_stride;
+        count = spread(*axis, rest % axis->outputs, count, offsets, weights);
       }
-      count *= taps.width;
+      const Index offset = offsets[0];
+      const float weight = weights[0];
+      const Index first = line % inner.outputs;
+      const Index run = has_runs ? std::min(last - line, inner.outputs - first) : 1;
+      for (Index at = first; at < first + run; ++at, ++line) {
+        offsets[0] = offset;
+        weights[0] = weight;
+        resample(call, spread(inner, at, count, offsets, weights), offsets, weights, target + at * inner.output_stride);
+      }
     }
+  }
+
+  void resample(const Call& call, Index count, const Index* offsets, float* weights, Index target) const {
     if (has_codes_)
       return pick_codes(static_cast<const Byte*>(call.reads[0]) + offsets[0],
                         static_cast<Byte*>(call.writes[0]) + target);

@@ -33,10 +33,6 @@ HWY_INLINE void store_floats_as(Vector value, T* to) {
   const hn::RebindToSigned<Tag> integers;
   if constexpr (std::is_same_v<T, float>) {
     store(value, to);
-  } else if constexpr (std::is_same_v<T, Truth>) {
-    const hn::Rebind<std::uint8_t, Tag> bytes;
-    const auto truths = hn::IfThenZeroElse(hn::RebindMask(integers, value == all(0)), hn::Set(integers, 1));
-    hn::StoreU(hn::DemoteTo(bytes, truths), bytes, reinterpret_cast<std::uint8_t*>(to));
   } else if constexpr (std::is_same_v<T, std::int32_t>) {
     hn::StoreU(hn::ConvertTo(integers, hn::IfThenZeroElse(hn::IsNaN(value), value)), integers, to);
   } else if constexpr (std::is_integral_v<T>) {
@@ -115,7 +111,7 @@ inline Conversion conversion_for(DType from, DType to) {
   const bool widens = to == f32;
   switch (widens ? from : to) {
     case boolean:
-      return float_conversion<Truth>(widens);
+      return widens ? convert_through_floats<Truth, float> : convert_truths<float, std::uint8_t>;
     case u8:
       return float_conversion<std::uint8_t>(widens);
     case i8:

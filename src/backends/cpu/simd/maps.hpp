@@ -98,14 +98,12 @@ HWY_INLINE Several smooth_activation(const float* from) {
       return hn::IfThenElse(hn::Abs(x(i)) < all(0.5F), x(i) * small[i], large);
     });
   } else if constexpr (function == Function::tanh) {
-    const Several sizes = Several::of([&](int i) { return at_most(hn::Abs(x(i)), all(43)); });
-    const Several divisors = power_of_two(sizes, -2 * log2_e, 1);
-    const Several small =
-        polynomial(Several::of([&](int i) { return x(i) * x(i); }), 1, -1. / 3, 2. / 15, -17. / 315, 62. / 2835);
-    return Several::of([&](int i) {
-      const Vector large = hn::CopySignToAbs(all(2) / divisors[i] - all(1), x(i));
-      return hn::IfThenElse(hn::Abs(x(i)) < all(0.3F), x(i) * small[i], large);
-    });
+    // The minimax fit up to 9.1, within 3e-8. From there on it rises past 1.
+    const Several bounded = Several::of([&](int i) { return clamped(x(i), -11, 11); });
+    const Several squares = Several::of([&](int i) { return bounded[i] * bounded[i]; });
+    const Several above = polynomial(squares, 1, 0.133775011, 0.00349129178, 2.05341184e-05, 1.32429019e-08);
+    const Several below = polynomial(squares, 1, 0.46710822, 0.0258609187, 0.000327842339, 7.73248019e-07);
+    return Several::of([&](int i) { return clamped(bounded[i] * above[i] / below[i], -1, 1); });
   } else {
     const Several exponents = Several::of([&](int i) {
       const Vector cubic = x(i) * polynomial(x(i) * x(i), 1.5957691216, 1.5957691216 * 0.044715);
