@@ -49,10 +49,11 @@ struct Batch {
   /// Of `make(index)`.
   template <class Make>
   static HWY_INLINE Batch of(const Make& make) {
-    Batch batch;
-    FERRULE_UNROLL
-    for (int i = 0; i < Count; ++i) batch.each[i] = pinned(make(i));
-    return batch;
+    return of(make, std::make_integer_sequence<int, Count>());
+  }
+  template <class Make, int... Indices>
+  static HWY_INLINE Batch of(const Make& make, std::integer_sequence<int, Indices...> /*indices*/) {
+    return {{pinned(make(Indices))...}};
   }
   static HWY_INLINE Batch at(const float* from) {
     return of([&](int i) { return load(from + i * lanes); });
