@@ -21,7 +21,17 @@ LARGE_BATCH = {
     "mobilenet_v2": 128,
     "vit_b16": 64,
     "bert_base": 64,
+    "r3d_18": 16,
+    "efficientnet_v2_s": 32,
+    "dinov2_s": 16,
+    "yolo11s": 32,
+    "yolov10x": 8,
+    "crnn": 64,
+    "vae_decoder": 4,
+    "resnet50_bytes": 512,
 }
+# The others run only when they are named.
+DEFAULT_NETWORKS = list(LARGE_BATCH)[:9]
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/release/bin/ferrule"
 STARTED = time.perf_counter()

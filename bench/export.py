@@ -61,6 +61,8 @@ def write_reference(model: Path, path: Path, threads: int) -> None:
     declared = session.get_inputs()[0]
     shape, random = (SAMPLES, *declared.shape[1:]), np.random.default_rng(1)
     data = random.integers(30522, size=shape) if "int64" in declared.type else random.standard_normal(shape, "f")
+    if "uint8" in declared.type:
+        data = random.integers(256, size=shape, dtype=np.uint8)
     arrays = dict(zip([output.name for output in session.get_outputs()], session.run(None, {"input": data})))
     partial = path.with_suffix(".partial.npz")
     np.savez(partial, input=data, **arrays)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 import torchvision
 from torch import Tensor, nn
+from untuned_networks import Crnn, DinoV2Small, Yolo, vae_decoder
 
 Pair = tuple[Tensor, Tensor]
 
@@ -243,21 +244,36 @@ class BertBase(nn.Module):
         return self.layers(self.words(x) + self.positions)
 
 
+class FromBytes(nn.Module):
+    """Takes images as they are decoded, [N, H, W, 3] of uint8, and normalises them."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.mean = nn.Parameter(torch.tensor([123.68, 116.78, 103.94]).reshape(3, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network((x.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) * (1 / 58))
+
+
 @dataclass(frozen=True)
 class Network:
     construct: Callable[[], nn.Module]
     sample_shape: tuple[int, ...]
+    takes_bytes: bool = False
 
     def sample(self, batch: int, seed: int = 1) -> Tensor:
         shape, generator = (batch, *self.sample_shape), torch.Generator().manual_seed(seed)
         if len(self.sample_shape) == 1:
             return torch.randint(30522, shape, generator=generator)
+        if self.takes_bytes:
+            return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
         return torch.randn(shape, generator=generator)
 
     def module(self) -> nn.Module:
         torch.manual_seed(0)
         module = self.construct().eval()
-        norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm2d)]
+        norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d)]
         with torch.no_grad():
             for norm in norms:
                 # A positive shift keeps a deep random network from amplifying rounding error.
@@ -265,7 +281,8 @@ class Network:
                 norm.bias.uniform_(0.4, 0.8)
                 norm.momentum = 1.0
                 norm.train()
-            module(self.sample(4, seed=0))
+            if norms:
+                module(self.sample(4, seed=0))
         return module.eval().requires_grad_(False)
 
 
@@ -279,4 +296,12 @@ NETWORKS = {
     "mobilenet_v2": Network(torchvision.models.mobilenet_v2, (3, 224, 224)),
     "vit_b16": Network(VitB16, (3, 224, 224)),
     "bert_base": Network(BertBase, (128,)),
+    "r3d_18": Network(torchvision.models.video.r3d_18, (3, 16, 112, 112)),
+    "efficientnet_v2_s": Network(torchvision.models.efficientnet_v2_s, (3, 384, 384)),
+    "dinov2_s": Network(DinoV2Small, (3, 518, 518)),
+    "yolo11s": Network(lambda: Yolo("yolo11s"), (3, 640, 640)),
+    "yolov10x": Network(lambda: Yolo("yolov10x"), (3, 640, 640)),
+    "crnn": Network(Crnn, (1, 32, 320)),
+    "vae_decoder": Network(vae_decoder, (4, 64, 64)),
+    "resnet50_bytes": Network(lambda: FromBytes(torchvision.models.resnet50()), (224, 224, 3), takes_bytes=True),
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 import ferrule
 import numpy as np
 import torch
-from common import LARGE_BATCH, ROOT
+from common import DEFAULT_NETWORKS, LARGE_BATCH, ROOT
 from export import SAMPLES, prepare_all, reference_path
 
 
@@ -33,7 +33,7 @@ def main() -> int:
     add = parser.add_argument
     add("--device", required=True, help="cpu or cuda")
     add("--precision", choices=["fp32", "tf32", "fp16"], default="fp16")
-    add("--networks", nargs="+", choices=LARGE_BATCH, default=list(LARGE_BATCH), metavar="NAME")
+    add("--networks", nargs="+", choices=LARGE_BATCH, default=DEFAULT_NETWORKS, metavar="NAME")
     add("--runs", type=int, default=1000)
     add("--folder", type=Path, default=ROOT / "build/bench", help="where the ONNX files are kept")
     options = parser.parse_args()

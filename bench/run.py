@@ -12,7 +12,7 @@ from pathlib import Path
 import cpu
 import cpu_peers
 import gpu
-from common import LARGE_BATCH, PROGRAM, ROOT, Case, Ferrule, say
+from common import DEFAULT_NETWORKS, LARGE_BATCH, PROGRAM, ROOT, Case, Ferrule, say
 from engines import Engines, for_each
 from export import prepare_all
 from report import Results, table
@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", required=True, help="cpu or cuda")
     add("--precision", choices=["fp32", "tf32", "fp16"], help="default: fp32 on the CPU, fp16 on a GPU")
-    add("--networks", nargs="+", choices=LARGE_BATCH, default=list(LARGE_BATCH), metavar="NAME")
+    add("--networks", nargs="+", choices=LARGE_BATCH, default=DEFAULT_NETWORKS, metavar="NAME")
     add("--batches", nargs="+", metavar="N", help="numbers or `large`; default: 1, and on a GPU also large")
     add("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="on the CPU; default: 1 2")
     add("--peers", nargs="*", choices=[*cpu_peers.PEERS, *gpu.PEERS], help="with no names, Ferrule is timed alone")
