@@ -104,17 +104,22 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
     return add_to_capture(plan, bindings, *capture, *stream);
   release_for_dead_graphs();
   Handle target = stream.value_or(stream_.get());
-  Piecewise* const shared = find_piecewise(plan, bindings);
-  Bound& bound = shared != nullptr ? shared->bound : find_or_start(plan, bindings);
+  const bool is_in_parts = prepare_parts(plan, bindings);
+  Piecewise* const shared = is_in_parts ? nullptr : find_piecewise(plan, bindings);
+  Bound* const bound = is_in_parts ? nullptr : shared != nullptr ? &shared->bound : &find_or_start(plan, bindings);
   holds_sample_ = false;
   follow_last_run(stream);
   last_plan_ = plan;
   bool must_wait = false;
   try {
-    copy_in(bound, bindings, target);
-    shared != nullptr ? run(*shared, target) : run(bound, target);
-    drop_oldest(false);
-    must_wait = copy_out(bound, bindings, target);
+    if (is_in_parts) {
+      must_wait = run_parts(bindings, target);
+    } else {
+      copy_in(*bound, bindings, target);
+      shared != nullptr ? run(*shared, target) : run(*bound, target);
+      drop_oldest(false);
+      must_wait = copy_out(*bound, bindings, target);
+    }
   } catch (...) {
     // The part that has started uses the arena too.
     if (stream) driver().record_event(finished_.get(), target);

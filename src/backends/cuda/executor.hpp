@@ -68,6 +68,16 @@ class GpuExecutor final : public Executor {
     std::vector<Piece> pieces;
   };
 
+  /// A plan that has been cut along its batch.
+  struct Parts {
+    std::weak_ptr<const Plan> whole;
+    /// How many were asked for.
+    std::int64_t wanted = 0;
+    /// There are none if it cannot be cut. All but the last are alike.
+    std::vector<PlanHandle> plans;
+    std::vector<Bound> bounds;
+  };
+
   /// The working memory of the last run that was captured, which its graph owns.
   struct CaptureMemory {
     std::uint64_t id = 0;
@@ -113,6 +123,13 @@ class GpuExecutor final : public Executor {
   /// Brings these tasks up to date.
   std::span<Task> current_tasks(Piecewise& shared, std::size_t first, std::size_t end);
 
+  // These are in host_overlap.cpp.
+  /// Says whether this run is better made in parts, which are then bound.
+  bool prepare_parts(const PlanHandle& plan, const Bindings& bindings);
+  void cut_into_parts(const PlanHandle& plan, std::int64_t count);
+  /// With the copies both ways. Says whether any output is on the host.
+  bool run_parts(const Bindings& bindings, Handle stream);
+
   void copy_in(const Bound& bound, const Bindings& bindings, Handle stream);
   /// Says whether any output is on the host.
   bool copy_out(const Bound& bound, const Bindings& bindings, Handle stream);
@@ -155,6 +172,9 @@ class GpuExecutor final : public Executor {
   /// The most recently used comes first.
   std::list<Bound> bound_;
   std::list<Piecewise> piecewise_;
+  Parts parts_;
+  std::vector<std::shared_ptr<void>> lanes_;
+  std::vector<std::shared_ptr<void>> part_events_;
   CaptureMemory last_capture_;
   /// What callers' graphs point to, where the driver is too old to say when they are gone.
   std::vector<std::shared_ptr<const void>> kept_for_graphs_;

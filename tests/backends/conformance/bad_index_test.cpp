@@ -1,8 +1,6 @@
 // A kernel that reads indices from data reports one that is out of range, and touches nothing there.
-#include <cstdlib>
-
 #include "backends/cases/cases.hpp"
-#include "backends/cuda/backend.hpp"
+#include "backends/conformance/real_gpu.hpp"
 #include "ops/indexing.hpp"
 #include "ops/movement.hpp"
 #include "plan/planner.hpp"
@@ -12,14 +10,8 @@ namespace ferrule::testing {
 namespace {
 
 TEST(GpuIndices, OutOfRangeFailsThatRunAlone) {
-  setenv("FERRULE_CUDA_TIER", "plain", 1);  // NOLINT(concurrency-mt-unsafe)
-  std::shared_ptr<Backend> backend;
-  try {
-    backend = cuda::make_backend(std::nullopt);
-  } catch (const Exception& exception) {
-    if (exception.error().code != ErrorCode::no_device) throw;
-    GTEST_SKIP() << exception.error().message;
-  }
+  const std::shared_ptr<Backend> backend = gpu_backend("plain");
+  if (!backend) GTEST_SKIP() << "there is no GPU";
   const auto indices = [](std::int64_t last) { return integer_tensor({DType::i64, {2, 1}}, Integers{-5, last}); };
   for (const Op& op : {Op(Gather{}), Op(GatherElements{}), Op(GatherND{}), Op(ScatterND{})}) {
     Sample sample;

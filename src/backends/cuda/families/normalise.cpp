@@ -134,7 +134,8 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   for (const Teams& teams : normalising_teams(lines, most_held(lines), properties)) {
     const auto write = [teams, &properties](const Step& own) {
       const Lines resized = lines_of(own);
-      const std::optional<Teams> found = namesake(teams, normalising_teams(resized, most_held(resized), properties));
+      const std::optional<Teams> found =
+          namesake(teams, normalising_teams(resized, most_held(resized), properties, Breadth::all));
       return found ? std::optional(launches_of(own, resized, *found)) : std::nullopt;
     };
     all.push_back(offer_resizable(teams.name(), moving_time(step, properties) + teams.delay, toolkit, step, write));

@@ -116,7 +116,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
     if (teams.parts > 1 && step.op.is<ArgReduce>()) continue;
     const auto write = [teams, &properties](const Step& own) -> std::optional<Launches> {
       const Lines lines = lines_of(own);
-      const std::optional<Teams> found = namesake(teams, reducing_teams(lines, most_each, properties));
+      const std::optional<Teams> found = namesake(teams, reducing_teams(lines, most_each, properties, Breadth::all));
       if (!found) return std::nullopt;
       return found->parts > 1 ? in_two_launches(own, lines, *found, properties)
                               : Launches(recipe_of(own, terms_of(own), lines, *found));

@@ -42,9 +42,9 @@ std::vector<Teams> whole_teams(const Lines& lines, std::int64_t most_each) {
   return all;
 }
 
-std::vector<Teams> quickest(std::vector<Teams> all, std::size_t count) {
+std::vector<Teams> quickest(std::vector<Teams> all, std::size_t count, Breadth breadth) {
   std::ranges::stable_sort(all, {}, &Teams::delay);
-  all.resize(std::min(all.size(), count));
+  if (breadth == Breadth::quickest) all.resize(std::min(all.size(), count));
   return all;
 }
 
@@ -67,7 +67,8 @@ Lines::Lines(const Bounds& all, const std::vector<bool>& is_inner, std::int64_t 
   inner = packets.count() / outer;
 }
 
-std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties) {
+std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties,
+                                  Breadth breadth) {
   std::vector<Teams> all = whole_teams(lines, most_each);
   const std::int64_t largest = all.back().size;
   if (lines.inner > 8 * largest && lines.outer * largest < std::int64_t{1024} * properties.multiprocessors) {
@@ -76,10 +77,11 @@ std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, co
     all.push_back({size, divide_up(lines.inner, share), share});
   }
   for (Teams& teams : all) teams.delay = delay_of(lines, teams, properties);
-  return quickest(std::move(all), 3);
+  return quickest(std::move(all), 3, breadth);
 }
 
-std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties) {
+std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties,
+                                     Breadth breadth) {
   constexpr std::int64_t most_parts = 512;
   std::vector<Teams> all = whole_teams(lines, most_held);
   const bool is_long = all.back().packets_each() > std::min<std::int64_t>(most_held, 8);
@@ -95,7 +97,7 @@ std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held,
     teams.delay =
         delay_of(lines, teams, properties, passes, static_cast<double>(moments) / static_cast<double>(teams.size));
   }
-  return quickest(std::move(all), is_long ? 6 : 3);
+  return quickest(std::move(all), is_long ? 6 : 3, breadth);
 }
 
 std::optional<Teams> namesake(const Teams& teams, std::span<const Teams> all) {

@@ -40,11 +40,16 @@ struct Teams {
   std::string name() const { return join("team", size, parts > 1 ? "_split" : "", variant == 4 ? "" : join(variant)); }
 };
 
+/// A kernel that has been chosen serves other sizes too, at which it may not be among the quickest.
+enum class Breadth : std::uint8_t { quickest, all };
+
 /// A few that may be the quickest at reading each line once, of which at least one is not split. A member should have
 /// no more than `most_each` packets.
-std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties);
+std::vector<Teams> reducing_teams(const Lines& lines, std::int64_t most_each, const Properties& properties,
+                                  Breadth breadth = Breadth::quickest);
 /// A few for measuring each line and then mapping it. A member with more than `most_held` packets reads them thrice.
-std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties);
+std::vector<Teams> normalising_teams(const Lines& lines, std::int64_t most_held, const Properties& properties,
+                                     Breadth breadth = Breadth::quickest);
 
 /// The one among `all` that has the name of `teams`.
 std::optional<Teams> namesake(const Teams& teams, std::span<const Teams> all);
