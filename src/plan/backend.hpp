@@ -154,7 +154,7 @@ class Backend {
   virtual std::vector<Candidate> candidates(const Step& step) = 0;
   /// A way to run such a step whose code hardly depends on its extents, for sizes whose best kernel is not compiled.
   virtual std::optional<Candidate> general_candidate(const Step& /*step*/) { return std::nullopt; }
-  /// A kernel that calls `evaluate_step` on the host.
+  /// A kernel that calls `evaluate_step` on the host. That of an empty step is idle: it does nothing, and is no launch.
   virtual std::shared_ptr<const Kernel> reference_kernel(const Step& step) = 0;
   /// Finishes whatever is best done for many kernels at once, such as compiling. It precedes their first run.
   virtual void prepare(std::span<const std::shared_ptr<const Kernel>> kernels) = 0;

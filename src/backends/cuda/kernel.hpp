@@ -26,7 +26,7 @@ struct Addresses {
   std::span<const std::shared_ptr<const void>> packings;
 };
 
-/// A run of GPU memory. Mirrors `Span` in kernels/hopper.cuh.
+/// A run of GPU memory. Mirrors `Span` in kernels/common.cuh.
 struct Span {
   const void* data = nullptr;
   std::int64_t bytes = 0;

@@ -49,8 +49,7 @@ void launch_one(const Properties& properties, const Launch& what, Handle stream)
   std::array arguments = what.arguments.pointers();
   const auto& [grid, block] = std::pair(what.grid, what.block);
   Result result = 0;
-  // Graphs keep the overlap of dependent launches from CUDA 12.3 on.
-  if (properties.architecture >= 90 && properties.cuda_version >= 12030) {
+  if (properties.overlaps_launches) {
     LaunchAttribute overlap{.id = cu::launch_attribute_programmatic_stream_serialization, .value = {1}};
     const LaunchConfig config{grid, block, what.shared_bytes, stream, &overlap, 1};
     result = calls.launch_with_attributes(&config, what.module->function, arguments.data(), nullptr);

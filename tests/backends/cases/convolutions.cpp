@@ -4,6 +4,8 @@
 #include "ops/normalise.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
+#include "ops/resize.hpp"
+#include "support/checks.hpp"
 
 namespace ferrule::testing {
 namespace {
@@ -76,8 +78,8 @@ void add_forward(Cases& cases) {
        {16, 1, 2, 3, 5},
        padded({3, 1, 2}, {2, 1, 2}, {2, 1, 2}, {2, 1, 1}),
        16},
-      {"3d_3x3x3", {2, 16, 3, 7, 9}, {24, 16, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
-      {"3d_strided", {1, 8, 6, 9, 10}, {19, 8, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1}, {2, 2, 2})},
+      {"3d_narrow", {2, 16, 3, 7, 9}, {24, 16, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
+      {"3d_narrow_strided", {1, 8, 6, 9, 10}, {19, 8, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1}, {2, 2, 2})},
       {"3d_one_plane", {3, 16, 1, 6, 5}, {16, 16, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
       {"1x1_wide_strided", {2, 68, 9, 8}, {270, 68, 1, 1}, {.strides = {2, 2}}},
       {"depthwise_3x3", {2, 72, 9, 23}, {72, 1, 3, 3}, one, 72},
@@ -94,6 +96,13 @@ void add_forward(Cases& cases) {
       {"1d_depthwise", {2, 24, 37}, {24, 1, 3}, padded({3}, {3}, {}, {3}), 24},
       {"1d", {2, 19, 33}, {24, 19, 3}, padded({2}, {1})},
       {"3d", {2, 6, 5, 6, 7}, {19, 6, 3, 2, 3}, padded({1, 0, 1}, {1, 1, 0}, {1, 2, 1})},
+      {"3d_3x3x3", {2, 72, 3, 9, 10}, {40, 72, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1})},
+      {"3d_strided", {2, 24, 7, 6, 9}, {35, 24, 3, 2, 3}, padded({2, 0, 1}, {0, 1, 1}, {2, 1, 2})},
+      {"3d_dilated", {2, 16, 7, 5, 6}, {24, 16, 2, 3, 3}, padded({1, 2, 1}, {3, 0, 1}, {2, 1, 1}, {3, 2, 1})},
+      {"3d_temporal", {2, 40, 5, 3, 4}, {19, 40, 3, 1, 1}, padded({1, 0, 0}, {1, 0, 0})},
+      {"3d_1x1x1", {2, 24, 4, 3, 5}, {32, 24, 1, 1, 1}},
+      {"3d_grouped", {1, 48, 4, 5, 6}, {38, 24, 3, 3, 3}, padded({1, 1, 1}, {1, 1, 1}), 2},
+      {"3d_stem", {2, 3, 4, 19, 22}, {40, 3, 3, 5, 5}, padded({1, 2, 2}, {2, 2, 2}, {1, 2, 2}, {2, 1, 1})},
   };
   for (const Filter& filter : filters) {
     cases.push_back({std::string("conv_") + filter.name, [filter](Sample& s) {
@@ -118,6 +127,7 @@ void add_transposed(Cases& cases) {
       {"depthwise_dilated", {1, 19, 4, 5}, {19, 1, 3, 2}, padded({1, 2}, {3, 0}, {2, 3}, {2, 2}), 19, {1, 0}},
       {"one_pixel", {3, 24, 1, 1}, {24, 8, 4, 4}, padded({1, 2}, {2, 1}, {2, 2})},
       {"3d", {1, 5, 3, 2, 4}, {5, 7, 2, 3, 2}, {.strides = {2, 2, 2}}},
+      {"3d_overlapping", {2, 24, 3, 4, 2}, {24, 11, 3, 4, 3}, padded({1, 1, 0}, {0, 1, 1}, {2, 3, 1})},
   };
   for (const Filter& filter : filters) {
     cases.push_back({std::string("deconv_") + filter.name, [filter](Sample& s) {
@@ -248,6 +258,22 @@ void add_blocks(Cases& cases) {
          s.output(s.add(LayerNorm{2}, {x}));
          s.output(s.reshape(s.add(LayerNorm{2}, {s.reshape(x, {2, 1, -1})}), {2, 36, 13, 21}));
          return s.reshape(s.add(LayerNorm{2}, {s.reshape(x, {2, 4, -1})}), {2, 36, 13, 21});
+       }},
+      {"conv_3d_gated",
+       [](Sample& s) {
+         const auto conv = [&](ValueId x) {
+           return s.add(Conv{padded({1, 1, 1}, {1, 1, 1})}, {x, s.weights({24, 24, 3, 3, 3}, 648), s.constant({24})});
+         };
+         const ValueId x = s.apply(Function::mul, {conv(s.input({2, 24, 3, 5, 6})), s.input({3, 1, 6})});
+         return conv(s.relu(s.apply(Function::add, {conv(x), x})));
+       }},
+      {"conv_of_upsampled",
+       [](Sample& s) {
+         const ValueId x = s.input({2, 24, 9, 8});
+         const ValueId wide = s.add(Resize{}, {x, s.list({2, 24, 18, 24})});
+         s.output(s.add(Conv{padded({0, 3}, {2, 1})}, {wide, s.weights({19, 24, 3, 5}, 360)}));
+         const ValueId y = s.conv(s.add(Resize{}, {x, s.constant_of(floats({4}, {1, 1, 2, 2}))}), 32, 3);
+         return s.relu(s.apply(Function::add, {y, s.image(s.shape(y))}));
        }},
       {"conv_page_wide", [](Sample& s) { return s.conv(s.relu(s.conv(s.input({1, 8, 5, 4}), 1024, 1)), 8, 1); }},
       {"conv_then_pool",

@@ -36,6 +36,14 @@ void add_padded_weights(Cases& cases) {
                                     {spiked(s, {1, c, 9, 10}), s.weights({c, 12, side, side}, c)});
                      }});
   }
+  cases.push_back({"spike_in_transposed_volume", [](Sample& s) {
+                     return s.add(ConvTranspose{{.strides = {2, 2, 2}}},
+                                  {spiked(s, {1, 16, 4, 5, 6}), s.weights({16, 12, 3, 2, 3}, 16)});
+                   }});
+  cases.push_back({"spike_in_shortcut", [](Sample& s) {
+                     const ValueId body = s.conv(s.input({2, 40, 6, 5}), 48, 3);
+                     return s.apply(Function::add, {body, s.conv(spiked(s, {2, 72, 12, 9}), 48, 1, 2)});
+                   }});
   cases.push_back({"spike_in_stem", [](Sample& s) { return s.conv(spiked(s, {1, 3, 41, 38}), 32, 7, 2); }});
   for (const bool expands : {false, true}) {
     cases.push_back({expands ? "spike_in_inverted_residual" : "spike_in_separable", [expands](Sample& s) {

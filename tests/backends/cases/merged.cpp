@@ -48,6 +48,17 @@ void add_merged_cases(Cases& cases) {
        [](Sample& s) { return pooled_stem(s, 64, {.strides = {2, 2}, .pads_begin = {1, 1}, .pads_end = {1, 1}}); }},
       {"merged_stem_pool_overhanging",
        [](Sample& s) { return pooled_stem(s, 20, {.strides = {2, 2}, .rounding = Window::Rounding::up}); }},
+      {"merged_stem_of_bytes",
+       [](Sample& s) {
+         const ValueId pixels = s.add(Cast{DType::f32}, {s.input({2, 21, 26, 3}, 0, 256, DType::u8)});
+         const ValueId centred = s.apply(Function::sub, {pixels, s.constant({3}, 100, 130)});
+         const ValueId image = s.transpose(s.apply(Function::mul, {centred, s.scalar(1.0 / 64)}), {0, 3, 1, 2});
+         return s.add(Pool{.kernel = {2, 2}, .window = {.strides = {2, 2}}}, {s.relu(s.conv(image, 24, 3))});
+       }},
+      {"merged_stem_of_floats",
+       [](Sample& s) {
+         return s.conv(s.apply(Function::sub, {s.input({1, 3, 17, 20}), s.constant({3, 1, 1})}), 32, 5, 2);
+       }},
       {"merged_stem_collapsed",
        [](Sample& s) { return s.relu(s.conv(s.conv(s.input({2, 3, 21, 18}), 24, 7, 2, 3), 40, 1)); }},
       {"merged_pool", [](Sample& s) { return halve(s, s.conv(s.image({2, 20, 19, 27}), 50, 5)); }},

@@ -45,7 +45,8 @@ class Network {
                 Conv{{.strides = {stride, stride}, .pads_begin = pads, .pads_end = pads}, groups});
   }
   ValueId conv(ValueId x, std::int64_t filters, const Integers& kernel, const Conv& op) {
-    const Shape shape{filters, s.shape(x)[1] / op.groups, kernel[0], kernel[1]};
+    Shape shape{filters, s.shape(x)[1] / op.groups};
+    for (const std::int64_t extent : kernel) shape.push_back(extent);
     return s.add(op, {x, weights(shape, 0), bias(filters)});
   }
   ValueId transposed(ValueId x, std::int64_t filters, std::int64_t kernel, const Window& window) {
@@ -288,6 +289,11 @@ void add_quantised_network_cases(Cases& cases) {
       {"pooled_stem",
        [](Network& n) { return n.max_pool(n.rounded(n.s.relu(n.conv(n.input({2, 3, 61, 74}), 64, 7, 2))), 3, 2); }},
       {"patches", [](Network& n) { return n.conv(n.input({2, 3, 16, 24}), 64, {8, 8}, Conv{{.strides = {8, 8}}}); }},
+      {"volume",
+       [](Network& n) {
+         const Conv same{{.pads_begin = {1, 1, 1}, .pads_end = {1, 1, 1}}};
+         return n.conv(n.rounded(n.conv(n.input({2, 3, 4, 7, 9}), 32, {3, 3, 3}, same)), 48, {3, 3, 3}, same);
+       }},
       {"groups", [](Network& n) { return n.conv(n.input({2, 96, 7, 9}), 80, 3, 1, 4); }},
       {"depthwise",
        [](Network& n) { return n.conv(n.rounded(n.conv(n.input({2, 24, 11, 14}), 24, 3, 2, 24)), 48, 5, 1, 24); }},

@@ -50,7 +50,7 @@ std::vector<Trial> all_trials() {
   std::vector<Setting> settings = {{"avx512", 1},       {"avx512", 3},    {"avx2", 1},         {"avx2", 3},
                                    {"ssse3", 2},        {"neon", 3},      {"plain", 0, fp32},  {"plain", 0, fp16},
                                    {"mma", 0, tf32},    {"mma", 0, fp16}, {"hopper", 0, fp32}, {"hopper", 0, tf32},
-                                   {"hopper", 0, fp16}, {"mma", 0, bf16}, {"hopper", 0, bf16}};
+                                   {"hopper", 0, fp16}, {"mma", 0, bf16}, {"hopper", 0, bf16}, {"mma", 0, fp32}};
   // These share the float routines of the instruction sets that they extend.
   settings.insert(
       settings.end(),

@@ -25,8 +25,9 @@ std::string kind_of(const Candidate& candidate, const cuda::Module& module) {
   if (std::getenv("FERRULE_TEST_EVERY_SIZE") != nullptr) return module.source.file + module.source.prelude;
   std::string kind = module.source.file + candidate.name;
   std::erase_if(kind, [](char letter) { return letter >= '0' && letter <= '9'; });
-  for (const char* variant : {"spreads_nans = true", "Accumulator = i32", "A = e4m3", "#define IS_QUANTISED 1",
-                              "#define CODES", "promoted_slices", "#define SELECTS 1"}) {
+  for (const char* variant :
+       {"spreads_nans = true", "is_volume = true", "has_halo = 1", "Accumulator = i32", "A = e4m3",
+        "#define IS_QUANTISED 1", "#define CODES", "promoted_slices", "#define SELECTS 1"}) {
     if (module.source.prelude.find(variant) != std::string::npos) kind += variant;
   }
   return kind;
@@ -97,11 +98,12 @@ TEST_F(FakeGpu, EveryWideTileCompiles) {
 
 INSTANTIATE_TEST_SUITE_P(, EveryKernel,
                          ::testing::Values(Card{90, Precision::fp16}, Card{90, Precision::fp16, 2},
+                                           Card{90, Precision::fp32}, Card{80, Precision::fp32},
                                            Card{90, Precision::tf32}, Card{90, Precision::bf16},
-                                           Card{89, Precision::bf16}, Card{86, Precision::fp16},
-                                           Card{86, Precision::tf32}, Card{75, Precision::fp16},
-                                           Card{75, Precision::fp32}, Card{53, Precision::fp16},
-                                           Card{61, Precision::fp32}),
+                                           Card{120, Precision::fp16}, Card{89, Precision::bf16},
+                                           Card{86, Precision::fp16}, Card{86, Precision::tf32},
+                                           Card{75, Precision::fp16}, Card{75, Precision::fp32},
+                                           Card{53, Precision::fp16}, Card{61, Precision::fp32}),
                          [](const auto& trial) {
                            return join("sm_", trial.param.architecture, "_", to_string(trial.param.precision), "_",
                                        trial.param.multiprocessors);

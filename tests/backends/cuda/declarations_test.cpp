@@ -51,6 +51,7 @@ TEST(Declarations, StructuresAndConstantsAreTheDrivers) {
       {cu::pointer_attribute_buffer_id, CU_POINTER_ATTRIBUTE_BUFFER_ID},
       {cu::error_not_ready, CUDA_ERROR_NOT_READY},
       {cu::error_no_device, CUDA_ERROR_NO_DEVICE},
+      {cu::device_attribute_l2_cache_size, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
       {cu::device_attribute_multiprocessor_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {cu::device_attribute_compute_capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
       {cu::device_attribute_compute_capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},

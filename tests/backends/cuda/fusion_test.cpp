@@ -36,13 +36,24 @@ class Fusion : public FakeGpu {
 TEST_F(Fusion, GroupedConvolutionsAreMatrixProductsUnlessZerosWouldCostTooMuch) {
   for (const char* name : {"conv_grouped_straddling", "conv_grouped_ragged", "conv_grouped_narrow"})
     EXPECT_THAT(steps_of(name), Contains(HasSubstr("Conv: wgmma"))) << name;
-  EXPECT_THAT(steps_of("conv_grouped_straddling", Precision::fp32), Contains(HasSubstr("Conv: warps")));
+  EXPECT_THAT(steps_of("conv_grouped_straddling", Precision::fp32), Contains(HasSubstr("Conv: wgmma")));
   EXPECT_THAT(steps_of("conv_grouped_narrow", Precision::fp32), Contains(HasSubstr("Conv: direct")));
 }
 
+TEST_F(Fusion, ConvolutionsOfLinesAndVolumesAreMatrixProducts) {
+  for (const char* name : {"conv_1d", "conv_3d_strided", "conv_3d_grouped"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("Conv: wgmma"))) << name;
+  EXPECT_THAT(steps_of("conv_3d_stem"), Contains(HasSubstr("Conv: stem")));
+  EXPECT_THAT(steps_of("deconv_3d_overlapping"), Contains(HasSubstr("ConvTranspose: wgmma")));
+}
+
+TEST_F(Fusion, AnUpsamplingJoinsTheConvolutionThatReadsIt) {
+  EXPECT_THAT(steps_of("conv_of_upsampled"), Not(Contains(HasSubstr("Resize"))));
+}
+
 TEST_F(Fusion, AConvolutionTakesTheProgramBeforeItInFp16) {
-  for (const char* name :
-       {"merged_prologue", "merged_prologue_narrow", "merged_prologue_deep", "merged_prologue_alone"})
+  for (const char* name : {"merged_prologue", "merged_prologue_narrow", "merged_prologue_deep", "merged_prologue_alone",
+                           "merged_stem_of_bytes", "merged_stem_of_floats"})
     EXPECT_THAT(steps_of(name), Contains(HasSubstr("PreactivatedConv"))) << name;
   EXPECT_THAT(steps_of("merged_prologue", Precision::tf32), Not(Contains(HasSubstr("PreactivatedConv"))));
 }

@@ -322,9 +322,9 @@ int cuTensorMapEncodeTiled(void* /*map*/, int type, unsigned rank, void* address
 int cuTensorMapEncodeIm2col(void* /*map*/, int type, unsigned rank, void* address, const std::uint64_t* extents,
                             const std::uint64_t* strides, const int* lower, const int* upper, unsigned channels,
                             unsigned pixels, const unsigned* steps, int /*interleave*/, int swizzle) {
-  const auto is_corner = [](int corner) { return corner >= -128 && corner < 128; };
-  const bool fits = channels <= 256 && pixels <= 1024 && std::all_of(lower, lower + 2, is_corner) &&
-                    std::all_of(upper, upper + 2, is_corner) &&
+  const auto is_corner = [most = rank == 5 ? 16 : 128](int corner) { return corner >= -most && corner < most; };
+  const bool fits = channels <= 256 && pixels <= 1024 && std::all_of(lower, lower + rank - 2, is_corner) &&
+                    std::all_of(upper, upper + rank - 2, is_corner) &&
                     std::all_of(steps, steps + rank, [](unsigned step) { return step - 1 < 8; });
   return outcome("cuTensorMapEncodeIm2col",
                  fits && is_valid_map(type, rank, address, extents, strides, channels, swizzle));

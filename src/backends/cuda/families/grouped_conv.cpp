@@ -99,7 +99,7 @@ std::optional<Needs> needs(const Step& step, const Properties& properties) {
   const std::optional<Convolution> conv = Convolution::of(step);
   if (!conv || !step.inputs[1].constant || conv->groups * conv->channels % 8 != 0) return std::nullopt;
   if (step.inputs[0].model_dtype == DType::bf16 || conv->taps * chunks_of(*conv) > 1 << 20) return std::nullopt;
-  if (!conv->transposed && conv->axes.size() == 2 && (conv->groups == 1 || conv->channels == 1)) return std::nullopt;
+  if (!conv->transposed && (conv->groups == 1 || (conv->axes.size() == 2 && conv->channels == 1))) return std::nullopt;
   Needs stated = convolution_needs(step);
   stated.inputs[0] = {Form::pixels, 8, DType::f16};
   return stated;

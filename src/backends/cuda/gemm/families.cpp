@@ -10,14 +10,13 @@ namespace ferrule::cuda {
 namespace {
 
 bool is_stem(const Problem& problem, const Properties& device) {
-  const Layout& input = problem.main.layout;
-  const Layout image{input.dtype,
-                     {input.shape[1], input.shape[2], input.shape[3]},
-                     {std::abs(input.strides[1]), std::abs(input.strides[2]), std::abs(input.strides[3])}};
+  Layout image{problem.main.layout.dtype, problem.main.layout.shape, problem.main.layout.strides};
+  image.shape[0] = 1;
+  for (int axis = 1; axis < image.shape.rank(); ++axis) image.strides[axis] = std::abs(image.strides[axis]);
   return problem.kind == Problem::Kind::convolution && !problem.bands && !problem.is_dynamic &&
          problem.filters.size() == 1 && problem.outputs.size() == 1 && span_of(image) < std::int64_t{1} << 30 &&
-         suits_stem(problem.filters[0].weights.type().shape, std::array{problem.main.y, problem.main.x}, problem.a_type,
-                    device);
+         suits_stem(problem.filters[0].weights.type().shape, std::array{problem.main.z, problem.main.y, problem.main.x},
+                    problem.a_type, device);
 }
 
 /// Without tensor cores, a band of narrow groups spends too long on its zeros.
@@ -32,11 +31,22 @@ bool lacks_fp8(const Problem& problem, const Properties& device) {
   return is_float8(problem.a_type) && (!has_instruction || problem.pads_weights());
 }
 
+/// Six MMAs stand for one product, which pays only on the cards for data centres. On those the tensor cores have 15
+/// times FP32's rate or more, and on the others from 2 to 8 times.
+bool gains_by_splitting(const Problem& problem, const Properties& device) {
+  const bool has_fast_cores = device.architecture == 80 || (device.architecture >= 90 && device.architecture < 110);
+  return problem.is_fp32() && !problem.weight_blocks && device.tier != Tier::plain && has_fast_cores;
+}
+
 std::optional<Needs> needs(const Step& step, const Properties& device) {
   const std::optional<Problem> problem = problem_of(step);
   if (!problem || is_mostly_zeros(*problem, device) || lacks_fp8(*problem, device)) return std::nullopt;
   Needs stated = needs_of(step, *problem);
-  if (is_stem(*problem, device)) stated.inputs[0] = {};
+  if (is_stem(*problem, device)) {
+    stated.inputs[0] = {};
+  } else if (!problem->prologue.empty() && !(problem->main.is_matrix() && suits_hopper(*problem, device))) {
+    return std::nullopt;
+  }
   return stated;
 }
 
@@ -46,6 +56,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   if (is_stem(*found, toolkit.properties())) {
     return stem_candidates(std::make_shared<Problem>(std::move(*found)), toolkit);
   }
+  found->splits_operands = gains_by_splitting(*found, toolkit.properties());
   std::vector<Candidate> all;
   for (const ProblemHandle& problem : variants_of(std::move(*found))) {
     std::vector<Candidate> some = suits_hopper(*problem, toolkit.properties()) ? hopper_candidates(problem, toolkit)

@@ -24,8 +24,10 @@ void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precisi
 /// The real result of one GEMM of integers that only waits to be added and quantised by another stays in FP32, so that
 /// the codes are the CPU's.
 void keep_addends_exact(Graph& graph);
-/// A stem runs the program that normalises and quantises its input, and so reads the caller's pixels.
-bool quantise_in_stem(Graph& graph, NodeId id, const Properties& device);
+/// A nearest-neighbour upsampling and the convolution that reads it become one transposed convolution.
+bool absorb_upsampling(Graph& graph, NodeId id);
+/// A stem runs the program that normalises or quantises its input, and so reads the caller's pixels.
+bool normalise_in_stem(Graph& graph, NodeId id, const Properties& device, Precision precision);
 
 /// Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
 inline void mend_tensor_map(TensorMap& map, std::uint64_t tensor_bytes) {

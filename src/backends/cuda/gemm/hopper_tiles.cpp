@@ -30,6 +30,9 @@ constexpr double narrow_row_penalty = 1.3;
 /// For each step, and for each of its rows.
 constexpr double prologue_cycles = 130;
 constexpr double prologue_row_cycles = 1.4;
+/// With split operands, what a warpgroup does besides MMAs for 64 rows of a step: in all, and for each column.
+constexpr double splitting_cycles = 280;
+constexpr double splitting_column_cycles = 0.8;
 /// The epilogue's: for a tile, and then for each result.
 constexpr double tile_cycles = 250;
 constexpr double element_cycles = 0.045;
@@ -48,7 +51,7 @@ double cube(double number) { return number * number * number; }
 
 std::int64_t m_tiles_of(const HopperTile& tile, const Problem& problem) {
   if (!tile.is_patch()) return divide_up(problem.rows(), tile.rows());
-  return problem.images() * divide_up(problem.main.y.output, tile.patch_height()) *
+  return problem.planes() * divide_up(problem.main.y.output, tile.patch_height()) *
          divide_up(problem.main.x.output, tile.patch_width());
 }
 
@@ -76,7 +79,8 @@ class Chooser {
                                                         {2, 2, true},
                                                         {2, 4, true},
                                                         {1, 2, false}}};
-    const bool patches = !problem_.shortcut && suits_patches(problem_.main.y, problem_.main.x);
+    const bool patches =
+        !problem_.shortcut && !problem_.splits_operands && suits_patches(problem_.main.y, problem_.main.x);
     for (std::int64_t columns = 32; columns <= 256; columns += 32) {
       if (!is_worth_trying(columns)) continue;
       for (const Consumers& arrangement : arrangements) {
@@ -84,6 +88,7 @@ class Chooser {
                         .mmas_m = arrangement.mmas_m,
                         .columns = columns,
                         .ping_pong = arrangement.ping_pong};
+        if (tile.ping_pong && problem_.splits_operands) continue;
         if (problem_.pool.empty()) vary(tile);
         if (patches) vary(with_best_patch(tile));
       }
@@ -108,7 +113,9 @@ class Chooser {
     return (tile.is_patch() ? tile.box_width(problem_.main) * tile.box_height(problem_.main) : tile.rows()) *
            blocking_.bytes;
   }
-  std::int64_t taps_per_step(const HopperTile& tile) const { return tile.is_patch() ? problem_.main.taps() : 1; }
+  std::int64_t taps_per_step(const HopperTile& tile) const {
+    return tile.is_patch() ? problem_.main.y.kernel * problem_.main.x.kernel : 1;
+  }
   /// The most that one block does for a tile.
   std::int64_t steps(const HopperTile& tile) const {
     return divide_up(blocking_.steps / taps_per_step(tile), tile.split_k);
@@ -154,7 +161,10 @@ class Chooser {
     const std::int64_t accumulators = fragments * tile.fragment_width * problem_.accumulator_sets();
     // For one fragment of each.
     const std::int64_t extra_registers = extra_bytes_ * tile.fragment_width / 4;
-    const std::int64_t partial_sums = problem_.promoted_slices() > 0 ? tile.columns / 2 : 0;
+    // With split operands, also the parts of A.
+    const std::int64_t partial_sums = problem_.splits_operands         ? 28 + tile.columns / 2
+                                      : problem_.promoted_slices() > 0 ? tile.columns / 2
+                                                                       : 0;
     const std::int64_t base =
         accumulators + partial_sums + 34 + 6 * tile.mmas_m + prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
@@ -176,7 +186,7 @@ class Chooser {
 
   bool fit_memory(HopperTile& tile, std::int64_t turns) const {
     const std::int64_t a = round_up(a_bytes(tile), 1024);
-    const std::int64_t b = tile.columns * blocking_.bytes;
+    const std::int64_t b = tile.columns * blocking_.b_bytes;
     const std::int64_t reduction =
         tile.split_k > 1 ? round_up(tile.rows() * tile.columns / 256, tile.split_k) * 1024 : 0;
     const std::int64_t table = blocking_.blocks * blocking_.elements * std::ssize(problem_.channel_constants) * 4;
@@ -201,22 +211,32 @@ class Chooser {
            (tile.resident_b || tile.b_stages >= std::min<std::int64_t>(3, wanted * taps_per_step(tile)));
   }
 
+  /// A warpgroup splits and multiplies in turn, so only others can keep the tensor cores busy meanwhile.
+  double split_cycles(const HopperTile& tile, double slices, double together) const {
+    const double columns = real(tile.columns);
+    const double mmas = 6 * slices * columns / mma_columns_per_cycle;
+    const double alone = mmas + real(steps(tile)) * (splitting_cycles + splitting_column_cycles * columns);
+    const double warpgroups = together * real(tile.consumers);
+    const double issuing = warpgroups * (alone - mmas) * 0.6;
+    return real(tile.mmas_m) * std::cbrt(cube(warpgroups * mmas) + cube(alone) + cube(issuing));
+  }
+
   /// Cycles for one tile's K loop, when so many blocks run `together` on a multiprocessor.
   double main_loop_cycles(const HopperTile& tile, double together) const {
     const double a_loads = real(steps(tile));
     const double b_loads = real(steps(tile) * taps_per_step(tile));
     const double waits = tile.resident_b ? a_loads : b_loads;
-    const double used = real(round_up(problem_.summed_channels() * problem_.element_bytes(), 32)) /
-                        real(blocking_.blocks * blocking_.bytes);
-    const double slices = b_loads * real(blocking_.bytes / 32) * used;
+    const double slices =
+        b_loads * real(divide_up(problem_.summed_channels(), slice_elements(problem_))) / real(blocking_.blocks);
     const double gaps = (tile.ping_pong || tile.consumers == 1) && together == 1 ? step_gap_cycles * waits : 0;
     const double columns = real(tile.columns);
-    const double mmas =
-        gaps + slices * real(tile.rows() / 64) *
-                   std::max(columns / mma_columns_per_cycle, a_read_cycles + columns / b_rows_per_cycle);
-    const double b = tile.resident_b
-                         ? 0
-                         : b_loads * real(tile.columns * blocking_.bytes) * (tile.multicast > 1 ? multicast_share : 1);
+    const double mmas = problem_.splits_operands ? split_cycles(tile, slices, together) / together
+                                                 : gaps + slices * real(tile.rows() / 64) *
+                                                              std::max(columns / mma_columns_per_cycle,
+                                                                       a_read_cycles + columns / b_rows_per_cycle);
+    const double b =
+        tile.resident_b ? 0
+                        : b_loads * real(tile.columns * blocking_.b_bytes) * (tile.multicast > 1 ? multicast_share : 1);
     const double a = real(steps(tile) * a_bytes(tile)) * (blocking_.bytes < 128 ? narrow_row_penalty : 1);
     const double loads = (a + b) / load_bytes_per_cycle;
     const double latency = std::max(a_loads * load_latency_cycles / real(tile.a_stages), waits * least_step_cycles);
@@ -283,6 +303,8 @@ class Chooser {
   bool is_common(const HopperTile& tile) const {
     // A band's weights are few, and its width leaves little choice.
     if (problem_.bands) return tile.resident_b;
+    if (problem_.splits_operands && tile.consumers > 1)
+      return tile.mmas_m == 1 && tile.multicast == 1 && tile.split_k == 1 && tile.blocks_per_sm == 1;
     if (tile.multicast > 1 || (tile.is_patch() && problem_.pool.empty() && !tile.resident_b)) return false;
     if (tile.consumers == 1)
       return tile.mmas_m == 1 && tile.blocks_per_sm == 2 && tile.columns <= 64 &&
@@ -309,7 +331,7 @@ bool are_alike(const Problem& a, const Problem& b) {
   static_assert(std::has_unique_object_representations_v<WindowAxis>);
   const auto same = [](const Term& one, const Term& other) {
     return one.layout == other.layout && std::memcmp(&one.y, &other.y, sizeof one.y) == 0 &&
-           std::memcmp(&one.x, &other.x, sizeof one.x) == 0;
+           std::memcmp(&one.x, &other.x, sizeof one.x) == 0 && std::memcmp(&one.z, &other.z, sizeof one.z) == 0;
   };
   return a.columns == b.columns && a.bands == b.bands && a.prologue.empty() == b.prologue.empty() &&
          a.prologue.inputs == b.prologue.inputs && a.kind == b.kind && a.a_type == b.a_type &&
@@ -363,7 +385,7 @@ std::vector<HopperTile> hopper_tiles(const Problem& problem, const KBlocking& bl
   constexpr std::size_t most_recent = 8;
   thread_local std::list<Remembered> recent;
   const std::array<std::int64_t, 5> room = {device.multiprocessors, device.shared_bytes, device.splits_sums ? 1 : 0,
-                                            blocking.bytes, blocking.steps};
+                                            blocking.b_bytes, blocking.steps};
   for (const Remembered& earlier : recent) {
     if (earlier.room == room && are_alike(earlier.problem, problem)) return earlier.tiles;
   }

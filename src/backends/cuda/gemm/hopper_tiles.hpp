@@ -47,6 +47,11 @@ struct HopperTile {
   std::string name() const;
 };
 
+/// The elements along K that one MMA takes.
+inline std::int64_t slice_elements(const Problem& problem) {
+  return problem.splits_operands ? 16 : 32 / problem.element_bytes();
+}
+
 /// `tile` with the `m_tiles` and `clusters` for a problem.
 HopperTile scheduled(HopperTile tile, const Problem& problem, const Properties& device);
 

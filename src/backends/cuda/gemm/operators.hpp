@@ -38,7 +38,7 @@ struct SiblingConvs {
   void evaluate(const Arguments& in, Results out) const;
 };
 
-/// A convolution of `prologue`'s result: a 1x1 one, as in a DenseNet, or a stem that quantises its input, which may be
+/// A convolution of `prologue`'s result: a 1x1 one, as in a DenseNet, or a stem that normalises its input, which may be
 /// a PooledConv. Inputs: data, parameters, and then the prologue's other inputs, which are constants with one value or
 /// one for each channel.
 struct PreactivatedConv {

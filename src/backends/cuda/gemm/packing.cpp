@@ -1,7 +1,11 @@
 #include "backends/cuda/gemm/packing.hpp"
 
+#include <bit>
+#include <cmath>
+
 #include "backends/cuda/gemm/weight_only.hpp"
 #include "base/arithmetic.hpp"
+#include "base/elements.hpp"
 #include "base/text.hpp"
 
 namespace ferrule::cuda {
@@ -32,6 +36,7 @@ std::vector<Run> runs_of(const Problem& problem, const Term& term, const Filters
   std::vector<Run> runs;
   const std::int64_t taps = term.taps();
   const std::optional<Bands>& bands = problem.bands;
+  const WindowAxis& deep = problem.scatter_z;
   const WindowAxis& down = problem.scatter_y;
   const WindowAxis& across = problem.scatter_x;
   for (std::int64_t filter = 0; filter < filters.count; ++filter) {
@@ -44,12 +49,15 @@ std::vector<Run> runs_of(const Problem& problem, const Term& term, const Filters
       for (std::int64_t tap = 0; tap < taps; ++tap)
         runs.push_back({column, tap, filter * length * taps + tap, taps, skipped});
     } else {
-      const std::int64_t area = down.kernel * across.kernel;
+      const std::int64_t area = deep.kernel * down.kernel * across.kernel;
       for (std::int64_t element = 0; element < area; ++element) {
-        const std::int64_t y = element / across.kernel;
+        const std::int64_t z = element / across.kernel / down.kernel;
+        const std::int64_t y = element / across.kernel % down.kernel;
         const std::int64_t x = element % across.kernel;
-        const std::int64_t phase = y % down.stride * across.stride + x % across.stride;
-        const std::int64_t tap = taps - 1 - (y / down.stride * term.x.kernel + x / across.stride);
+        const std::int64_t phase =
+            (z % deep.stride * down.stride + y % down.stride) * across.stride + x % across.stride;
+        const std::int64_t line = z / deep.stride * term.y.kernel + y / down.stride;
+        const std::int64_t tap = taps - 1 - (line * term.x.kernel + x / across.stride);
         runs.push_back({phase * problem.phase_columns + filter, tap, filter * area + element, filters.count * area});
       }
     }
@@ -106,6 +114,36 @@ Tensor pack_rows(const Problem& problem, const KBlocking& blocking, std::int64_t
   return packed;
 }
 
+/// The high, middle and low bfloat16 parts of a weight times `split_scale`. They are rounded to the nearest, so that
+/// the products which the kernels leave out have no bias. A weight too large for that gets a NaN, and then its own
+/// bits.
+std::array<std::uint32_t, 3> parts_of(float weight) {
+  const auto bits = std::bit_cast<std::uint32_t>(weight);
+  float rest = weight * split_scale;
+  if (!(std::abs(rest) < 0x1p127F)) return {0x7FC0, bits >> 16, bits & 0xFFFF};
+  std::array<std::uint32_t, 3> parts{};
+  for (std::uint32_t& part : parts) {
+    part = (std::bit_cast<std::uint32_t>(rest) + 0x8000U) >> 16;
+    rest -= std::bit_cast<float>(part << 16);
+  }
+  return parts;
+}
+
+/// The rows of 32 floats that `pack_rows` has made, in the form that kernels/gemm/split_operands.cuh describes.
+Tensor split_weights(const Tensor& rows) {
+  const Tensor split = uninitialised_tensor({DType::u16, {3 * rows.count()}});
+  const auto* source = static_cast<const float*>(rows.data());
+  for (std::int64_t row = 0; row < rows.count() / 32; ++row, source += 32) {
+    std::uint16_t* target = static_cast<std::uint16_t*>(split.data()) + row / 8 * 768 + row % 8 * 8;
+    for (std::int64_t k = 0; k < 32; ++k) {
+      const std::array parts = parts_of(source[k ^ row % 8 * 4]);
+      for (std::int64_t part = 0; part < 3; ++part)
+        target[part * 256 + k / 8 * 64 + k % 4 * 2 + k / 4 % 2] = static_cast<std::uint16_t>(parts[part]);
+    }
+  }
+  return split;
+}
+
 /// A word of a core matrix's row has two channels of a tap if they are 16-bit floats, and all four if they are codes.
 template <class Word>
 Tensor pack_stem(const Problem& problem) {
@@ -133,8 +171,8 @@ std::vector<Constant> constants_of(const Problem& problem, Constant Filters::* w
 }
 
 std::string arrangement_of(const Problem& problem) {
-  std::string text = join(static_cast<int>(problem.kind), " ", problem.columns, " ", problem.scatter_y.stride, " ",
-                          problem.scatter_x.stride);
+  std::string text = join(static_cast<int>(problem.kind), " ", problem.columns, " ", problem.scatter_z.stride, " ",
+                          problem.scatter_y.stride, " ", problem.scatter_x.stride);
   for (const Filters& filters : problem.filters) text += join(" ", filters.first_column);
   if (problem.bands) text += join(" bands ", problem.bands->group_filters, " ", problem.bands->columns);
   return text;
@@ -144,7 +182,7 @@ std::string arrangement_of(const Problem& problem) {
 Reals by_column(const Problem& problem, const Filters& filters, const Constant& constant) {
   Reals columns(static_cast<std::size_t>(problem.columns + widest_tile));
   const Reals values = constant ? read_reals(constant.tensor()) : Reals();
-  for (std::int64_t phase = 0; phase < problem.scatter_y.stride * problem.scatter_x.stride; ++phase)
+  for (std::int64_t phase = 0; phase < problem.phases(); ++phase)
     std::ranges::copy(values, columns.begin() + filters.first_column + phase * problem.phase_columns);
   return columns;
 }
@@ -249,12 +287,14 @@ std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& bl
   const PackedForm form(problem, Tiling::rows);
   const bool rounds = problem.b_type == DType::f32 && problem.precision == Precision::tf32;
   const std::string name = join("gemm rows ", arrangement_of(problem), " ", problem.b_type, rounds ? " rounded " : " ",
-                                form.column_span, " ", blocking.bytes, " ", blocking.steps);
+                                form.column_span, " ", blocking.b_bytes, " ", blocking.steps);
   const auto pack = problem.element_bytes() == 1   ? pack_rows<std::uint8_t>
                     : problem.element_bytes() == 2 ? pack_rows<std::uint16_t>
                                                    : pack_rows<std::uint32_t>;
-  return toolkit.packed(name, constants_of(problem, &Filters::weights),
-                        [&] { return pack(problem, blocking, form.column_span); });
+  return toolkit.packed(name, constants_of(problem, &Filters::weights), [&] {
+    const Tensor rows = pack(problem, blocking, form.column_span);
+    return problem.splits_operands ? split_weights(rows) : rows;
+  });
 }
 
 Packings packed_weights(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {

@@ -27,9 +27,20 @@ bool add_filters(Problem& problem, const Step& step, std::size_t weights, std::i
   return true;
 }
 
+/// As z, y and x. An image is a volume of one plane.
+std::vector<WindowAxis> in_three_axes(std::vector<WindowAxis> axes) {
+  if (axes.size() == 2) axes.insert(axes.begin(), WindowAxis{});
+  return axes;
+}
+
+/// Convolutions of one axis have become those of images by now. The corrections for a zero point know no third axis.
+bool suits_rank(const Problem& problem, const Shape& shape) {
+  return shape.rank() == 4 || (shape.rank() == 5 && !problem.has_zero_point());
+}
+
 Term term_of(const Step& step, const Conv& conv, std::size_t input) {
-  const std::vector<WindowAxis> axes = conv.axes(step.inputs[input].shape(), step.inputs[input + 1].shape());
-  return {input, step.inputs[input].layout, axes[0], axes[1]};
+  const auto axes = in_three_axes(conv.axes(step.inputs[input].shape(), step.inputs[input + 1].shape()));
+  return {input, step.inputs[input].layout, axes[1], axes[2], axes[0]};
 }
 
 Bands bands_of(const Problem& problem, std::int64_t channels, std::int64_t filters, std::int64_t columns) {
@@ -44,7 +55,7 @@ Bands bands_of(const Problem& problem, std::int64_t channels, std::int64_t filte
 
 bool describe_conv(Problem& problem, const Step& step, const Conv& conv) {
   const Shape& shape = step.inputs[1].shape();
-  if (shape.rank() != 4) return false;
+  if (!suits_rank(problem, shape)) return false;
   problem.main = term_of(step, conv, 0);
   if (!add_filters(problem, step, 1, shape[0])) return false;
   if (conv.groups == 1) return true;
@@ -57,11 +68,11 @@ bool describe_conv(Problem& problem, const Step& step, const Conv& conv) {
 /// Output `row * stride + phase - pad` sums inputs `row - t` times kernel element `phase + t * stride`. That is a
 /// convolution of stride 1 with a set of filters for each phase.
 bool describe_transposed(Problem& problem, const Step& step, const ConvTranspose& conv) {
-  if (conv.groups != 1 || step.inputs[0].shape().rank() != 4) return false;
+  if (conv.groups != 1 || !suits_rank(problem, step.inputs[0].shape())) return false;
   const bool has_size = !problem.is_quantised() && step.has_input(3);
   if (has_size && !constant_at(step, 3)) return false;
   const Integers wanted = has_size ? read_integers(constant_at(step, 3).tensor()) : Integers();
-  const std::vector<WindowAxis> axes = conv.axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted);
+  const auto axes = in_three_axes(conv.axes(step.inputs[0].shape(), step.inputs[1].shape(), wanted));
   if (std::ranges::any_of(
           axes, [](const WindowAxis& axis) { return axis.dilation != 1 || axis.pad_begin < 0 || axis.stride > 32; }))
     return false;
@@ -73,12 +84,13 @@ bool describe_transposed(Problem& problem, const Step& step, const ConvTranspose
                       .pad_begin = taps - 1};
   };
   problem.kind = Problem::Kind::transposed;
-  problem.main = {0, step.inputs[0].layout, gathering(axes[0]), gathering(axes[1])};
-  problem.scatter_y = axes[0];
-  problem.scatter_x = axes[1];
+  problem.main = {0, step.inputs[0].layout, gathering(axes[1]), gathering(axes[2]), gathering(axes[0])};
+  problem.scatter_z = axes[0];
+  problem.scatter_y = axes[1];
+  problem.scatter_x = axes[2];
   if (!add_filters(problem, step, 1, step.inputs[1].shape()[1])) return false;
   problem.phase_columns = round_up(problem.filters[0].count, 8);
-  problem.columns = round_up(problem.phase_columns * axes[0].stride * axes[1].stride, 32);
+  problem.columns = round_up(problem.phase_columns * problem.phases(), 32);
   return true;
 }
 
@@ -160,7 +172,7 @@ bool describe(Problem& problem, const Step& step, const Op& op) {
     problem.pool = pooled->pool.axes({1, 1, problem.main.y.output, problem.main.x.output});
     return true;
   }
-  if (!problem.is_quantised() && !is_single(step.inputs[0].model_dtype)) return false;
+  if (!problem.is_quantised() && problem.prologue.empty() && !is_single(step.inputs[0].model_dtype)) return false;
   if (const auto* conv = op.as<Conv>()) return describe_conv(problem, step, *conv);
   if (const auto* conv = op.as<ConvTranspose>()) return describe_transposed(problem, step, *conv);
   if (const auto* narrow = op.as<WeightOnlyMatMul>()) return describe_weight_only(problem, step, *narrow);
@@ -181,11 +193,12 @@ bool Term::is_matrix() const {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   };
-  return is_plain(y) && is_plain(x);
+  return is_plain(z) && is_plain(y) && is_plain(x);
 }
 
 bool Problem::pads_weights() const {
-  return bands || scatter_y.kernel % scatter_y.stride != 0 || scatter_x.kernel % scatter_x.stride != 0;
+  const auto lacks_taps = [](const WindowAxis& axis) { return axis.kernel % axis.stride != 0; };
+  return bands || lacks_taps(scatter_z) || lacks_taps(scatter_y) || lacks_taps(scatter_x);
 }
 
 std::int64_t Problem::promoted_slices() const {
@@ -203,7 +216,7 @@ double Problem::activation_bytes() const {
   double bytes = size_in_bytes(main.layout) +
                  (shortcut ? static_cast<double>(rows() * shortcut->channels() * element_bytes()) : 0);
   for (const Layout& output : outputs) bytes += size_in_bytes(output);
-  for (const Layout& extra : extras) bytes += extra.strides[3] != 0 ? size_in_bytes(extra) : 0;
+  for (const Layout& extra : extras) bytes += extra.strides[-1] != 0 ? size_in_bytes(extra) : 0;
   return bytes;
 }
 
@@ -291,15 +304,18 @@ bool KBlocking::folds_taps(const Problem& problem) {
          problem.pool.empty() && !problem.bands;
 }
 
-KBlocking::KBlocking(const Problem& problem, std::int64_t widest_k_block) : bytes(widest_k_block) {
+KBlocking::KBlocking(const Problem& problem, std::int64_t widest_k_block)
+    : bytes(problem.splits_operands ? 128 : widest_k_block) {
+  const std::int64_t most = std::max(problem.summed_channels(), problem.shortcut ? problem.shortcut->channels() : 0);
+  if (!problem.splits_operands && !folds_taps(problem)) {
+    while (bytes > 32 && most * problem.element_bytes() <= bytes / 2) bytes /= 2;
+  }
+  elements = bytes / problem.element_bytes();
+  b_bytes = problem.splits_operands ? 6 * elements : bytes;
   if (folds_taps(problem)) {
-    elements = bytes / problem.element_bytes();
     steps = blocks = divide_up(problem.main.taps() * 16, bytes);
     return;
   }
-  const std::int64_t most = std::max(problem.summed_channels(), problem.shortcut ? problem.shortcut->channels() : 0);
-  while (bytes > 32 && most * problem.element_bytes() <= bytes / 2) bytes /= 2;
-  elements = bytes / problem.element_bytes();
   blocks = divide_up(problem.summed_channels(), elements);
   shortcut_blocks = problem.shortcut ? divide_up(problem.shortcut->channels(), elements) : 0;
   steps = blocks * problem.main.taps() + shortcut_blocks;

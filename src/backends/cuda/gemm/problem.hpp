@@ -14,13 +14,15 @@ namespace ferrule::cuda {
 struct Term {
   /// Its index among the step's inputs.
   std::size_t input = 0;
-  /// As [image, channel, y, x].
+  /// As [image, channel, y, x], or for a volume [image, channel, z, y, x].
   Layout layout;
   WindowAxis y;
   WindowAxis x;
+  WindowAxis z;
 
+  bool is_volume() const { return layout.shape.rank() == 5; }
   std::int64_t channels() const { return layout.shape[1]; }
-  std::int64_t taps() const { return y.kernel * x.kernel; }
+  std::int64_t taps() const { return z.kernel * y.kernel * x.kernel; }
   /// Whether output pixel i reads just input pixel i.
   bool is_matrix() const;
 };
@@ -67,6 +69,8 @@ struct Problem {
   /// The elements of the activations and of the packed weights, as the MMA takes them.
   DType a_type = DType::f32;
   DType b_type = DType::f32;
+  /// Whether FP32 goes to the tensor cores; see kernels/gemm/split_operands.cuh. That depends on the card.
+  bool splits_operands = false;
   /// A's zero point, if it is codes. Where that is dynamic, it and A's scale are inputs of the step.
   std::int64_t zero_point = 0;
   bool is_dynamic = false;
@@ -79,6 +83,7 @@ struct Problem {
   std::optional<Bands> bands;
   std::optional<WeightBlocks> weight_blocks;
   /// A transposed convolution's own axes. Each row gives stride x stride pixels, with `phase_columns` for each.
+  WindowAxis scatter_z;
   WindowAxis scatter_y;
   WindowAxis scatter_x;
   std::int64_t phase_columns = 0;
@@ -89,17 +94,19 @@ struct Problem {
   std::vector<Constant> channel_constants;
   /// Over the result and `extras`.
   Program epilogue;
-  /// As [image, channel, y, x].
+  /// With the main term's axes.
   std::vector<Layout> outputs;
   std::vector<Layout> extras;
 
   std::int64_t images() const { return main.layout.shape[0]; }
-  std::int64_t rows() const { return images() * main.y.output * main.x.output; }
+  std::int64_t planes() const { return images() * main.z.output; }
+  std::int64_t rows() const { return planes() * main.y.output * main.x.output; }
+  std::int64_t phases() const { return scatter_z.stride * scatter_y.stride * scatter_x.stride; }
   /// Those of the main term that one column's sum runs over.
   std::int64_t summed_channels() const { return bands ? bands->channels : main.channels(); }
   std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(a_type)); }
   bool is_quantised() const { return element_bytes() == 1; }
-  /// Whether it may use no tensor cores.
+  /// Whether its products must have FP32's accuracy.
   bool is_fp32() const { return a_type == DType::f32 && precision == Precision::fp32; }
   bool has_zero_point() const { return zero_point != 0 || is_dynamic; }
   /// Codes have different scales in each term, so each has its own accumulators.
@@ -158,6 +165,8 @@ struct KBlocking {
 
   std::int64_t bytes = 0;
   std::int64_t elements = 0;
+  /// What a block takes for one column of B.
+  std::int64_t b_bytes = 0;
   /// For one tap; with folded taps, for all.
   std::int64_t blocks = 0;
   std::int64_t shortcut_blocks = 0;

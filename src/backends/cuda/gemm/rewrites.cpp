@@ -308,12 +308,13 @@ bool absorb_prologue(Graph& graph, NodeId id) {
 
 void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision) {
   const std::vector<Rule> reshaping = {[&](Graph& g, NodeId id) { return ungroup_stem(g, id, device); }, collapse_stem,
-                                       cut_into_patches, sum_convolutions};
+                                       cut_into_patches, absorb_upsampling, sum_convolutions};
   apply_rules(graph, reshaping);
   const std::vector<Rule> merging = {[&](Graph& g, NodeId id) { return pool_in_epilogue(g, id, device, precision); },
                                      merge_siblings};
   apply_rules(graph, merging);
-  apply_rules(graph, std::array{Rule([&](Graph& g, NodeId id) { return quantise_in_stem(g, id, device); })});
+  apply_rules(graph,
+              std::array{Rule([&](Graph& g, NodeId id) { return normalise_in_stem(g, id, device, precision); })});
   keep_addends_exact(graph);
   if (device.tier == Tier::hopper && (precision == Precision::fp16 || precision == Precision::bf16))
     apply_rules(graph, std::array{Rule(absorb_prologue)});

@@ -11,17 +11,19 @@
 namespace ferrule::cuda {
 namespace {
 
+Layout channels_last(const Layout& layout) {
+  return transposed(layout, layout.shape.rank() == 5 ? Shape{0, 2, 3, 4, 1} : Shape{0, 2, 3, 1});
+}
+
 /// Whether the neighbouring channels of a lane's quarter of a span move together.
 bool is_vector(const Layout& layout, const PackedForm& form) {
-  return has_form(transposed(layout, Integers{0, 2, 3, 1}), Form::lines,
+  return has_form(channels_last(layout), Form::lines,
                   std::min(static_cast<std::int64_t>(16 / size_of(layout.dtype)), form.column_span / 4));
 }
 
 /// The step from one row to the next, if it is the same throughout.
-std::optional<std::int64_t> row_stride(const Layout& layout) {
-  const Layout pixels{layout.dtype,
-                      {layout.shape[0], layout.shape[2], layout.shape[3]},
-                      {layout.strides[0], layout.strides[2], layout.strides[3]}};
+std::optional<std::int64_t> row_stride(Layout pixels) {
+  pixels.shape[1] = 1;
   const std::optional<Layout> line = reshaped(pixels, {pixels.shape.count()});
   return line ? std::optional(line->strides[0]) : std::nullopt;
 }
@@ -57,11 +59,16 @@ void set_window(GemmSettings& settings, const Problem& problem) {
   settings.set("taps_y", term.y.kernel).set("taps_x", term.x.kernel);
   settings.set("stride_y", term.y.stride).set("stride_x", term.x.stride);
   settings.set("dilation_y", term.y.dilation).set("dilation_x", term.x.dilation);
+  if (term.is_volume()) {
+    settings.set("is_volume", "true").set("taps_z", term.z.kernel);
+    settings.set("stride_z", term.z.stride).set("dilation_z", term.z.dilation);
+  }
   if (problem.bands)
     settings.set("group_channels", problem.bands->group_channels).set("group_filters", problem.bands->group_filters);
   if (problem.kind != Problem::Kind::transposed) return;
   settings.set("scatter_y", problem.scatter_y.stride).set("scatter_x", problem.scatter_x.stride);
   settings.set("kernel_y", problem.scatter_y.kernel).set("kernel_x", problem.scatter_x.kernel);
+  settings.set("scatter_z", problem.scatter_z.stride).set("kernel_z", problem.scatter_z.kernel);
   settings.set("phase_columns", problem.phase_columns);
 }
 
@@ -90,8 +97,8 @@ void set_prologue(GemmSettings& settings, const Problem& problem) {
 
 ActivationParams activation_params(const Problem& problem, const Term& term, const Addresses& addresses) {
   const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
-  return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input),
-          narrow(problem.pitch(term)),  narrow(term.y.pad_begin), narrow(term.x.pad_begin)};
+  return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input), narrow(problem.pitch(term)),
+          narrow(term.y.pad_begin),     narrow(term.x.pad_begin), narrow(term.z.input), narrow(term.z.pad_begin)};
 }
 
 }  // namespace
@@ -138,7 +145,8 @@ GemmSettings& GemmSettings::set_type(std::string_view name, std::string_view typ
 GemmSettings& GemmSettings::set_blocking(const Problem& problem, const KBlocking& blocking) {
   set("k_block_bytes", blocking.bytes).set("k_blocks", blocking.blocks);
   set("is_matrix", problem.main.is_matrix()).set("folds_taps", KBlocking::folds_taps(problem));
-  if (problem.pads_weights() && !problem.is_quantised()) set("spreads_nans", "true");
+  if (problem.splits_operands) set("splits_operands", "true");
+  if (problem.splits_operands || (problem.pads_weights() && !problem.is_quantised())) set("spreads_nans", "true");
   if (problem.weight_blocks) set("waits_for_b", "true");
   if (!problem.shortcut) return *this;
   set("shortcut_k_blocks", blocking.shortcut_blocks).set("shortcut_channels", problem.shortcut->channels());
@@ -164,14 +172,18 @@ EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresse
   const auto narrow = [](std::int64_t number) { return static_cast<unsigned>(number); };
   EpilogueParams params{.width = Divisor(problem.main.x.output),
                         .height = Divisor(problem.main.y.output),
+                        .depth = Divisor(problem.main.z.output),
                         .m = narrow(problem.rows()),
+                        .front = narrow(problem.scatter_z.pad_begin),
                         .top = narrow(problem.scatter_y.pad_begin),
                         .left = narrow(problem.scatter_x.pad_begin),
+                        .scattered_depth = narrow(problem.scatter_z.output),
                         .scattered_height = narrow(problem.scatter_y.output),
                         .scattered_width = narrow(problem.scatter_x.output)};
   const auto refer = [flat = is_flat(problem, tiling)](const Layout& layout, void* address) {
     const Strides& strides = layout.strides;
-    return TensorRef{address, strides[0], strides[2], flat ? row_stride(layout).value_or(0) : strides[3], strides[1]};
+    const std::int64_t x = flat ? row_stride(layout).value_or(0) : strides[-1];
+    return TensorRef{address, strides[0], strides[-2], x, strides[1], strides[-3]};
   };
   for (std::size_t i = 0; i < problem.outputs.size(); ++i)
     params.outputs[i] = refer(problem.outputs[i], addresses.outputs[i]);
@@ -201,8 +213,9 @@ GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tilin
 
 std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,
                                                const std::optional<KBlocking>& blocking, ModuleHandle module,
-                                               BinderFor binder_for, const Toolkit& toolkit) {
-  KernelCode code{.modules = {std::move(module)}};
+                                               BinderFor binder_for, const Toolkit& toolkit,
+                                               std::int64_t scratch_bytes) {
+  KernelCode code{.modules = {std::move(module)}, .scratch_bytes = scratch_bytes};
   if (problem->weight_blocks && blocking) {
     const WeightExpansion expansion(*problem, *blocking, toolkit);
     code.modules.push_back(expansion.launch.module);
@@ -213,11 +226,12 @@ std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Til
     };
   }
   code.bind = binder_for(problem);
-  code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands,
+  code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands, splits = problem->splits_operands,
                  bind = std::move(binder_for)](const Step& step) -> Binder {
     std::optional<Problem> other = problem_of(step);
     if (!other || SourceForm(*other, tiling) != form) return nullptr;
     other->bands = bands;
+    other->splits_operands = splits;
     return bind(std::make_shared<const Problem>(std::move(*other)));
   };
   return make_kernel(std::move(code),

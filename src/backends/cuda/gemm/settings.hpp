@@ -43,6 +43,7 @@ using BinderFor = std::function<Binder(const ProblemHandle&)>;
 /// A kernel that also serves the problem's other sizes. A stem has no `blocking`.
 std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,
                                                const std::optional<KBlocking>& blocking, ModuleHandle module,
-                                               BinderFor binder_for, const Toolkit& toolkit);
+                                               BinderFor binder_for, const Toolkit& toolkit,
+                                               std::int64_t scratch_bytes = 0);
 
 }  // namespace ferrule::cuda

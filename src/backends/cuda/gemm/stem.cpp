@@ -23,6 +23,9 @@ struct Choice {
   bool needs_timing = true;
 };
 
+/// Of a patch, which waits in registers.
+constexpr std::int64_t most_pixels_per_thread = 24;
+
 /// The inputs that `outputs` neighbouring windows cover.
 std::int64_t reach(const WindowAxis& axis, std::int64_t outputs) {
   return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
@@ -48,7 +51,7 @@ std::int64_t steps_of(std::int64_t taps, DType operands) {
 
 std::int64_t tile_count(const Problem& problem, const Choice& choice) {
   const auto [down, across] = pool_of(problem);
-  return problem.images() * divide_up(down.output, choice.height) * divide_up(across.output, choice.width);
+  return problem.planes() * divide_up(down.output, choice.height) * divide_up(across.output, choice.width);
 }
 
 // The cost model, fitted to an H100. Cycles are those of one multiprocessor.
@@ -89,13 +92,13 @@ bool complete(Choice& choice, const Problem& problem, const Properties& device) 
   if (rows / tile_x < down.kernel) return false;
   choice.height = (rows / tile_x - down.kernel) / down.stride + 1;
   const std::int64_t tile_y = reach(down, choice.height);
-  const std::int64_t patch = reach(problem.main.y, tile_y) * reach(problem.main.x, tile_x);
+  const std::int64_t patch = problem.main.z.kernel * reach(problem.main.y, tile_y) * reach(problem.main.x, tile_x);
   const std::int64_t steps = steps_of(problem.main.taps(), problem.a_type);
   const std::int64_t pitch = problem.columns + (problem.columns % 64 == 0 ? 32 : 0);
   const std::int64_t results =
       problem.pool.empty() ? 0 : tile_y * tile_x * pitch * static_cast<std::int64_t>(size_of(pooled_type(problem)));
   choice.shared_bytes = steps * problem.columns * 32 + results + patch * 4 * problem.element_bytes();
-  if (choice.shared_bytes > device.shared_bytes || patch > 24 * choice.warps * 32) return false;
+  if (choice.shared_bytes > device.shared_bytes || patch > most_pixels_per_thread * choice.warps * 32) return false;
   const bool uses_wgmma = device.tier == Tier::hopper;
   const std::int64_t operands =
       uses_wgmma ? choice.tile_n / 2 + 4 * std::min<std::int64_t>(steps, 7) : choice.mmas_m * (choice.tile_n / 2 + 8);
@@ -122,10 +125,12 @@ Binder binder_of(const ProblemHandle& problem, const Choice& choice, const Modul
     const StemParams params{
         .scheduler = {.m_tiles = static_cast<unsigned>(tiles),
                       .patches_across = Divisor(divide_up(pool[1].output, choice.width)),
-                      .patches_down = Divisor(divide_up(pool[0].output, choice.height))},
+                      .patches_down = Divisor(divide_up(pool[0].output, choice.height)),
+                      .patches_deep = Divisor(term.z.output)},
         .weights = weight_params(*problem, at),
-        .input = {at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[2]), narrow(strides[3]),
-                  narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin)},
+        .input = {at.inputs[0], strides[0], narrow(strides[1]), narrow(strides[-2]), narrow(strides[-1]),
+                  narrow(term.y.input), narrow(term.x.input), narrow(term.y.pad_begin), narrow(term.x.pad_begin),
+                  narrow(strides[-3]), narrow(term.z.input), narrow(term.z.pad_begin)},
         .pool_top = narrow(pool[0].pad_begin),
         .pool_left = narrow(pool[1].pad_begin),
         .pooled_height = narrow(pool[0].output),
@@ -163,7 +168,11 @@ std::shared_ptr<const Kernel> make(const ProblemHandle& problem, const Choice& c
 
 bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType operands, const Properties& device) {
   const auto is_modest = [](const WindowAxis& axis) { return axis.stride <= 4 && reach(axis, 1) <= 11; };
-  const std::int64_t packed_bytes = steps_of(weights[2] * weights[3], operands) * round_up(weights[0], 32) * 32;
+  const std::int64_t packed_bytes =
+      steps_of(extent_product(weights, 2, weights.rank()), operands) * round_up(weights[0], 32) * 32;
+  // The patch of the smallest tile, which has 16 x 4 results, must fit in its threads' registers.
+  const std::int64_t planes = weights.rank() == 5 ? weights[2] : 1;
+  if (planes * reach(axes[axes.size() - 2], 16) * reach(axes.back(), 4) > most_pixels_per_thread * 128) return false;
   return size_of(operands) <= 2 && (device.tier == Tier::hopper || has_mma_sync(operands, device)) && weights[1] <= 4 &&
          weights[0] <= 128 && packed_bytes <= device.shared_bytes / 2 && std::ranges::all_of(axes, is_modest);
 }

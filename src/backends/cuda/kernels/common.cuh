@@ -85,6 +85,12 @@ struct Divisor {
   }
 };
 
+/// A run of memory. Mirrors `Span` in kernel.hpp.
+struct Span {
+  const char* data;
+  i64 bytes;
+};
+
 struct Status {
   volatile i64* words;
   i64 step;

@@ -75,10 +75,6 @@ DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensorma
 DEVICE void prefetch_bytes(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
-struct Span {
-  const char* data;
-  i64 bytes;
-};
 /// One warp of each block of the grid brings its share of `span` into L2.
 DEVICE void prefetch_together(const Span& span, int lane) {
   constexpr u32 PIECE = 4096;
@@ -113,6 +109,13 @@ DEVICE void tma_load_4d(u32 target, const TensorMap& map, int channel, int x, in
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier)
       : "memory");
 }
+DEVICE void tma_load_5d(u32 target, const TensorMap& map, int channel, int x, int y, int z, int image, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5, %6}], "
+      "[%7];" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier)
+      : "memory");
+}
 /// One tap of the windows that start at (x, y) and go on across lines and images.
 DEVICE void tma_load_im2col(u32 target, const TensorMap& map, int channel, int x, int y, int image, u16 right, u16 down,
                             u32 barrier) {
@@ -120,6 +123,15 @@ DEVICE void tma_load_im2col(u32 target, const TensorMap& map, int channel, int x
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(right), "h"(down)
+      : "memory");
+}
+/// The same for volumes.
+DEVICE void tma_load_im2col(u32 target, const TensorMap& map, int channel, int x, int y, int z, int image, u16 right,
+                            u16 down, u16 back, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(target),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier), "h"(right), "h"(down), "h"(back)
       : "memory");
 }
 /// 16 bytes to another block's shared memory, counted by that block's barrier.
@@ -161,6 +173,7 @@ DEVICE void wgmma_drain() {
   while (--left != 0);
 }
 DEVICE void fence_register(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+DEVICE void fence_register(u32& operand) { asm volatile("" : "+r"(operand)::"memory"); }
 DEVICE void fence_register(i32& accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }
 /// Keeps the compiler from moving accesses to the accumulators across this point, which would make it serialise wgmma.
 template <class T, int MMAS, int COUNT>

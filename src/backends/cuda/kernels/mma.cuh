@@ -107,7 +107,13 @@ DEVICE void load_matrices(u32 (&words)[4], u32 address) {
 DEVICE void start_copy(u32 target, const void* source, u32 bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes) : "memory");
 }
-/// The same through L1, for what a multiprocessor reads again.
+/// A predicate, unlike a branch, lets the assembler spread the copies and their addresses among the MMAs.
+DEVICE void start_copy_if(bool wanted, u32 target, const void* source, u32 bytes) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(target),
+               "l"(source), "r"(bytes), "r"((u32)wanted)
+               : "memory");
+}
+/// `start_copy` through L1, for what a multiprocessor reads again.
 DEVICE void start_cached_copy(u32 target, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }

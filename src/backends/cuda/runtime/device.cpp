@@ -81,6 +81,7 @@ Device::Device(std::optional<int> ordinal, Allocator allocator) : allocator_(std
   properties_.architecture = attribute_of(device, cu::device_attribute_compute_capability_major) * 10 +
                              attribute_of(device, cu::device_attribute_compute_capability_minor);
   properties_.multiprocessors = attribute_of(device, cu::device_attribute_multiprocessor_count);
+  properties_.l2_bytes = attribute_of(device, cu::device_attribute_l2_cache_size);
   properties_.shared_bytes =
       std::max(48 << 10, attribute_of(device, cu::device_attribute_max_shared_memory_per_block_optin));
   properties_.cuda_version = calls.cuda_version;

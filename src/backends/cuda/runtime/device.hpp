@@ -33,7 +33,10 @@ struct Properties {
   bool splits_sums = true;
   /// Whether the compiler has mma.sync for FP8.
   bool compiles_fp8_mma = true;
+  /// Whether a kernel may start before the one ahead of it has finished.
+  bool overlaps_launches = false;
   int multiprocessors = 0;
+  int l2_bytes = 0;
   /// The most that a block may use.
   int shared_bytes = 0;
   /// The driver's, such as 12040.

@@ -47,6 +47,7 @@ inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_no_device = 100;
 inline constexpr Result error_not_ready = 600;
 inline constexpr int device_attribute_multiprocessor_count = 16;
+inline constexpr int device_attribute_l2_cache_size = 38;
 inline constexpr int device_attribute_compute_capability_major = 75;
 inline constexpr int device_attribute_compute_capability_minor = 76;
 inline constexpr int device_attribute_max_shared_memory_per_block_optin = 97;

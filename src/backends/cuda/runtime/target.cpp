@@ -42,7 +42,11 @@ void apply_tier_setting(Properties& target) {
     fail(ErrorCode::no_device, join("the ", target.name, " does not have the ", text, " tier"),
          join("unset FERRULE_CUDA_TIER", target.handicap.empty() ? "" : "; ", target.handicap));
   }
+  if (static_cast<Tier>(index) == target.tier) return;
+  // A lower tier stands for the cards that have no other, so it gets no more than the best of them, an A100, has.
   target.tier = static_cast<Tier>(index);
+  target.overlaps_launches = false;
+  target.shared_bytes = std::min(target.shared_bytes, 163 << 10);
 }
 
 }  // namespace
@@ -69,6 +73,8 @@ void choose_target(Properties& target) {
   target.multiprocessors = lowered("FERRULE_CUDA_MULTIPROCESSORS", 1, target.multiprocessors);
   lower_architecture(target, lowered("FERRULE_CUDA_ARCHITECTURE", 50, target.architecture));
   if (const std::optional<Compiler> compiler = find_compiler(target)) fit_to_compiler(target, *compiler);
+  // Graphs keep the overlap of dependent launches from CUDA 12.3 on.
+  target.overlaps_launches = target.architecture >= 90 && target.cuda_version >= 12030;
   apply_tier_setting(target);
 }
 

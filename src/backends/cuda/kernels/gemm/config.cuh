@@ -3,7 +3,7 @@
 //
 // The host writes a struct `Settings` that derives from one of the three below and overrides some of its constants.
 // It also names these types:
-//   A, B, Accumulator  the MMA's elements. FP32 operands on the tensor cores are TF32
+//   A, B, Accumulator  the MMA's elements. FP32 operands on the tensor cores are TF32, unless they are split
 //   Output             the element that is stored
 //   Outputs, Extras    TypeLists of OutputColumns and of Extra
 //   Wgmma              on Hopper, the instruction; see gemm/wgmma.hpp
@@ -46,6 +46,9 @@ struct GemmSettings {
   static constexpr int n = 32;
   static constexpr int channels = 0;
   static constexpr int taps_y = 1, taps_x = 1, stride_y = 1, stride_x = 1, dilation_y = 1, dilation_x = 1;
+  /// Whether the tensors have a third spatial axis, z. Taps count along x, then y, then z.
+  static constexpr bool is_volume = false;
+  static constexpr int taps_z = 1, stride_z = 1, dilation_z = 1;
   /// Whether row i of A is just input pixel i.
   static constexpr bool is_matrix = false;
 
@@ -54,6 +57,8 @@ struct GemmSettings {
   static constexpr int k_block_bytes = 128, k_blocks = 1;
   /// Whether a pixel fits in 16 bytes, so that a K block holds several taps. `k_blocks` then counts all of K.
   static constexpr bool folds_taps = false;
+  /// Whether FP32 operands go to the tensor cores as three bfloat16 parts; see split_operands.cuh.
+  static constexpr bool splits_operands = false;
   /// A 1x1 convolution of a second tensor, which follows the first along K.
   static constexpr int shortcut_channels = 0, shortcut_k_blocks = 0, shortcut_stride = 1;
 
@@ -62,7 +67,8 @@ struct GemmSettings {
   /// A transposed convolution, whose own window is kernel_y x kernel_x, gives scatter_y x scatter_x pixels for each
   /// row. Each such phase has `phase_columns` columns; 0 for any other GEMM.
   static constexpr int phase_columns = 0, scatter_y = 1, scatter_x = 1, kernel_y = 1, kernel_x = 1;
-  /// Whether B holds zeros that are not the model's and could meet an infinity; see non_finite.cuh.
+  static constexpr int scatter_z = 1, kernel_z = 1;
+  /// Whether the MMAs may give a NaN or an infinity where the model's own sum has none; see non_finite.cuh.
   static constexpr bool spreads_nans = false;
 
   /// Whether the previous kernel writes B, which otherwise is loaded before that has finished.
@@ -137,6 +143,11 @@ struct WarpSettings : GemmSettings {
   static constexpr int mmas_m = 1, warp_n = 32;
   static constexpr int pipeline_stages = 2;
   static constexpr bool uses_tensor_cores = false;
+  /// Whether a tile's pixels are loaded once, with a halo, for all the taps along x. The window then moves by 1 along
+  /// x, and a line of the result is as long as one of the input.
+  static constexpr bool has_halo = false;
+  /// Whether the rows of the grid share each tile's K loop; see grid_split_k.cuh.
+  static constexpr bool splits_k = false;
 };
 
 /// For stem_kernel.cuh, whose Settings also name the types `Input` and `Pooled`. Results wait for pooling in the
@@ -156,9 +167,11 @@ struct StemSettings : GemmSettings {
 /// The settings, and what follows from them for every kernel.
 template <class S>
 struct GemmConfig : S {
-  static constexpr int taps = S::taps_y * S::taps_x;
+  static constexpr int plane_taps = S::taps_y * S::taps_x, taps = S::taps_z * plane_taps;
   /// Elements in a K block, and in each of its vectors of 16 bytes.
   static constexpr int k_block = S::k_block_bytes / sizeof(typename S::A), k_vector = 16 / sizeof(typename S::A);
+  /// What a K block of one column of B takes.
+  static constexpr int b_row_bytes = S::splits_operands ? 6 * k_block : S::k_block_bytes;
   /// Codes have different scales in each term, so a shortcut then has accumulators of its own.
   static constexpr bool splits_terms = S::is_quantised && S::shortcut_k_blocks != 0;
   /// The rows of the table of initial values.
@@ -171,6 +184,15 @@ struct GemmConfig : S {
   static_assert(S::is_quantised == (sizeof(typename S::A) == 1), "codes have scales, and nothing else has");
   static_assert(!splits_terms || S::initial == Initial::zero, "a shortcut has no zero point");
   static_assert(!S::is_quantised || !S::spreads_nans, "non_finite.cuh knows no scales");
+
+  static_assert(!S::splits_operands || (k_block == 32 && S::spreads_nans), "split_operands.cuh has one form");
+
+  /// How far a tap lies from the first of its window.
+  static DEVICE constexpr int tap_x(int tap) { return tap % S::taps_x * S::dilation_x; }
+  static DEVICE constexpr int tap_y(int tap) {
+    return (S::is_volume ? tap % plane_taps : tap) / S::taps_x * S::dilation_y;
+  }
+  static DEVICE constexpr int tap_z(int tap) { return S::is_volume ? tap / plane_taps * S::dilation_z : 0; }
 
   /// Where K starts for the tile that starts at `column`. Mirrors `Bands::first_channel`.
   static DEVICE int first_channel(u32 column) {

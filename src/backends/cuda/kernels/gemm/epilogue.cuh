@@ -7,15 +7,24 @@
 struct Pixel {
   u32 image, y, x;
   bool valid;
+  u32 z;
 };
 
+template <class Config>
 DEVICE Pixel split_row(const EpilogueParams& params, u32 row) {
   Pixel pixel;
   pixel.valid = row < params.m;
   pixel.x = params.width.peel(row);
   pixel.y = params.height.peel(row);
+  pixel.z = Config::is_volume ? params.depth.peel(row) : 0;
   pixel.image = row;
   return pixel;
+}
+
+/// Counting through the whole tensor. Coordinates in the padding may wrap round.
+template <class Config>
+DEVICE u32 pixel_number(const ActivationParams& tensor, u32 image, u32 z, u32 y, u32 x) {
+  return ((Config::is_volume ? image * tensor.depth + z : image) * tensor.height + y) * tensor.width + x;
 }
 
 /// Where a fragment belongs.
@@ -42,8 +51,9 @@ struct FragmentIo {
 
   static DEVICE T* address(const TensorRef& tensor, const Coordinates& at) {
     const Pixel& pixel = at.pixel;
-    const i64 row = Config::has_flat_rows ? pixel.x * tensor.x
-                                          : pixel.image * tensor.image + pixel.y * tensor.y + pixel.x * tensor.x;
+    i64 row = pixel.x * tensor.x;
+    if (!Config::has_flat_rows) row += pixel.image * tensor.image + pixel.y * tensor.y;
+    if (!Config::has_flat_rows && Config::is_volume) row += pixel.z * tensor.z;
     return (T*)tensor.base + row + (is_vector ? at.channel : at.channel * tensor.channel);
   }
 
@@ -130,10 +140,12 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
   }
 
   /// Where in its image the pixel is, even if rows are flat.
-  DEVICE Pixel in_image(const Pixel& pixel) const { return Config::has_flat_rows ? split_row(params, pixel.x) : pixel; }
+  DEVICE Pixel in_image(const Pixel& pixel) const {
+    return Config::has_flat_rows ? split_row<Config>(params, pixel.x) : pixel;
+  }
 
   DEVICE Pixel pixel_of_row(u32 row) const {
-    return Config::has_flat_rows ? Pixel{0, 0, row, row < params.m} : split_row(params, row);
+    return Config::has_flat_rows ? Pixel{0, 0, row, row < params.m} : split_row<Config>(params, row);
   }
 
   DEVICE Coordinates locate(const Pixel& pixel, int column) const {
@@ -141,10 +153,15 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
     if (Config::phase_columns) {
       const u32 phase = (u32)column / (Config::phase_columns ? Config::phase_columns : 1);
       column -= phase * Config::phase_columns;
-      at.pixel.y = pixel.y * Config::scatter_y + phase / Config::scatter_x - params.top;
+      constexpr u32 plane = Config::scatter_y * Config::scatter_x;
+      at.pixel.y = pixel.y * Config::scatter_y + phase % plane / Config::scatter_x - params.top;
       at.pixel.x = pixel.x * Config::scatter_x + phase % Config::scatter_x - params.left;
-      at.pixel.valid &= phase < Config::scatter_y * Config::scatter_x && at.pixel.y < params.scattered_height &&
+      at.pixel.valid &= phase < Config::scatter_z * plane && at.pixel.y < params.scattered_height &&
                         at.pixel.x < params.scattered_width;
+      if (Config::is_volume) {
+        at.pixel.z = pixel.z * Config::scatter_z + phase / plane - params.front;
+        at.pixel.valid &= at.pixel.z < params.scattered_depth;
+      }
     }
     InOrder{claim<Outputs>(at, column)...};
     if (!at.pixel.valid) at.count = 0;

@@ -20,13 +20,13 @@ struct HopperConfig : GemmConfig<S> {
   static constexpr int patch_height = 8 * squares_y + (S::taps_y - 1) * S::dilation_y;
 
   /// A step of the K loop takes one stage of A, and a stage of B for each of its taps.
-  static constexpr int taps_per_step = is_patch ? Base::taps : 1, steps_per_k_block = Base::taps / taps_per_step;
+  static constexpr int taps_per_step = is_patch ? Base::plane_taps : 1, steps_per_k_block = Base::taps / taps_per_step;
   static constexpr int main_steps = S::k_blocks * steps_per_k_block, steps = main_steps + S::shortcut_k_blocks;
-  /// An MMA takes 32 bytes of K.
-  static constexpr int k_slices = S::k_block_bytes / 32;
+  /// An MMA takes 32 bytes of K, which as parts of floats come from 64.
+  static constexpr int k_slices = S::k_block_bytes / (S::splits_operands ? 64 : 32);
 
   static constexpr int a_bytes = (is_patch ? patch_width * patch_height : tile_m) * S::k_block_bytes;
-  static constexpr int a_stage_bytes = (a_bytes + 1023) / 1024 * 1024, b_bytes = S::tile_n * S::k_block_bytes;
+  static constexpr int a_stage_bytes = (a_bytes + 1023) / 1024 * 1024, b_bytes = S::tile_n * Base::b_row_bytes;
   using APipeline = Pipeline<S::a_stages, a_stage_bytes>;
   using BPipeline = Pipeline<S::resident_b ? 1 : S::b_stages, S::resident_b ? S::b_stages * b_bytes : b_bytes>;
   /// Where each step takes one stage of both, the pipelines share their barriers.
@@ -51,6 +51,7 @@ struct HopperConfig : GemmConfig<S> {
                 "taps read a patch in place");
   static_assert(squares_x * squares_y * 64 == tile_m, "a patch is whole rows of squares");
   static_assert(!S::pools || is_patch, "a pool's window must lie within one warp");
+  static_assert(!S::splits_operands || (!is_patch && !ping_pong), "one warpgroup splits while another multiplies");
   static_assert(!S::folds_taps, "TMA loads one tap at a time");
 };
 

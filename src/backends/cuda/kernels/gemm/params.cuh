@@ -7,26 +7,26 @@
 namespace ferrule::cuda {
 #endif
 
-/// A tensor as [image, y, x, channel]. Strides are in elements.
+/// A tensor as [image, z, y, x, channel]. Strides are in elements. Only a volume has z.
 struct TensorRef {
   void* base;
-  long long image, y, x, channel;
+  long long image, y, x, channel, z;
 };
 
 /// A channels-last tensor that the rows of A are gathered from. `pitch` is in elements.
 struct ActivationParams {
   const void* base;
-  int height, width, pitch, pad_top, pad_left;
+  int height, width, pitch, pad_top, pad_left, depth, pad_front;
 };
 
 constexpr int most_gemm_outputs = 4, most_gemm_extras = 7;
 
 struct EpilogueParams {
   /// The GEMM's `m` rows are the pixels of images of this size.
-  Divisor width, height;
+  Divisor width, height, depth;
   unsigned m;
   /// A transposed convolution spreads each row over several pixels, which are cropped to this window.
-  unsigned top, left, scattered_height, scattered_width;
+  unsigned front, top, left, scattered_depth, scattered_height, scattered_width;
   TensorRef outputs[most_gemm_outputs];
   TensorRef extras[most_gemm_extras];
 };
@@ -37,11 +37,14 @@ struct SchedulerParams {
   /// Every other layer works backwards, so that it starts on what is still in L2.
   unsigned backwards;
   /// Where a tile is a patch: those of one image.
-  Divisor patches_across, patches_down;
+  Divisor patches_across, patches_down, patches_deep;
 };
 
 /// Each table of constants is followed by this many columns of zeros, so that a tile may overhang.
 constexpr int widest_tile = 256;
+
+/// A number is multiplied by this before it is cut into bfloat16 parts; see split_operands.cuh.
+constexpr float split_scale = 65536;
 
 /// The constants that gemm/packing.hpp makes.
 struct WeightParams {
@@ -73,7 +76,7 @@ struct GemmParams {
 struct ImageParams {
   const void* base;
   long long image;
-  int channel, y, x, height, width, pad_top, pad_left;
+  int channel, y, x, height, width, pad_top, pad_left, z, depth, pad_front;
 };
 
 struct StemParams {

@@ -19,7 +19,7 @@ struct StemEpilogue {
   DEVICE void finish(float (&values)[8], int row, int column, const StemTile& tile) const {
     const u32 y = tile.top + row / Config::tile_x, x = tile.left + row % Config::tile_x;
     const bool exists = row < Config::results && y < params.epilogue.height.value && x < params.epilogue.width.value;
-    const Coordinates at = epilogue.locate({tile.image, y, x, exists}, column);
+    const Coordinates at = epilogue.locate({tile.image, y, x, exists, (u32)tile.z}, column);
     if (!Config::pool_y) return epilogue.finish(at, values, epilogue.load_extras(at));
     epilogue.apply(values, epilogue.load_extras(at));
     const Words lowest = bit_cast<Words>(filled<typename Config::Pooled, 8>(-maths::infinity()));

@@ -17,6 +17,8 @@ struct StemConfig : GemmConfig<S> {
   static constexpr int steps = (GemmConfig<S>::taps + taps_per_step - 1) / taps_per_step;
   static constexpr int patch_height = (S::tile_y - 1) * S::stride_y + (S::taps_y - 1) * S::dilation_y + 1;
   static constexpr int patch_width = (S::tile_x - 1) * S::stride_x + (S::taps_x - 1) * S::dilation_x + 1;
+  /// A volume's tile is one plane of results, and its patch has a plane for each tap along z.
+  static constexpr int plane_pixels = patch_height * patch_width;
   /// The outputs of a tile.
   static constexpr int outputs_y = S::pool_y ? (S::tile_y - S::pool_y) / S::pool_stride + 1 : S::tile_y;
   static constexpr int outputs_x = S::pool_y ? (S::tile_x - S::pool_x) / S::pool_stride + 1 : S::tile_x;
@@ -33,7 +35,7 @@ struct StemConfig : GemmConfig<S> {
 struct StemTile {
   u32 image;
   /// Of its first output, and of its first convolution result.
-  int y, x, top, left;
+  int y, x, top, left, z;
 };
 
 template <class Config>
@@ -41,6 +43,7 @@ DEVICE StemTile stem_tile(u32 index, const StemParams& params) {
   StemTile tile;
   tile.x = params.scheduler.patches_across.peel(index) * Config::outputs_x;
   tile.y = params.scheduler.patches_down.peel(index) * Config::outputs_y;
+  tile.z = Config::is_volume ? params.scheduler.patches_deep.peel(index) : 0;
   tile.image = index;
   tile.top = tile.y * Config::pool_stride - params.pool_top;
   tile.left = tile.x * Config::pool_stride - params.pool_left;
@@ -64,9 +67,13 @@ class PatchLoader {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       const u32 index = threadIdx.x + pass * Config::threads;
-      const u32 y = top + index / Config::patch_width, x = left + index % Config::patch_width;
-      const bool inside = index < pixels && y < input.height && x < input.width;
-      const Input* pixel = image + ((int)y * input.y + (int)x * input.x);
+      const u32 plane = Config::is_volume ? index / Config::plane_pixels : 0,
+                place = index - plane * Config::plane_pixels;
+      const u32 z = Config::is_volume ? tile.z * Config::stride_z - input.pad_front + plane * Config::dilation_z : 0;
+      const u32 y = top + place / Config::patch_width, x = left + place % Config::patch_width;
+      const bool inside =
+          index < pixels && y < input.height && x < input.width && (!Config::is_volume || z < input.depth);
+      const Input* pixel = image + ((int)z * input.z + (int)y * input.y + (int)x * input.x);
       inside_ |= (u32)inside << pass;
 #pragma unroll
       for (int c = 0; c < 4; ++c, pixel += input.channel)
@@ -92,7 +99,7 @@ class PatchLoader {
  private:
   typedef typename Config::Input Input;
   typedef Packet<typename Config::A, 4> Cell;
-  static constexpr int pixels = Config::patch_height * Config::patch_width;
+  static constexpr int pixels = Config::taps_z * Config::plane_pixels;
   static constexpr int passes = (pixels + Config::threads - 1) / Config::threads;
   static_assert(passes <= 32, "a word has a bit for each pass");
 
@@ -112,8 +119,8 @@ DEVICE void read_taps(u32 (&a)[4], const typename Config::Cell* patch, const int
     const int first = step * Config::taps_per_step + part * 4, wanted = first + (int)threadIdx.x % 4;
     const int tap = min(wanted, Config::taps - 1);
     const bool exists = first + 3 < Config::taps || wanted < Config::taps;
-    const int offset =
-        tap / Config::taps_x * Config::dilation_y * Config::patch_width + tap % Config::taps_x * Config::dilation_x;
+    const int offset = Config::tap_z(tap) / Config::dilation_z * Config::plane_pixels +
+                       Config::tap_y(tap) * Config::patch_width + Config::tap_x(tap);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const typename Config::Cell cell = first < Config::taps ? patch[windows[row] + offset] : typename Config::Cell{};

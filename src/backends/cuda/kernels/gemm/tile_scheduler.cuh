@@ -36,6 +36,7 @@ struct TileScheduler {
     if (Config::is_patch) {
       found.corner.x = params.patches_across.peel(m_tile) * 8 * Config::squares_x;
       found.corner.y = params.patches_down.peel(m_tile) * 8 * Config::squares_y;
+      if (Config::is_volume) found.corner.z = params.patches_deep.peel(m_tile);
       found.corner.image = m_tile;
     }
     return found;

@@ -16,8 +16,9 @@ struct TmaLoader {
     auto pipeline = storage.a;
     for (u32 index = scheduler.first_tile; index < scheduler.tiles; index += scheduler.stride) {
       const Tile tile = scheduler.tile(index);
-      const Pixel at = Config::is_patch ? tile.corner : split_row(params.epilogue, tile.row);
+      const Pixel at = Config::is_patch ? tile.corner : split_row<Config>(params.epilogue, tile.row);
       const int x = at.x * Config::stride_x - params.a.pad_left, y = at.y * Config::stride_y - params.a.pad_top;
+      const int z = at.z * Config::stride_z - params.a.pad_front;
       if (index == scheduler.first_tile) wait_for_previous();
       for (u32 step = scheduler.first_step; step < scheduler.last_step; ++step, pipeline.advance()) {
         pipeline.producer_acquire(Config::a_bytes);
@@ -26,13 +27,17 @@ struct TmaLoader {
         const int tap = step % Config::steps_per_k_block;
         if (Config::shortcut_k_blocks && step >= Config::main_steps) {
           load_shortcut(target, shortcut, (step - Config::main_steps) * Config::k_block, tile.row, at, full);
-        } else if (Config::is_patch) {
+        } else if constexpr (Config::is_patch && Config::is_volume) {
+          tma_load_5d(target, input, channel, x, y, z + tap * Config::dilation_z, at.image, full);
+        } else if constexpr (Config::is_patch) {
           tma_load_4d(target, input, channel, x, y, at.image, full);
-        } else if (Config::is_matrix) {
+        } else if constexpr (Config::is_matrix) {
           tma_load_2d(target, input, channel, tile.row, full);
+        } else if constexpr (Config::is_volume) {
+          tma_load_im2col(target, input, channel, x, y, z, at.image, Config::tap_x(tap), Config::tap_y(tap),
+                          Config::tap_z(tap), full);
         } else {
-          tma_load_im2col(target, input, channel, x, y, at.image, tap % Config::taps_x * Config::dilation_x,
-                          tap / Config::taps_x * Config::dilation_y, full);
+          tma_load_im2col(target, input, channel, x, y, at.image, Config::tap_x(tap), Config::tap_y(tap), full);
         }
       }
     }
@@ -61,7 +66,7 @@ struct TmaLoader {
  private:
   static constexpr int b_bytes = Config::b_bytes;
   /// Bytes from one K block of B to the next.
-  static constexpr u64 b_pitch = Config::n * Config::k_block_bytes;
+  static constexpr u64 b_pitch = Config::n * Config::b_row_bytes;
 
   DEVICE const char* columns_of(u32 tile) const { return params.weights.b + tile % Config::n_tiles * b_bytes; }
 

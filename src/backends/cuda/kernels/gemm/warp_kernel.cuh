@@ -1,44 +1,21 @@
 // The GEMM for every GPU: a block for each tile, whose warps all load a multistage pipeline and all multiply.
 // config.cuh explains the Settings.
-#include "gemm/copy_loader.cuh"
+#include "gemm/grid_split_k.cuh"
 #include "gemm/non_finite.cuh"
 #include "gemm/warp_config.cuh"
-#include "gemm/warp_mma.cuh"
+#include "gemm/warp_main_loop.cuh"
 
-/// `multiply` is given each step and its stage in turn.
-template <class Config, class Multiply>
-DEVICE void main_loop(CopyLoader<Config>& loader, const ActivationParams& input, char* shared, Multiply multiply) {
-  constexpr int steps = Config::steps, stages = Config::pipeline_stages;
-  const auto load = [&](int step) {
-    loader.load_b(step);
-    loader.load_a(input, step);
-  };
-#if __CUDA_ARCH__ >= 800
-  if (Config::waits_for_b) wait_for_previous();
-  for (int step = 0; step < stages - 1 && step < steps; ++step) loader.load_b(step);
-  wait_for_previous();
-  for (int step = 0; step < stages - 1; ++step) {
-    if (step < steps) loader.load_a(input, step);
-    commit_copies();
-  }
+/// The whole grid brings `span` into L2.
+template <class Config>
+DEVICE void prefetch_with_grid(const Span& span) {
+  constexpr u32 piece = 64;
+  const u32 thread = (blockIdx.y * gridDim.x + blockIdx.x) * Config::threads + threadIdx.x;
+  const u64 stride = (u64)gridDim.x * gridDim.y * Config::threads * piece;
+  // A small grid would take longer over it than the next kernel saves.
+  constexpr int most_turns = 8;
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    wait_for_copies<stages - 2>();
-    __syncthreads();
-    if (step + stages - 1 < steps) load(step + stages - 1);
-    commit_copies();
-    multiply(step, shared + step % stages * Config::stage_bytes);
-  }
-#else
-  load(0);
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    loader.store_held(step);
-    __syncthreads();
-    if (step + 1 < steps) load(step + 1);
-    multiply(step, shared + step % stages * Config::stage_bytes);
-  }
-#endif
+  for (u64 first = (u64)thread * piece; first < min((u64)span.bytes, most_turns * stride); first += stride)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(span.data + first));
 }
 
 /// Adds the partial sums of the warps along K into the first's, in a fixed order.
@@ -62,29 +39,35 @@ DEVICE void reduce_along_k(WarpAccumulators<Config>& accumulators, char* shared,
 /// `row` and `column` are this thread's first.
 template <class Config, class Results>
 DEVICE void store_tile(const Results& accumulators, const GemmParams& params, u32 row, int column) {
-  constexpr int fragments = Results::fragments_per_mma;
-  static_assert(Results::fragments <= 32, "a word has a bit for each fragment");
+  constexpr int fragments = Results::fragments_per_mma, count = Results::fragments;
+  static_assert(count <= 32, "a word has a bit for each fragment");
   Epilogue<Config> epilogue = {params.epilogue};
   epilogue.load_uniforms();
   u32 spoilt = 0;
+  Pixel pixels[Config::mmas_m * 2];
 #pragma unroll
-  for (int mma = 0; mma < Config::mmas_m; ++mma) {
-    const Pixel pixels[2] = {epilogue.pixel_of_row(row + mma * 16), epilogue.pixel_of_row(row + mma * 16 + 8)};
-    typename Epilogue<Config>::Extras extras[fragments];
+  for (int i = 0; i < Config::mmas_m * 2; ++i) pixels[i] = epilogue.pixel_of_row(row + i * 8);
+  const auto locate = [&](int i) {
+    return epilogue.locate(pixels[i / fragments * 2 + i % 2], column + Results::fragment_offset(i));
+  };
+  // A load cannot pass a store, which may be to the same tensor. So the extras are asked for as far ahead as the
+  // registers that the main loop has left allow.
+  typedef typename Epilogue<Config>::Extras Extras;
+  constexpr int fitting = 256 / sizeof(Extras), ahead = fitting < 1 ? 1 : fitting < count ? fitting : count;
+  Extras extras[ahead];
 #pragma unroll
-    for (int i = 0; i < fragments; ++i)
-      extras[i] = epilogue.load_extras(epilogue.locate(pixels[i % 2], column + Results::fragment_offset(i)));
+  for (int i = 0; i < ahead; ++i) extras[i] = epilogue.load_extras(locate(i));
 #pragma unroll
-    for (int i = 0; i < fragments; ++i) {
-      float values[Config::fragment_width];
-      accumulators.take(mma * fragments + i, values);
-      Coordinates at = epilogue.locate(pixels[i % 2], column + Results::fragment_offset(i));
-      if (NonFinite<Config>::spoils(values[0])) {
-        spoilt |= 1u << (mma * fragments + i);
-        at.count = 0;
-      }
-      epilogue.finish(at, values, extras[i]);
+  for (int i = 0; i < count; ++i) {
+    float values[Config::fragment_width];
+    accumulators.take(i, values);
+    Coordinates at = locate(i);
+    if (NonFinite<Config>::spoils(values)) {
+      spoilt |= 1u << i;
+      at.count = 0;
     }
+    epilogue.finish(at, values, extras[i % ahead]);
+    if (i + ahead < count) extras[i % ahead] = epilogue.load_extras(locate(i + ahead));
   }
 #pragma unroll 1
   for (; spoilt != 0; spoilt &= spoilt - 1) {
@@ -95,43 +78,47 @@ DEVICE void store_tile(const Results& accumulators, const GemmParams& params, u3
 }
 
 template <class Config>
-DEVICE void gemm(const GemmParams& params) {
+DEVICE void gemm(const GemmParams& params, char* scratch, const Span& next_weights) {
   extern __shared__ __align__(128) char shared[];
   let_next_start();
   const u32 tile = params.scheduler.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const u32 tile_row = tile / Config::n_tiles * Config::tile_m, tile_column = tile % Config::n_tiles * Config::tile_n;
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, k_warp = warp / (Config::warps_m * Config::warps_n);
-  const int warp_row = warp / Config::warps_n % Config::warps_m * Config::mmas_m * 16;
-  const int warp_column = warp % Config::warps_n * Config::warp_n;
-  const int column = WarpAccumulators<Config>::first_column(tile_column + warp_column, lane);
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const WarpShare share = {shared, warp / Config::warps_n % Config::warps_m * Config::mmas_m * 16,
+                           warp % Config::warps_n * Config::warp_n,
+                           Config::warps_k > 1 ? warp / (Config::warps_m * Config::warps_n) : 0, lane};
+  const int column = WarpAccumulators<Config>::first_column(tile_column + share.column, lane);
+  const u32 row = tile_row + share.row + lane / 4;
+  const auto* scales = (const ColumnScales*)params.weights.scales + (tile_column + share.column) / 2;
 
-  CopyLoader<Config> loader(shared, params, tile_row, tile_column);
-  WarpAccumulators<Config> accumulators;
-  const u32 row = tile_row + warp_row + lane / 4;
-  accumulators.start(params.weights, column, k_warp == 0, [&](int mma, int half) {
-    const Pixel pixel = split_row(params.epilogue, row + mma * 16 + half * 8);
+  GridSplitK<Config> split(scratch);
+  MainLoop<Config> loop = {params,
+                           {shared, params, tile_row, tile_column},
+                           Config::splits_k ? split.first_step(blockIdx.y) : 0,
+                           Config::splits_k ? split.first_step(blockIdx.y + 1) : Config::steps};
+  loop.start();
+  if (Config::splits_k) split.look_at_counter();
+  if (Config::has_halo && warp == 0) ((u32*)(shared + Config::zeros_start))[lane] = 0;
+  WarpAccumulators<Config> accumulators, shortcut;
+  accumulators.start(params.weights, column, share.k_warp == 0 && loop.first == 0, [&](int mma, int half) {
+    const Pixel pixel = split_row<Config>(params.epilogue, row + mma * 16 + half * 8);
     return border_class<Config>(params.a, pixel.y, pixel.x);
   });
-  const auto* scales = (const ColumnScales*)params.weights.scales + (tile_column + warp_column) / 2;
+  shortcut.clear();
   if (Config::is_quantised && lane < Config::warp_n / 4)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(scales + 2 * lane));
-  WarpAccumulators<Config> shortcut;
-  shortcut.clear();
-  main_loop(loader, params.a, shared, [&](int step, const char* stage) {
-    if (Config::splits_terms && step >= Config::main_steps) {
-      WarpMma<Config>::run(shortcut, stage, warp_row, warp_column, k_warp, lane);
-    } else {
-      WarpMma<Config>::run(accumulators, stage, warp_row, warp_column, k_warp, lane);
-    }
-  });
-  if (Config::warps_k > 1) reduce_along_k<Config>(accumulators, shared, k_warp);
-  if (k_warp > 0) return;
+  prefetch_with_grid<Config>(next_weights);
+
+  loop.run(WarpMma<Config>(share, params, tile_row), accumulators, shortcut);
+  if (Config::warps_k > 1) reduce_along_k<Config>(accumulators, shared, share.k_warp);
+  if ((Config::splits_k && !split.gather(accumulators)) || share.k_warp > 0) return;
   store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), params, row,
                      column);
 }
 
 typedef WarpConfig<Settings> Chosen;
 
-extern "C" __global__ void __launch_bounds__(Chosen::threads, Chosen::blocks_per_sm) run(const GemmParams params) {
-  gemm<Chosen>(params);
+extern "C" __global__ void __launch_bounds__(Chosen::threads, Chosen::blocks_per_sm)
+    run(const GemmParams params, char* scratch, const Span next_weights) {
+  gemm<Chosen>(params, scratch, next_weights);
 }

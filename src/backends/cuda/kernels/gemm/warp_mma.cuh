@@ -1,46 +1,149 @@
-// A warp's MMAs on one stage of warp_kernel.cuh. `row` and `column` are its first within the tile, and `k_warp` is its
-// place among the warps along K.
+// A warp's MMAs for warp_kernel.cuh: `run` does those of one step.
 #pragma once
 
 #include "convert.cuh"
 #include "gemm/accumulators.cuh"
-#include "mma.cuh"
+#include "gemm/epilogue.cuh"
+#include "gemm/split_operands.cuh"
 
 template <class Config>
 using WarpAccumulators = Accumulators<Config, Config::mmas_m, Config::warp_n>;
 
-template <class Config, bool = Config::uses_tensor_cores>
+/// A warp's share of a tile: its first row and column within that, and its place among the warps along K.
+struct WarpShare {
+  const char* shared;
+  int row, column, k_warp, lane;
+};
+
+/// Where a lane points ldmatrix for A. With a halo, a tap that leaves its line of the image reads zeros.
+template <class Config>
+class RowAddresses {
+ public:
+  DEVICE RowAddresses(const WarpShare& share, const GemmParams& params, u32 tile_row)
+      : start_(shared_address(share.shared)),
+        row_(share.row + share.lane % 16),
+        vector_(share.k_warp * (Config::splits_operands ? 4 : 2) + share.lane / 16),
+        width_(params.a.width) {
+#pragma unroll
+    for (int m = 0; m < Config::mmas_m; ++m)
+      x_[m] = split_row<Config>(params.epilogue, tile_row + row_ + m * 16).x - params.a.pad_left;
+  }
+
+  /// For MMA `m`, so many `bytes` along K from the warp's first slice.
+  DEVICE u32 operator()(u32 step, int m, u32 bytes) const {
+    const u32 right = step % Config::steps_per_a * Config::dilation_x;
+    const u32 offset = Config::swizzled(row_ + right, vector_);
+    const u32 first = start_ + Config::a_stage(step) + offset, down = m * 16 * Config::k_block_bytes;
+    if (!Config::has_halo) return (first ^ bytes) + down;
+    return (x_[m] + right < width_ ? first + down : start_ + Config::zeros_start + offset % 128) ^ bytes;
+  }
+
+ private:
+  u32 start_, row_, vector_, width_, x_[Config::mmas_m];
+};
+
+enum class Arithmetic { simt, mma_sync, split };
+
+template <class Config, Arithmetic = Config::splits_operands     ? Arithmetic::split
+                                     : Config::uses_tensor_cores ? Arithmetic::mma_sync
+                                                                 : Arithmetic::simt>
 struct WarpMma;
 
-/// With ldmatrix and mma.sync.
+/// With ldmatrix and mma.sync. A slice is the 32 bytes of K that an MMA takes.
 template <class Config>
-struct WarpMma<Config, true> {
+struct WarpMma<Config, Arithmetic::mma_sync> {
   typedef MmaSync<typename Config::A, typename Config::B> Instruction;
+  static constexpr int mmas = Config::mmas_m, slices = Config::vectors / 2 / Config::warps_k;
 
-  static DEVICE void run(WarpAccumulators<Config>& accumulators, const char* stage, int row, int column, int k_warp,
-                         int lane) {
-    constexpr int mmas = Config::mmas_m, rows_16 = 16 * Config::k_block_bytes;
-    const u32 a_tile = shared_address(stage), b_tile = a_tile + Config::a_bytes;
+  struct Fragments {
+    u32 a[mmas][4], b[Config::warp_n / 16][4];
+  };
+
+  RowAddresses<Config> rows;
+  u32 columns;
+
+  DEVICE WarpMma(const WarpShare& share, const GemmParams& params, u32 tile_row)
+      : rows(share, params, tile_row),
+        columns(shared_address(share.shared) + Config::swizzled(share.column + share.lane / 16 * 8 + share.lane % 8,
+                                                                share.k_warp * 2 + share.lane / 8 % 2)) {}
+
+  DEVICE void load(Fragments& fragments, u32 step, int slice) const {
+    const u32 offset = slice * Config::warps_k * 32;
 #pragma unroll
-    for (int i = 0; i < Config::vectors / 2 / Config::warps_k; ++i) {
-      const int vector = (i * Config::warps_k + k_warp) * 2;
-      u32 a[mmas][4], b[4];
+    for (int m = 0; m < mmas; ++m) load_matrices(fragments.a[m], rows(step, m, offset));
 #pragma unroll
-      for (int m = 0; m < mmas; ++m) {
-        load_matrices(a[m], a_tile + Config::swizzled(row + lane % 16, vector + lane / 16) + m * rows_16);
-        Instruction::prepare(a[m]);
-      }
+    for (int n = 0; n < Config::warp_n / 16; ++n)
+      load_matrices(fragments.b[n], ((columns + Config::b_stage(step)) ^ offset) + n * 16 * Config::k_block_bytes);
+  }
+
+  static DEVICE void multiply(WarpAccumulators<Config>& accumulators, Fragments& fragments) {
 #pragma unroll
-      for (int n = 0; n < Config::warp_n / 16; ++n) {
-        load_matrices(
-            b, b_tile + Config::swizzled(column + lane / 16 * 8 + lane % 8, vector + lane / 8 % 2) + n * rows_16);
+    for (int m = 0; m < mmas; ++m) Instruction::prepare(fragments.a[m]);
 #pragma unroll
-        for (int j = 0; j < mmas * 2; ++j)
-          mma_sync<Config>(&accumulators.at[j / 2][n * 8 + j % 2 * 4], a[j / 2], b[j % 2 * 2], b[j % 2 * 2 + 1]);
+    for (int i = 0; i < Config::warp_n / 8 * mmas; ++i) {
+      const int n = i / mmas, m = i % mmas;
+      const u32* b = fragments.b[n / 2] + n % 2 * 2;
+      mma_sync<Config>(&accumulators.at[m][n * 4], fragments.a[m], b[0], b[1]);
+    }
+  }
+
+  DEVICE void run(WarpAccumulators<Config>& accumulators, u32 step) const {
+#pragma unroll
+    for (int slice = 0; slice < slices; ++slice) {
+      Fragments fragments;
+      load(fragments, step, slice);
+      multiply(accumulators, fragments);
+    }
+  }
+};
+
+#if __CUDA_ARCH__ >= 800
+/// See split_operands.cuh. A slice is 16 floats.
+template <class Config>
+struct WarpMma<Config, Arithmetic::split> {
+  static constexpr int mmas = Config::mmas_m, slices = 2 / Config::warps_k;
+
+  RowAddresses<Config> rows;
+  u32 columns;
+
+  DEVICE WarpMma(const WarpShare& share, const GemmParams& params, u32 tile_row)
+      : rows(share, params, tile_row),
+        columns(shared_address(share.shared) + (share.column / 8 + share.lane / 16) * split_group_bytes +
+                (share.k_warp * 16 + share.lane % 16) * 16) {}
+
+  DEVICE void run(WarpAccumulators<Config>& accumulators, u32 step) const {
+    SplitFragment a[mmas][slices];
+#pragma unroll
+    for (int i = 0; i < mmas * slices; ++i) a[i / slices][i % slices].load(rows(step, i / slices, i % slices * 64));
+#pragma unroll
+    for (int n = 0; n < Config::warp_n / 16; ++n) {
+      const u32 first = columns + Config::b_stage(step) + 2 * n * split_group_bytes;
+      u32 b[slices][3][4];
+#pragma unroll
+      for (int i = 0; i < 3 * slices; ++i)
+        load_matrices(b[i / 3][i % 3], first + i % 3 * part_bytes + i / 3 * 2 * core_matrix_bytes);
+      float sums[mmas][8] = {};
+      const auto multiply = [&](int slice, int a_part, int b_part) {
+#pragma unroll
+        for (int i = 0; i < 2 * mmas; ++i) {
+          const u32* words = b[slice][b_part] + i % 2 * 2;
+          MmaSync<bf16, bf16>::run(&sums[i / 2][i % 2 * 4], a[i / 2][slice].parts[a_part], words[0], words[1]);
+        }
+      };
+#pragma unroll
+      for (int i = 0; i < small_products * slices; ++i)
+        multiply(i % slices, a_part_of(i / slices), b_part_of(i / slices));
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) multiply(slice, high_part, high_part);
+#pragma unroll
+      for (int i = 0; i < 8 * mmas; ++i) {
+        float& total = accumulators.at[i / 8][n * 8 + i % 8];
+        total = fmaf(sums[i / 8][i % 8], split_unscale, total);
       }
     }
   }
 };
+#endif
 
 /// What one thread multiplies at a time without tensor cores: `terms` words along K, read in one access of `bytes`.
 template <class T>
@@ -77,22 +180,26 @@ struct SimtOperand<u8> : DotOperand<u8> {};
 
 /// Each thread computes the accumulators that mma.sync would have given it.
 template <class Config>
-struct WarpMma<Config, false> {
+struct WarpMma<Config, Arithmetic::simt> {
   typedef SimtOperand<typename Config::A> AOperand;
   typedef SimtOperand<typename Config::B> BOperand;
 
-  static DEVICE void run(WarpAccumulators<Config>& accumulators, const char* stage, int row, int column, int k_warp,
-                         int lane) {
+  WarpShare share;
+
+  DEVICE WarpMma(const WarpShare& own, const GemmParams&, u32 /*tile_row*/) : share(own) {}
+
+  DEVICE void run(WarpAccumulators<Config>& accumulators, u32 step) const {
     constexpr int rows = Config::mmas_m * 2, rows_8 = 8 * Config::k_block_bytes;
+    const char *a_stage = share.shared + Config::a_stage(step), *b_stage = share.shared + Config::b_stage(step);
 #pragma unroll 2
-    for (int part = k_warp; part < Config::k_block_bytes / AOperand::bytes; part += Config::warps_k) {
+    for (int part = share.k_warp; part < Config::k_block_bytes / AOperand::bytes; part += Config::warps_k) {
       AOperand a[rows];
       BOperand b;
 #pragma unroll
-      for (int i = 0; i < rows; ++i) a[i].read(stage + i * rows_8 + offset(row + lane / 4, part));
+      for (int i = 0; i < rows; ++i) a[i].read(a_stage + i * rows_8 + offset(share.row + share.lane / 4, part));
 #pragma unroll
       for (int j = 0; j < Config::warp_n / 4; ++j) {
-        b.read(stage + Config::a_bytes + j / 2 * rows_8 + offset(column + lane % 4 * 2 + j % 2, part));
+        b.read(b_stage + j / 2 * rows_8 + offset(share.column + share.lane % 4 * 2 + j % 2, part));
 #pragma unroll
         for (int n = 0; n < rows * AOperand::terms; ++n) {
           const int i = n % rows;

@@ -109,7 +109,7 @@ class WarpgroupEpilogue {
           epilogue_.apply(values, extras_[i % ahead]);
         } else {
           Coordinates at = locate(i);
-          if (NonFinite<Config>::spoils(values[0])) {
+          if (NonFinite<Config>::spoils(values)) {
             spoilt |= 1u << i;
             at.count = 0;
           }
@@ -129,8 +129,10 @@ class WarpgroupEpilogue {
     const EpilogueParams& image = params_.epilogue;
     Pixel pixel = {tile.corner.image, tile.corner.y + mma / Config::squares_x * 8 + line,
                    tile.corner.x + mma % Config::squares_x * 8 + place};
+    const u32 planes = Config::is_volume ? pixel.image * image.depth.value : pixel.image;
+    pixel.z = tile.corner.z;
     pixel.valid = pixel.y < image.height.value && pixel.x < image.width.value &&
-                  pixel.image * image.height.value * image.width.value < image.m;
+                  planes * image.height.value * image.width.value < image.m;
     return pixel;
   }
 

@@ -4,6 +4,7 @@
 #include "gemm/accumulators.cuh"
 #include "gemm/hopper_config.cuh"
 #include "gemm/prologue.cuh"
+#include "gemm/split_operands.cuh"
 #include "gemm/tile_scheduler.cuh"
 
 template <class Config>
@@ -33,7 +34,7 @@ class WarpgroupMma {
     b_.seek(Config::resident_b ? 0 : earlier_steps * Config::taps_per_step);
     held_a_ = held_b_ = 0;
     if (Config::splits_terms) shortcut.clear();
-    fence();
+    if (!Config::splits_operands) fence();
     if (Config::last_k_slices == whole) {
       run_steps<whole>(accumulators, 0, Config::splits_terms ? Config::main_steps : Config::steps);
     } else {
@@ -45,6 +46,7 @@ class WarpgroupMma {
   }
 
   DEVICE void finish() {
+    if (Config::splits_operands) return;
     wgmma_drain();
     fence();
     release();
@@ -129,10 +131,50 @@ class WarpgroupMma {
     }
   }
 
+  /// A step with split operands, on the first `slices` x 16 floats of the rows at `a`. It waits for its own MMAs, so
+  /// other warpgroups must keep the tensor cores busy.
+  template <int slices>
+  DEVICE void run_split_step(Results& d, u32 a) {
+    // Unswizzled, the halves of a slice are neighbouring core matrices.
+    const u32 b = b_descriptor_ + b_.slot * (Config::b_bytes / 16) + ((core_matrix_bytes / 16 - 1) << 16);
+    a += (threadIdx.x % 128 / 32 * 16 + lane_ % 16) * row_bytes + (lane_ / 16 ^ lane_ % 8) * 16;
+    if (!Config::resident_b) b_.consumer_wait();
+#pragma unroll
+    for (int mma = 0; mma < Config::mmas_m; ++mma) {
+      SplitFragment fragments[slices];
+      float sums[1][Config::tile_n / 2];
+      const auto multiply = [&](int slice, int a_part, int b_part, bool accumulates) {
+        Config::Wgmma::issue(sums[0], fragments[slice].parts[a_part],
+                             b + (b_part * part_bytes + 2 * slice * core_matrix_bytes) / 16, split_group_bytes / 16,
+                             accumulates);
+      };
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) {
+        fragments[slice].load((a + first_row(mma) * row_bytes) ^ slice * 64);
+        fence_registers(fragments[slice].parts);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < small_products; ++i) multiply(slice, a_part_of(i), b_part_of(i), slice + i > 0);
+      }
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) multiply(slice, high_part, high_part, true);
+      wgmma_commit();
+      wgmma_wait<0>();
+      fence_registers(sums);
+      if (mma == Config::mmas_m - 1) {
+        held_a_ = a_.empty();
+        held_b_ = b_.empty();
+        release();
+      }
+#pragma unroll
+      for (int i = 0; i < Config::tile_n / 2; ++i) d.at[mma][i] = fmaf(sums[0][i], split_unscale, d.at[mma][i]);
+    }
+    Config::resident_b ? (void)++b_.slot : b_.advance();
+  }
+
   /// Runs those of the steps [first, last) that are this block's.
   template <int slices>
   DEVICE void run_steps(Results& d, u32 first, u32 last) {
-    constexpr int taps_y = Config::is_patch ? Config::taps_y : 1, taps_x = Config::is_patch ? Config::taps_x : 1;
 #pragma unroll 1
     for (u32 step = max(first, scheduler_.first_step); step < min(last, scheduler_.last_step); ++step) {
       if (!Config::shares_barriers) a_.consumer_wait();
@@ -142,18 +184,27 @@ class WarpgroupMma {
         Prologue<Config>::apply(a_.memory + slot * Config::a_stage_bytes + first_row(first_mma_) * row_bytes,
                                 storage_.prologue_table, step);
       }
-      u32 a = a_descriptor_ + slot * (Config::a_stage_bytes / 16);
-      // Unrolled, this loop has its descriptors worked out ahead, and they overflow the registers.
-#pragma unroll 1
-      for (int y = 0; y < taps_y; ++y, a += Config::dilation_y * Config::patch_width * row_bytes / 16) {
-        if (Config::resident_b) wgmma_fence();
-#pragma unroll
-        for (int x = 0; x < taps_x; ++x) run_tap<slices>(d, a + x * Config::dilation_x * row_bytes / 16);
+      if constexpr (Config::splits_operands) {
+        run_split_step<slices>(d, a_.memory + slot * Config::a_stage_bytes + first_row(first_mma_) * row_bytes);
+      } else {
+        run_taps<slices>(d, a_descriptor_ + slot * (Config::a_stage_bytes / 16));
       }
-      if (Config::resident_b) commit_and_release_previous();
-      held_a_ = a_.empty();
       a_.advance();
     }
+  }
+
+  template <int slices>
+  DEVICE void run_taps(Results& d, u32 a) {
+    constexpr int taps_y = Config::is_patch ? Config::taps_y : 1, taps_x = Config::is_patch ? Config::taps_x : 1;
+    // Unrolled, this loop has its descriptors worked out ahead, and they overflow the registers.
+#pragma unroll 1
+    for (int y = 0; y < taps_y; ++y, a += Config::dilation_y * Config::patch_width * row_bytes / 16) {
+      if (Config::resident_b) wgmma_fence();
+#pragma unroll
+      for (int x = 0; x < taps_x; ++x) run_tap<slices>(d, a + x * Config::dilation_x * row_bytes / 16);
+    }
+    if (Config::resident_b) commit_and_release_previous();
+    held_a_ = a_.empty();
   }
 
   const SharedStorage<Config>& storage_;
