@@ -100,7 +100,8 @@ bool compare(Logger& logger, const nv::IHostMemory& saved, int layers, bool vari
     own_times.push_back(time_round(own));
     context.synchronise();
     their_times.push_back(time_round(theirs));
-    own(0);
+    // This waits for the stream. Both sides then start a round from the settings of a round's last call.
+    own(calls - 1);
     context.synchronise();
   }
   std::printf(R"({"layers": %d, "varies": %s, "own_us": %.2f, "enqueueV3_us": %.2f})"
