@@ -40,7 +40,7 @@ def from_ultralytics(name: str, kind: str) -> Any:
     return model
 
 
-def encoder(layers: int, width: int, heads: int) -> dict[str, int]:
+def encoder(layers: int, width: int, heads: int) -> dict[str, Any]:
     sizes = {"hidden_size": width, "intermediate_size": 4 * width}
     return {"num_hidden_layers": layers, "num_attention_heads": heads, **sizes}
 
