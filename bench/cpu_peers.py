@@ -14,6 +14,7 @@ import numpy as np
 from export import reference_path
 
 Run = Callable[[], object]
+Loader = Callable[[Path, np.ndarray, int], Run]
 STATE: dict[str, Any] = {}
 
 
@@ -31,13 +32,13 @@ def load_onnxruntime(model: Path, x: np.ndarray, threads: int) -> Run:
     return lambda: session.run(None, {"input": x})
 
 
-def load_openvino(model: Path, x: np.ndarray, threads: int) -> Run:
+def load_openvino(model: Path, x: np.ndarray, threads: int, floats: str = "f32") -> Run:
     import openvino
 
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape(list(x.shape))
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": floats}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)
 
@@ -81,7 +82,7 @@ def load_ncnn(model: Path, x: np.ndarray, threads: int) -> Run:
     return lambda: [run_row(row) for row in inputs]
 
 
-PEERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "ncnn": load_ncnn}
+PEERS: dict[str, Loader] = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "ncnn": load_ncnn}
 
 
 def memory_bytes(kind: str) -> int:

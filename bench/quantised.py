@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times Q/DQ files on the CPU, in turns with ONNX Runtime and OpenVINO, and prints the speed-ups.
 
+With --bf16 it times the float files in BF16 instead, in turns with OpenVINO's BF16.
 An error is the relative L2 distance of the worst output from the float network's. It needs the `ferrule` package.
 """
 
@@ -8,18 +9,20 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ferrule
 import numpy as np
-from common import ROOT
+from common import DEFAULT_NETWORKS, ROOT
 from cpu import PAUSE_S
-from cpu_peers import load_onnxruntime, load_openvino
+from cpu_peers import Loader, load_onnxruntime, load_openvino
 from export import prepare_all, reference_path, write_quantised
 
 NETWORKS = ["resnet50", "mobilenet_v2", "yolov3", "bert_base"]
-PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+PEERS: dict[str, Loader] = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+BF16_PEERS: dict[str, Loader] = {"OpenVINO": partial(load_openvino, floats="bf16")}
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:
@@ -42,13 +45,14 @@ def time_file(source: Path, path: Path, threads: int, options: argparse.Namespac
     """Prints a row of the table, and gives the speed-up over the faster peer."""
     reference = np.load(reference_path(source))
     x = reference["input"][:1]
-    engine = ferrule.build(path, device="cpu", threads=threads, shapes={"input": x.shape})
-    runs = {"Ferrule": lambda: engine.run({"input": x})} | {name: PEERS[name](path, x, threads) for name in PEERS}
+    peers, precision = (BF16_PEERS, "bf16") if options.bf16 else (PEERS, "fp32")
+    engine = ferrule.build(path, device="cpu", threads=threads, shapes={"input": x.shape}, precision=precision)
+    runs = {"Ferrule": lambda: engine.run({"input": x})} | {name: peers[name](path, x, threads) for name in peers}
     times: dict[str, list[float]] = {name: [] for name in runs}
     for index in range(options.rounds):
         for name in reversed(runs) if index % 2 else runs:
             times[name].append(median_ms(runs[name], options.seconds))
-    speed_up = min(statistics.median(a / b for a, b in zip(times[peer], times["Ferrule"])) for peer in PEERS)
+    speed_up = min(statistics.median(a / b for a, b in zip(times[peer], times["Ferrule"])) for peer in peers)
     wanted = [reference[name][:1] for name in reference.files if name != "input"]
     errors = [error_of(run(), wanted) for run in runs.values()]
     cells = [source.stem, str(threads), *(f"{statistics.median(each):.3g}" for each in times.values())]
@@ -59,7 +63,8 @@ def time_file(source: Path, path: Path, threads: int, options: argparse.Namespac
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--networks", nargs="+", choices=NETWORKS, default=NETWORKS, metavar="NAME")
+    add("--networks", nargs="+", choices=DEFAULT_NETWORKS, metavar="NAME")
+    add("--bf16", action="store_true")
     add("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2")
     add("--activations", choices=["uint8", "int8"], default="uint8", help="default: uint8, which suits the peers")
     add("--rounds", type=int, default=7)
@@ -68,12 +73,13 @@ def main() -> None:
     options = parser.parse_args()
 
     options.folder.mkdir(parents=True, exist_ok=True)
-    sources = [options.folder / f"{network}.onnx" for network in options.networks]
+    networks = options.networks or (DEFAULT_NETWORKS if options.bf16 else NETWORKS)
+    sources = [options.folder / f"{network}.onnx" for network in networks]
     prepare_all(sources)
-    print("| Network | Threads | Ferrule |", " | ".join(PEERS), "| Speed-up | Errors |")
+    print("| Network | Threads | Ferrule |", " | ".join(BF16_PEERS if options.bf16 else PEERS), "| Speed-up | Errors |")
     speed_ups = []
     for source in sources:
-        path = source.with_suffix(f".{options.activations}.onnx")
+        path = source if options.bf16 else source.with_suffix(f".{options.activations}.onnx")
         if not path.exists():
             write_quantised(source, path, options.activations)
         speed_ups += [time_file(source, path, threads, options) for threads in options.threads]
