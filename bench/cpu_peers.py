@@ -27,6 +27,7 @@ def load_onnxruntime(model: Path, x: np.ndarray, threads: int) -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     options.add_free_dimension_override_by_name("batch", len(x))
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, {"input": x})
