@@ -122,7 +122,7 @@ class Conformance : public ::testing::TestWithParam<Trial> {
     const Precision precision = GetParam().setting.precision;
     for (const Tensor& input : sample.inputs()) {
       // Otherwise merely storing an input could move it across a step of a function such as floor.
-      const bool rounds = stores_16_bits() && input.dtype() == DType::f32;
+      const bool rounds = (stores_16_bits() || precision == Precision::bf16) && input.dtype() == DType::f32;
       inputs_.push_back(fenced_tensor(input.type()));
       copy_elements(rounds ? input.as(precision == Precision::fp16 ? DType::f16 : DType::bf16) : input, inputs_.back());
     }
