@@ -107,6 +107,8 @@ std::vector<Layer> layers() {
       {"depthwise_dilated", conv(2, 1, 5, 16, 2), {1, 16, 3, 9}, {16, 1, 3, 3}, u8, 100},
       {"depthwise_halving", conv(2, 2, 1, 40), {1, 40, 8, 11}, {40, 1, 3, 3}, i8, -77},
       {"depthwise_padded_after", Conv{{{2, 2}, {}, {4, 0}, {1, 4}}, 17}, {1, 17, 5, 6}, {17, 1, 3, 3}, u8, 200, 9},
+      {"depthwise_twelve", conv(2, 1, 1, 12), {2, 12, 70, 9}, {12, 1, 3, 3}, i8, 127},
+      {"depthwise_five", conv(2, 2, 0, 5), {1, 5, 9, 11}, {5, 1, 3, 3}, u8, 255},
       {"depthwise_one_pixel", conv(2, 1, 1, 300), {2, 300, 1, 1}, {300, 1, 3, 3}, u8, 50},
       {"depthwise_line", conv(1, 1, 3, 32), {2, 32, 50}, {32, 1, 7}, u8, 100},
       {"transposed", ConvTranspose{upwards}, {2, 20, 4, 5}, {20, 18, 3, 4}, u8, 90},

@@ -81,8 +81,10 @@ std::optional<Needs> transpose_needs(const Step& step) {
 
 std::vector<Candidate> transpose_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step);
-  const bool is_by_channel = is_depthwise(step.op.as<ConvTranspose>()->groups, step.inputs[1].shape(), *device.simd);
-  if (is_by_channel) return {depthwise_transpose_candidate(handle, device)};
+  const Shape& weights = step.inputs[1].shape();
+  const Device fitted = device.for_channels(weights[0]);
+  if (is_depthwise(step.op.as<ConvTranspose>()->groups, weights, *fitted.simd))
+    return {depthwise_transpose_candidate(handle, fitted)};
   std::vector<Candidate> candidates = {direct_candidate(handle, device)};
   add_bf16_candidate(step, device, candidates);
   return candidates;

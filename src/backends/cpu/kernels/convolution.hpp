@@ -49,8 +49,8 @@ MatrixSource filters_of(const Step& step);
 /// Any Conv or ConvTranspose, as matrix products whose left-hand side is read in place through tables of offsets.
 Candidate direct_candidate(const StepHandle& step, const Device& device);
 /// For a Conv whose input is pixels: of two or three dimensions, and of two.
-void add_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
-void add_grouped_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
+void add_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
+void add_grouped_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
 /// For a two-dimensional ConvTranspose that `is_depthwise`.
 Candidate depthwise_transpose_candidate(const StepHandle& step, const Device& device);
 /// For any two-dimensional Conv. Gives what it learnt of the weights, if anything. While that is held, another size

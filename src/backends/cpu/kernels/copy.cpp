@@ -65,8 +65,11 @@ void copy_grid(const Routines& simd, const TypedGrid& from, const TypedGrid& to,
     return simd.copy({from.floats(), from.grid.row, from.grid.column}, {to.floats(), to.grid.row, to.grid.column}, rows,
                      columns);
   }
-  if (from.dtype == to.dtype && size_of(to.dtype) == 1 && from.grid.row == 1 && to.grid.column == 1 &&
-      std::min(rows, columns) >= 16) {
+  if (to.grid.row == 1 && to.grid.column > 1 && rows > 1)
+    return copy_grid(simd, turned(from), turned(to), columns, rows);
+  const bool interleaves = (columns == 2 || columns == 3) && to.grid.row == columns;
+  if (from.dtype == to.dtype && size_of(to.dtype) == 1 && from.grid.row == 1 && to.grid.column == 1 && rows >= 16 &&
+      (columns >= 16 || interleaves)) {
     return simd.transpose_bytes(from.grid.data, from.grid.column, to.grid.data, to.grid.row, rows, columns);
   }
   const auto is_dense = [&](const TypedGrid& matrix) { return matrix.grid.column == 1 && matrix.grid.row == columns; };

@@ -16,6 +16,21 @@ struct Device {
   int threads = 1;
   ThreadPool* pool = nullptr;
   WeightCache* weights = nullptr;
+
+  /// The same with the widest vectors whose number of lanes suits a kernel, if any does.
+  template <class Suits>
+  Device narrowed(const Suits& suits) const {
+    Device result = *this;
+    if (suits(simd->lanes)) return result;
+    const auto all = available_routines();
+    const auto found = std::ranges::find_if(
+        all, [&](const Routines& other) { return other.lanes < simd->lanes && suits(other.lanes); });
+    if (found != all.end()) result.simd = &*found;
+    return result;
+  }
+  Device for_channels(Index channels) const {
+    return narrowed([channels](Index lanes) { return lanes <= channels; });
+  }
 };
 
 struct Family {

@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
+#include "base/text.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 /// As [vectors of filters, taps, channels, lanes].
 PackedWeights grouped_weights(const Step& step, const Device& device) {
   const Shape& shape = step.inputs[1].shape();
-  return {step, device, "grouped", shape.count(),
+  return {step, device, join("grouped ", device.simd->lanes), shape.count(),
           [shape, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
             const Index taps = shape[2] * shape[3];
             const Index size = shape[1] * taps;
@@ -80,15 +81,19 @@ class GroupedKernel final : public CpuKernel {
 
 }  // namespace
 
-void add_grouped_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+void add_grouped_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates) {
   const Shape& weights = step->inputs[1].shape();
   const Index groups = step->op.as<Conv>()->groups;
   const Index filters = weights[0] / groups;
+  const auto suits = [&](Index lanes) {
+    const bool fills_vectors = filters % lanes == 0 && filters < widest.simd->panel && weights[1] <= 64;
+    const bool shares_vectors =
+        filters < lanes && lanes % filters == 0 && weights[1] <= filters && weights[1] * groups >= lanes;
+    return groups > 1 && weights[0] % lanes == 0 && (fills_vectors || shares_vectors);
+  };
+  const Device device = widest.narrowed(suits);
   const Index lanes = device.simd->lanes;
-  const bool fills_vectors = filters % lanes == 0 && filters < device.simd->panel && weights[1] <= 64;
-  const bool shares_vectors =
-      filters < lanes && lanes % filters == 0 && weights[1] <= filters && weights[1] * groups >= lanes;
-  if (groups == 1 || weights[0] % lanes != 0 || !(fills_vectors || shares_vectors)) return;
+  if (!suits(lanes)) return;
   const Index vectors = step->outputs[0].shape().count() / lanes;
   const Index depth = weights.count() / weights[0];
   candidates.push_back({.name = "grouped",

@@ -69,11 +69,15 @@ void transpose(const float* from, Index from_column, float* to, Index to_row, In
   }
 }
 
-/// Two lines as the pairs of a third, which is what a channel shuffle and a DepthToSpace do.
-inline void interleave(const float* first, const float* second, float* to, Index count) {
-  for (Index i = 0; i < count; i += lanes) {
-    const Index at = std::min(i, count - lanes);
-    hn::StoreInterleaved2(load(first + at), load(second + at), tag, to + 2 * at);
+/// Two or three lines as the columns of one matrix, as in a channel shuffle, a DepthToSpace or an image's colours.
+template <class D, class T>
+void interleave(D type, const T* from, Index from_line, Index lines, T* to, Index count) {
+  const auto width = static_cast<Index>(hn::Lanes(type));
+  for (Index i = 0; i < count; i += width) {
+    const Index at = std::min(i, count - width);
+    const auto read = [&](Index line) { return hn::LoadU(type, from + line * from_line + at); };
+    lines == 2 ? hn::StoreInterleaved2(read(0), read(1), type, to + 2 * at)
+               : hn::StoreInterleaved3(read(0), read(1), read(2), type, to + 3 * at);
   }
 }
 
@@ -98,8 +102,8 @@ inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Inde
     copy_lines(from, to, rows, columns);
   } else if (to.column == 1 && from.row == 1 && rows >= 4 && columns >= 4) {
     (columns >= widest ? transpose<widest> : transpose<4>)(from.data, from.column, to.data, to.row, rows, columns);
-  } else if (to.column == 1 && from.row == 1 && rows >= lanes && columns == 2 && to.row == 2) {
-    interleave(from.data, from.data + from.column, to.data, rows);
+  } else if (to.column == 1 && from.row == 1 && rows >= lanes && (columns == 2 || columns == 3) && to.row == columns) {
+    interleave(tag, from.data, from.column, columns, to.data, rows);
   } else {
     copy_singly(from, to, rows, columns);
   }
@@ -108,6 +112,10 @@ inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Inde
 inline void transpose_bytes(const char* from, Index from_column, char* to, Index to_row, Index rows, Index columns) {
   constexpr int side = 16;
   const hn::FixedTag<std::uint8_t, side> bytes;
+  if (columns < side) {
+    return interleave(bytes, reinterpret_cast<const std::uint8_t*>(from), from_column, columns,
+                      reinterpret_cast<std::uint8_t*>(to), rows);
+  }
   for (Index column = 0; column < columns; column += side) {
     for (Index row = 0; row < rows; row += side) {
       const Index r = std::min(row, rows - side);

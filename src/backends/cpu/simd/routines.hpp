@@ -367,7 +367,8 @@ struct Routines {
   void (*dot_rows)(const float* line, Grid<const float> matrix, Index rows, Index depth, float* to) = nullptr;
   /// Moves bit patterns, so it serves every type of four bytes.
   void (*copy)(Grid<const float> from, Grid<float> to, Index rows, Index columns) = nullptr;
-  /// For at least 16 rows and columns. The source's rows are neighbours, as are the target's columns.
+  /// For at least 16 rows, and as many columns or a dense target with two or three. The source's rows are neighbours,
+  /// as are the target's columns.
   void (*transpose_bytes)(const char* from, Index from_column, char* to, Index to_row, Index rows,
                           Index columns) = nullptr;
   void (*resample_line)(const float* from, float* to, const LineTaps&) = nullptr;

@@ -1,6 +1,6 @@
 // A depthwise convolution of codes. Its sums are so short that floats hold them exactly, and one instruction multiplies
-// and adds those. The commonest filter has a routine of its own. For others, the input's rows become floats in a small
-// ring, and the float routine does the work.
+// and adds those. The commonest filter has routines of its own, one of them on dot products. For others, the input's
+// rows become floats in a small ring, and the float routine does the work.
 #include "backends/cpu/kernels/narrow/kernels.hpp"
 #include "base/hash.hpp"
 
@@ -29,6 +29,22 @@ std::shared_ptr<const void> centred_weights(const Step& step, const Device& devi
   });
 }
 
+/// For `NarrowRoutines::depthwise_quads`.
+std::shared_ptr<const void> column_quads(const Step& step, const Device& device) {
+  const Constant& weights = step.inputs[1].constant;
+  return device.weights->get(hash_text("depthwise quads", weights.id()), [&] {
+    const Integers values = read_integers(weights.tensor());
+    const Index channels = weights.type().shape[0];
+    const Index bytes = 3 * channels * 4;
+    const std::shared_ptr<void> memory = allocate_bytes(bytes);
+    auto* quads = static_cast<Byte*>(memory.get());
+    std::fill_n(quads, bytes, 0);
+    for (Index i = 0; i < std::ssize(values); ++i)
+      quads[(i % 3 * channels + i / 9) * 4 + i / 3 % 3] = static_cast<Byte>(values[i]);
+    return WeightCache::Entry{memory, bytes};
+  });
+}
+
 /// A line is an image with one row.
 std::vector<WindowAxis> image_axes(const Step& step) {
   std::vector<WindowAxis> axes = axes_of(product_of(step));
@@ -51,16 +67,19 @@ class IntegerDepthwiseKernel final : public CpuKernel {
         pitch_(pitch_of(input_, Form::pixels)),
         axes_(image_axes(step)),
         input_zero_(step),
-        weights_(centred_weights(step, device)),
         epilogue_(step, Form::pixels, *simd_),
         slides_(is_common(axes_)),
+        has_quads_(slides_ && simd_->narrow->depthwise_quads != nullptr &&
+                   !step.has_input(QuantisedProduct::weight_zeros)),
+        weights_((has_quads_ ? column_quads : centred_weights)(step, device)),
         ring_rows_(slides_ ? 0 : std::min((axes_[0].kernel - 1) * axes_[0].dilation + 1, axes_[0].input)),
         channels_(Pieces::of(
             input_.shape[1],
             std::clamp<Index>(device.caches.first / 6 / (ring_rows_ * axes_[1].input + axes_[1].output), 32, 192), 32,
             line_floats)),
+        rows_together_(std::max<Index>(device.caches.first / 12 / (axes_[1].output * channels_.longest()), 1)),
         ring_(workspace_.add(ring_rows_ * axes_[1].input * channels_.longest() * 4)),
-        sums_(workspace_.add(axes_[1].output * channels_.longest() * 4)) {}
+        sums_(workspace_.add(rows_together_ * axes_[1].output * channels_.longest() * 4)) {}
 
   std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
 
@@ -77,17 +96,20 @@ class IntegerDepthwiseKernel final : public CpuKernel {
       const Index piece = task % channels_.count;
       Part part{
           static_cast<Byte*>(call.reads[0]) + image * axes_[0].input * axes_[1].input * pitch_ + channels_.begin(piece),
-          static_cast<const float*>(weights_.get()) + channels_.begin(piece),
-          channels_.length(piece),
-          input_zero_.as_unsigned(call) - input_zero_.flip(),
-          workspace_.at<float>(call, thread, ring_),
-          workspace_.at<float>(call, thread, sums_)};
+          static_cast<const float*>(weights_.get()) + channels_.begin(piece), channels_.length(piece),
+          input_zero_.as_unsigned(call) - input_zero_.flip(), workspace_.at<float>(call, thread, ring_)};
       const Index width = axes_[1].output;
-      for (Index y = height * band / bands; y < height * (band + 1) / bands; ++y) {
-        const NarrowEpilogue::Place place{(image * height + y) * width, width, channels_.begin(piece), part.channels};
+      auto* sums = workspace_.at<std::int32_t>(call, thread, sums_);
+      for (Index y = height * band / bands, end = height * (band + 1) / bands; y < end; y += rows_together_) {
+        const Index rows = std::min(rows_together_, end - y);
+        const NarrowEpilogue::Place place{(image * height + y) * width, rows * width, channels_.begin(piece),
+                                          part.channels};
         if (threads_ > 1) epilogue_.fetch(call, place);
-        slides_ ? slide(part, y) : sum_from_ring(part, y);
-        epilogue_.apply(call, TypedGrid::of(part.sums, part.channels, 1), place);
+        for (Index i = 0; i < rows; ++i) {
+          std::int32_t* to = sums + i * width * part.channels;
+          slides_ ? slide(part, y + i, to) : sum_from_ring(part, y + i, to);
+        }
+        epilogue_.apply(call, sums_in(sums, part.channels, has_quads_ ? DType::i32 : DType::f32), place);
       }
     });
   }
@@ -100,32 +122,32 @@ class IntegerDepthwiseKernel final : public CpuKernel {
     Index channels;
     int zero;
     float* ring;
-    float* sums;
     /// The input's next row that the ring lacks.
     Index widened = 0;
   };
 
-  void slide(const Part& part, Index y) const {
+  void slide(const Part& part, Index y, std::int32_t* sums) const {
     const WindowAxis& down = axes_[0];
     const WindowAxis& across = axes_[1];
     const auto row = [&](Index tap) {
       const Index at = y * down.stride - down.pad_begin + tap * down.dilation;
       return at >= 0 && at < down.input ? part.input + at * across.input * pitch_ : nullptr;
     };
-    simd_->narrow->depthwise({.from = {row(0), row(1), row(2)},
-                              .pitch = pitch_,
-                              .dtype = input_.dtype,
-                              .zero = static_cast<float>(part.zero),
-                              .inputs = across.input,
-                              .outputs = across.output,
-                              .stride = across.stride,
-                              .pad = across.pad_begin,
-                              .weights = {part.weights, channels_.total},
-                              .channels = part.channels,
-                              .to = {part.sums, part.channels}});
+    (has_quads_ ? simd_->narrow->depthwise_quads : simd_->narrow->depthwise_floats)(
+        {.from = {row(0), row(1), row(2)},
+         .pitch = pitch_,
+         .dtype = input_.dtype,
+         .zero = part.zero,
+         .inputs = across.input,
+         .outputs = across.output,
+         .stride = across.stride,
+         .pad = across.pad_begin,
+         .weights = {reinterpret_cast<const std::int32_t*>(part.weights), channels_.total},
+         .channels = part.channels,
+         .to = {sums, part.channels}});
   }
 
-  void sum_from_ring(Part& part, Index y) const {
+  void sum_from_ring(Part& part, Index y, std::int32_t* sums) const {
     const WindowAxis& down = axes_[0];
     const WindowAxis& across = axes_[1];
     const Index top = y * down.stride - down.pad_begin;
@@ -142,7 +164,7 @@ class IntegerDepthwiseKernel final : public CpuKernel {
     DepthwiseRow row = depthwise_row(down, across, y, {part.ring, across.input * part.channels, part.channels},
                                      ring_rows_, part.weights, channels_.total);
     row.channels = row.to_pitch = part.channels;
-    row.to = part.sums;
+    row.to = reinterpret_cast<float*>(sums);
     simd_->depthwise(row);
   }
 
@@ -152,11 +174,14 @@ class IntegerDepthwiseKernel final : public CpuKernel {
   Index pitch_;
   std::vector<WindowAxis> axes_;
   InputZero input_zero_;
-  std::shared_ptr<const void> weights_;
   NarrowEpilogue epilogue_;
   bool slides_;
+  bool has_quads_;
+  std::shared_ptr<const void> weights_;
   Index ring_rows_;
   Pieces channels_;
+  /// Those that share a call of the epilogue.
+  Index rows_together_;
   Workspace workspace_;
   // Offsets in the workspace.
   Index ring_;
@@ -165,10 +190,11 @@ class IntegerDepthwiseKernel final : public CpuKernel {
 
 }  // namespace
 
-void add_integer_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates) {
+void add_integer_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates) {
   const auto* conv = step->op.as<QuantisedProduct>()->product.as<Conv>();
   Shape weights = step->inputs[1].shape();
   if (weights.rank() == 3) weights.push_back(1);
+  const Device device = widest.for_channels(weights[0]);
   if (conv == nullptr || !is_depthwise(conv->groups, weights, *device.simd) || weights[2] * weights[3] > most_taps)
     return;
   candidates.push_back({.name = "int8-depthwise",

@@ -49,13 +49,15 @@ class GemmKernel : public CpuKernel {
         gemms_(gemms_of(product, *simd_, joins_groups)),
         panels_(step.inputs[1], gemms_, device),
         epilogue_(step, output_form(product.op), *simd_) {
+    // Outliers are added to whole panels.
+    const Index unit = simd_->narrow->add_outliers != nullptr ? simd_->panel : simd_->lanes;
     for (const Gemm& gemm : gemms_) {
       const TaskGrid& grid =
           grids_.emplace_back(TaskGrid::of(gemm, gemm.right.depth() * element_bytes, kernel, device));
       most_tasks_ = std::max(most_tasks_, grid.tasks());
       most_rows_ = std::max(most_rows_, grid.most_rows());
       most_depth_ = std::max(most_depth_, gemm.right.depth());
-      sums_pitch_ = std::max(sums_pitch_, round_up(grid.most_columns(), simd_->panel));
+      sums_pitch_ = std::max(sums_pitch_, round_up(grid.most_columns(), unit));
     }
     a_pitch_ = round_up(most_depth_ * element_bytes, 4 * simd_->lanes);
     a_ = workspace_.add(most_rows_ * a_pitch_);

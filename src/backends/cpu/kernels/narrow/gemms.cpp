@@ -73,8 +73,10 @@ TaskGrid TaskGrid::of(const Gemm& gemm, Index row_bytes, const WordKernel& kerne
   const Index columns = gemm.right.columns;
   // Weights that stay in the second cache cost nothing to read again, so A and the accumulators can stay in the first.
   const bool weights_stay = depth * columns <= device.caches.second / 3;
-  Index rows = std::clamp<Index>(device.caches.second * 2 / 5 / depth, 24, weights_stay ? 48 : 264);
   Index width = depth <= 128 || gemm.rows < 16 ? 128 : 64;
+  const Index resident = device.caches.first / 2 / (depth + 4 * std::min(width, round_up(columns, device.simd->lanes)));
+  Index rows =
+      std::clamp<Index>(device.caches.second * 2 / 5 / depth, 24, weights_stay ? std::max<Index>(resident, 48) : 264);
   const auto cut = [&] {
     return TaskGrid(gemm.right.groups, Pieces::of(gemm.rows, rows, kernel.tile_rows),
                     Pieces::of(columns, width, panel));

@@ -14,7 +14,7 @@ bool has_quantised_kernel(const Graph& graph, const Node& node);
 Candidate integer_gemm_candidate(const StepHandle& step, const Device& device);
 /// These add nothing for a QuantisedProduct that they do not suit.
 void add_integer_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
-void add_integer_depthwise_candidate(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
+void add_integer_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
 /// For a float Conv, ConvTranspose or MatMul whose precision allows it.
 void add_bf16_candidate(const Step& step, const Device& device, std::vector<Candidate>& candidates);
 

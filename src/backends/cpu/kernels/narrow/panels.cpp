@@ -23,6 +23,14 @@ void gather_column(const T* weights, const Gemm& gemm, Index matrix, Index colum
   }
 }
 
+/// As a line of BF16 numbers.
+Tensor rounded(const Tensor& floats, const Routines& simd) {
+  const Tensor halves = uninitialised_tensor({DType::bf16, {round_up(floats.count(), 2 * simd.lanes)}});
+  simd.narrow->round_rows({static_cast<const Byte*>(floats.data())}, {static_cast<Byte*>(halves.data())}, 1,
+                          floats.count());
+  return halves;
+}
+
 }  // namespace
 
 Panels::Panels(const Operand& weights, std::span<const Gemm> gemms, const Device& device)
@@ -51,7 +59,8 @@ Panels::Panels(const Operand& weights, std::span<const Gemm> gemms, const Device
     const std::shared_ptr<void> memory = allocate_bytes(words_ * 4);
     auto* packed = static_cast<std::int32_t*>(memory.get());
     ones_.assign(most_turns * turn_bytes, 1);
-    const Tensor values = has_codes_ ? weights.constant.tensor() : weights.constant.tensor().as(DType::bf16);
+    const Tensor values =
+        has_codes_ ? weights.constant.tensor() : rounded(weights.constant.tensor().as(DType::f32), *simd_);
     has_codes_ ? pack_constant(static_cast<const Byte*>(values.data()), gemms, packed, *device.pool)
                : pack_constant(static_cast<const std::uint16_t*>(values.data()), gemms, packed, *device.pool);
     ones_ = std::vector<Byte>();

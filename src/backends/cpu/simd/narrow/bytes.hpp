@@ -29,6 +29,18 @@ inline void round_rows(Grid<const Byte> floats, Grid<Byte> to, Index rows, Index
   for (Index row = 0; row < rows; ++row) {
     const auto* from = reinterpret_cast<const float*>(floats.data + row * floats.row);
     auto* halves = reinterpret_cast<std::uint16_t*>(to.data + row * to.row);
+#if HWY_TARGET == HWY_AVX3
+    const auto put = [&](Vector low, Vector high, Index at) {
+      asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(low.raw) : "v"(high.raw));
+      store(low, reinterpret_cast<float*>(halves + at));
+    };
+    Index i = 0;
+    for (; i + 2 * lanes <= depth; i += 2 * lanes) put(load(from + i), load(from + i + lanes), i);
+    if (const Index rest = depth - i; rest > 0) {
+      put(load_first(from + i, std::min(rest, lanes)),
+          rest > lanes ? load_first(from + i + lanes, rest - lanes) : all(0), i);
+    }
+#else
 #pragma omp simd
     for (Index i = 0; i < depth; ++i) {
       const auto bits = __builtin_bit_cast(std::uint32_t, from[i]);
@@ -36,6 +48,7 @@ inline void round_rows(Grid<const Byte> floats, Grid<Byte> to, Index rows, Index
       halves[i] = static_cast<std::uint16_t>(rounded >> 16U);
     }
     for (Index i = depth; i % (turn_bytes / 2) != 0; ++i) halves[i] = 0;
+#endif
   }
 }
 

@@ -17,33 +17,58 @@ HWY_INLINE Vector load_less(const T* from, Words zero) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#define FERRULE_PACKS_CODES
 #if HWY_TARGET == HWY_AVX2
+#define FERRULE_INTRINSIC(name) _mm256_##name
+#else
+#define FERRULE_INTRINSIC(name) _mm512_##name
+#endif
+
 /// The codes of four vectors, in order.
 template <class T>
-HWY_INLINE __m256i pack_codes(const Vector* values, int zero) {
+HWY_INLINE Words pack_codes(const Vector* values, int zero) {
   // What is too large for an integer would become the lowest.
   const auto nearest = [&](int v) __attribute__((always_inline)) {
-    return _mm256_cvtps_epi32(hn::Min(values[v], all(1024)).raw);
+    return FERRULE_INTRINSIC(cvtps_epi32)(hn::Min(values[v], all(1024)).raw);
   };
-  const __m256i zeros = hn::Set(half_tag, zero).raw;
-  const __m256i low = _mm256_adds_epi16(_mm256_packs_epi32(nearest(0), nearest(1)), zeros);
-  const __m256i high = _mm256_adds_epi16(_mm256_packs_epi32(nearest(2), nearest(3)), zeros);
-  const __m256i bytes = std::is_signed_v<T> ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-  return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  const auto halves = [&](int v) __attribute__((always_inline)) {
+    return hn::SaturatedAdd(Halves{FERRULE_INTRINSIC(packs_epi32)(nearest(v), nearest(v + 1))}, hn::Set(half_tag, zero))
+        .raw;
+  };
+  const Words quads{std::is_signed_v<T> ? FERRULE_INTRINSIC(packs_epi16)(halves(0), halves(2))
+                                        : FERRULE_INTRINSIC(packus_epi16)(halves(0), halves(2))};
+  // Each 16 bytes now hold a quad from each vector.
+  static constexpr auto order = [] {
+    std::array<std::int32_t, lanes> places{};
+    for (int i = 0; i < lanes; ++i) places[i] = i % (lanes / 4) * 4 + i / (lanes / 4);
+    return places;
+  }();
+  return hn::TableLookupLanes(quads, hn::SetTableIndices(word_tag, order.data()));
+}
+
+/// Shares the words evenly among so many rows.
+template <int Rows, class D>
+HWY_INLINE void store_parts(D whole, hn::Vec<D> words, Byte* to, Index pitch) {
+  if constexpr (Rows == 1) {
+    hn::StoreU(words, whole, reinterpret_cast<std::int32_t*>(to));
+  } else {
+    const hn::Half<D> half;
+    store_parts<Rows / 2>(half, hn::LowerHalf(half, words), to, pitch);
+    store_parts<Rows / 2>(half, hn::UpperHalf(half, words), to + Rows / 2 * pitch, pitch);
+  }
 }
 #endif
 
 template <int Vectors, class T, int Count>
 HWY_INLINE void store_rows(const Vector (&values)[Count], int zero, T* to, Index pitch) {
   const auto place = [&](int i) { return to + i / Vectors * pitch + i % Vectors * lanes; };
-#if HWY_TARGET == HWY_AVX2
-  if constexpr (sizeof(T) == 1 && Vectors > 1) {
+#ifdef FERRULE_PACKS_CODES
+  if constexpr (sizeof(T) == 1 && Count % 4 == 0) {
     FERRULE_UNROLL
     for (int i = 0; i < Count; i += 4) {
-      const __m256i codes = pack_codes<T>(values + i, zero);
-      Vectors == 2
-          ? _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(place(i + 2)), reinterpret_cast<__m128i*>(place(i)), codes)
-          : _mm256_storeu_si256(reinterpret_cast<__m256i*>(place(i)), codes);
+      store_parts<std::max(4 / Vectors, 1)>(word_tag, pack_codes<T>(values + i, zero),
+                                            reinterpret_cast<Byte*>(place(i)), pitch);
     }
     return;
   }

@@ -114,11 +114,16 @@ template <class Dot>
 void multiply_words(WordProduct& product) {
   static constexpr auto table = word_tile_functions<Dot>(std::make_integer_sequence<int, Dot::rows * panel_vectors>());
   const auto* functions = &table[(product.vectors - 1) * Dot::rows];
-  const Index rest = product.rows % Dot::rows;
-  const Index whole = product.rows - rest;
+  Index rest = product.rows % Dot::rows;
+  // A tile of one or two rows would wait on the latency of its sums, so it shares with the one before.
+  const bool shares = Dot::rows == tile_rows && (rest == 1 || rest == 2) && product.rows > rest;
+  const Index shared = shares ? 4 : 0;
+  if (shares) rest += Dot::rows - shared;
+  const Index whole = product.rows - shared - rest;
   for (Index number = 0; number < product.count; ++number) {
     if (whole > 0) functions[Dot::rows - 1](product, number, 0, whole);
-    if (rest > 0) functions[rest - 1](product, number, whole, product.rows);
+    if (shares) functions[shared - 1](product, number, whole, whole + shared);
+    if (rest > 0) functions[rest - 1](product, number, whole + shared, product.rows);
   }
 }
 

@@ -142,16 +142,17 @@ struct CodeDepthwiseRow {
   std::array<const Byte*, 3> from{};
   Index pitch = 0;
   DType dtype = DType::u8;
-  float zero = 0;
+  int zero = 0;
   Index inputs = 0;
   Index outputs = 0;
   /// 1 or 2.
   Index stride = 1;
   Index pad = 0;
-  /// [taps, channels].
-  Grid<const float> weights;
+  /// [taps, channels] of floats, or [columns, channels] of quads that hold a column's three weights. The sums are
+  /// floats or integers to match.
+  Grid<const std::int32_t> weights;
   Index channels = 0;
-  Grid<float> to;
+  Grid<std::int32_t> to;
 };
 
 /// The transforms of Winograd's F(4x4, 3x3) in integers. A tile's 36 positions come in three sets of two rows.
@@ -229,7 +230,7 @@ struct NarrowRoutines {
   void (*subtract_outer_product)(const std::int32_t* row_factors, std::int32_t shift,
                                  const std::int32_t* column_factors, Grid<std::int32_t> c, Index rows,
                                  Index columns) = nullptr;
-  /// To BF16, with zeros up to the end of the last turn.
+  /// Only with `bf16`. It writes zeros up to the end of the last turn, and may fill its last vector.
   void (*round_rows)(Grid<const Byte> floats, Grid<Byte> to, Index rows, Index depth) = nullptr;
   void (*copy_rows)(Grid<const Byte> from, Grid<Byte> to, Index rows, Index bytes) = nullptr;
   /// Makes a panel of [depth, columns] bytes, with the bits `flip` inverted. Zeros fill it up to whole turns.
@@ -237,7 +238,9 @@ struct NarrowRoutines {
   /// A maximum, where the pointers and distances are those of codes, which the bits `flip` make unsigned.
   void (*largest_codes)(const Combine&, Byte flip) = nullptr;
   void (*chain)(const ChainCall&) = nullptr;
-  void (*depthwise)(const CodeDepthwiseRow&) = nullptr;
+  void (*depthwise_floats)(const CodeDepthwiseRow&) = nullptr;
+  /// Only where one instruction multiplies quads.
+  void (*depthwise_quads)(const CodeDepthwiseRow&) = nullptr;
   IntegerWinograd winograd;
 
   /// Of one row. Three digits keep what a float has, and one rounds to 8 bits.

@@ -26,7 +26,7 @@ constexpr NarrowRoutines make_narrow_routines(WordKernel bf16 = {}) {
       .pack_panel = pack_panel,
       .largest_codes = largest_codes<>,
       .chain = chain,
-      .depthwise = depthwise_codes,
+      .depthwise_floats = depthwise_codes<FloatFilter<Byte>, FloatFilter<std::int8_t>>,
       .winograd = {transform_integer_input, transform_integer_filters<Quads::weight_offset>, transform_integer_output},
       .split_digits = split_digits,
       .multiply_nibbles = multiply_nibbles<Quads>,
@@ -37,6 +37,9 @@ constexpr NarrowRoutines make_narrow_routines(WordKernel bf16 = {}) {
     routines.add_outliers = add_outliers<Pairs>;
   } else {
     routines.centre_rows = centre_rows<Quads>;
+  }
+  if constexpr (std::is_same_v<Quads, ExtendedQuadDot>) {
+    routines.depthwise_quads = depthwise_codes<QuadFilter<Quads, Byte>, QuadFilter<Quads, std::int8_t>>;
   }
   return routines;
 }
