@@ -1,5 +1,7 @@
 #include "ferrule/tensor.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -23,6 +25,14 @@ std::int64_t checked_bytes(const TensorType& type) {
   return checked_product(type.shape.count(), static_cast<std::int64_t>(size_of(type.dtype)));
 }
 
+/// glibc maps so large a block anew each time, and small pages would take longer to fault in than to fill.
+void advise_huge_pages(void* data, std::size_t bytes) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (bytes < 16 * huge_page) return;
+  std::align(huge_page, 0, data, bytes);
+  madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 std::size_t size_of(DType dtype) { return static_cast<std::size_t>(checked_traits(dtype).bytes); }
@@ -32,12 +42,17 @@ std::string to_string(const TensorType& type) { return join(type.dtype, type.sha
 Tensor uninitialised_tensor(const TensorType& type) {
   constexpr std::int64_t alignment = 64;
   const std::int64_t bytes = checked_bytes(type);
-  void* data = std::aligned_alloc(alignment, checked_sum(bytes, alignment) / alignment * alignment);
-  if (data == nullptr) {
+  // glibc's aligned_alloc does not reuse a block that it gave for the same size, so each output would be fresh pages.
+  auto space = static_cast<std::size_t>(checked_sum(bytes, 2 * alignment));
+  void* const block = std::malloc(space);
+  if (block == nullptr) {
     fail(ErrorCode::out_of_memory, join("cannot allocate ", format_bytes(bytes), " of host memory for ", type),
          "use a smaller batch or input size");
   }
-  return Tensor::wrap(data, type, {.owner = std::shared_ptr<void>(data, std::free)});
+  void* data = block;
+  std::align(alignment, bytes, data, space);
+  advise_huge_pages(data, bytes);
+  return Tensor::wrap(data, type, {.owner = std::shared_ptr<void>(block, std::free)});
 }
 
 Tensor::Tensor(const TensorType& type) : Tensor(uninitialised_tensor(type)) { std::memset(data_, 0, byte_count()); }
