@@ -1,4 +1,5 @@
 // The places of extremes: along an axis, and in the windows of a pool.
+#include <bit>
 #include <cmath>
 
 #include "backends/cpu/kernels/family.hpp"
@@ -122,6 +123,8 @@ std::vector<Candidate> arg_reduce_candidates(const Step& step, const Device& dev
                                 : sole_candidate<ArgReduceKernel<std::uint8_t>>)(step, device);
 }
 
+constexpr Index most_cells = Index{1} << 32;
+
 /// For images of two axes, in any layout.
 class ArgMaxPoolKernel final : public CpuKernel {
  public:
@@ -159,17 +162,18 @@ class ArgMaxPoolKernel final : public CpuKernel {
   Index best_in(const float* plane, const Cells& rows, const Cells& columns) const {
     if (rows.first >= rows.end || columns.first >= columns.end) return 0;
     const Index width = axes_[1].input;
-    Index best = rows.first * width + columns.first;
-    float leader = -std::numeric_limits<float>::infinity();
+    // The value's rank above the inverted place, so that the largest integer wins without a branch.
+    Index best = std::numeric_limits<Index>::min();
     for (Index y = rows.first; y < rows.end; y += axes_[0].dilation) {
       for (Index x = columns.first; x < columns.end; x += axes_[1].dilation) {
         const float value = plane[y * input_.strides[2] + x * input_.strides[3]];
         if (std::isnan(value)) return y * width + x;
-        best ^= (best ^ (y * width + x)) & -Index{value > leader};
-        leader = std::max(leader, value);
+        const Index magnitude = std::bit_cast<std::int32_t>(std::abs(value));
+        const Index sign = std::bit_cast<std::int32_t>(value) >> 31;
+        best = std::max(best, ((magnitude ^ sign) - sign) * most_cells + (most_cells - 1 - y * width - x));
       }
     }
-    return best;
+    return ~best & (most_cells - 1);
   }
 
   Layout input_;
@@ -179,7 +183,8 @@ class ArgMaxPoolKernel final : public CpuKernel {
 };
 
 std::optional<Needs> pool_needs(const Step& step) {
-  if (!computes_floats(step) || step.inputs[0].shape().rank() != 4) return std::nullopt;
+  const Shape& shape = step.inputs[0].shape();
+  if (!computes_floats(step) || shape.rank() != 4 || shape[2] * shape[3] > most_cells) return std::nullopt;
   return Needs{.inputs = {floats_in(Form::strided)}, .outputs = {{.form = Form::dense, .dtype = DType::i64}}};
 }
 

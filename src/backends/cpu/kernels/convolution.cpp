@@ -82,7 +82,7 @@ std::optional<Needs> transpose_needs(const Step& step) {
 std::vector<Candidate> transpose_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step);
   const Shape& weights = step.inputs[1].shape();
-  const Device fitted = device.for_channels(weights[0]);
+  const Device fitted = device.for_width(weights[0]);
   if (is_depthwise(step.op.as<ConvTranspose>()->groups, weights, *fitted.simd))
     return {depthwise_transpose_candidate(handle, fitted)};
   std::vector<Candidate> candidates = {direct_candidate(handle, device)};

@@ -101,7 +101,7 @@ DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Ind
 
 void add_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates) {
   const Shape& weights = step->inputs[1].shape();
-  const Device device = widest.for_channels(weights[0]);
+  const Device device = widest.for_width(weights[0]);
   if (!is_depthwise(step->op.as<Conv>()->groups, {weights[0], weights[1], 1, 1}, *device.simd)) return;
   candidates.push_back(
       {.name = "depthwise", .make = [step, device] { return std::make_shared<DepthwiseKernel>(*step, device); }});

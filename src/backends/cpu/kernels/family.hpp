@@ -28,8 +28,8 @@ struct Device {
     if (found != all.end()) result.simd = &*found;
     return result;
   }
-  Device for_channels(Index channels) const {
-    return narrowed([channels](Index lanes) { return lanes <= channels; });
+  Device for_width(Index width) const {
+    return narrowed([width](Index lanes) { return lanes <= width; });
   }
 };
 

@@ -78,7 +78,9 @@ class ResampleKernel final : public CpuKernel {
     }
     const Index pitch = blended_ > 1 ? channels_ : line_.input_stride;
     for (const Index source : line_.taps.sources) line_offsets_.push_back(source * pitch);
-    if (channels_ == 1 && pitch == 1 && line_.output_stride == 1 && !has_codes_) list_windows();
+    if (channels_ != 1 || pitch != 1 || line_.output_stride != 1 || has_codes_) return;
+    simd_ = device.for_width(std::min(line_.inputs, line_.outputs)).simd;
+    list_windows();
   }
 
   std::int64_t scratch_bytes() const override { return threads_ * thread_floats() * 4; }

@@ -57,7 +57,8 @@ Tiling::Tiling(std::vector<Layout> layouts) {
   }
   // A tile of a few elements would cost more to find than to move.
   const Shape& shape = layouts[0].shape;
-  for (int axis = last - 1; axis >= 0 && shape[row_axis] * shape[last] < (transposes ? 64 : 256); --axis) {
+  const Index fewest = transposes && shape[row_axis] >= 4 ? 64 : 256;
+  for (int axis = last - 1; axis >= 0 && shape[row_axis] * shape[last] < fewest; --axis) {
     if (shape[axis] > shape[row_axis]) row_axis = axis;
   }
   // Rounding the pieces up to whole lines may pass this.

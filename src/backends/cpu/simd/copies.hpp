@@ -26,19 +26,23 @@ inline void copy_singly(Grid<const float> from, Grid<float> to, Index rows, Inde
   }
 }
 
+/// Four neighbours in each block of four lanes, with `apart` floats between those of one block and the next.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(D type, const float* from, Index apart) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(type, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(type, load_quads(half, from + hn::MaxLanes(half) / 4 * apart, apart),
+                       load_quads(half, from, apart));
+  }
+}
+
 /// Four rows of `Columns` elements.
 template <int Columns>
 HWY_INLINE void transpose_block(const float* from, Index from_column, float* to, Index to_row) {
-  const hn::FixedTag<float, 4> four;
   const hn::FixedTag<float, Columns> wide;
-  const auto read = [&](Index i) {
-    if constexpr (Columns == 4) {
-      return hn::LoadU(four, from + i * from_column);
-    } else {
-      const hn::Half<decltype(wide)> half;
-      return hn::Combine(wide, hn::LoadU(half, from + (i + 4) * from_column), hn::LoadU(half, from + i * from_column));
-    }
-  };
+  const auto read = [&](Index i) { return load_quads(wide, from + i * from_column, 4 * from_column); };
   const auto low02 = hn::InterleaveLower(wide, read(0), read(2));
   const auto low13 = hn::InterleaveLower(wide, read(1), read(3));
   const auto high02 = hn::InterleaveUpper(wide, read(0), read(2));
@@ -92,7 +96,7 @@ inline void copy_lines(Grid<const float> from, Grid<float> to, Index rows, Index
 }
 
 inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
-  constexpr int widest = std::min<Index>(lanes, 8);
+  constexpr int middling = std::min<Index>(lanes, 8);
   if (to.row == 1 && to.column != 1 && rows > 1) {
     std::swap(rows, columns);
     std::swap(from.row, from.column);
@@ -101,7 +105,9 @@ inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Inde
   if (to.column == 1 && (from.column == 1 || from.column == 0) && columns >= lanes) {
     copy_lines(from, to, rows, columns);
   } else if (to.column == 1 && from.row == 1 && rows >= 4 && columns >= 4) {
-    (columns >= widest ? transpose<widest> : transpose<4>)(from.data, from.column, to.data, to.row, rows, columns);
+    (columns >= lanes      ? transpose<lanes>
+     : columns >= middling ? transpose<middling>
+                           : transpose<4>)(from.data, from.column, to.data, to.row, rows, columns);
   } else if (to.column == 1 && from.row == 1 && rows >= lanes && (columns == 2 || columns == 3) && to.row == columns) {
     interleave(tag, from.data, from.column, columns, to.data, rows);
   } else {

@@ -194,7 +194,7 @@ void add_integer_depthwise_candidate(const StepHandle& step, const Device& wides
   const auto* conv = step->op.as<QuantisedProduct>()->product.as<Conv>();
   Shape weights = step->inputs[1].shape();
   if (weights.rank() == 3) weights.push_back(1);
-  const Device device = widest.for_channels(weights[0]);
+  const Device device = widest.for_width(weights[0]);
   if (conv == nullptr || !is_depthwise(conv->groups, weights, *device.simd) || weights[2] * weights[3] > most_taps)
     return;
   candidates.push_back({.name = "int8-depthwise",
