@@ -76,7 +76,9 @@ void detect_command(const Arguments& arguments) {
   };
   const auto prepare = [&](Frame& frame) { detector.prepare_for_run(frame.surface, frame.inputs); };
   const GentleStop finish_the_files;
-  run_pipeline(footage.sources(device.get(), prepare), infer, present);
+  // Cores that work on one frame wait for each other whenever the decoder takes one of them.
+  const bool infers_twice = made.first.info().device == "cpu" && !footage.videos().empty() && arguments.threads == 0;
+  run_pipeline(footage.sources(device.get(), prepare), infer, present, infers_twice);
   pictures.finish();
   counter.finish();
   if (footage.had_faults()) throw Mismatch();

@@ -80,16 +80,32 @@ class Pipeline {
     if (--reading_ == 0) prepared_.close();
   }
 
+  /// Several threads may call it, and their batches go on in the order in which they were taken.
   void infer(const std::function<void(std::span<Frame* const>)>& work) {
-    guarded([&] {
-      for (Loans batch = prepared_.receive(pools_.size()); !batch.empty(); batch = prepared_.receive(pools_.size())) {
+    for (bool goes_on = true; goes_on;) {
+      Loans batch;
+      std::exception_ptr failure;
+      std::unique_lock taking(taking_);
+      const unsigned ticket = tickets_++;
+      try {
+        batch = prepared_.receive(pools_.size());
+        taking.unlock();
         std::vector<Frame*> frames;
         for (const FramePool::Loan& frame : batch) frames.push_back(frame.get());
-        work(frames);
-        if (!inferred_.send(std::move(batch))) break;
+        if (!frames.empty()) work(frames);
+      } catch (...) {
+        failure = std::current_exception();
       }
-    });
-    inferred_.close();
+      for (unsigned turn = turn_; turn != ticket; turn = turn_) turn_.wait(turn);
+      goes_on = false;
+      guarded([&] {
+        if (failure) std::rethrow_exception(failure);
+        goes_on = !batch.empty() && inferred_.send(std::move(batch));
+      });
+      if (!goes_on) inferred_.close();
+      ++turn_;
+      turn_.notify_all();
+    }
   }
 
   void present(const std::function<void(const Frame&)>& work) {
@@ -113,6 +129,9 @@ class Pipeline {
   std::deque<FramePool> pools_;
   Channel<FramePool::Loan> prepared_;
   Channel<Loans> inferred_{1};
+  std::mutex taking_;
+  unsigned tickets_ = 0;
+  std::atomic<unsigned> turn_ = 0;
   std::atomic<std::size_t> reading_;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
@@ -121,13 +140,16 @@ class Pipeline {
 }  // namespace
 
 void run_pipeline(const std::vector<FrameSource>& sources, const std::function<void(std::span<Frame* const>)>& infer,
-                  const std::function<void(const Frame&)>& present) {
+                  const std::function<void(const Frame&)>& present, bool infers_twice) {
   keep_freed_memory();
   Pipeline pipeline(sources.size());
   std::vector<std::thread> threads;
   pipeline.guarded([&] {
     threads.emplace_back([&] { pipeline.present(present); });
     for (std::size_t i = 0; i < sources.size(); ++i) threads.emplace_back([&, i] { pipeline.read(sources[i], i); });
+    // A live source would only get its results later.
+    if (infers_twice && std::ranges::none_of(sources, &FrameSource::drops_stale))
+      threads.emplace_back([&] { pipeline.infer(infer); });
   });
   pipeline.infer(infer);
   for (std::thread& thread : threads) thread.join();

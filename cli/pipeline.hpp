@@ -33,8 +33,8 @@ struct FrameSource {
 
 /// Runs each source, `infer` and `present` on threads of their own, until the sources end or Ctrl-C is pressed. `infer`
 /// gets all the frames that wait for it. When any part fails, the frames that are past it are finished before its error
-/// is thrown.
+/// is thrown. With `infers_twice`, two calls of `infer` may overlap.
 void run_pipeline(const std::vector<FrameSource>& sources, const std::function<void(std::span<Frame* const>)>& infer,
-                  const std::function<void(const Frame&)>& present);
+                  const std::function<void(const Frame&)>& present, bool infers_twice = false);
 
 }  // namespace ferrule::cli

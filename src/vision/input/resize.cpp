@@ -110,7 +110,7 @@ void blend_rows(const Pixels& image, std::span<const DownPair> down, std::span<c
     const std::uint8_t* upper = image.row(rows.first);
     const std::uint8_t* lower = image.row(rows.second);
     for (std::int64_t i = 0; i < count; ++i) mixed[i] = rows.blend<std::uint16_t>(upper[i], lower[i]);
-    for (const AcrossPair pair : across) {
+    for (const AcrossPair& pair : across) {
       const std::uint16_t* first = mixed + pair.first;
       const std::uint16_t* second = mixed + pair.second;
       if constexpr (Channels == 3) {
@@ -131,7 +131,7 @@ void pick_rows(const Pixels& image, std::span<const DownPair> down, std::span<co
   for (const DownPair rows : down) {
     std::uint8_t* target = std::exchange(corner, corner + pitch);
     const std::uint8_t* source = image.row(rows.first);
-    for (const AcrossPair pair : across)
+    for (const AcrossPair& pair : across)
       std::memcpy(std::exchange(target, target + Channels), source + pair.first, Channels);
   }
 }
