@@ -239,6 +239,7 @@ void judge_resized(const Recipe& recipe, const Setting& setting, const Engine& e
     const Tensors inputs = recipe.inputs([&](std::int64_t axis, std::int64_t extent) {
       return are_added[axis] ? std::max<std::int64_t>(extent + extents[axis], 1) : extents[axis];
     });
+    if (inputs.empty()) return;
     const std::optional<Tensors> expected = reference_if_valid(recipe, inputs);
     if (!expected) continue;
     verdict.was_resized = true;

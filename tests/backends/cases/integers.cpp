@@ -109,6 +109,17 @@ ValueId logic(Sample& s) {
   return s.apply(logical_xor, {s.apply(logical_not, {s.apply(logical_and, {x, y})}), s.apply(logical_or, {x, y})});
 }
 
+/// A row that is repeated, in blocks that end within a word.
+ValueId repeated_rows_of_bytes(Sample& s) {
+  const auto input = [&](DType dtype, const Shape& shape) {
+    return s.input(random_tensor({DType::i32, shape}, 1, 1, 100).as(dtype));
+  };
+  for (const std::int64_t width : {43, 49, 57, 61}) {
+    s.output(s.apply(Function::logical_and, {input(DType::boolean, {15, 1}), input(DType::boolean, {width})}));
+  }
+  return s.apply(Function::add, {input(DType::u8, {99, 1}), input(DType::u8, {57})});
+}
+
 /// With ties, in lines that are short or that lie across the memory.
 ValueId crosswise_arg_reductions(Sample& s) {
   const ValueId x = s.input(random_tensor({DType::i32, {2, 21, 9, 19}}, 1, 0, 9).as(DType::f32));
@@ -143,6 +154,7 @@ void add_integer_cases(Cases& cases) {
   cases.insert(cases.end(),
                {{.name = "pointwise_integer_ranges", .build = integer_ranges, .only_for_cpus = true},
                 {.name = "pointwise_logic", .build = logic, .only_for_cpus = true},
+                {.name = "pointwise_repeated_rows_of_bytes", .build = repeated_rows_of_bytes, .only_for_cpus = true},
                 {.name = "crosswise_arg_reductions", .build = crosswise_arg_reductions, .only_for_cpus = true}});
 }
 

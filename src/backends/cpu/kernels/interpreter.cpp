@@ -204,7 +204,7 @@ void Interpreter::run_chunk(Registers& state, std::span<const TypedGrid> inputs,
     }
     // Ones are in the range of nearly every function, so they keep the last vector from any slow path.
     const auto size = static_cast<Index>(size_of(dtype));
-    if (count < padded) std::fill(memory[next] + count * size / 4, memory[next] + padded * size / 4, 1.0F);
+    if (count < padded) std::fill(memory[next] + divide_up(count * size, 4), memory[next] + padded * size / 4, 1.0F);
     if ((state.kept >> next & 1U) == 0) copy_grid(*simd_, input, in_register(memory[next], dtype), rows, columns);
     if (input.grid.row == 0) state.kept |= 1U << next;
     registers[next] = memory[next];
