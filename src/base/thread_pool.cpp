@@ -160,7 +160,9 @@ class ThreadPool::Team {
 
   bool is_inherited() const { return depth_ != fork_depth(); }
 
-  void arrive() { ++callers_; }
+  void arrive() {
+    if (++callers_ > 1) note_company();
+  }
   void leave() {
     if (callers_-- == 1) return;
     ++turn_;
@@ -172,6 +174,7 @@ class ThreadPool::Team {
     const int workers = active_workers();
     const int slot = workers > 0 ? take_slot() : -1;
     if (slot < 0) return false;
+    if (slot > 0) note_company();
     Job& job = jobs_[slot];
     job.post(tasks, body, invoke, workers + 1);
     ++posted_;
@@ -185,7 +188,10 @@ class ThreadPool::Team {
  private:
   static constexpr int most_jobs = 32;
 
-  int active_workers() const { return std::min(threads_ - 1, cores_ - callers_); }
+  int active_workers() const { return std::min(threads_ - 1, cores_ - (has_had_company_ ? callers_.load() : 1)); }
+  void note_company() {
+    if (!has_had_company_) has_had_company_ = true;
+  }
 
   /// -1 if none is free.
   int take_slot() {
@@ -211,6 +217,7 @@ class ThreadPool::Team {
   /// The deal starts one further on whenever a caller leaves, so that all get the odd workers equally often.
   template <class Stays>
   void help(int thread, const Stays& stays) {
+    if (!has_had_company_) return jobs_[0].work(thread, stays);
     const std::uint32_t taken = taken_;
     if (taken == 0) return;
     std::uint32_t later = taken;
@@ -226,13 +233,15 @@ class ThreadPool::Team {
   std::vector<Job> jobs_;
   std::vector<std::thread> workers_;
   std::atomic<bool> stopping_ = false;
-  std::atomic<int> callers_ = 0;
   std::atomic<unsigned> turn_ = 0;
-  /// A bit for each job that a caller has, and how many there have been.
-  std::atomic<std::uint32_t> taken_ = 0;
   std::atomic<std::uint64_t> posted_ = 0;
+  /// Until two callers have overlapped, the workers leave `taken_` and `callers_` in the caller's cache.
+  std::atomic<bool> has_had_company_ = false;
   Signal started_;
   Signal left_;
+  /// A bit for each job that a caller has.
+  alignas(128) std::atomic<std::uint32_t> taken_ = 0;
+  std::atomic<int> callers_ = 0;
 };
 
 // A team inherited through fork has no threads, and its locks may be held for ever, so it is abandoned.
