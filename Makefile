@@ -11,6 +11,7 @@ PYTEST := FERRULE_PROGRAM=$(PROGRAM) scripts/with-nvrtc.sh $(VENV) $(PYTHON) -m 
 # Python is not instrumented, and frees little at exit.
 PRELOAD_asan = ASAN_OPTIONS=detect_leaks=0 \
   LD_PRELOAD="$(shell $(CXX) -print-file-name=libasan.so) $(shell $(CXX) -print-file-name=libstdc++.so)"
+export LSAN_OPTIONS ?= suppressions=$(CURDIR)/scripts/lsan.supp:print_suppressions=0
 CORPUS_FORMATS := onnx caffe tensorflow uff
 
 .NOTPARALLEL:
