@@ -181,3 +181,12 @@ def test_a_half_precision_model_that_quantises_between_casts(model, stored):
     x = np.random.default_rng(0).normal(0, 0.1, (5, 64)).astype(np.float16)
     assert error_of(engine(x), fake_quantised(x.astype(np.float32), stored)) < 1e-3
     assert any("QuantisedProduct" in name for name in operations(engine, x))
+
+
+@pytest.mark.parametrize("width", [3, 20, 200])
+def test_a_nan_becomes_the_lowest_code_on_the_cpu(width):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> g (float[8, {width}] x) => (uint8[8, {width}] y) '
+        "<float s = {0.1}, uint8 z = {100}> { y = QuantizeLinear(x, s, z) }"
+    )
+    assert not ferrule.build(model, device="cpu")(np.full((8, width), np.nan, np.float32)).any()

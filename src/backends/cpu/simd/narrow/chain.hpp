@@ -28,9 +28,9 @@ HWY_INLINE Vector load_less(const T* from, Words zero) {
 /// The codes of four vectors, in order.
 template <class T>
 HWY_INLINE Words pack_codes(const Vector* values, int zero) {
-  // What is too large for an integer would become the lowest.
+  // What is too large for an integer would become the lowest, as a NaN does.
   const auto nearest = [&](int v) __attribute__((always_inline)) {
-    return FERRULE_INTRINSIC(cvtps_epi32)(hn::Min(values[v], all(1024)).raw);
+    return FERRULE_INTRINSIC(cvtps_epi32)(at_most(values[v], all(1024)).raw);
   };
   const auto halves = [&](int v) __attribute__((always_inline)) {
     return hn::SaturatedAdd(Halves{FERRULE_INTRINSIC(packs_epi32)(nearest(v), nearest(v + 1))}, hn::Set(half_tag, zero))
