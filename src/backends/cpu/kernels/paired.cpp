@@ -288,7 +288,7 @@ void add_paired_candidate(const StepHandle& step, const Device& device, Candidat
   const Index depth = step->inputs[0].shape()[axis];
   const Index columns = step->outputs[0].shape()[axis];
   const Index rows = step->outputs[0].shape().count() / columns;
-  if (rows < 16 || depth < 48 || depth > Index{1} << 15 || columns < 4 * device.simd->panel) return;
+  if (rows < 16 || depth < 48 || depth > Index{1} << 15 || columns < 8 * device.simd->lanes) return;
   const Blocks blocks = blocks_of(device, rows, columns, depth);
   const auto make = [step, device, blocks, depth, columns, make_plain = std::move(plain.make)] {
     const std::shared_ptr<const RightSide> weights = weights_of(*step, device);

@@ -205,7 +205,7 @@ HWY_INLINE void multiply_paired_tile(const PairedProduct& product, const PairedR
       if (IsLast) sums[r][v] = sums[r][v] * all(rows[r].scale) * load(product.scales + at);
     }
   }
-  if (IsLast) finish_block(sums, *product.finish, addends, column);
+  if (IsLast) finish_block(sums, *product.finish, addends, {column});
   FERRULE_UNROLL
   for (int r = 0; r < paired_rows; ++r) {
     FERRULE_UNROLL

@@ -91,45 +91,48 @@ HWY_INLINE void sum_panel(Vector (&sums)[Rows][Vectors], const Product& product,
   for (; k < depth; ++k, b += panel) add_outer_product(sums, a, Indexed ? offsets[k] : k, b, product.panel_stride);
 }
 
-/// Panels [first, last) of one tile of rows. `first` lands at column `column` of the tile's rows of C.
-template <int Rows, int Vectors, bool Indexed, class Weight = float>
-void multiply_tile(const Product& product, const Tile& tile, Index first, Index last, Index column) {
+/// Panels [first, last) of one tile of rows. A `Ragged` one is the product's last, and ends within a vector.
+template <int Rows, int Vectors, bool Indexed, bool Ragged = false, class Weight = float>
+void multiply_tile(const Product& product, const Tile& tile, Index first, Index last) {
   constexpr Index together = (Vectors + panel_vectors - 1) / panel_vectors;
-  for (Index number = first; number < last; number += together, column += together * panel) {
+  for (Index number = first; number < last; number += together) {
+    BlockColumns<Vectors, Ragged> columns{number * panel, product.columns & (lanes - 1)};
     Vector sums[Rows][Vectors];
     FERRULE_UNROLL
     for (int r = 0; r < Rows; ++r) {
       FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = product.accumulate ? load(tile.c[r] + column + v * lanes) : hn::Zero(tag);
-      }
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = product.accumulate ? columns.read(tile.c[r], v) : hn::Zero(tag);
     }
-    if (tile.fetches_addends) fetch_rows<Rows, Vectors, false>(tile.addends, column);
-    if (!product.accumulate) fetch_rows<Rows, Vectors, true>(tile.c, column);
+    if (tile.fetches_addends) fetch_rows<Rows, Vectors, false>(tile.addends, columns.first);
+    if (!product.accumulate) fetch_rows<Rows, Vectors, true>(tile.c, columns.first);
     sum_panel<Rows, Vectors, Indexed, Weight>(sums, product, tile, number);
     // Working the addresses out again is cheaper than the compiler's keeping them on the stack.
-    asm volatile("" : "+r"(column));
-    if (tile.finish != nullptr) finish_block(sums, *tile.finish, tile.addends, column);
+    asm volatile("" : "+r"(columns.first));
+    if (tile.finish != nullptr) finish_block(sums, *tile.finish, tile.addends, columns);
     FERRULE_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      float* const c = tile.c[r] + column;
+      float* const c = tile.c[r];
       FERRULE_UNROLL
-      for (int v = 0; v < Vectors; ++v) store(sums[r][v], c + v * lanes);
+      for (int v = 0; v < Vectors; ++v) columns.write(sums[r][v], c, v);
     }
   }
 }
 
-using TileFunction = void (*)(const Product&, const Tile&, Index, Index, Index);
+using TileFunction = void (*)(const Product&, const Tile&, Index, Index);
 
-template <int... N>
+template <bool Indexed, bool Ragged, int... N>
 constexpr auto tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
-  return std::array<TileFunction, sizeof...(N)>{multiply_tile < N % tile_rows + 1, N / tile_rows % panel_vectors + 1,
-                                                N / tile_rows / panel_vectors == 1 > ...};
+  return std::array<TileFunction, sizeof...(N)>{
+      multiply_tile<N % tile_rows + 1, N / tile_rows + 1, Indexed, Ragged>...};
 }
 
-HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index vectors) {
-  static constexpr auto table = tile_functions_of(std::make_integer_sequence<int, 2 * panel_vectors * tile_rows>());
-  return table[((product.depth_offsets != nullptr ? panel_vectors : 0) + vectors - 1) * tile_rows + rows - 1];
+/// For up to a panel of columns.
+HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index columns) {
+  constexpr auto numbers = std::make_integer_sequence<int, panel_vectors * tile_rows>();
+  static constexpr std::array tables{tile_functions_of<false, false>(numbers), tile_functions_of<false, true>(numbers),
+                                     tile_functions_of<true, false>(numbers), tile_functions_of<true, true>(numbers)};
+  const auto& table = tables[(product.depth_offsets != nullptr ? 2 : 0) + (columns % lanes != 0 ? 1 : 0)];
+  return table[(columns - 1) / lanes * tile_rows + rows - 1];
 }
 
 HWY_INLINE void multiply_panels(const Product& product, const Tile& tile, Index rows, Index panels) {
@@ -138,38 +141,9 @@ HWY_INLINE void multiply_panels(const Product& product, const Tile& tile, Index 
     // So few rows need two panels at a time to keep the multipliers and the memory busy.
     constexpr int vectors = 2 * panel_vectors;
     done = panels / 2 * 2;
-    (rows == 1 ? multiply_tile<1, vectors, false> : multiply_tile<2, vectors, false>)(product, tile, 0, done, 0);
+    (rows == 1 ? multiply_tile<1, vectors, false> : multiply_tile<2, vectors, false>)(product, tile, 0, done);
   }
-  if (done < panels) tile_function(product, rows, panel_vectors)(product, tile, done, panels, done * panel);
-}
-
-/// A last panel that ends within a vector is summed in memory of its own.
-inline void multiply_ragged(const Product& product, const Tile& tile, Index rows) {
-  const Index number = product.columns / panel;
-  const Index first = number * panel;
-  const Index count = product.columns - first;
-  const Index whole = count / lanes * lanes;
-  HWY_ALIGN float spare[tile_rows][panel];
-  Tile aside = tile;
-  aside.finish = nullptr;
-  aside.fetches_addends = false;
-  for (Index r = 0; r < rows; ++r) {
-    aside.c[r] = spare[r];
-    if (!product.accumulate) continue;
-    for (Index at = 0; at < whole; at += lanes) store(load(tile.c[r] + first + at), spare[r] + at);
-    store(load_first(tile.c[r] + first + whole, count - whole), spare[r] + whole);
-  }
-  tile_function(product, rows, whole / lanes + 1)(product, aside, number, number + 1, 0);
-  static constexpr Finish nothing;
-  const Finish& finish = tile.finish != nullptr ? *tile.finish : nothing;
-  for (Index r = 0; r < rows; ++r) {
-    for (Index at = 0; at < whole; at += lanes) {
-      Vector sums[1][1] = {{load(spare[r] + at)}};
-      finish_block(sums, finish, tile.addends + r, first + at);
-      store(sums[0][0], tile.c[r] + first + at);
-    }
-  }
-  finish_tails({spare[0] + whole, panel}, tile.c, rows, first + whole, count - whole, finish, tile.addends);
+  if (done < panels) tile_function(product, rows, panel)(product, tile, done, panels);
 }
 
 /// Sets the pace of the prefetches, and gives the bytes of weights that each tile fetches for each panel.
@@ -214,24 +188,21 @@ inline void multiply(const Product& product) {
     for (Index r = 0; r < rows; ++r, ++row) point_at_row(product, row, tile, r);
     tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
     multiply_panels(product, tile, rows, panels);
-    if (rest % lanes != 0) {
-      multiply_ragged(product, tile, rows);
-    } else if (rest > 0) {
-      tile_function(product, rows, rest / lanes)(product, tile, panels, panels + 1, panels * panel);
-    }
+    if (rest > 0) tile_function(product, rows, rest)(product, tile, panels, panels + 1);
     tile.weights.start += weights_slice;
   }
 }
 
 template <class Weight, int... N>
 void multiply_one_tile(const Product& product, const Tile& tile, std::integer_sequence<int, N...> /*numbers*/) {
-  static constexpr std::array<TileFunction, tile_rows> singles{multiply_tile<N + 1, panel_vectors, false, Weight>...};
+  static constexpr std::array<TileFunction, tile_rows> singles{
+      multiply_tile<N + 1, panel_vectors, false, false, Weight>...};
   const Index panels = product.columns / panel;
   const Index paired = product.rows <= 2 ? panels / 2 * 2 : 0;
   constexpr int vectors = 2 * panel_vectors;
-  (product.rows == 1 ? multiply_tile<1, vectors, false, Weight>
-                     : multiply_tile<2, vectors, false, Weight>)(product, tile, 0, paired, 0);
-  singles[product.rows - 1](product, tile, paired, panels, paired * panel);
+  (product.rows == 1 ? multiply_tile<1, vectors, false, false, Weight>
+                     : multiply_tile<2, vectors, false, false, Weight>)(product, tile, 0, paired);
+  singles[product.rows - 1](product, tile, paired, panels);
 }
 
 inline void multiply_halves(const Product& product, DType dtype) {

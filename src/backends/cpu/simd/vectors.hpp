@@ -110,38 +110,40 @@ HWY_INLINE Vector folded(Vector a, Vector b) {
   return hn::Or(fold == Fold::max ? at_least(a, b) : at_most(a, b), hn::VecFromMask(tag, hn::IsNaN(b)));
 }
 
-/// Applies `finish` to a block of sums whose first column is `column`. `addends` are the rows' starts.
-template <int Rows, int Vectors>
+/// The columns of a block of sums. If it is `Ragged`, its last vector has only `tail` of them.
+template <int Vectors, bool Ragged = false>
+struct BlockColumns {
+  Index first = 0;
+  Index tail = lanes;
+
+  HWY_INLINE Vector read(const float* row, int v) const {
+    return Ragged && v == Vectors - 1 ? load_first(row + first + v * lanes, tail) : load(row + first + v * lanes);
+  }
+  HWY_INLINE void write(Vector value, float* row, int v) const {
+    Ragged&& v == Vectors - 1 ? store_first(value, row + first + v * lanes, tail)
+                              : store(value, row + first + v * lanes);
+  }
+};
+
+/// Applies `finish` to a block of sums. `addends` are the rows' starts.
+template <int Rows, int Vectors, bool Ragged = false>
 HWY_INLINE void finish_block(Vector (&sums)[Rows][Vectors], const Finish& finish, const float* const* addends,
-                             Index column) {
-  const auto each = [&](const auto& change) __attribute__((always_inline)) {
+                             BlockColumns<Vectors, Ragged> columns) {
+  const auto each = [&](const float* per_column, const auto& change) __attribute__((always_inline)) {
     FERRULE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
+      const Vector given = per_column != nullptr ? columns.read(per_column, v) : all(0);
       FERRULE_UNROLL
-      for (int r = 0; r < Rows; ++r) sums[r][v] = change(sums[r][v], r, column + v * lanes);
+      for (int r = 0; r < Rows; ++r) sums[r][v] = change(sums[r][v], given, r, v);
     }
   };
-  const auto add = [&](Vector sum, int row, Index at) { return sum + load(addends[row] + at); };
-  if (finish.bias != nullptr) each([&](Vector sum, int, Index at) { return sum + load(finish.bias + at); });
-  if (finish.addend != nullptr && !finish.add_last) each(add);
-  if (finish.slopes != nullptr) each([&](Vector sum, int, Index at) { return sloped(sum, load(finish.slopes + at)); });
-  if (finish.has_low) each([&](Vector sum, int, Index) { return at_least(sum, all(finish.low)); });
-  if (finish.has_high) each([&](Vector sum, int, Index) { return at_most(sum, all(finish.high)); });
-  if (finish.addend != nullptr && finish.add_last) each(add);
-}
-
-/// The same for the fewer than `lanes` columns that end each of `rows` rows. They are read as whole vectors.
-inline void finish_tails(Grid<const float> from, float* const* to, Index rows, Index column, Index count,
-                         const Finish& finish, const float* const* addends) {
-  const Vector bias = finish.bias != nullptr ? load_first(finish.bias + column, count) : all(0);
-  const Vector slopes = finish.slopes != nullptr ? load_first(finish.slopes + column, count) : all(1);
-  for (Index r = 0; r < rows; ++r) {
-    Vector sum = load(from.data + r * from.row) + bias;
-    const Vector addend = finish.addend != nullptr ? load_first(addends[r] + column, count) : all(0);
-    if (!finish.add_last) sum = sum + addend;
-    sum = clamped(sloped(sum, slopes), finish.low, finish.high);
-    store_first(finish.add_last ? sum + addend : sum, to[r] + column, count);
-  }
+  const auto add = [&](Vector sum, Vector, int r, int v) { return sum + columns.read(addends[r], v); };
+  if (finish.bias != nullptr) each(finish.bias, [](Vector sum, Vector bias, int, int) { return sum + bias; });
+  if (finish.addend != nullptr && !finish.add_last) each(nullptr, add);
+  if (finish.slopes != nullptr) each(finish.slopes, [](Vector sum, Vector by, int, int) { return sloped(sum, by); });
+  if (finish.has_low) each(nullptr, [&](Vector sum, Vector, int, int) { return at_least(sum, all(finish.low)); });
+  if (finish.has_high) each(nullptr, [&](Vector sum, Vector, int, int) { return at_most(sum, all(finish.high)); });
+  if (finish.addend != nullptr && finish.add_last) each(nullptr, add);
 }
 
 /// The rows of `from` can be read in whole vectors.
@@ -150,13 +152,14 @@ inline void finish_matrix(Grid<const float> from, Grid<float> to, Index rows, In
     const float* source = from.data + row * from.row;
     float* target = to.data + row * to.row;
     const float* addend = finish.at(row, 0).addend;
+    const auto finish_vector = [&](auto part) __attribute__((always_inline)) {
+      Vector sums[1][1] = {{load(source + part.first)}};
+      finish_block(sums, finish, &addend, part);
+      part.write(sums[0][0], target, 0);
+    };
     Index column = 0;
-    for (; column + lanes <= columns; column += lanes) {
-      Vector sums[1][1] = {{load(source + column)}};
-      finish_block(sums, finish, &addend, column);
-      store(sums[0][0], target + column);
-    }
-    if (column < columns) finish_tails({source + column}, &target, 1, column, columns - column, finish, &addend);
+    for (; column + lanes <= columns; column += lanes) finish_vector(BlockColumns<1>{column});
+    if (column < columns) finish_vector(BlockColumns<1, true>{column, columns - column});
   }
 }
 

@@ -73,7 +73,7 @@ struct StripTarget {
   }
 
   HWY_INLINE void store_sums(Vector (&sums)[strip][1], const DepthwiseRow& row, Index channel) const {
-    finish_block(sums, row.finish, addends, channel);
+    finish_block(sums, row.finish, addends, {channel});
     float* pixel = to + channel;
     FERRULE_UNROLL
     for (int i = 0; i < strip; ++i, pixel += row.to_pitch) {

@@ -304,7 +304,7 @@ void transform_output(const Sweep& given, int kept, const Finish& given_finish, 
     for (Index at = 0; at < sweep.width; at += lanes) {
       Vector y[Rule::outputs][1];
       Rule::output(sweep.from + group * sweep.from_next + at, sweep.from_point, y);
-      finish_block(y, finish, addends, at);
+      finish_block(y, finish, addends, {at});
       float* to = sweep.to + group * sweep.to_next + at;
       FERRULE_UNROLL
       for (int i = 0; i < Rule::outputs; ++i) {
