@@ -145,8 +145,10 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<void> memory_for_capture(const Capture& capture, Handle stream, std::int64_t bytes);
 
   double milliseconds(const std::function<void()>& work);
-  /// The least time of each graph, in microseconds, over `rounds` in which all take turns.
-  std::vector<double> race(std::span<const std::shared_ptr<void>> graphs, int rounds);
+  /// Each graph's times in microseconds, from the least up, over `rounds` in which all take turns.
+  std::vector<Reals> race(std::span<const std::shared_ptr<void>> graphs, int rounds);
+  /// The same as one time for each, after more rounds between the close ones.
+  std::vector<double> race_with_playoff(std::span<const std::shared_ptr<void>> graphs, int effort);
   const Bound& bind_for_tuning(const PlanHandle& plan);
 
   std::shared_ptr<Device> device_;

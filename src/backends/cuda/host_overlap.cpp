@@ -73,7 +73,9 @@ bool GpuExecutor::prepare_parts(const PlanHandle& plan, const Bindings& bindings
   const std::int64_t staging = staging_bytes(*plans[0], staged);
   reserve(arena_, arena * std::ssize(plans));
   reserve(staging_, staging * std::ssize(plans));
-  while (lanes_.size() < plans.size()) lanes_.push_back(device_->make_stream(false));
+  // Parts that finished together would leave all their outputs to be copied at the end.
+  while (lanes_.size() < plans.size())
+    lanes_.push_back(device_->make_stream(false, static_cast<int>(most_parts - 1 - std::ssize(lanes_))));
   while (part_events_.size() < plans.size()) part_events_.push_back(device_->make_event(false));
   auto* const arenas = static_cast<char*>(arena_.memory.get());
   auto* const stagings = static_cast<char*>(staging_.memory.get());

@@ -53,17 +53,38 @@ double GpuExecutor::time(const PlanHandle& plan, const Bindings& bindings) {
   return elapsed;
 }
 
-std::vector<double> GpuExecutor::race(std::span<const std::shared_ptr<void>> graphs, int rounds) {
-  std::vector<double> least(graphs.size(), std::numeric_limits<double>::infinity());
+std::vector<Reals> GpuExecutor::race(std::span<const std::shared_ptr<void>> graphs, int rounds) {
+  std::vector<Reals> times(graphs.size());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < graphs.size(); ++i) {
       const auto replay = [&] { check(driver().launch_graph(graphs[i].get(), stream_.get()), "launch a graph"); };
       // With the device still busy, the host's delay in launching stays out of the time.
       replay();
-      least[i] = std::min(least[i], 1000 * milliseconds(replay));
+      times[i].push_back(1000 * milliseconds(replay));
     }
   }
-  return least;
+  for (Reals& own : times) std::ranges::sort(own);
+  return times;
+}
+
+/// A busy card's clock drifts by more than close kernels differ, so the least of a few times would choose by chance.
+std::vector<double> GpuExecutor::race_with_playoff(std::span<const std::shared_ptr<void>> graphs, int effort) {
+  constexpr double close = 1.05;
+  std::vector<double> times;
+  for (const Reals& own : race(graphs, 1 + 2 * effort)) times.push_back(own[0]);
+  const double best = std::ranges::min(times);
+  std::vector<std::size_t> places;
+  std::vector<std::shared_ptr<void>> finalists;
+  for (std::size_t i = 0; i < graphs.size(); ++i) {
+    if (times[i] > close * best) continue;
+    places.push_back(i);
+    finalists.push_back(graphs[i]);
+  }
+  if (finalists.size() < 2) return times;
+  std::vector<double> medians;
+  for (const Reals& own : race(finalists, 3 + 4 * effort)) medians.push_back(own[own.size() / 2]);
+  for (std::size_t i = 0; i < places.size(); ++i) times[places[i]] = best * medians[i] / std::ranges::min(medians);
+  return times;
 }
 
 /// Launches overlap, so an event between two steps would add more time than many a step takes. A step's time is
@@ -88,8 +109,8 @@ std::vector<double> GpuExecutor::profile(const PlanHandle& plan, const Bindings&
       prefix.push_back(bound.tasks[i]);
       graphs.push_back(recorder_.record_in_turn(prefix));
     }
-    const std::vector<double> sums = race(graphs, 3);
-    for (std::size_t i = 1; i < sums.size(); ++i) times.push_back(std::max(sums[i] - sums[i - 1], 0.0) / 1000);
+    const std::vector<Reals> sums = race(graphs, 3);
+    for (std::size_t i = 1; i < sums.size(); ++i) times.push_back(std::max(sums[i][0] - sums[i - 1][0], 0.0) / 1000);
   }
   // Partial runs read stale tensors, so a last whole one leaves the outputs right.
   status()[0] = 0;
@@ -167,11 +188,11 @@ std::vector<double> GpuExecutor::time_kernels(const PlanHandle& plan, std::size_
     return recorder_.record_in_turn(std::move(tasks));
   };
   constexpr double enough_microseconds = 100;
-  const double once = race(std::array{graph_of(*kernels[0], 1)}, 1)[0];
+  const double once = race(std::array{graph_of(*kernels[0], 1)}, 1)[0][0];
   const int repeats = static_cast<int>(std::clamp(enough_microseconds / std::max(once, 1.0), 1.0, 8.0));
   std::vector<std::shared_ptr<void>> graphs;
   for (const auto& kernel : kernels) graphs.push_back(graph_of(*kernel, repeats));
-  std::vector<double> times = race(graphs, 2 + 2 * effort);
+  std::vector<double> times = race_with_playoff(graphs, effort);
   for (double& elapsed : times) elapsed /= repeats;
   status()[0] = 0;
   return times;

@@ -122,7 +122,7 @@ class SharedGpu final : public Gpu {
   std::shared_ptr<void> make_stream() override {
     const Device::Scope scope(*device_);
     Handle stream = nullptr;
-    check(driver().create_stream(&stream, cu::stream_non_blocking), "make a stream");
+    check(driver().create_stream(&stream, cu::stream_non_blocking, 0), "make a stream");
     return device_->own(stream, [](Handle owned) {
       driver().wait_for_stream(owned);
       return driver().destroy_stream(owned);

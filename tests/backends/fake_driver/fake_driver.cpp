@@ -155,6 +155,7 @@ std::int64_t fake_cuda_set_countdown(std::int64_t calls) { return countdown.exch
 
 SUCCEEDS(cuInit);
 MAKES_HANDLE(cuStreamCreate);
+MAKES_HANDLE(cuStreamCreateWithPriority);
 MAKES_HANDLE(cuEventCreate);
 MAKES_HANDLE(cuGraphInstantiate);
 DESTROYS_HANDLE(cuStreamDestroy_v2);

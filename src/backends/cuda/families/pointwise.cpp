@@ -27,9 +27,9 @@ void pass_tensors(Recipe& recipe, const Step& step, Bounds tensors, std::size_t 
       .result(step.op.as<Pointwise>()->program, tensors, written, input.layout.dtype, head);
 }
 
-/// Neighbouring threads move along `fastest`.
+/// Neighbouring threads move along `fastest`. It is made for so many `elements`, and keeps its code at other sizes.
 Recipe direct(const Step& step, Bounds tensors, Lanes lanes, int fastest, const Properties& properties,
-              bool is_general = false) {
+              std::int64_t elements) {
   const Shape packets = in_packets(tensors[0].layout.shape, lanes);
   Shape order;
   for (const std::int64_t axis : axis_range(0, packets.rank())) {
@@ -37,8 +37,8 @@ Recipe direct(const Step& step, Bounds tensors, Lanes lanes, int fastest, const 
   }
   order.push_back(fastest);
   // Narrow packets need several loads in flight to keep the memory busy.
-  const bool is_large = packets.count() > std::int64_t{4096} * properties.multiprocessors;
-  const std::int64_t items = !is_large || is_general ? 1 : lanes.count < 4 ? 4 : 2;
+  const bool is_large = elements / lanes.count > std::int64_t{4096} * properties.multiprocessors;
+  const std::int64_t items = !is_large ? 1 : lanes.count < 4 ? 4 : 2;
   Recipe recipe("pointwise.cuh");
   recipe.define("ITEMS", items).sweep("SPACE", packets, order).spread(divide_up(packets.count(), items), properties);
   pass_tensors(recipe, step, std::move(tensors), 0, lanes, lanes);
@@ -94,7 +94,7 @@ std::vector<Walk> walks_for(const Shape& shape, const std::optional<Crossing>& c
   return {Walk::tiled, Walk::across};
 }
 
-std::optional<Recipe> recipe_of(const Step& step, Walk walk, const Properties& properties) {
+std::optional<Recipe> recipe_of(const Step& step, Walk walk, const Properties& properties, std::int64_t elements) {
   Bounds tensors = tensors_of(step);
   const Shape shape = tensors[0].layout.shape;
   const std::optional<Crossing> crossing = crossing_of(tensors);
@@ -102,11 +102,11 @@ std::optional<Recipe> recipe_of(const Step& step, Walk walk, const Properties& p
   const int last = shape.rank() - 1;
   const auto [head, inner] = crossing.value_or(Crossing{0, last});
   if (walk == Walk::tiled) return tiled(step, tensors, head, inner);
-  if (walk == Walk::along) return direct(step, std::move(tensors), {inner, shape[inner]}, last, properties);
+  if (walk == Walk::along) return direct(step, std::move(tensors), {inner, shape[inner]}, last, properties, elements);
   Lanes lanes{last};
   for (const Bound& tensor : tensors) lanes.count = std::max(lanes.count, lanes_along(tensor.layout, last).count);
   if (walk == Walk::across && shape[last] < 8) lanes.count = shape[last];
-  return direct(step, std::move(tensors), lanes, inner, properties);
+  return direct(step, std::move(tensors), lanes, inner, properties, elements);
 }
 
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
@@ -114,7 +114,9 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   std::vector<Candidate> all;
   for (const Walk walk : walks_for(tensors[0].layout.shape, crossing_of(tensors))) {
     const double time = moving_time(step, toolkit.properties()) * (all.empty() ? 1 : 1.2);
-    const auto write = [walk, &toolkit](const Step& own) { return recipe_of(own, walk, toolkit.properties()); };
+    const auto write = [walk, &toolkit, elements = step.outputs[0].shape().count()](const Step& own) {
+      return recipe_of(own, walk, toolkit.properties(), elements);
+    };
     all.push_back(offer_resizable(walk_names.at(static_cast<std::size_t>(walk)), time, toolkit, step, write));
   }
   return all;
@@ -123,7 +125,7 @@ std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
 Candidate general(const Step& step, const Toolkit& toolkit) {
   const Bounds tensors = tensors_of(step);
   const int last = tensors[0].layout.shape.rank() - 1;
-  return offer("general", 0, toolkit, {direct(step, tensors, {last}, last, toolkit.properties(), true)});
+  return offer("general", 0, toolkit, {direct(step, tensors, {last}, last, toolkit.properties(), 0)});
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {

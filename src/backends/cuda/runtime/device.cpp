@@ -207,10 +207,10 @@ void Device::copy(const void* source, void* target, std::size_t bytes) {
   check(driver().wait_for_stream(per_thread_stream()), "copy memory");
 }
 
-std::shared_ptr<void> Device::make_stream(bool follows_default) {
+std::shared_ptr<void> Device::make_stream(bool follows_default, int urgency) {
   const Scope scope(*this);
   Handle stream = nullptr;
-  check(driver().create_stream(&stream, follows_default ? 0 : cu::stream_non_blocking), "make a stream");
+  check(driver().create_stream(&stream, follows_default ? 0 : cu::stream_non_blocking, -urgency), "make a stream");
   return own(stream, driver().destroy_stream);
 }
 

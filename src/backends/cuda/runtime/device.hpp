@@ -101,8 +101,9 @@ class Device {
   /// Copies between any two places, and waits.
   void copy(const void* source, void* target, std::size_t bytes);
 
-  /// With `follows_default`, its work is ordered against that of CUDA's default stream.
-  std::shared_ptr<void> make_stream(bool follows_default);
+  /// With `follows_default`, its work is ordered against that of CUDA's default stream. The GPU starts
+  /// the blocks of a stream with more `urgency` first.
+  std::shared_ptr<void> make_stream(bool follows_default, int urgency = 0);
   std::shared_ptr<void> make_event(bool timed);
   /// Ties a driver object to the device. `release` runs in its context, and is skipped if that is gone.
   std::shared_ptr<void> own(Handle handle, Result (*release)(Handle));

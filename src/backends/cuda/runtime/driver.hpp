@@ -101,7 +101,7 @@ inline Handle per_thread_stream() { return reinterpret_cast<Handle>(2); }  // NO
   CALL(address_range, cuMemGetAddressRange_v2, void**, std::size_t*, const void*)                                    \
   CALL(copy, cuMemcpyAsync, void*, const void*, std::size_t, Handle)                                                 \
   CALL(fill, cuMemsetD32Async, void*, unsigned, std::size_t, Handle)                                                 \
-  CALL(create_stream, cuStreamCreate, Handle*, unsigned)                                                             \
+  CALL(create_stream, cuStreamCreateWithPriority, Handle*, unsigned, int)                                            \
   CALL(destroy_stream, cuStreamDestroy_v2, Handle)                                                                   \
   CALL(wait_for_context, cuCtxSynchronize)                                                                           \
   CALL(wait_for_stream, cuStreamSynchronize, Handle)                                                                 \

@@ -15,10 +15,11 @@ struct StemEpilogue {
   Epilogue<Config> epilogue;
   Words* staged;
 
-  /// Stores one fragment of result `row` of the tile, or leaves it for pooling.
+  /// Stores one fragment of the thread's row number `row`, or leaves it for pooling.
   DEVICE void finish(float (&values)[8], int row, int column, const StemTile& tile) const {
-    const u32 y = tile.top + row / Config::tile_x, x = tile.left + row % Config::tile_x;
-    const bool exists = row < Config::results && y < params.epilogue.height.value && x < params.epilogue.width.value;
+    const StemRows<Config> rows;
+    const u32 y = tile.top + rows.y(row), x = tile.left + rows.x(row);
+    const bool exists = rows.exists(row) && y < params.epilogue.height.value && x < params.epilogue.width.value;
     const Coordinates at = epilogue.locate({tile.image, y, x, exists, (u32)tile.z}, column);
     if (!Config::pool_y) return epilogue.finish(at, values, epilogue.load_extras(at));
     epilogue.apply(values, epilogue.load_extras(at));
@@ -26,7 +27,7 @@ struct StemEpilogue {
     Words words = bit_cast<Words>(Staged::nearest(values));
 #pragma unroll
     for (int i = 0; i < sizeof(Words) / 4; ++i) words.at[i] = exists ? words.at[i] : lowest.at[i];
-    if (row < Config::results) staged[row * pitch + column / 8] = words;
+    if (rows.exists(row)) staged[rows.number(row) * pitch + column / 8] = words;
   }
 
   DEVICE void store_maxima(const StemTile& tile) const {
@@ -52,10 +53,10 @@ struct StemEpilogue {
   }
 };
 
-/// All the columns of this thread's rows, the first of which is `first_row`.
+/// All the columns of this thread's rows.
 template <class Config>
 DEVICE void multiply_tile(const StemEpilogue<Config>& epilogue, const StemTile& tile,
-                          const typename Config::Cell* patch, const int* windows, const uint4* b, int first_row) {
+                          const typename Config::Cell* patch, const int* windows, const uint4* b) {
   typedef StemMma<Config> Mma;
   typedef typename Mma::Results Results;
   const WeightParams& weights = epilogue.params.weights;
@@ -75,7 +76,7 @@ DEVICE void multiply_tile(const StemEpilogue<Config>& epilogue, const StemTile& 
                   fragment = line / 2 * Results::fragments_per_mma + i / (Mma::mmas * 2) * 2 + line % 2;
         float values[8];
         reals.take(fragment, values);
-        epilogue.finish(values, first_row + first_mma * 16 + line * 8, column + Results::fragment_offset(fragment),
+        epilogue.finish(values, first_mma * 2 + line, column + Results::fragment_offset(fragment),
                         tile);
       }
     }
@@ -89,15 +90,9 @@ DEVICE void gemm(const StemParams& params) {
   Ending epilogue = {params, {params.epilogue}, (typename Ending::Words*)(b + Config::b_vectors)};
   auto* patch = (typename Config::Cell*)(epilogue.staged + Ending::staged_fragments);
   let_next_start();
-  const int first_row = threadIdx.x / 32 * Config::mmas_m * 16 + threadIdx.x % 32 / 4;
-  // Where in the patch the window of each of this thread's rows starts.
   int windows[Config::mmas_m * 2];
 #pragma unroll
-  for (int i = 0; i < Config::mmas_m * 2; ++i) {
-    const int row = min(first_row + i * 8, Config::results - 1);
-    windows[i] =
-        row / Config::tile_x * Config::stride_y * Config::patch_width + row % Config::tile_x * Config::stride_x;
-  }
+  for (int i = 0; i < Config::mmas_m * 2; ++i) windows[i] = StemRows<Config>().window(i);
   // This is a network's first kernel, with nothing to wait for, so A is asked for before B.
   wait_for_previous();
   epilogue.epilogue.load_uniforms();
@@ -114,7 +109,7 @@ DEVICE void gemm(const StemParams& params) {
     loader.store(patch);
     __syncthreads();
     if (index + gridDim.x < tiles) loader.load(params.input, stem_tile<Config>(index + gridDim.x, params));
-    multiply_tile(epilogue, tile, patch, windows, b, first_row);
+    multiply_tile(epilogue, tile, patch, windows, b);
     __syncthreads();
     if (Config::pool_y) epilogue.store_maxima(tile);
   }

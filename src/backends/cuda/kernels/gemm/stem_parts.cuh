@@ -32,6 +32,27 @@ struct StemConfig : GemmConfig<S> {
   static_assert(S::n % S::tile_n == 0, "the columns are whole passes");
 };
 
+/// The results of a tile that are one thread's rows of the GEMM, 8 apart.
+template <class Config>
+struct StemRows {
+  static constexpr u32 warp_rows = Config::mmas_m * 16, width = Config::tile_x;
+  /// Then they lie at fixed distances from the first, and share its registers.
+  static constexpr bool are_regular = width % 8 == 0 && (warp_rows % width == 0 || width % warp_rows == 0) &&
+                                      Config::results == Config::warps * warp_rows;
+  u32 first;
+
+  DEVICE StemRows() : first(threadIdx.x / 32 * warp_rows + threadIdx.x % 32 / 4) {}
+
+  DEVICE u32 number(int i) const { return first + 8 * i; }
+  DEVICE bool exists(int i) const { return are_regular || number(i) < Config::results; }
+  DEVICE u32 y(int i) const { return are_regular ? first / width + 8 * i / width : number(i) / width; }
+  DEVICE u32 x(int i) const { return are_regular ? first % width + 8 * i % width : number(i) % width; }
+  /// Where in the patch its window starts.
+  DEVICE int window(int i) const {
+    return exists(i) ? (int)y(i) * Config::stride_y * Config::patch_width + (int)x(i) * Config::stride_x : 0;
+  }
+};
+
 struct StemTile {
   u32 image;
   /// Of its first output, and of its first convolution result.
@@ -123,7 +144,7 @@ DEVICE void read_taps(u32 (&a)[4], const typename Config::Cell* patch, const int
                        Config::tap_y(tap) * Config::patch_width + Config::tap_x(tap);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const typename Config::Cell cell = first < Config::taps ? patch[windows[row] + offset] : typename Config::Cell{};
+      const typename Config::Cell cell = first < Config::taps ? (patch + offset)[windows[row]] : typename Config::Cell{};
 #pragma unroll
       for (int i = 0; i < words; ++i) a[row + 2 * (part + i)] = exists ? cell.at[i] : 0;
     }
