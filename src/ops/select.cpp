@@ -6,6 +6,7 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <unordered_map>
 
 #include "graph/define_op.hpp"
 #include "ops/pool.hpp"
@@ -164,25 +165,22 @@ Types Unique::infer(const Facts& in) const {
 void Unique::evaluate(const Arguments& in, Results out) const {
   const Integers keys = order_keys(in[0]);
   const std::int64_t width = extent_product(in[0].shape(), 1, in[0].shape().rank());
-  const auto precedes = [&](std::int64_t a, std::int64_t b) {
-    const auto slice = [&](std::int64_t i) { return std::span(keys).subspan(i * width, width); };
-    return std::ranges::lexicographical_compare(slice(a), slice(b));
-  };
-  Integers order = first_integers(in[0].shape()[0]);
-  std::stable_sort(order.begin(), order.end(), precedes);
+  const auto slice = [&](std::int64_t i) { return std::span(keys).subspan(i * width, width); };
+  std::unordered_map<std::string_view, std::int64_t> seen;
   Integers firsts;
-  Integers first_of(order.size());
-  for (const std::int64_t slice : order) {
-    if (firsts.empty() || precedes(firsts.back(), slice)) firsts.push_back(slice);
-    first_of[slice] = firsts.back();
+  Integers first_of(in[0].shape()[0]);
+  for (std::int64_t i = 0; i < std::ssize(first_of); ++i) {
+    const std::string_view bytes(reinterpret_cast<const char*>(slice(i).data()), slice(i).size_bytes());
+    first_of[i] = seen.try_emplace(bytes, i).first->second;
+    if (first_of[i] == i) firsts.push_back(i);
   }
-  if (!sorted) std::sort(firsts.begin(), firsts.end());
-  Integers which(order.size());
+  if (sorted) std::ranges::sort(firsts, std::ranges::lexicographical_compare, slice);
+  Integers which(first_of.size());
   Integers counts(firsts.size());
   for (std::int64_t i = 0; i < std::ssize(firsts); ++i) which[firsts[i]] = i;
-  for (std::size_t slice = 0; slice < which.size(); ++slice) {
-    which[slice] = which[first_of[slice]];
-    ++counts[which[slice]];
+  for (std::size_t i = 0; i < which.size(); ++i) {
+    which[i] = which[first_of[i]];
+    ++counts[which[i]];
   }
   out[0] = integer_tensor(firsts);
   out[1] = integer_tensor(which);

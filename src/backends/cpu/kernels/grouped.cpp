@@ -7,18 +7,14 @@
 namespace ferrule::cpu {
 namespace {
 
-/// As [vectors of filters, taps, channels, lanes].
+/// As [vectors of filters, channels, taps, lanes].
 PackedWeights grouped_weights(const Step& step, const Device& device) {
   const Shape& shape = step.inputs[1].shape();
   return {step, device, join("grouped ", device.simd->lanes), shape.count(),
           [shape, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
-            const Index taps = shape[2] * shape[3];
-            const Index size = shape[1] * taps;
-            for (Index filter = 0; filter < shape[0]; filter += simd->lanes) {
-              for (Index tap = 0; tap < taps; ++tap, to += shape[1] * simd->lanes) {
-                simd->copy({from + filter * size + tap, taps, size}, {to, simd->lanes}, shape[1], simd->lanes);
-              }
-            }
+            const Index size = shape.count() / shape[0];
+            for (Index filter = 0; filter < shape[0]; filter += simd->lanes)
+              simd->copy({from + filter * size, 1, size}, {to + filter * size, simd->lanes}, size, simd->lanes);
           }};
 }
 
@@ -39,7 +35,8 @@ class GroupedKernel final : public CpuKernel {
       if (filter % simd_->lanes == 0) starts_.push_back(std::min(first, last_start));
       lanes_read_.push_back(static_cast<std::int32_t>(first - starts_.back()));
     }
-    groups_ = {channels, filters, shape.count() / shape[0], starts_.data(), lanes_read_.data()};
+    groups_ = {channels, filters, shape[2] * shape[3], shape.count() / shape[0], starts_.data(), lanes_read_.data()};
+    blocks_ = channel_blocks(device, shape[0], groups_.filter_size + (shape[2] + 1) * axes_[1].input, line_floats);
   }
 
   std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
@@ -48,27 +45,41 @@ class GroupedKernel final : public CpuKernel {
   void run(const Call& call) const override {
     const float* weights = weights_.ready(call);
     const Finish finish = epilogue_.finish(call);
-    const WindowAxis& down = axes_[0];
-    const WindowAxis& across = axes_[1];
-    const Index filters = epilogue_.columns();
-    const Index lines = epilogue_.rows() / across.output;
-    call.pool->split(
-        lines, 2 * across.output * filters * groups_.channels, [&](Index first, Index last, int /*thread*/) {
-          for (Index line = first; line < last; ++line) {
-            const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
-            DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
-                                             down.input, weights, groups_.channels * simd_->lanes);
-            row.channels = filters;
-            row.to = call.output() + line * across.output * epilogue_.pitch();
-            row.to_pitch = epilogue_.pitch();
-            row.finish = finish.at(line * across.output, 0);
-            simd_->grouped(row, groups_);
-            epilogue_.complete(call, line * across.output, across.output, 0, filters);
-          }
-        });
+    const Index width = axes_[1].output;
+    call.pool->split(epilogue_.rows() / width, 2 * width * epilogue_.columns() * groups_.channels,
+                     [&](Index first, Index last, int /*thread*/) {
+                       for (Index block = 0; block < blocks_.count; ++block)
+                         run_block(call, weights, finish, block, first, last);
+                     });
   }
 
  private:
+  void run_block(const Call& call, const float* weights, const Finish& finish, Index block, Index first,
+                 Index last) const {
+    const WindowAxis& down = axes_[0];
+    const WindowAxis& across = axes_[1];
+    const Index filter = blocks_.begin(block);
+    const Index filters = blocks_.length(block);
+    Groups groups = groups_;
+    groups.starts += filter / simd_->lanes;
+    groups.lanes_read += filter;
+    const float* next = weights + (filter + filters) * groups.filter_size;
+    const Index share =
+        block + 1 < blocks_.count ? divide_up(blocks_.length(block + 1) * groups.filter_size, last - first) : 0;
+    for (Index line = first; line < last; ++line) {
+      for (Index at = 0; at < share; at += line_floats) __builtin_prefetch(next + (line - first) * share + at, 0, 2);
+      const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
+      DepthwiseRow row = depthwise_row(down, across, line % down.output, {image, across.input * pitch_, pitch_},
+                                       down.input, weights + filter * groups.filter_size, simd_->lanes);
+      row.channels = filters;
+      row.to = call.output() + line * across.output * epilogue_.pitch() + filter;
+      row.to_pitch = epilogue_.pitch();
+      row.finish = finish.at(line * across.output, filter);
+      simd_->grouped(row, groups);
+      epilogue_.complete(call, line * across.output, across.output, filter, filters);
+    }
+  }
+
   const Routines* simd_;
   Epilogue epilogue_;
   std::vector<WindowAxis> axes_;
@@ -77,6 +88,7 @@ class GroupedKernel final : public CpuKernel {
   Integers starts_;
   std::vector<std::int32_t> lanes_read_;
   Groups groups_;
+  Pieces blocks_;
 };
 
 }  // namespace

@@ -27,7 +27,8 @@ struct Blocks {
 
 Blocks blocks_of(const Device& device, Index rows, Index columns, Index depth) {
   const Index panel = device.simd->panel;
-  const Index resident = device.caches.first / 8;
+  // Wide panels make short pieces, each of which reads and writes the sums.
+  const Index resident = device.caches.first / (panel < 64 ? 8 : 6);
   Blocks best{.depths = Pieces::of(depth, resident / panel, paired_steps)};
   if (best.depths.count == 1) best.panels_together = std::max<Index>(resident / panel / depth, 1);
   best.band = round_up(256, best.panels_together * panel);

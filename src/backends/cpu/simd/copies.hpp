@@ -85,13 +85,17 @@ void interleave(D type, const T* from, Index from_line, Index lines, T* to, Inde
   }
 }
 
-inline void copy_lines(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
+template <int Columns>
+void copy_lines(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
+  const hn::FixedTag<float, Columns> wide;
   for (Index r = 0; r < rows; ++r) {
     const float* source = from.data + r * from.row;
     float* target = to.data + r * to.row;
-    const auto read = [&](Index at) { return from.column == 0 ? all(*source) : load(source + at); };
-    for (Index at = 0; at + lanes < columns; at += lanes) store(read(at), target + at);
-    store(read(columns - lanes), target + columns - lanes);
+    const auto read = [&](Index at) {
+      return from.column == 0 ? hn::Set(wide, *source) : hn::LoadU(wide, source + at);
+    };
+    for (Index at = 0; at + Columns < columns; at += Columns) hn::StoreU(read(at), wide, target + at);
+    hn::StoreU(read(columns - Columns), wide, target + columns - Columns);
   }
 }
 
@@ -102,8 +106,10 @@ inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Inde
     std::swap(from.row, from.column);
     std::swap(to.row, to.column);
   }
-  if (to.column == 1 && (from.column == 1 || from.column == 0) && columns >= lanes) {
-    copy_lines(from, to, rows, columns);
+  if (to.column == 1 && (from.column == 1 || from.column == 0) && columns >= 4) {
+    (columns >= lanes      ? copy_lines<lanes>
+     : columns >= middling ? copy_lines<middling>
+                           : copy_lines<4>)(from, to, rows, columns);
   } else if (to.column == 1 && from.row == 1 && rows >= 4 && columns >= 4) {
     (columns >= lanes      ? transpose<lanes>
      : columns >= middling ? transpose<middling>

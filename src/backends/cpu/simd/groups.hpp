@@ -32,14 +32,16 @@ template <Spread spread, int Taps, int Stride, bool Whole>
 HWY_INLINE void grouped_strip(const DepthwiseRow& row, const Groups& groups, Index first, unsigned present) {
   const Index first_input = first * row.stride - row.pad;
   const StripTarget target(row, first);
+  const Index channel_size = groups.taps * lanes;
   for (Index at = 0; at < row.channels; at += lanes) {
     Vector sums[strip][1];
     FERRULE_UNROLL
     for (auto& sum : sums) sum[0] = hn::Zero(tag);
     const Index start = first_input * row.from_pitch + groups.starts[at / lanes];
-    for (int channel = 0; channel < groups.channels; ++channel) {
+    const float* filter = row.weights + at * groups.filter_size;
+    for (int channel = 0; channel < groups.channels; ++channel, filter += channel_size) {
       const auto read = spreading_reader<spread>(groups.lanes_read + at, channel);
-      const float* weights = row.weights + at * groups.filter_size + channel * lanes;
+      const float* weights = filter;
       for (Index r = 0; r < row.rows; ++r, weights += row.taps * row.weight_pitch) {
         if constexpr (Taps > 0) {
           add_filter_row<Taps, Stride, Whole>(sums, row, start + r * row.from_row, weights, present, read);

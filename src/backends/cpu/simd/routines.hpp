@@ -220,11 +220,12 @@ struct DepthwiseRow {
 };
 
 /// What makes such a row that of a grouped convolution, whose filters are whole vectors. A vector's weights are
-/// [rows, taps, channels, lanes].
+/// [channels, rows, taps, lanes].
 struct Groups {
   /// Of each group. The filters are a multiple of the lanes, or divide them and are no fewer than the channels.
   Index channels = 1;
   Index filters = 1;
+  Index taps = 1;
   Index filter_size = 0;
   /// For each vector of filters, the input channel that its reads start at; for each filter, its group's from there.
   const Index* starts = nullptr;
