@@ -54,6 +54,19 @@ struct Accumulators {
     for (int i = 0; i < mmas * columns / 2; ++i) at[i % mmas][i / mmas] *= zero_point;
   }
 
+  /// Waits for the loads of `start`. Loads share a few counters, so a wait that came after slower ones had been issued
+  /// would be for those too. Only an instruction with an effect stays in its place, and this one does no harm.
+  DEVICE void await_start() const {
+    if (Config::initial == Initial::zero) return;
+    u32 bits = 0;
+#pragma unroll
+    for (int i = 0; i < (Config::border_classes == 1 ? 1 : 2 * mmas) * columns / 16; ++i) {
+      const int row = i / (columns / 16), quad = i % (columns / 16);
+      bits |= bit_cast<u32>(at[row / 2][quad * 8 + row % 2 * 2]);
+    }
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x7FC00001; @p nanosleep.u32 0; }" ::"r"(bits) : "memory");
+  }
+
   DEVICE void take(int fragment, Element (&values)[width]) const {
     const int first = fragment % fragments_per_mma / 2 * 2 * width + fragment % 2 * 2;
 #pragma unroll

@@ -14,6 +14,7 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     const u32 index = scheduler.first_tile + turn * scheduler.stride;
     if (index >= scheduler.tiles) break;
     epilogue.begin(scheduler.tile(index), mma.accumulators);
+    if (Epilogue<Config>::has_extras) mma.accumulators.await_start();
     if (Config::resident_b) storage.b.consumer_wait();
     wait_for_previous();
     epilogue.prefetch();
