@@ -53,6 +53,11 @@ void add_padded_weights(Cases& cases) {
                        return s.conv(s.add(relu6, {s.conv(x, 32, 3, 1, 32)}), 16, 1);
                      }});
   }
+  cases.push_back({"spike_in_bounded_inverted_residual", [](Sample& s) {
+                     const Elementwise relu6{Function::clamp, 0, 6};
+                     const ValueId wide = s.add(relu6, {s.conv(spiked(s, {1, 16, 14, 14}), 48, 1)});
+                     return s.conv(s.add(relu6, {s.conv(wide, 48, 3, 1, 48)}), 16, 1);
+                   }});
   cases.push_back({"spike_in_max_pool", [](Sample& s) {
                      const ValueId y = s.relu(s.conv(spiked(s, {1, 16, 18, 18}), 32, 1));
                      return s.add(Pool{.kernel = {2, 2}, .window = {.strides = {2, 2}}}, {y});

@@ -6,6 +6,11 @@
 namespace ferrule::cuda {
 namespace {
 
+std::optional<Elementwise> only_clamp(const Program& program) {
+  const Elementwise only = program.instructions.size() == 1 ? program.instructions[0].operation : Elementwise{};
+  return only.function == Function::clamp && only.alpha <= only.beta ? std::optional(only) : std::nullopt;
+}
+
 using enum InvertedResidual::Layer;
 
 ResidualSizes sizes_of(const Step& step) {
@@ -22,15 +27,22 @@ ResidualSizes sizes_of(const Step& step) {
 
 /// Defines `name` as a macro that applies `program` to two floats and gives them as a pair of halves.
 void define_activation(Recipe& recipe, std::string_view name, const Program& program) {
-  const Elementwise only = program.instructions.size() == 1 ? program.instructions[0].operation : Elementwise{};
-  if (only.function == Function::clamp && only.alpha <= only.beta) {
+  if (const std::optional<Elementwise> clamp = only_clamp(program)) {
     const auto bits = [](double bound) { return float_to_f16(static_cast<float>(bound)); };
-    recipe.define(join(name, "(a, b)"), join("clamped<", bits(only.alpha), ", ", bits(only.beta), ">(a, b)"));
+    recipe.define(join(name, "(a, b)"), join("clamped<", bits(clamp->alpha), ", ", bits(clamp->beta), ">(a, b)"));
     return;
   }
   const std::string function = join("activate_", name);
   recipe.code([=] { return program_source(function, program, std::array{DType::f32}); });
   recipe.define(join(name, "(a, b)"), join("pack_halves(", function, "(a), ", function, "(b))"));
+}
+
+/// Bounded values can spread only a NaN between the channels of a pixel, which the projection does anyway.
+bool needs_probe(const InvertedResidual& op, const ResidualSizes& sizes) {
+  constexpr double largest_half = 65504;
+  const std::optional<Elementwise> bounds = only_clamp(op.after_expand);
+  return !sizes.expands || sizes.filters == 0 || !bounds || std::max(-bounds->alpha, bounds->beta) > largest_half ||
+         !only_clamp(op.after_depthwise);
 }
 
 void define_products(Recipe& recipe, const Step& step, const ResidualSizes& sizes) {
@@ -40,6 +52,7 @@ void define_products(Recipe& recipe, const Step& step, const ResidualSizes& size
   if (!sizes.is_quantised) {
     define_activation(recipe, "AFTER_EXPAND", op.after_expand);
     define_activation(recipe, "AFTER_DEPTHWISE", op.after_depthwise);
+    recipe.define("NEEDS_PROBE", needs_probe(op, sizes) ? 1 : 0);
     return;
   }
   const auto type_after = [&](const Program& program) {

@@ -93,6 +93,7 @@ struct Products : Share {
         }
       }
     }
+    if (!NEEDS_PROBE) return;
     // The zeros off the diagonal turn one channel's infinity into a NaN in every column of its row.
     float probe = 0;
 #pragma unroll
