@@ -94,6 +94,9 @@ class Executor {
   /// memory, scratch included, and data that is ordinary in size. Higher `effort` measures for longer.
   virtual std::vector<double> time_kernels(const PlanHandle& plan, std::size_t step,
                                            std::span<const std::shared_ptr<const Kernel>> kernels, int effort) = 0;
+  /// Microseconds that each whole plan takes. They differ only in their kernels. Where steps do not overlap, their own
+  /// times tell as much, and this gives none.
+  virtual std::vector<double> time_plans(std::span<const PlanHandle> /*plans*/, int /*rounds*/) { return {}; }
   /// The arena and staging memory that it holds now.
   virtual std::int64_t memory_bytes() const = 0;
 };

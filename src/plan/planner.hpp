@@ -31,11 +31,11 @@ PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const T
 std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning);
 
 /// Times the `shortlist` likeliest candidates of each step that `tuning` has no result for, and adds the winners.
-/// `plan_with` gives the plan, prepared, for some results. If nothing needed timing, `tune` gives that plan, which
-/// keeps its packed weights alive for the next.
+/// `plan_with` gives the plan, prepared, for some results. `tune` may give such a plan, which keeps its packed weights
+/// alive for the next. See plan/rematch.hpp for the rematch.
 PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
-                Tuning& tuning, const ProgressCallback& progress);
-/// For a specialised graph, with the back end's own shortlist.
+                Tuning& tuning, const ProgressCallback& progress, bool has_rematch = false);
+/// For a specialised graph, with the back end's own shortlist and a rematch.
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress);
 

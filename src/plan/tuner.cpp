@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/fail.hpp"
 #include "base/hash.hpp"
 #include "plan/planner.hpp"
+#include "plan/rematch.hpp"
 #include "plan/tuning_cache.hpp"
 
 namespace ferrule {
@@ -62,16 +64,22 @@ void drop_refused(Contest& contest, Backend& backend) {
   }
 }
 
-/// Each further MiB of packed weights must earn 0.7%, for the memory and the loading time that it costs.
-const std::string& winner_of(const Contest& contest, const std::vector<double>& times) {
+/// The names of the winner and of up to two close rivals, in order. Each further MiB of packed weights must earn 0.7%,
+/// for the memory and the loading time that it costs.
+std::vector<std::string> finalists_of(const Contest& contest, const std::vector<double>& times) {
   FERRULE_ASSERT(times.size() == contest.candidates.size());
   const std::int64_t least = std::ranges::min(contest.candidates, {}, &Candidate::packed_bytes).packed_bytes;
-  const auto score = [&](std::size_t i) {
+  const auto score = [&](std::int64_t i) {
     return times[i] * (1 + 0.007 * static_cast<double>(contest.candidates[i].packed_bytes - least) / (1 << 20));
   };
-  std::size_t best = 0;
-  for (std::size_t i = 1; i < times.size(); ++i) best = score(i) < score(best) ? i : best;
-  return contest.candidates[best].name;
+  Integers order(times.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, score);
+  std::vector<std::string> names;
+  for (const std::int64_t i : order) {
+    if (names.size() < 3 && score(i) <= 1.15 * score(order[0])) names.push_back(contest.candidates[i].name);
+  }
+  return names;
 }
 
 void report(const ProgressCallback& progress, std::string_view activity, std::size_t done, std::size_t total) {
@@ -84,11 +92,11 @@ void report(const ProgressCallback& progress, std::string_view activity, std::si
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress) {
   const auto plan_with = [&](const Tuning& known) { return make_plan(graph, backend, precision, known); };
-  return tune(plan_with, backend, effort, backend.traits().shortlist, tuning, progress);
+  return tune(plan_with, backend, effort, backend.traits().shortlist, tuning, progress, true);
 }
 
 PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
-                Tuning& tuning, const ProgressCallback& progress) {
+                Tuning& tuning, const ProgressCallback& progress, bool has_rematch) {
   if (effort <= 0) return nullptr;
   report(progress, "planning", 0, 1);
   Tuning known = tuning;
@@ -99,6 +107,7 @@ PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backe
       find_contests(*plan, backend, static_cast<std::size_t>(shortlist) << (effort - 1), known, tuning);
   if (contests.empty()) return plan;
   Tuning timed;
+  Finalists finalists;
   const std::unique_ptr<Executor> executor = backend.make_executor();
 
   // Contests are prepared together so that they compile on all cores, as far as their packings leave room.
@@ -117,12 +126,21 @@ PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backe
       Contest contest = std::move(contests[i]);
       if (!are_all_ready) drop_refused(contest, backend);
       if (contest.kernels.empty()) continue;
-      timed[contest.key] = tuning[contest.key] =
-          winner_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
+      finalists[contest.key] =
+          finalists_of(contest, executor->time_kernels(plan, contest.step, contest.kernels, effort));
+      timed[contest.key] = known[contest.key] = tuning[contest.key] = finalists[contest.key][0];
     }
   }
+  PlanHandle tuned;
+  if (has_rematch && is_worth_a_rematch(plan, *executor)) {
+    report(progress, "planning", 0, 1);
+    tuned = plan_with(known);
+    const auto show = [&](std::size_t done, std::size_t total) { report(progress, "tuning", done, total); };
+    for (const auto& [key, name] : rematch(tuned, finalists, backend, *executor, effort, show))
+      timed[key] = tuning[key] = name;
+  }
   remember_tuning(backend.traits(), effort, timed);
-  return nullptr;
+  return tuned;
 }
 
 }  // namespace ferrule

@@ -25,6 +25,7 @@ class GpuExecutor final : public Executor {
   // These are in measuring.cpp.
   double time(const PlanHandle& plan, const Bindings& bindings) override;
   std::vector<double> profile(const PlanHandle& plan, const Bindings& bindings) override;
+  std::vector<double> time_plans(std::span<const PlanHandle> plans, int rounds) override;
   void trace(const PlanHandle& plan, const Bindings& bindings, const StepObserver& observer) override;
   std::vector<double> time_kernels(const PlanHandle& plan, std::size_t step,
                                    std::span<const std::shared_ptr<const Kernel>> kernels, int effort) override;

@@ -198,4 +198,19 @@ std::vector<double> GpuExecutor::time_kernels(const PlanHandle& plan, std::size_
   return times;
 }
 
+std::vector<double> GpuExecutor::time_plans(std::span<const PlanHandle> plans, int rounds) {
+  const Device::Scope scope(*device_);
+  wait();
+  std::vector<std::shared_ptr<void>> graphs;
+  for (const PlanHandle& plan : plans) {
+    const Bound& bound = bind_for_tuning(plan);
+    if (!bound.visits_host) graphs.push_back(recorder_.record(bound.tasks).executable);
+  }
+  std::vector<double> times;
+  for (const Reals& own : race(graphs, rounds)) times.push_back(own[own.size() / 2]);
+  wait();
+  status()[0] = 0;
+  return times;
+}
+
 }  // namespace ferrule::cuda
