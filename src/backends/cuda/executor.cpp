@@ -104,7 +104,10 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
     return add_to_capture(plan, bindings, *capture, *stream);
   release_for_dead_graphs();
   Handle target = stream.value_or(stream_.get());
-  const bool is_in_parts = prepare_parts(plan, bindings);
+  const bool may_be_in_parts = has_parts(plan, bindings);
+  const auto start = may_be_in_parts ? PartsTrial::Clock::now() : PartsTrial::Clock::time_point();
+  const bool is_in_parts = may_be_in_parts && parts_.trial.favours_parts();
+  if (is_in_parts) bind_parts(bindings);
   Piecewise* const shared = is_in_parts ? nullptr : find_piecewise(plan, bindings);
   Bound* const bound = is_in_parts ? nullptr : shared != nullptr ? &shared->bound : &find_or_start(plan, bindings);
   holds_sample_ = false;
@@ -126,7 +129,9 @@ void GpuExecutor::enqueue(const PlanHandle& plan, const Bindings& bindings, std:
     throw;
   }
   if (stream) check(driver().record_event(finished_.get(), target), "use the caller's stream");
-  if (must_wait) synchronise();
+  if (!must_wait) return;
+  synchronise();
+  if (may_be_in_parts) parts_.trial.record(PartsTrial::Clock::now() - start);
 }
 
 void GpuExecutor::wait() {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/courier.hpp"
 #include "backends/cuda/launching.hpp"
+#include "backends/cuda/parts_trial.hpp"
 #include "backends/cuda/runtime/capture.hpp"
 
 namespace ferrule::cuda {
@@ -77,6 +78,7 @@ class GpuExecutor final : public Executor {
     /// There are none if it cannot be cut. All but the last are alike.
     std::vector<PlanHandle> plans;
     std::vector<Bound> bounds;
+    PartsTrial trial;
   };
 
   /// The working memory of the last run that was captured, which its graph owns.
@@ -125,8 +127,9 @@ class GpuExecutor final : public Executor {
   std::span<Task> current_tasks(Piecewise& shared, std::size_t first, std::size_t end);
 
   // These are in host_overlap.cpp.
-  /// Says whether this run is better made in parts, which are then bound.
-  bool prepare_parts(const PlanHandle& plan, const Bindings& bindings);
+  /// Says whether `parts_` holds parts for this run. Cuts the plan when it is time to.
+  bool has_parts(const PlanHandle& plan, const Bindings& bindings);
+  void bind_parts(const Bindings& bindings);
   void cut_into_parts(const PlanHandle& plan, std::int64_t count);
   /// With the copies both ways. Says whether any output is on the host.
   bool run_parts(const Bindings& bindings, Handle stream);

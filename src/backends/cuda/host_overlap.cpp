@@ -57,7 +57,7 @@ void GpuExecutor::cut_into_parts(const PlanHandle& plan, std::int64_t count) {
   parts_.plans.back() = last;
 }
 
-bool GpuExecutor::prepare_parts(const PlanHandle& plan, const Bindings& bindings) {
+bool GpuExecutor::has_parts(const PlanHandle& plan, const Bindings& bindings) {
   const std::int64_t count = parts_worth_making(bindings);
   if (count < 2) return false;
   if (plan != parts_.whole.lock() || count != parts_.wanted) {
@@ -65,8 +65,11 @@ bool GpuExecutor::prepare_parts(const PlanHandle& plan, const Bindings& bindings
     if (plan != last_plan_) return false;
     cut_into_parts(plan, count);
   }
+  return !parts_.plans.empty();
+}
+
+void GpuExecutor::bind_parts(const Bindings& bindings) {
   const std::vector<PlanHandle>& plans = parts_.plans;
-  if (plans.empty()) return false;
   // Tensors on the GPU are staged too, so that the parts' addresses never change.
   const std::vector<void*> staged(checked_addresses(bindings).size());
   const std::int64_t arena = round_up(std::max(plans[0]->arena_bytes, plans.back()->arena_bytes), 1024);
@@ -83,7 +86,6 @@ bool GpuExecutor::prepare_parts(const PlanHandle& plan, const Bindings& bindings
   if (!bounds.empty() && (bounds[0].arena != arenas || bounds[0].ports[0] != stagings)) bounds.clear();
   for (std::size_t i = bounds.size(); i < plans.size(); ++i)
     bounds.push_back(make_bound(plans[i], staged, arenas + i * arena, stagings + i * staging));
-  return true;
 }
 
 bool GpuExecutor::run_parts(const Bindings& bindings, Handle stream) {

@@ -2,6 +2,7 @@
 #include "backends/cases/cases.hpp"
 #include "backends/conformance/real_gpu.hpp"
 #include "backends/cuda/batch_parts.hpp"
+#include "backends/cuda/parts_trial.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 #include "plan/planner.hpp"
@@ -26,7 +27,7 @@ TEST(GpuParts, GiveTheBitsOfTheWholeBatch) {
   }
 
   const std::unique_ptr<Executor> executor = backend->make_executor();
-  for (std::uint64_t run = 0; run < 4; ++run) {
+  for (std::uint64_t run = 0; run < 3 + 2 * cuda::PartsTrial::runs_each_way; ++run) {
     std::vector<Tensor> inputs;
     for (const TensorType& type : plan->inputs) inputs.push_back(random_tensor(type, run));
     const std::vector<Tensor> whole(plan->outputs.begin(), plan->outputs.end());

@@ -3,6 +3,7 @@
 
 #include "backends/cases/cases.hpp"
 #include "backends/cuda/fake_gpu.hpp"
+#include "backends/cuda/parts_trial.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
@@ -46,6 +47,20 @@ TEST_F(BatchParts, LayersThatMixRowsAreNot) {
       [](Sample& s, ValueId x) { return s.add(MatMul{}, {s.constant({8, 8}), s.reshape(x, {8, -1})}); },
   };
   for (std::size_t i = 0; i < mixers.size(); ++i) EXPECT_FALSE(can_cut(mixers[i])) << i;
+}
+
+TEST(PartsTrial, KeepsTheWayWhoseBestRunWasFaster) {
+  constexpr int each = cuda::PartsTrial::runs_each_way;
+  for (const int whole : {4, 6}) {
+    cuda::PartsTrial trial;
+    for (int run = 0; run < 2 * each; ++run) {
+      ASSERT_EQ(trial.favours_parts(), run < each);
+      const int start_up = run % each == 0 ? 100 - 10 * whole : 0;
+      trial.record(std::chrono::milliseconds((run < each ? 5 : whole) + start_up));
+    }
+    trial.record(std::chrono::milliseconds(1));
+    EXPECT_EQ(trial.favours_parts(), whole > 5);
+  }
 }
 
 }  // namespace
