@@ -50,8 +50,12 @@ TEST_F(Runtime, ASecondBuildTimesNothingUnlessItsResultsAreDamaged) {
     Sample sample;
     sample.output(sample.dense(sample.input({1, 16}), 8));
     Tuning tuning;
-    const bool timed =
-        tune(sample.specialised(), *cuda::make_backend(std::nullopt), Precision::fp16, 1, tuning, {}) == nullptr;
+    bool timed = false;
+    tune(sample.specialised(), *cuda::make_backend(std::nullopt), Precision::fp16, 1, tuning,
+         [&](const Progress& progress) {
+           timed = timed || progress.activity == "tuning";
+           return true;
+         });
     EXPECT_FALSE(tuning.empty());
     return timed;
   };
