@@ -76,8 +76,7 @@ DEVICE void multiply_tile(const StemEpilogue<Config>& epilogue, const StemTile& 
                   fragment = line / 2 * Results::fragments_per_mma + i / (Mma::mmas * 2) * 2 + line % 2;
         float values[8];
         reals.take(fragment, values);
-        epilogue.finish(values, first_mma * 2 + line, column + Results::fragment_offset(fragment),
-                        tile);
+        epilogue.finish(values, first_mma * 2 + line, column + Results::fragment_offset(fragment), tile);
       }
     }
   }

@@ -144,7 +144,8 @@ DEVICE void read_taps(u32 (&a)[4], const typename Config::Cell* patch, const int
                        Config::tap_y(tap) * Config::patch_width + Config::tap_x(tap);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const typename Config::Cell cell = first < Config::taps ? (patch + offset)[windows[row]] : typename Config::Cell{};
+      const typename Config::Cell cell =
+          first < Config::taps ? (patch + offset)[windows[row]] : typename Config::Cell{};
 #pragma unroll
       for (int i = 0; i < words; ++i) a[row + 2 * (part + i)] = exists ? cell.at[i] : 0;
     }
