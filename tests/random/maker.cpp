@@ -140,6 +140,16 @@ void Maker::choose_outputs() {
   while (one_in(3)) outputs.push_back(static_cast<Id>(below(std::ssize(recipe_.tensors))));
 }
 
+/// A motif that adds axes may ask for more than a shape holds.
+static Id grow_within_limits(Motif motif, Maker& maker, Id x) {
+  try {
+    return motif(maker, x);
+  } catch (const Exception& exception) {
+    require(exception.error().code != ErrorCode::limit_exceeded);
+    throw;
+  }
+}
+
 Recipe Maker::make() {
   dtype_ = one_in(15) ? DType::f16 : one_in(60) ? DType::f64 : DType::f32;
   const Shape first = first_shape();
@@ -158,7 +168,7 @@ Recipe Maker::make() {
             : among({activation, arithmetic, arithmetic, along_axes, product, movement, movement, indexing, window});
     const auto [tensors, layers, shared] = std::array{recipe_.tensors.size(), recipe_.layers.size(), shared_.size()};
     try {
-      const Id result = motif(*this, x);
+      const Id result = grow_within_limits(motif, *this, x);
       require(shape(result).count() > 0 || one_in(8));
       share(result);
       --left;
