@@ -1,4 +1,6 @@
 // IRuntime, ICudaEngine and its inspector.
+#include <algorithm>
+
 #include "core/inspector.hpp"
 #include "library/plugins.hpp"
 
