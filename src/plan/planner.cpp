@@ -149,7 +149,7 @@ Choice choose_kernel(const Step& step, const std::vector<Candidate>& candidates,
   FERRULE_ASSERT(!candidates.empty());
   auto chosen = candidates.end();
   if (candidates.size() > 1) {
-    const auto tuned = tuning.empty() ? tuning.end() : tuning.find(hash_text(step.signature()));
+    const auto tuned = tuning.empty() ? tuning.end() : tuning.find(tuning_key(step));
     if (tuned != tuning.end()) chosen = std::ranges::find(candidates, tuned->second, &Candidate::name);
   }
   const bool is_untuned = candidates.size() > 1 && chosen == candidates.end();
@@ -179,5 +179,7 @@ std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precisio
   PlanHandle example = finish(graph, draft, backend, tuning, &order);
   return std::make_shared<OpenPlan>(graph, draft, std::move(example), std::move(order), backend);
 }
+
+std::uint64_t tuning_key(const Step& step) { return hash_text(step.signature()); }
 
 }  // namespace ferrule

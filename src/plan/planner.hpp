@@ -30,6 +30,9 @@ PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const T
 /// The same for a graph with Sizes, which gain the plan's guards.
 std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning);
 
+/// What a Tuning keeps the step's result under.
+std::uint64_t tuning_key(const Step& step);
+
 /// Times the `shortlist` likeliest candidates of each step that `tuning` has no result for, and adds the winners.
 /// `plan_with` gives the plan, prepared, for some results. `tune` may give such a plan, which keeps its packed weights
 /// alive for the next. See plan/rematch.hpp for the rematch.

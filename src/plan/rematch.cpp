@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/hash.hpp"
-
 namespace ferrule {
 namespace {
 
@@ -36,7 +34,7 @@ Tuning rematch(PlanHandle plan, const Finalists& finalists, Backend& backend, Ex
                const std::function<void(std::size_t, std::size_t)>& report) {
   std::map<std::uint64_t, std::vector<std::size_t>> steps;
   for (std::size_t index = 0; index < plan->steps.size(); ++index)
-    steps[hash_text(plan->steps[index].signature())].push_back(index);
+    steps[tuning_key(plan->steps[index])].push_back(index);
   std::vector<std::uint64_t> keys;
   for (const auto& [key, names] : finalists) {
     if (names.size() > 1 && steps.contains(key)) keys.push_back(key);

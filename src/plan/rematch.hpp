@@ -8,7 +8,7 @@
 
 namespace ferrule {
 
-/// By a step's key, the names of its fastest kernels, in order.
+/// By a step's `tuning_key`, the names of its fastest kernels, in order.
 using Finalists = std::map<std::uint64_t, std::vector<std::string>>;
 
 /// Not if the plan is so long that the drift of the clock hides what one kernel gains.

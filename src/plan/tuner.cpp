@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/fail.hpp"
-#include "base/hash.hpp"
 #include "plan/planner.hpp"
 #include "plan/rematch.hpp"
 #include "plan/tuning_cache.hpp"
@@ -29,7 +28,7 @@ std::vector<Contest> find_contests(const Plan& plan, Backend& backend, std::size
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
     if (step.kernel->is_reference()) continue;
-    const std::uint64_t key = hash_text(step.signature());
+    const std::uint64_t key = tuning_key(step);
     if (!seen.insert(key).second) continue;
     if (const auto found = known.find(key); found != known.end() && found->second == step.kernel_name) {
       tuning[key] = step.kernel_name;

@@ -4,7 +4,6 @@
 
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
-#include "base/hash.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule::testing {
@@ -53,7 +52,7 @@ class Rematch : public ::testing::Test {
     s.output(s.conv(x, 16, 1));
     graph_ = s.specialised();
     const PlanHandle plan = make_plan(graph_, *backend_, Precision::fp32, {});
-    key_ = hash_text(plan->steps[plan->steps.size() - 3].signature());
+    key_ = tuning_key(plan->steps[plan->steps.size() - 3]);
   }
 
   Tuning changes(const std::vector<std::string>& names, BiasedClock& clock) const {

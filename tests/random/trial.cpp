@@ -5,7 +5,6 @@
 
 #include "api/access.hpp"
 #include "backends/cpu/backend.hpp"
-#include "base/hash.hpp"
 #include "engine/build.hpp"
 #include "ferrule/compare.hpp"
 #include "support/posing_backend.hpp"
@@ -106,7 +105,7 @@ Engine with_any_kernels(const Engine& engine, const Tensors& inputs, const LoadO
   for (const Step& step : stage->plan->steps) {
     if (step.kernel->is_reference()) continue;
     const std::vector<Candidate> candidates = runtime.backend().candidates(step);
-    blueprint.tunings[runtime.backend().traits().target][hash_text(step.signature())] =
+    blueprint.tunings[runtime.backend().traits().target][tuning_key(step)] =
         candidates[random.below(std::ssize(candidates))].name;
   }
   return Access::make_engine(load_runtime(blueprint, options));

@@ -1,7 +1,6 @@
 // The executor's ways of timing and observing a plan.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "backends/cuda/executor.hpp"
 #include "backends/cuda/host_view.hpp"

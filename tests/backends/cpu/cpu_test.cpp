@@ -86,7 +86,7 @@ TEST(Winograd, EveryTileIsRightWhereverTheImageEnds) {
       const Step& step =
           *std::ranges::find_if(plan->steps | std::views::reverse, [](const Step& one) { return one.op.is<Conv>(); });
       for (const Candidate& candidate : backend->candidates(step)) {
-        const Runner runner(*backend, s, {{hash_text(step.signature()), candidate.name}});
+        const Runner runner(*backend, s, {{tuning_key(step), candidate.name}});
         runner.run();
         ASSERT_TRUE(is_close(runner.outputs[0], expected, 2e-5)) << candidate.name << ": " << step.signature();
         for (const Step& ran : runner.plan->steps) tried.insert(ran.kernel_name);

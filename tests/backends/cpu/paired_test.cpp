@@ -5,7 +5,6 @@
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/runtime/machine.hpp"
-#include "base/hash.hpp"
 #include "ops/matmul.hpp"
 #include "plan/planner.hpp"
 #include "support/checks.hpp"
@@ -36,7 +35,7 @@ Tensor paired_product(const Tensor& left, const Tensor& right) {
   Sample s;
   s.output(s.add(MatMul{}, {s.input(left), s.constant_of(right)}));
   const std::shared_ptr<Backend> backend = cpu::make_backend(2);
-  const std::uint64_t key = hash_text(make_plan(s.specialised(), *backend, Precision::fp32, {})->steps[0].signature());
+  const std::uint64_t key = tuning_key(make_plan(s.specialised(), *backend, Precision::fp32, {})->steps[0]);
   const PlanHandle plan = make_plan(s.specialised(), *backend, Precision::fp32, {{key, "paired"}});
   EXPECT_EQ(plan->steps[0].kernel_name, "paired");
   const std::vector<Tensor> outputs{Tensor(plan->outputs[0])};

@@ -4,7 +4,6 @@
 
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
-#include "base/hash.hpp"
 #include "ops/convolution.hpp"
 #include "plan/planner.hpp"
 #include "support/checks.hpp"
@@ -75,7 +74,7 @@ std::size_t check(const Layer& layer, const Change& to_image, const Change& to_f
   const Step& step = *std::ranges::find_if(usual->steps, [](const Step& one) { return one.op.is<Conv>(); });
   const std::vector<Candidate> candidates = backend->candidates(step);
   for (const Candidate& candidate : candidates) {
-    const Tuning choice{{hash_text(step.signature()), candidate.name}};
+    const Tuning choice{{tuning_key(step), candidate.name}};
     const std::vector<Tensor> outputs{Tensor(expected.type())};
     backend->make_executor()->enqueue(make_plan(sample.specialised(), *backend, Precision::fp32, choice),
                                       {sample.inputs(), outputs}, std::nullopt);
