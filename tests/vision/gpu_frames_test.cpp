@@ -37,6 +37,18 @@ class GpuFrames : public ::testing::Test {
 
 Tensor noise(const Shape& shape) { return testing::random_tensor({DType::u8, shape}, 1, 0, 256); }
 
+TEST(Candidates, AreRankedByScoreAndThenByPlace) {
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  Candidates found(3000);
+  for (std::int64_t row = 0; row < std::ssize(found); ++row) {
+    const float score = std::ldexp(static_cast<float>(random() % 41) - 20, static_cast<int>(random() % 9) - 8);
+    found[row] = {.score = row % 2 == 0 ? score : -score / 3, .row = row};
+  }
+  const Candidates best_first = ranked(found);
+  std::ranges::stable_sort(found, std::greater<>(), &Candidate::score);
+  EXPECT_TRUE(std::ranges::equal(best_first, found, {}, &Candidate::row, &Candidate::row));
+}
+
 TEST_F(GpuFrames, ArePreparedExactlyAsOnTheHost) {
   const FrameDevice device(gpu);
   const Tensor colour = noise({90, 150, 3});

@@ -25,6 +25,8 @@ void fill_with_sample(Device& device, void* address, const TensorType& type) {
   }
 }
 
+double median_of_sorted(const Reals& times) { return times[times.size() / 2]; }
+
 }  // namespace
 
 double GpuExecutor::milliseconds(const std::function<void()>& work) {
@@ -81,7 +83,7 @@ std::vector<double> GpuExecutor::race_with_playoff(std::span<const std::shared_p
   }
   if (finalists.size() < 2) return times;
   std::vector<double> medians;
-  for (const Reals& own : race(finalists, 3 + 4 * effort)) medians.push_back(own[own.size() / 2]);
+  for (const Reals& own : race(finalists, 3 + 4 * effort)) medians.push_back(median_of_sorted(own));
   for (std::size_t i = 0; i < places.size(); ++i) times[places[i]] = best * medians[i] / std::ranges::min(medians);
   return times;
 }
@@ -206,7 +208,7 @@ std::vector<double> GpuExecutor::time_plans(std::span<const PlanHandle> plans, i
     if (!bound.visits_host) graphs.push_back(recorder_.record(bound.tasks).executable);
   }
   std::vector<double> times;
-  for (const Reals& own : race(graphs, rounds)) times.push_back(own[own.size() / 2]);
+  for (const Reals& own : race(graphs, rounds)) times.push_back(median_of_sorted(own));
   wait();
   status()[0] = 0;
   return times;

@@ -120,13 +120,10 @@ class SharedGpu final : public Gpu {
   }
 
   std::shared_ptr<void> make_stream() override {
-    const Device::Scope scope(*device_);
-    Handle stream = nullptr;
-    check(driver().create_stream(&stream, cu::stream_non_blocking, 0), "make a stream");
-    return device_->own(stream, [](Handle owned) {
-      driver().wait_for_stream(owned);
-      return driver().destroy_stream(owned);
-    });
+    const std::shared_ptr<void> stream = device_->make_stream(false);
+    // The second member goes first, so the stream's work is done before the stream is destroyed.
+    const std::pair owners(stream, device_->own(stream.get(), driver().wait_for_stream));
+    return {std::make_shared<decltype(owners)>(owners), stream.get()};
   }
 
   Stream thread_stream() const override { return per_thread_stream(); }

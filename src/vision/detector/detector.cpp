@@ -214,7 +214,7 @@ struct Detector::State {
     std::erase_if(found, [&](const Candidate& box) {
       return box.class_id < 0 || (!classes.empty() && std::ranges::find(classes, box.class_id) == classes.end());
     });
-    std::ranges::stable_sort(found, std::greater<>(), &Candidate::score);
+    found = ranked(found);
     if (!head.needs_suppression) return found;
     return head.is_rotated ? suppress_rotated(found, iou) : suppress(found, iou);
   }

@@ -137,6 +137,8 @@ void check_corners(const Candidates& found, const Outputs& outputs);
 
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
+/// With the best first. Equal scores keep their order.
+Candidates ranked(const Candidates& found);
 /// Non-maximum suppression within each class, of candidates with the best first.
 Candidates suppress(const Candidates& best_first, float iou);
 Candidates suppress_rotated(const Candidates& best_first, float iou);

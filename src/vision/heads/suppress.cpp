@@ -1,3 +1,6 @@
+#include <bit>
+#include <numeric>
+
 #include "vision/heads/head.hpp"
 
 namespace ferrule::vision {
@@ -7,7 +10,31 @@ bool is_surplus(const Candidate& box, const Candidates& kept) {
   return fragments::is_surplus(box.score, static_cast<int>(kept.size()));
 }
 
+/// A better score has a lower key.
+std::uint32_t key_of(float score) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);
+  return score < 0 ? bits : ~bits & 0x7fffffff;
+}
+
 }  // namespace
+
+// A radix sort, since comparisons of thousands of scores are mispredicted half the time.
+Candidates ranked(const Candidates& found) {
+  // Each has the key above the index.
+  std::vector<std::uint64_t> order(found.size()), next(found.size());
+  for (std::size_t i = 0; i < found.size(); ++i) order[i] = std::uint64_t{key_of(found[i].score)} << 32 | i;
+  for (int shift = 32; shift < 64; shift += 8) {
+    std::array<std::uint32_t, 256> starts{};
+    for (const std::uint64_t entry : order) ++starts[entry >> shift & 255];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+    for (const std::uint64_t entry : order) next[starts[entry >> shift & 255]++] = entry;
+    order.swap(next);
+  }
+  Candidates best_first;
+  best_first.reserve(found.size());
+  for (const std::uint64_t entry : order) best_first.push_back(found[entry & 0xffffffff]);
+  return best_first;
+}
 
 Candidates suppress(const Candidates& best_first, float iou) {
   // A column for each field and no early exit, so that the loop is vectorised.

@@ -6,6 +6,7 @@ namespace ferrule::vision {
 namespace {
 
 constexpr std::int64_t rows_at_once = 512;
+constexpr std::int64_t labels_at_once = 32;
 
 /// The best score of each of `count` rows of a transposed table. Every score of a frame passes through here, so the
 /// loop runs along memory and is vectorised. False if a score is negative or NaN.
@@ -22,20 +23,40 @@ bool find_best_scores(const float* __restrict scores, std::int64_t classes, std:
   return is_valid != 0;
 }
 
-/// Calls `visit` for each row that may pass the threshold or holds a score that is none.
+/// For each of `count` rows of a transposed table, the first class that has its best score.
+void find_best_labels(const float* __restrict scores, std::int64_t classes, std::int64_t class_step, std::int64_t count,
+                      const float* __restrict best, int* __restrict labels) {
+  std::fill_n(labels, count, 0);
+  for (auto c = static_cast<int>(classes); c-- > 0;) {
+    for (std::int64_t i = 0; i < count; ++i) labels[i] = scores[c * class_step + i] == best[i] ? c : labels[i];
+  }
+}
+
+/// Calls `visit` with each row that may pass the threshold, and its best class.
 template <class Visit>
 void for_likely_rows(const ScoredRows& head, const TableValues& values, const Outputs& outputs, const Visit& visit) {
   const bool is_scanned = head.table.is_transposed && !head.has_objectness;
+  const fragments::RowFormat format = head.format(outputs.size());
   std::array<float, rows_at_once> best{};
+  std::array<int, rows_at_once> labels{};
   for (std::int64_t first = 0; first < values.rows(); first += rows_at_once) {
     const std::int64_t count = std::min(rows_at_once, values.rows() - first);
     const bool knows_best =
         is_scanned && find_best_scores(&values.at(first, 4), head.classes, values.rows(), count, best.data());
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (head.has_objectness) outputs.check_probability(values.at(first + i, 4));
-      const bool may_pass =
-          head.has_objectness ? outputs.passes(values.at(first + i, 4)) : !knows_best || outputs.passes(best[i]);
-      if (may_pass) visit(first + i);
+    for (std::int64_t i = 0, labelled = 0; i < count; ++i) {
+      const std::int64_t row = first + i;
+      if (knows_best) {
+        if (!outputs.passes(best[i])) continue;
+        if (i >= labelled) {
+          labelled = std::min(i + labels_at_once, count);
+          find_best_labels(&values.at(row, 4), head.classes, values.rows(), labelled - i, &best[i], &labels[i]);
+        }
+        visit(row, fragments::BestClass{best[i], labels[i], 0});
+        continue;
+      }
+      if (head.has_objectness) outputs.check_probability(values.at(row, 4));
+      if (head.has_objectness && !outputs.passes(values.at(row, 4))) continue;
+      visit(row, format.best_class([&](int index) { return values.at(row, index); }, 0, 1));
     }
   }
 }
@@ -83,9 +104,8 @@ Candidates ScoredRows::operator()(const Outputs& outputs) const {
   const TableValues values(outputs, table);
   const fragments::RowFormat rows = format(outputs.size());
   Candidates found;
-  for_likely_rows(*this, values, outputs, [&](std::int64_t row) {
+  for_likely_rows(*this, values, outputs, [&](std::int64_t row, const fragments::BestClass& best) {
     const auto field = [&](int index) { return values.at(row, index); };
-    const fragments::BestClass best = rows.best_class(field, 0, 1);
     outputs.check_probability(best.fault);
     const float score = best.score * rows.objectness(field);
     if (!fragments::passes(score, outputs.threshold)) return;
