@@ -82,7 +82,7 @@ class CpuBackend final : public Backend {
                 .description =
                     join(processor_name(), ", ", simd.name, ", ", threads, threads == 1 ? " thread" : " threads"),
                 .target = join("cpu/", simd.name, "/", threads),
-                .computes_bf16 = simd.narrow->bf16.multiply != nullptr,
+                .computes_bf16 = simd.narrow->multiply_bf16 != nullptr,
                 .quantises_in_programs = true,
                 .prefers_unsigned_codes = true,
                 .shortlist = 6} {}

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "backends/cpu/kernels/narrow/kernels.hpp"
+#include "backends/cpu/kernels/narrow/bf16.hpp"
 #include "backends/cpu/kernels/paired.hpp"
 
 namespace ferrule::cpu {

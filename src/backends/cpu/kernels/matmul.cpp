@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
-#include "backends/cpu/kernels/narrow/kernels.hpp"
+#include "backends/cpu/kernels/narrow/bf16.hpp"
 #include "backends/cpu/kernels/packing.hpp"
 #include "backends/cpu/kernels/paired.hpp"
 #include "backends/cpu/kernels/right_side.hpp"

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
+#include "backends/cpu/kernels/narrow/bf16.hpp"
 #include "graph/define_op.hpp"
 
 namespace ferrule {
@@ -41,17 +42,61 @@ namespace {
 /// One of the three as a step of its own, which shares its packed weights with the same Conv run alone.
 Step stage_of(const Step& whole, const Conv& conv, std::size_t weights, const Program& program, Index width) {
   const Operand bias = whole.has_input(weights + 1) ? whole.inputs[weights + 1] : Operand{};
-  Step stage{.op = conv, .inputs = {{}, whole.inputs[weights], bias}, .epilogue = program};
-  const Shape row{1, whole.inputs[weights].shape()[0], 1, width};
-  stage.outputs.push_back({.layout = fresh_layout({DType::f32, row}, Form::pixels, line_floats)});
-  return stage;
+  const auto row = [&](int axis) {
+    const Shape shape{1, whole.inputs[weights].shape()[axis], 1, width};
+    return Operand{.layout = fresh_layout({DType::f32, shape}, Form::pixels, line_floats)};
+  };
+  return {.op = conv, .inputs = {row(1), whole.inputs[weights], bias}, .epilogue = program, .outputs = {row(0)}};
 }
 
+/// A 1x1 convolution of a row of pixels, in floats or in BF16.
+class RowProduct {
+ public:
+  RowProduct(const Step& stage, const Device& device, bool rounds)
+      : simd_(device.simd), depth_(stage.inputs[0].shape()[1]), pixels_(stage.inputs[0].shape()[3]) {
+    if (rounds) {
+      halves_.emplace(stage.inputs[1], gemms_of(stage, *simd_, false), device);
+    } else {
+      floats_.emplace(stage, device, std::vector{filters_of(stage)});
+    }
+  }
+
+  Index scratch_floats() const { return halves_ ? pixels_ * bf16_pitch(depth_) : 0; }
+
+  void run(Grid<const float> from, float* to, const Epilogue& epilogue, const Finish& finish, float* scratch) const {
+    const Index words = halves_ ? divide_up(depth_, 2) : depth_;
+    const Product product{
+        .rows = pixels_,
+        .columns = epilogue.columns(),
+        .depth = words,
+        .a = halves_ ? scratch : from.data,
+        .a_pitch = halves_ ? bf16_pitch(depth_) : from.row,
+        .b = halves_ ? reinterpret_cast<const float*>(halves_->constant()) : floats_->data(),
+        .panel_stride = halves_ ? halves_->matrix(halves_->constant(), 0, 0, 0).panel_words : depth_ * simd_->panel,
+        .c = to,
+        .c_pitch = epilogue.pitch(),
+        .finish = &finish};
+    if (!halves_) return simd_->multiply(product);
+    simd_->narrow->round_rows({reinterpret_cast<const Byte*>(from.data), from.row * 4},
+                              {reinterpret_cast<Byte*>(scratch), product.a_pitch * 4}, pixels_, depth_);
+    simd_->narrow->multiply_bf16(product);
+  }
+
+ private:
+  const Routines* simd_;
+  Index depth_;
+  Index pixels_;
+  /// It has one of these.
+  std::optional<PackedWeights> floats_;
+  std::optional<Panels> halves_;
+};
+
 /// An inner stage, which writes one row of scratch memory at a time.
+template <class Weights>
 struct Stage {
   std::size_t weights_input;
   Epilogue epilogue;
-  PackedWeights weights;
+  Weights weights;
 
   /// Calls `compute(finish)` to fill `row`.
   template <class Compute>
@@ -65,18 +110,18 @@ struct Stage {
 
 class SeparableKernel final : public CpuKernel {
  public:
-  SeparableKernel(const Step& step, const Device& device)
+  SeparableKernel(const Step& step, const Device& device, bool rounds)
       : simd_(device.simd),
         threads_(device.threads),
         axes_(step.op.as<Separable>()->depthwise.axes(step.inputs[0].shape(), step.inputs[depthwise_input].shape())),
-        channels_(step.inputs[0].shape()[1]),
         pitch_(pitch_of(step.inputs[0].layout, Form::pixels)),
         depthwise_(depthwise_stage(step, device, axes_[1].output)),
         epilogue_(step, Form::pixels, project_input + 1, *simd_),
-        project_(matrix_of(stage_of(step, {}, project_input, {}, 1), device)) {
+        project_(stage_of(step, {}, project_input, {}, axes_[1].output), device, rounds) {
     if (!step.has_input(expand_input)) return;
     const Step stage = stage_of(step, {}, expand_input, step.op.as<Separable>()->after_expand, axes_[1].input);
-    expand_.emplace(Stage{expand_input, {stage, Form::pixels, bias_input, *simd_}, matrix_of(stage, device)});
+    expand_.emplace(
+        Stage<RowProduct>{expand_input, {stage, Form::pixels, bias_input, *simd_}, {stage, device, rounds}});
     ring_row_ = axes_[1].input * expand_->epilogue.pitch() | line_floats;
   }
 
@@ -93,33 +138,18 @@ class SeparableKernel final : public CpuKernel {
   }
 
  private:
-  static PackedWeights matrix_of(const Step& stage, const Device& device) {
-    return {stage, device, {filters_of(stage)}};
-  }
-
-  static Stage depthwise_stage(const Step& step, const Device& device, Index width) {
+  static Stage<PackedWeights> depthwise_stage(const Step& step, const Device& device, Index width) {
     const Separable& op = *step.op.as<Separable>();
     const Step stage = stage_of(step, op.depthwise, depthwise_input, op.after_depthwise, width);
     return {depthwise_input, {stage, Form::pixels, bias_input, *device.simd}, depthwise_weights(stage, device)};
   }
 
-  /// A ring of as many expanded rows as the filter is tall, and one filtered row.
+  Index ring_floats() const { return axes_[0].kernel * ring_row_; }
+  Index filtered_floats() const { return axes_[1].output * depthwise_.epilogue.pitch(); }
+  /// A ring of as many expanded rows as the filter is tall, one filtered row, and what the products need.
   Index thread_floats() const {
-    return thread_share(axes_[0].kernel * ring_row_ + axes_[1].output * depthwise_.epilogue.pitch());
-  }
-
-  void multiply(Grid<const float> from, Index rows, Index depth, const PackedWeights& weights, float* to,
-                const Epilogue& epilogue, const Finish& finish) const {
-    simd_->multiply({.rows = rows,
-                     .columns = epilogue.columns(),
-                     .depth = depth,
-                     .a = from.data,
-                     .a_pitch = from.row,
-                     .b = weights.data(),
-                     .panel_stride = depth * simd_->panel,
-                     .c = to,
-                     .c_pitch = epilogue.pitch(),
-                     .finish = &finish});
+    const Index rounded = std::max(project_.scratch_floats(), expand_ ? expand_->weights.scratch_floats() : 0);
+    return thread_share(ring_floats() + filtered_floats() + rounded);
   }
 
   void expand_row(const Call& call, const float* image, Index y, float* ring) const {
@@ -127,8 +157,8 @@ class SeparableKernel final : public CpuKernel {
     float* row = ring + y % axes_[0].kernel * ring_row_;
     const Index width = axes_[1].input;
     expand_->run(call, row, [&](const Finish& finish) {
-      multiply({image + y * width * pitch_, pitch_}, width, channels_, expand_->weights, row, expand_->epilogue,
-               finish);
+      expand_->weights.run({image + y * width * pitch_, pitch_}, row, expand_->epilogue, finish,
+                           ring + ring_floats() + filtered_floats());
     });
   }
 
@@ -137,7 +167,7 @@ class SeparableKernel final : public CpuKernel {
     const WindowAxis& across = axes_[1];
     const Index wide = depthwise_.epilogue.columns();
     const Index wide_pitch = depthwise_.epilogue.pitch();
-    float* filtered = ring + down.kernel * ring_row_;
+    float* filtered = ring + ring_floats();
     const Finish finish = epilogue_.finish(call);
     Index expanded = 0;
     for (Index line = first; line < last; ++line) {
@@ -158,8 +188,8 @@ class SeparableKernel final : public CpuKernel {
         simd_->depthwise(row);
       });
       const Index pixel = line * across.output;
-      multiply({filtered, wide_pitch}, across.output, wide, project_, call.output() + pixel * epilogue_.pitch(),
-               epilogue_, finish.at(pixel, 0));
+      project_.run({filtered, wide_pitch}, call.output() + pixel * epilogue_.pitch(), epilogue_, finish.at(pixel, 0),
+                   filtered + filtered_floats());
       epilogue_.complete(call, pixel, across.output, 0, epilogue_.columns());
     }
   }
@@ -167,13 +197,12 @@ class SeparableKernel final : public CpuKernel {
   const Routines* simd_;
   int threads_;
   std::vector<WindowAxis> axes_;
-  // Of the input.
-  Index channels_;
+  /// Of the input.
   Index pitch_;
-  std::optional<Stage> expand_;
-  Stage depthwise_;
+  std::optional<Stage<RowProduct>> expand_;
+  Stage<PackedWeights> depthwise_;
   Epilogue epilogue_;
-  PackedWeights project_;
+  RowProduct project_;
   Index ring_row_ = 0;
 };
 
@@ -185,9 +214,15 @@ std::optional<Needs> needs(const Step& step) {
                      step);
 }
 
+std::vector<Candidate> candidates(const Step& step, const Device& device) {
+  const bool rounds = may_round_to_bf16(step, device);
+  const auto kernel = std::make_shared<const SeparableKernel>(step, device, rounds);
+  return {{.name = rounds ? "bf16" : "direct", .make = [kernel] { return kernel; }}};
+}
+
 }  // namespace
 
-const Family separable_family{Separable::name, needs, sole_candidate<SeparableKernel>};
+const Family separable_family{Separable::name, needs, candidates};
 
 }  // namespace cpu
 }  // namespace ferrule

@@ -41,6 +41,13 @@ HWY_INLINE void fetch_rows(const float* const* rows, Index column) {
   }
 }
 
+/// How the micro-kernel reads and multiplies a B of such elements.
+template <class Weight>
+struct Arithmetic {
+  static HWY_INLINE Vector weights(const Weight* from) { return load_as_floats(from); }
+  static HWY_INLINE void add(Vector& sum, Vector a, Vector b) { add_product(sum, a, b); }
+};
+
 template <int Rows, int Vectors, class Weight>
 HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index at,
                                   const Weight* b, Index panel_stride) {
@@ -54,9 +61,10 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
     for (int inner = 0; inner < (holds_rows ? Rows : Vectors); ++inner) {
       const int r = holds_rows ? inner : outer;
       const int v = holds_rows ? outer : inner;
-      if (r == 0) weights[v] = load_as_floats(b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
+      if (r == 0)
+        weights[v] = Arithmetic<Weight>::weights(b + v / panel_vectors * panel_stride + v % panel_vectors * lanes);
       if (v == 0) values[r] = all(a[r][at]);
-      add_product(sums[r][v], values[r], weights[v]);
+      Arithmetic<Weight>::add(sums[r][v], values[r], weights[v]);
     }
   }
 }
@@ -120,30 +128,35 @@ void multiply_tile(const Product& product, const Tile& tile, Index first, Index 
 
 using TileFunction = void (*)(const Product&, const Tile&, Index, Index);
 
-template <bool Indexed, bool Ragged, int... N>
+template <class Weight, bool Indexed, bool Ragged, int... N>
 constexpr auto tile_functions_of(std::integer_sequence<int, N...> /*numbers*/) {
   return std::array<TileFunction, sizeof...(N)>{
-      multiply_tile<N % tile_rows + 1, N / tile_rows + 1, Indexed, Ragged>...};
+      multiply_tile<N % tile_rows + 1, N / tile_rows + 1, Indexed, Ragged, Weight>...};
 }
 
-/// For up to a panel of columns.
+/// For up to a panel of columns. Only floats take `depth_offsets`.
+template <class Weight>
 HWY_INLINE TileFunction tile_function(const Product& product, Index rows, Index columns) {
   constexpr auto numbers = std::make_integer_sequence<int, panel_vectors * tile_rows>();
-  static constexpr std::array tables{tile_functions_of<false, false>(numbers), tile_functions_of<false, true>(numbers),
-                                     tile_functions_of<true, false>(numbers), tile_functions_of<true, true>(numbers)};
+  constexpr bool indexed = std::is_same_v<Weight, float>;
+  static constexpr std::array tables{
+      tile_functions_of<Weight, false, false>(numbers), tile_functions_of<Weight, false, true>(numbers),
+      tile_functions_of<Weight, indexed, false>(numbers), tile_functions_of<Weight, indexed, true>(numbers)};
   const auto& table = tables[(product.depth_offsets != nullptr ? 2 : 0) + (columns % lanes != 0 ? 1 : 0)];
   return table[(columns - 1) / lanes * tile_rows + rows - 1];
 }
 
+template <class Weight>
 HWY_INLINE void multiply_panels(const Product& product, const Tile& tile, Index rows, Index panels) {
   Index done = 0;
   if (rows <= 2 && product.depth_offsets == nullptr) {
     // So few rows need two panels at a time to keep the multipliers and the memory busy.
     constexpr int vectors = 2 * panel_vectors;
     done = panels / 2 * 2;
-    (rows == 1 ? multiply_tile<1, vectors, false> : multiply_tile<2, vectors, false>)(product, tile, 0, done);
+    (rows == 1 ? multiply_tile<1, vectors, false, false, Weight>
+               : multiply_tile<2, vectors, false, false, Weight>)(product, tile, 0, done);
   }
-  if (done < panels) tile_function(product, rows, panel)(product, tile, done, panels);
+  if (done < panels) tile_function<Weight>(product, rows, panel)(product, tile, done, panels);
 }
 
 /// Sets the pace of the prefetches, and gives the bytes of weights that each tile fetches for each panel.
@@ -171,7 +184,8 @@ HWY_INLINE void point_at_row(const Product& product, Index row, Tile& tile, Inde
   if (tile.fetches_addends) tile.addends[r] = tile.finish->addend + target * tile.finish->addend_pitch;
 }
 
-inline void multiply(const Product& product) {
+template <class Weight>
+void multiply(const Product& product) {
   const Index tiles = (product.rows + tile_rows - 1) / tile_rows;
   const Index panels = product.columns / panel;
   const Index rest = product.columns % panel;
@@ -187,8 +201,8 @@ inline void multiply(const Product& product) {
     const Index rows = left > 3 ? tile_rows : left == 3 ? (remaining + 2) / 3 : (remaining + left - 1) >> (left - 1);
     for (Index r = 0; r < rows; ++r, ++row) point_at_row(product, row, tile, r);
     tile.rows.start = reinterpret_cast<std::uintptr_t>(tile.a[rows - 1]) + product.a_pitch * 4;
-    multiply_panels(product, tile, rows, panels);
-    if (rest > 0) tile_function(product, rows, rest)(product, tile, panels, panels + 1);
+    multiply_panels<Weight>(product, tile, rows, panels);
+    if (rest > 0) tile_function<Weight>(product, rows, rest)(product, tile, panels, panels + 1);
     tile.weights.start += weights_slice;
   }
 }

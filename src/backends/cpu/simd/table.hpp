@@ -20,7 +20,7 @@ constexpr Routines make_routines() {
   return {.lanes = lanes,
           .panel = panel,
           .turn = turn,
-          .multiply = multiply,
+          .multiply = multiply<float>,
           .multiply_halves = multiply_halves,
           .multiply_series = multiply_series,
           .finish = finish_matrix,

@@ -120,8 +120,8 @@ struct BlockColumns {
     return Ragged && v == Vectors - 1 ? load_first(row + first + v * lanes, tail) : load(row + first + v * lanes);
   }
   HWY_INLINE void write(Vector value, float* row, int v) const {
-    Ragged&& v == Vectors - 1 ? store_first(value, row + first + v * lanes, tail)
-                              : store(value, row + first + v * lanes);
+    if (Ragged && v == Vectors - 1) return store_first(value, row + first + v * lanes, tail);
+    store(value, row + first + v * lanes);
   }
 };
 

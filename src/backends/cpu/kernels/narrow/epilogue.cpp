@@ -8,9 +8,8 @@ NarrowEpilogue::NarrowEpilogue(const Step& step, Form form, const Routines& simd
     : simd_(&simd),
       dtype_(step.outputs[0].layout.dtype),
       pitch_(pitch_of(step.outputs[0].layout, form)),
-      is_quantised_(step.op.is<QuantisedProduct>()),
       has_bias_(step.has_input(QuantisedProduct::bias)),
-      is_dynamic_(is_quantised_ && step.has_input(QuantisedProduct::dynamic_scale)),
+      is_dynamic_(step.has_input(QuantisedProduct::dynamic_scale)),
       first_extra_(step.inputs.size()) {
   const Shape& shape = step.outputs[0].shape();
   const int column_axis = form == Form::pixels ? 1 : shape.rank() - 1;
@@ -70,7 +69,7 @@ void NarrowEpilogue::apply_evenly(const Call& call, std::span<TypedGrid> inputs,
   target.grid.row *= place.row_step;
   ChainCall::Scaling scaling;
   if (has_bias_) scaling.bias = call.input(QuantisedProduct::bias) + place.column;
-  if (is_quantised_) scaling.scales = call.input(QuantisedProduct::scales) + place.column;
+  scaling.scales = call.input(QuantisedProduct::scales) + place.column;
   if (is_dynamic_) scaling.scale_factor = *call.input(QuantisedProduct::dynamic_scale);
   if (!interpreter_) return chain_.run(*simd_->narrow, inputs, target, place.rows, place.columns, &scaling);
 

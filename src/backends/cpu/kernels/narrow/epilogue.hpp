@@ -39,7 +39,6 @@ class NarrowEpilogue {
   const Routines* simd_;
   DType dtype_;
   Index pitch_;
-  bool is_quantised_;
   /// Every product has it as input 2.
   bool has_bias_;
   bool is_dynamic_;

@@ -1,15 +1,32 @@
-// Convolutions and products of narrow types as GEMMs. A task multiplies a block of A by a few panels over the whole
+// Convolutions and products of codes as GEMMs. A task multiplies a block of A by a few panels over the whole
 // depth, into accumulators of its own, and the epilogue takes them from there.
-#include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/narrow/kernels.hpp"
-#include "backends/cpu/kernels/right_side.hpp"
-#include "ops/matmul.hpp"
 
 namespace ferrule::cpu {
 namespace {
 
-class GemmKernel : public CpuKernel {
+/// With x = a + centre and w = b - offset, the sum of (x - x_zero) (w - w_zero) is that of a b, plus a term for the
+/// column, less (offset + w_zero) times the sum of the row of A. All of it may wrap round, and only the total must fit.
+class IntegerGemmKernel final : public CpuKernel {
  public:
+  IntegerGemmKernel(const Step& step, const Device& device)
+      : simd_(device.simd),
+        threads_(device.threads),
+        gemms_(gemms_of(product_of(step), *simd_, !step.has_input(QuantisedProduct::weight_zeros))),
+        panels_(step.inputs[1], gemms_, device),
+        epilogue_(step, output_form(step.op.as<QuantisedProduct>()->product), *simd_),
+        input_zero_(step),
+        shared_zero_(step.inputs[1].layout.dtype == DType::u8 ? -128 : 0) {
+    if (step.has_input(QuantisedProduct::weight_zeros)) {
+      const Integers zeros = read_integers(step.inputs[QuantisedProduct::weight_zeros].constant.tensor());
+      shared_zero_ += static_cast<std::int32_t>(zeros[0]);
+      if (std::ranges::count(zeros, zeros[0]) < std::ssize(zeros)) {
+        for (const Index zero : zeros) further_zeros_.push_back(static_cast<std::int32_t>(zero - zeros[0]));
+      }
+    }
+    plan_tasks(device);
+  }
+
   std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes() + panels_.scratch_bytes(); }
   std::span<const std::byte> weights() const override { return panels_.bytes(); }
 
@@ -30,7 +47,7 @@ class GemmKernel : public CpuKernel {
     });
   }
 
- protected:
+ private:
   struct Task {
     const Call& call;
     int thread;
@@ -42,32 +59,34 @@ class GemmKernel : public CpuKernel {
     Index column() const { return block.matrix * gemm.next_column + block.column; }
   };
 
-  GemmKernel(const Step& step, const Step& product, const Device& device, const WordKernel& kernel, Index element_bytes,
-             bool joins_groups)
-      : simd_(device.simd),
-        threads_(device.threads),
-        gemms_(gemms_of(product, *simd_, joins_groups)),
-        panels_(step.inputs[1], gemms_, device),
-        epilogue_(step, output_form(product.op), *simd_) {
+  struct Left {
+    Grid<const Byte> a;
+    Centring centring;
+  };
+
+  void plan_tasks(const Device& device) {
+    Index most_rows = 0;
+    Index most_depth = 0;
     // Outliers are added to whole panels.
     const Index unit = simd_->narrow->add_outliers != nullptr ? simd_->panel : simd_->lanes;
     for (const Gemm& gemm : gemms_) {
       const TaskGrid& grid =
-          grids_.emplace_back(TaskGrid::of(gemm, gemm.right.depth() * element_bytes, kernel, device));
+          grids_.emplace_back(TaskGrid::of(gemm, gemm.right.depth(), simd_->narrow->quads.tile_rows, device));
       most_tasks_ = std::max(most_tasks_, grid.tasks());
-      most_rows_ = std::max(most_rows_, grid.most_rows());
-      most_depth_ = std::max(most_depth_, gemm.right.depth());
+      most_rows = std::max(most_rows, grid.most_rows());
+      most_depth = std::max(most_depth, gemm.right.depth());
       sums_pitch_ = std::max(sums_pitch_, round_up(grid.most_columns(), unit));
     }
-    a_pitch_ = round_up(most_depth_ * element_bytes, 4 * simd_->lanes);
-    a_ = workspace_.add(most_rows_ * a_pitch_);
-    sums_ = workspace_.add(most_rows_ * sums_pitch_ * 4);
+    a_pitch_ = round_up(most_depth, 4 * simd_->lanes);
+    a_ = workspace_.add(most_rows * a_pitch_);
+    sums_ = workspace_.add(most_rows * sums_pitch_ * 4);
+    left_ = workspace_.add(sizeof(Left));
+    row_sums_ = workspace_.add(most_rows * 4);
+    row_terms_ = workspace_.add(most_rows * 4);
+    column_terms_ = workspace_.add(sums_pitch_ * 4);
+    const bool has_outliers = simd_->narrow->add_outliers != nullptr;
+    outliers_ = workspace_.add(has_outliers ? most_rows * a_pitch_ / 2 * Index{sizeof(Outlier)} : 0);
   }
-
-  /// Makes the block's A.
-  virtual void prepare(const Task& task) const = 0;
-  /// Gives the accumulators.
-  virtual TypedGrid multiply(const Task& task) const = 0;
 
   template <class T>
   T* own(const Task& task, Index offset) const {
@@ -111,18 +130,6 @@ class GemmKernel : public CpuKernel {
     kernel.multiply(product);
   }
 
-  const Routines* simd_;
-  int threads_;
-  Index most_rows_ = 0;
-  Index most_depth_ = 0;
-  Index a_pitch_ = 0;
-  Index sums_pitch_ = 0;
-  Workspace workspace_;
-  // Offsets in the workspace.
-  Index a_ = 0;
-  Index sums_ = 0;
-
- private:
   /// Of the block's rows that are evenly spaced in the output.
   template <class Visit>
   static void each_run(const Task& task, const Visit& visit) {
@@ -134,44 +141,8 @@ class GemmKernel : public CpuKernel {
     }
   }
 
-  std::vector<Gemm> gemms_;
-  Panels panels_;
-  NarrowEpilogue epilogue_;
-  std::vector<TaskGrid> grids_;
-  Index most_tasks_ = 0;
-};
-
-/// With x = a + centre and w = b - offset, the sum of (x - x_zero) (w - w_zero) is that of a b, plus a term for the
-/// column, less (offset + w_zero) times the sum of the row of A. All of it may wrap round, and only the total must fit.
-class IntegerGemmKernel final : public GemmKernel {
- public:
-  IntegerGemmKernel(const Step& step, const Device& device)
-      : GemmKernel(step, product_of(step), device, device.simd->narrow->quads, 1,
-                   !step.has_input(QuantisedProduct::weight_zeros)),
-        input_zero_(step),
-        shared_zero_(step.inputs[1].layout.dtype == DType::u8 ? -128 : 0) {
-    if (step.has_input(QuantisedProduct::weight_zeros)) {
-      const Integers zeros = read_integers(step.inputs[QuantisedProduct::weight_zeros].constant.tensor());
-      shared_zero_ += static_cast<std::int32_t>(zeros[0]);
-      if (std::ranges::count(zeros, zeros[0]) < std::ssize(zeros)) {
-        for (const Index zero : zeros) further_zeros_.push_back(static_cast<std::int32_t>(zero - zeros[0]));
-      }
-    }
-    left_ = workspace_.add(sizeof(Left));
-    row_sums_ = workspace_.add(most_rows_ * 4);
-    row_terms_ = workspace_.add(most_rows_ * 4);
-    column_terms_ = workspace_.add(sums_pitch_ * 4);
-    const bool has_outliers = simd_->narrow->add_outliers != nullptr;
-    outliers_ = workspace_.add(has_outliers ? most_rows_ * a_pitch_ / 2 * Index{sizeof(Outlier)} : 0);
-  }
-
- private:
-  struct Left {
-    Grid<const Byte> a;
-    Centring centring;
-  };
-
-  void prepare(const Task& task) const override {
+  /// Makes the block's A.
+  void prepare(const Task& task) const {
     const NarrowRoutines& narrow = *simd_->narrow;
     const Index rows = task.block.rows;
     const Index depth = task.gemm.left.row_bytes();
@@ -196,7 +167,8 @@ class IntegerGemmKernel final : public GemmKernel {
     narrow.scale_words(sums, 0, -narrow.weight_offset - shared_zero_, terms, rows);
   }
 
-  TypedGrid multiply(const Task& task) const override {
+  /// Gives the accumulators.
+  TypedGrid multiply(const Task& task) const {
     const NarrowRoutines& narrow = *simd_->narrow;
     const auto [a, centring] = *own<Left>(task, left_);
     const Index columns = task.block.columns;
@@ -219,11 +191,23 @@ class IntegerGemmKernel final : public GemmKernel {
     return sums_in(product.c, sums_pitch_);
   }
 
+  const Routines* simd_;
+  int threads_;
+  std::vector<Gemm> gemms_;
+  Panels panels_;
+  NarrowEpilogue epilogue_;
   InputZero input_zero_;
   /// The weights' zero points, for signed weights, are the first plus those for each column, if there are any.
   std::int32_t shared_zero_;
   std::vector<std::int32_t> further_zeros_;
+  std::vector<TaskGrid> grids_;
+  Index most_tasks_ = 0;
+  Index a_pitch_ = 0;
+  Index sums_pitch_ = 0;
+  Workspace workspace_;
   // Offsets in the workspace.
+  Index a_ = 0;
+  Index sums_ = 0;
   Index left_ = 0;
   Index row_sums_ = 0;
   Index row_terms_ = 0;
@@ -231,72 +215,13 @@ class IntegerGemmKernel final : public GemmKernel {
   Index outliers_ = 0;
 };
 
-/// Rounds both operands, and sums in FP32.
-class Bf16GemmKernel final : public GemmKernel {
- public:
-  // Joined groups would spread a NaN.
-  Bf16GemmKernel(const Step& step, const Device& device)
-      : GemmKernel(step, step, device, device.simd->narrow->bf16, 2, false),
-        floats_(workspace_.add(gathered_rows * most_depth_ * 4)) {}
-
- private:
-  static constexpr Index gathered_rows = 12;
-
-  void prepare(const Task& task) const override {
-    for (Index done = 0; done < task.block.rows; done += gathered_rows) {
-      Task part = task;
-      part.block.row += done;
-      part.block.rows = std::min(gathered_rows, task.block.rows - done);
-      simd_->narrow->round_rows(input_rows(part, 0, {own<Byte>(task, floats_), most_depth_ * 4}),
-                                {own<Byte>(task, a_) + done * a_pitch_, a_pitch_}, part.block.rows,
-                                task.gemm.right.depth());
-    }
-  }
-
-  TypedGrid multiply(const Task& task) const override {
-    const WordKernel& kernel = simd_->narrow->bf16;
-    const WordProduct product = product_for(task, kernel, {own<Byte>(task, a_), a_pitch_});
-    run_product(kernel, product, task.block.columns);
-    return sums_in(product.c, sums_pitch_, DType::f32);
-  }
-
-  Index floats_;
-};
-
-template <class Made>
-Candidate gemm_candidate(std::string name, const StepHandle& step, const Device& device, const WordKernel& kernel,
-                         Index element_bytes) {
-  const Op& product = step->op.is<QuantisedProduct>() ? step->op.as<QuantisedProduct>()->product : step->op;
-  const Shape& output = step->outputs[0].shape();
-  const Index channels = output[product.is<MatMul>() ? -1 : 1];
-  const Index bytes = step->inputs[1].shape().count() * element_bytes;
-  // Every weight is used once for each of these rows.
-  const Shape& image = product.is<ConvTranspose>() ? step->inputs[0].shape() : output;
-  const Index rows = image.count() / std::max<Index>(image[product.is<MatMul>() ? -1 : 1], 1);
-  const double vectors =
-      static_cast<double>(rows) * static_cast<double>(bytes) / static_cast<double>(4 * device.simd->lanes);
-  // Preparing a row costs about as much as a few more columns.
-  const double cycles = vectors * kernel.cycles * (1 + 12.0 / static_cast<double>(channels));
-  return {.name = std::move(name),
-          .cost = cycles / device.threads / cycles_per_microsecond,
-          .packed_bytes = bytes,
-          .make = [step, device] { return std::make_shared<Made>(*step, device); }};
-}
-
 }  // namespace
 
 Candidate integer_gemm_candidate(const StepHandle& step, const Device& device) {
-  return gemm_candidate<IntegerGemmKernel>("int8", step, device, device.simd->narrow->quads, 1);
-}
-
-void add_bf16_candidate(const Step& step, const Device& device, std::vector<Candidate>& candidates) {
-  const WordKernel& kernel = device.simd->narrow->bf16;
-  const bool is_matmul = step.op.is<MatMul>();
-  if (step.precision != Precision::bf16 || kernel.multiply == nullptr || !step.inputs[1].constant ||
-      (is_matmul && !shares_right(step)) || !has_form(step.inputs[0].layout, is_matmul ? Form::lines : Form::pixels)) {
-    return;
-  }
-  candidates.push_back(gemm_candidate<Bf16GemmKernel>("bf16", std::make_shared<const Step>(step), device, kernel, 2));
+  return {.name = "int8",
+          .cost = gemm_microseconds(product_of(*step), 1, device.simd->narrow->quads.cycles, device),
+          .packed_bytes = step->inputs[1].shape().count(),
+          .make = [step, device] { return std::make_shared<IntegerGemmKernel>(*step, device); }};
 }
 
 }  // namespace ferrule::cpu

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/narrow/gemms.hpp"
 
+#include "backends/cpu/kernels/blocking.hpp"
 #include "backends/cpu/kernels/right_side.hpp"
 #include "ops/matmul.hpp"
 #include "plan/quantised.hpp"
@@ -67,7 +68,21 @@ std::vector<Gemm> gemms_of(const Step& product, const Routines& simd, bool joins
   return gemms;
 }
 
-TaskGrid TaskGrid::of(const Gemm& gemm, Index row_bytes, const WordKernel& kernel, const Device& device) {
+double gemm_microseconds(const Step& product, Index element_bytes, double vector_cycles, const Device& device) {
+  const Shape& output = product.outputs[0].shape();
+  const int axis = product.op.is<MatMul>() ? -1 : 1;
+  const Index bytes = product.inputs[1].shape().count() * element_bytes;
+  // Every weight is used once for each of these rows.
+  const Shape& image = product.op.is<ConvTranspose>() ? product.inputs[0].shape() : output;
+  const Index rows = image.count() / std::max<Index>(image[axis], 1);
+  const double vectors =
+      static_cast<double>(rows) * static_cast<double>(bytes) / static_cast<double>(4 * device.simd->lanes);
+  // Preparing a row costs about as much as a few more columns.
+  const double cycles = vectors * vector_cycles * (1 + 12.0 / static_cast<double>(output[axis]));
+  return cycles / device.threads / cycles_per_microsecond;
+}
+
+TaskGrid TaskGrid::of(const Gemm& gemm, Index row_bytes, Index tile_height, const Device& device) {
   const Index panel = device.simd->panel;
   const Index depth = std::max(row_bytes, line_bytes / 2);
   const Index columns = gemm.right.columns;
@@ -78,8 +93,7 @@ TaskGrid TaskGrid::of(const Gemm& gemm, Index row_bytes, const WordKernel& kerne
   Index rows =
       std::clamp<Index>(device.caches.second * 2 / 5 / depth, 24, weights_stay ? std::max<Index>(resident, 48) : 264);
   const auto cut = [&] {
-    return TaskGrid(gemm.right.groups, Pieces::of(gemm.rows, rows, kernel.tile_rows),
-                    Pieces::of(columns, width, panel));
+    return TaskGrid(gemm.right.groups, Pieces::of(gemm.rows, rows, tile_height), Pieces::of(columns, width, panel));
   };
   constexpr Index least_work = Index{1} << 18;
   for (TaskGrid grid = cut();; grid = cut()) {

@@ -32,6 +32,9 @@ Form output_form(const Op& product);
 /// The input has lines or pixels. A phase may have no rows.
 std::vector<Gemm> gemms_of(const Step& product, const Routines& simd, bool joins_groups);
 
+/// An estimate, where one vector of words takes `vector_cycles`.
+double gemm_microseconds(const Step& product, Index element_bytes, double vector_cycles, const Device& device);
+
 /// Cuts GEMMs into tasks. A block of A's rows is prepared once and stays in cache, while blocks of columns pass it.
 class TaskGrid {
  public:
@@ -47,7 +50,7 @@ class TaskGrid {
 
   TaskGrid(Index matrices, Pieces rows, Pieces columns) : matrices_(matrices), rows_(rows), columns_(columns) {}
   /// For rows of A of so many bytes.
-  static TaskGrid of(const Gemm& gemm, Index row_bytes, const WordKernel& kernel, const Device& device);
+  static TaskGrid of(const Gemm& gemm, Index row_bytes, Index tile_height, const Device& device);
 
   Index tasks() const { return rows_.total == 0 ? 0 : matrices_ * rows_.count * columns_.count; }
   Index most_rows() const { return rows_.longest(); }

@@ -1,4 +1,4 @@
-// The kernels for quantised steps, and for products in BF16.
+// The kernels for quantised steps.
 #pragma once
 
 #include "backends/cpu/kernels/narrow/epilogue.hpp"
@@ -15,8 +15,6 @@ Candidate integer_gemm_candidate(const StepHandle& step, const Device& device);
 /// These add nothing for a QuantisedProduct that they do not suit.
 void add_integer_winograd_candidates(const StepHandle& step, const Device& device, std::vector<Candidate>& candidates);
 void add_integer_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
-/// For a float Conv, ConvTranspose or MatMul whose precision allows it.
-void add_bf16_candidate(const Step& step, const Device& device, std::vector<Candidate>& candidates);
 
 /// The code of a QuantisedProduct's input that stands for 0.
 class InputZero {

@@ -132,7 +132,7 @@ void Panels::pack_constant(const T* weights, std::span<const Gemm> gemms, std::i
 }
 
 const std::int32_t* Panels::ready(const Call& call, const Gemm& gemm, Byte* scratch) const {
-  if (data_) return static_cast<const std::int32_t*>(data_.get());
+  if (data_) return constant();
   auto* packed = reinterpret_cast<std::int32_t*>(scratch);
   const MatrixSource& right = gemm.right;
   const Index panels = parts_[0].panels;

@@ -24,6 +24,8 @@ class Panels {
     return std::span(static_cast<const std::byte*>(data_.get()), data_ ? words_ * 4 : 0);
   }
 
+  /// Null for computed codes.
+  const std::int32_t* constant() const { return static_cast<const std::int32_t*>(data_.get()); }
   /// Packs computed codes into `scratch`.
   const std::int32_t* ready(const Call& call, const Gemm& gemm, Byte* scratch) const;
   Matrix matrix(const std::int32_t* packed, std::size_t gemm, Index number, Index column) const;

@@ -121,13 +121,6 @@ struct ExtendedPairDot : PlainDot {
   }
 };
 
-struct Bf16Dot : PlainDot {
-  static HWY_INLINE Words add(Words sum, Words a, Words b) {
-    FERRULE_DOT("vdpbf16ps", sum.raw, a.raw, b.raw);
-    return sum;
-  }
-};
-
 #else
 
 struct PairDot : PlainDot {
@@ -158,13 +151,6 @@ struct ExtendedQuadDot : PlainDot {
     return sum;
   }
   static HWY_INLINE Words add_small(Words sum, Words nibbles, Words digits) { return add(sum, nibbles, digits); }
-};
-
-struct Bf16Dot : PlainDot {
-  static HWY_INLINE Words add(Words sum, Words a, Words b) {
-    asm(".arch armv8.2-a+bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
-    return sum;
-  }
 };
 
 #endif

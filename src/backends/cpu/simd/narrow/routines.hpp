@@ -217,8 +217,8 @@ struct NarrowRoutines {
   /// Only where products can saturate. It adds two words' products in 16 bits before it widens them.
   WordKernel paired_quads;
   WordKernel pairs;
-  /// Only where the processor has it. C holds floats.
-  WordKernel bf16;
+  /// Only where the processor has it. A and B hold words, in which the depth counts. It takes no `depth_offsets`.
+  void (*multiply_bf16)(const Product&) = nullptr;
 
   Centring (*centre_rows)(const CodeRows&) = nullptr;
   /// Adds their products to the C of a series with one A, whose panels are side by side.
@@ -230,7 +230,7 @@ struct NarrowRoutines {
   void (*subtract_outer_product)(const std::int32_t* row_factors, std::int32_t shift,
                                  const std::int32_t* column_factors, Grid<std::int32_t> c, Index rows,
                                  Index columns) = nullptr;
-  /// Only with `bf16`. It writes zeros up to the end of the last turn, and may fill its last vector.
+  /// Only with `multiply_bf16`. It writes zeros up to the end of the last turn, and may fill its last vector.
   void (*round_rows)(Grid<const Byte> floats, Grid<Byte> to, Index rows, Index depth) = nullptr;
   void (*copy_rows)(Grid<const Byte> from, Grid<Byte> to, Index rows, Index bytes) = nullptr;
   /// Makes a panel of [depth, columns] bytes, with the bits `flip` inverted. Zeros fill it up to whole turns.

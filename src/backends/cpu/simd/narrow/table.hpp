@@ -1,6 +1,7 @@
 // Every narrow routine, for the instruction set that the including file names in HWY_BASELINE_TARGETS.
 #pragma once
 
+#include "backends/cpu/simd/narrow/bf16.hpp"
 #include "backends/cpu/simd/narrow/bytes.hpp"
 #include "backends/cpu/simd/narrow/centring.hpp"
 #include "backends/cpu/simd/narrow/chain.hpp"
@@ -12,13 +13,13 @@
 namespace ferrule::cpu::HWY_NAMESPACE {
 
 template <class Quads, class Pairs>
-constexpr NarrowRoutines make_narrow_routines(WordKernel bf16 = {}) {
+constexpr NarrowRoutines make_narrow_routines(void (*multiply_bf16)(const Product&) = nullptr) {
   NarrowRoutines routines{
       .weight_offset = Quads::weight_offset,
       .takes_unsigned_rows = Quads::narrow_words == 0 && Quads::centre == 0,
       .quads = word_kernel<Quads>,
       .pairs = word_kernel<Pairs>,
-      .bf16 = bf16,
+      .multiply_bf16 = multiply_bf16,
       .scale_words = scale_words,
       .subtract_outer_product = subtract_outer_product,
       .round_rows = round_rows,
@@ -51,7 +52,7 @@ inline constexpr std::array narrow_routines = {
     make_narrow_routines<ExtendedQuadDot, ExtendedPairDot>(),
 #endif
 #if HWY_TARGET != HWY_SSSE3 && HWY_TARGET != HWY_AVX2
-    make_narrow_routines<ExtendedQuadDot, ExtendedPairDot>(word_kernel<Bf16Dot>),
+    make_narrow_routines<ExtendedQuadDot, ExtendedPairDot>(multiply<Bf16Pair>),
 #endif
 };
 
