@@ -27,6 +27,16 @@ void add_pools(Cases& cases) {
       {"whole", {2, 255, 7, 7}, {7, 7}},
       {"1d", {2, 8, 21}, {4}, {.strides = {3}}},
       {"3d", {1, 19, 5, 6, 7}, {2, 3, 2}, {.strides = {2, 1, 2}, .pads_begin = {0, 1, 1}, .pads_end = {1, 1, 0}}},
+      {"planes", {2, 3, 17, 45}, {3, 3}, {.strides = {2, 2}, .pads_begin = {1, 1}, .pads_end = {1, 1}}},
+      {"planes_rounded_up",
+       {1, 5, 16, 38},
+       {2, 5},
+       {.strides = {3, 2}, .pads_begin = {0, 2}, .pads_end = {0, 0}, .rounding = Window::Rounding::up}},
+      {"planes_1d", {2, 3, 515}, {4}, {.pads_begin = {3}, .pads_end = {0}}},
+      {"planes_3d",
+       {1, 2, 5, 6, 33},
+       {2, 3, 2},
+       {.strides = {2, 1, 2}, .pads_begin = {0, 1, 1}, .pads_end = {1, 1, 0}}},
   };
   for (const Pooling& pooling : shapes) {
     cases.push_back({std::string("pool_") + pooling.name, [pooling](Sample& s) {

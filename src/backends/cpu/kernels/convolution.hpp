@@ -68,9 +68,6 @@ std::shared_ptr<const void> add_winograd_volume_candidates(const StepHandle& ste
 bool is_depthwise(Index groups, const Shape& weights, const Routines& simd);
 /// As [taps, channels].
 PackedWeights depthwise_weights(const Step& step, const Device& device);
-/// Blocks of channels, each of which goes through several rows before the next begins. That keeps what the rows share
-/// in the first cache, where a channel takes so many `floats` of it. No block is narrower than `least`.
-Pieces channel_blocks(const Device& device, Index channels, Index floats, Index least);
 /// What gives output row `y` of a depthwise convolution, but for its target and its finish. `image` holds the input's
 /// rows, each at its number modulo `ring_rows`.
 DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Index y, Grid<const float> image,

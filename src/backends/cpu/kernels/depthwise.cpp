@@ -1,5 +1,5 @@
+#include "backends/cpu/kernels/channel_blocks.hpp"
 #include "backends/cpu/kernels/convolution.hpp"
-#include "backends/cpu/kernels/epilogue.hpp"
 
 namespace ferrule::cpu {
 namespace {
@@ -14,8 +14,7 @@ class DepthwiseKernel final : public CpuKernel {
         weights_(depthwise_weights(step, device)) {
     if (axes_.size() == 2) axes_.insert(axes_.begin(), {.input = 1, .output = 1, .kernel = 1});
     const Index taps = axes_[0].kernel * axes_[1].kernel;
-    blocks_ =
-        channel_blocks(device, epilogue_.columns(), taps * (axes_[2].input + axes_[2].kernel) + axes_[2].output, 64);
+    blocks_ = {device, epilogue_, axes_[2].output, taps * (axes_[2].input + axes_[2].kernel) + axes_[2].output, 64};
   }
 
   std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
@@ -24,32 +23,22 @@ class DepthwiseKernel final : public CpuKernel {
     const float* weights = weights_.ready(call);
     const Finish finish = epilogue_.finish(call);
     const Index width = axes_[2].output;
-    call.pool->split(epilogue_.rows() / width, 2 * width * epilogue_.columns(),
-                     [&](Index first, Index last, int /*thread*/) {
-                       for (; first < last; first += most_lines)
-                         run_lines(call, weights, finish, first, std::min(first + most_lines, last));
-                     });
-  }
-
- private:
-  static constexpr Index most_lines = 16;
-
-  void run_lines(const Call& call, const float* weights, const Finish& finish, Index first, Index last) const {
-    const Index width = axes_[2].output;
-    for (Index block = 0; block < blocks_.count; ++block) {
-      const Index channel = blocks_.begin(block);
+    constexpr Index most_lines = 16;
+    blocks_.run(*call.pool, 2, most_lines, [&](Index block, Index first, Index last) {
+      const Index channel = blocks_.channels().begin(block);
       for (Index line = first; line < last; ++line) {
         DepthwiseRow row = row_of(call.input(0) + channel, weights + channel, line);
-        row.channels = blocks_.length(block);
+        row.channels = blocks_.channels().length(block);
         row.to = call.output() + line * width * epilogue_.pitch() + channel;
         row.to_pitch = epilogue_.pitch();
         row.finish = finish.at(line * width, channel);
         simd_->depthwise(row);
         epilogue_.complete(call, line * width, width, channel, row.channels);
       }
-    }
+    });
   }
 
+ private:
   DepthwiseRow row_of(const float* input, const float* weights, Index line) const {
     const WindowAxis& along = axes_[0];
     const WindowAxis& down = axes_[1];
@@ -73,7 +62,7 @@ class DepthwiseKernel final : public CpuKernel {
   std::vector<WindowAxis> axes_;
   Index pitch_;
   PackedWeights weights_;
-  Pieces blocks_;
+  ChannelBlocks blocks_;
 };
 
 }  // namespace
@@ -90,11 +79,6 @@ PackedWeights depthwise_weights(const Step& step, const Device& device) {
           [=, simd = device.simd](const float* from, float* to, ThreadPool& /*pool*/) {
             simd->copy({from, 1, taps}, {to, channels}, taps, channels);
           }};
-}
-
-Pieces channel_blocks(const Device& device, Index channels, Index floats, Index least) {
-  const Index fitting = device.caches.first / 6 / floats;
-  return Pieces::of(channels, fitting >= least ? fitting : round_up(channels, line_floats), line_floats, least);
 }
 
 DepthwiseRow depthwise_row(const WindowAxis& down, const WindowAxis& across, Index y, Grid<const float> image,

@@ -1,7 +1,7 @@
 // Grouped convolutions with so few filters in a group that a matrix product would leave most of a panel empty.
 #include "backends/cpu/kernels/blocking.hpp"
+#include "backends/cpu/kernels/channel_blocks.hpp"
 #include "backends/cpu/kernels/convolution.hpp"
-#include "backends/cpu/kernels/epilogue.hpp"
 #include "base/text.hpp"
 
 namespace ferrule::cpu {
@@ -36,7 +36,7 @@ class GroupedKernel final : public CpuKernel {
       lanes_read_.push_back(static_cast<std::int32_t>(first - starts_.back()));
     }
     groups_ = {channels, filters, shape[2] * shape[3], shape.count() / shape[0], starts_.data(), lanes_read_.data()};
-    blocks_ = channel_blocks(device, shape[0], groups_.filter_size + (shape[2] + 1) * axes_[1].input, line_floats);
+    blocks_ = {device, epilogue_, axes_[1].output, groups_.filter_size + (shape[2] + 1) * axes_[1].input, line_floats};
   }
 
   std::int64_t scratch_bytes() const override { return weights_.scratch_floats() * 4; }
@@ -45,12 +45,8 @@ class GroupedKernel final : public CpuKernel {
   void run(const Call& call) const override {
     const float* weights = weights_.ready(call);
     const Finish finish = epilogue_.finish(call);
-    const Index width = axes_[1].output;
-    call.pool->split(epilogue_.rows() / width, 2 * width * epilogue_.columns() * groups_.channels,
-                     [&](Index first, Index last, int /*thread*/) {
-                       for (Index block = 0; block < blocks_.count; ++block)
-                         run_block(call, weights, finish, block, first, last);
-                     });
+    blocks_.run(*call.pool, 2 * groups_.channels, epilogue_.rows(),
+                [&](Index block, Index first, Index last) { run_block(call, weights, finish, block, first, last); });
   }
 
  private:
@@ -58,14 +54,15 @@ class GroupedKernel final : public CpuKernel {
                  Index last) const {
     const WindowAxis& down = axes_[0];
     const WindowAxis& across = axes_[1];
-    const Index filter = blocks_.begin(block);
-    const Index filters = blocks_.length(block);
+    const Pieces& blocks = blocks_.channels();
+    const Index filter = blocks.begin(block);
+    const Index filters = blocks.length(block);
     Groups groups = groups_;
     groups.starts += filter / simd_->lanes;
     groups.lanes_read += filter;
     const float* next = weights + (filter + filters) * groups.filter_size;
     const Index share =
-        block + 1 < blocks_.count ? divide_up(blocks_.length(block + 1) * groups.filter_size, last - first) : 0;
+        block + 1 < blocks.count ? divide_up(blocks.length(block + 1) * groups.filter_size, last - first) : 0;
     for (Index line = first; line < last; ++line) {
       for (Index at = 0; at < share; at += line_floats) __builtin_prefetch(next + (line - first) * share + at, 0, 2);
       const float* image = call.input(0) + line / down.output * down.input * across.input * pitch_;
@@ -88,7 +85,7 @@ class GroupedKernel final : public CpuKernel {
   Integers starts_;
   std::vector<std::int32_t> lanes_read_;
   Groups groups_;
-  Pieces blocks_;
+  ChannelBlocks blocks_;
 };
 
 }  // namespace

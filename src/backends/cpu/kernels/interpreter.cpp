@@ -288,18 +288,22 @@ Index Interpreter::run_in_place(std::span<const TypedGrid> inputs, const TypedGr
   const auto is_line = [](const TypedGrid& matrix) {
     return matrix.grid.column == 1 && matrix.dtype == held(matrix.dtype);
   };
-  if (operations_.size() > 1 || operation.map == nullptr || columns < 4 * simd_->lanes || !is_line(output) ||
+  if (operations_.size() > 1 || operation.map == nullptr || columns < 4 * simd_->lanes || output.grid.column != 1 ||
       output.dtype != operation.instruction.dtype || !std::ranges::all_of(inputs, is_line)) {
     return 0;
   }
+  const Map map = is_line(output)
+                      ? operation.map
+                      : simd_->comparison_for(operation.instruction.operation.function, operation.operand_types[0]);
+  if (map == nullptr) return 0;
   const auto [x, y, z] = operation.instruction.operands;
   const Index whole = columns & -simd_->lanes;
   for (Index row = 0; row < rows; ++row) {
-    operation.map({{inputs[x].at(row, 0).floats(), inputs[y].at(row, 0).floats(), inputs[z].at(row, 0).floats()},
-                   output.at(row, 0).floats(),
-                   whole,
-                   static_cast<float>(operation.instruction.operation.alpha),
-                   static_cast<float>(operation.instruction.operation.beta)});
+    map({{inputs[x].at(row, 0).floats(), inputs[y].at(row, 0).floats(), inputs[z].at(row, 0).floats()},
+         output.at(row, 0).floats(),
+         whole,
+         static_cast<float>(operation.instruction.operation.alpha),
+         static_cast<float>(operation.instruction.operation.beta)});
   }
   return whole;
 }

@@ -18,8 +18,13 @@ inline void copy_singly(Grid<const float> from, Grid<float> to, Index rows, Inde
     const float* source = from.data + r * from.row;
     float* target = to.data + r * to.row;
     Index c = 0;
-    for (; from.column == 2 && to.column == 1 && c + lanes < columns; c += lanes) {
-      store(hn::ConcatEven(tag, load(source + 2 * c + lanes), load(source + 2 * c)), target + c);
+    if (from.column == 2 && to.column == 1 && columns > lanes) {
+      // The last vector overlaps the one before, and leaves the last element, after which nothing may be read.
+      for (Index next = 0; c < columns - 1; next += lanes) {
+        const Index at = std::min(next, columns - 1 - lanes);
+        store(hn::ConcatEven(tag, load(source + 2 * at + lanes), load(source + 2 * at)), target + at);
+        c = at + lanes;
+      }
     }
 #pragma GCC unroll 4
     for (; c < columns; ++c) std::memcpy(target + c * to.column, source + c * from.column, sizeof(float));
@@ -91,6 +96,11 @@ void copy_lines(Grid<const float> from, Grid<float> to, Index rows, Index column
   for (Index r = 0; r < rows; ++r) {
     const float* source = from.data + r * from.row;
     float* target = to.data + r * to.row;
+    // The C library writes long runs without reading their cache lines first.
+    if (from.column == 1 && columns >= 1024) {
+      std::memcpy(target, source, columns * sizeof(float));
+      continue;
+    }
     const auto read = [&](Index at) {
       return from.column == 0 ? hn::Set(wide, *source) : hn::LoadU(wide, source + at);
     };

@@ -102,11 +102,15 @@ HWY_INLINE Vector exponential(Vector x) {
   const Vector shifted = hn::MulAdd(x, all(log2_e), all(shifter));
   const Vector whole = shifted - all(shifter);
   const Vector r = hn::NegMulAdd(whole, all(ln2_low), hn::NegMulAdd(whole, all(ln2_high), x));
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_scalef_ps(fractional_power(r * all(log2_e)).raw, whole.raw)};
+#else
   // The power of 2 comes as two factors, so that the result can overflow and underflow properly.
   const auto biased = hn::BitCast(integer_tag, shifted) - hn::BitCast(integer_tag, all(shifter - 254));
   const auto half = hn::ShiftRight<1>(biased);
   return fractional_power(r * all(log2_e)) * hn::BitCast(tag, hn::ShiftLeft<23>(half)) *
          hn::BitCast(tag, hn::ShiftLeft<23>(biased - half));
+#endif
 }
 
 /// exp(x) for x <= 0, with 0 for what would be subnormal, which some processors multiply very slowly.

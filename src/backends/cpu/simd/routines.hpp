@@ -379,6 +379,8 @@ struct Routines {
   void (*scale_rows)(const Scaling&) = nullptr;
   /// For operands of this type. These give null for what has no vector form.
   Map (*map_for)(Function, DType) = nullptr;
+  /// Writes truth values as they are stored, a byte each. Null for other functions and types.
+  Map (*comparison_for)(Function, DType) = nullptr;
   Conversion (*conversion_for)(DType from, DType to) = nullptr;
   Map cube = nullptr;
   /// On floats: x / alpha, rounded, plus beta; the same without the rounding and beta; and (x - beta) * alpha.

@@ -41,6 +41,7 @@ constexpr Routines make_routines() {
           .normalise = normalise,
           .scale_rows = scale_rows,
           .map_for = map_for,
+          .comparison_for = comparison_for,
           .conversion_for = conversion_for,
           .cube = cube,
           .quantise = quantise<true>,

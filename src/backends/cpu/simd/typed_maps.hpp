@@ -7,6 +7,11 @@ HWY_BEFORE_NAMESPACE();
 namespace ferrule::cpu::HWY_NAMESPACE {
 
 template <Function function, class T>
+HWY_INLINE bool holds(T x, T y) {
+  return function == Function::equal ? x == y : function == Function::less ? x < y : x <= y;
+}
+
+template <Function function, class T>
 HWY_INLINE auto typed_result(T x, T y) {
   using enum Function;
   // Unsigned arithmetic wraps round where signed would be undefined.
@@ -15,9 +20,8 @@ HWY_INLINE auto typed_result(T x, T y) {
       ;
   const auto a = static_cast<Wrapping>(x);
   const auto b = static_cast<Wrapping>(y);
-  if constexpr (function == equal) return x == y ? 1.0F : 0.0F;
-  if constexpr (function == less) return x < y ? 1.0F : 0.0F;
-  if constexpr (function == less_equal) return x <= y ? 1.0F : 0.0F;
+  if constexpr (function == equal || function == less || function == less_equal)
+    return holds<function>(x, y) ? 1.0F : 0.0F;
   if constexpr (function == add) return static_cast<T>(a + b);
   if constexpr (function == sub) return static_cast<T>(a - b);
   if constexpr (function == mul) return static_cast<T>(a * b);
@@ -128,6 +132,30 @@ Map integer_map(Function function) {
   }
   return typed_map_among<T, equal, less, less_equal, add, sub, mul, neg, abs, min, max, bitwise_and, bitwise_or,
                          bitwise_xor, shift_left, shift_right>(function);
+}
+
+template <Function function, class T>
+void compare_to_bytes(const MapCall& given) {
+  const MapCall call = given;
+  const auto* x = reinterpret_cast<const T*>(call.operands[0]);
+  const auto* y = reinterpret_cast<const T*>(call.operands[1]);
+  auto* result = reinterpret_cast<std::uint8_t*>(call.result);
+#pragma omp simd
+  for (Index i = 0; i < call.count; ++i) result[i] = holds<function>(x[i], y[i]) ? 1 : 0;
+}
+
+template <class T>
+Map comparison_of(Function function) {
+  using enum Function;
+  if (function == equal) return compare_to_bytes<equal, T>;
+  if (function == less) return compare_to_bytes<less, T>;
+  return function == less_equal ? compare_to_bytes<less_equal, T> : nullptr;
+}
+
+inline Map comparison_for(Function function, DType dtype) {
+  if (dtype == DType::f32) return comparison_of<float>(function);
+  if (dtype == DType::i32) return comparison_of<std::int32_t>(function);
+  return dtype == DType::i64 ? comparison_of<std::int64_t>(function) : nullptr;
 }
 
 inline Map typed_map_for(Function function, DType dtype) {
