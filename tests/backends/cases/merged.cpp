@@ -29,6 +29,18 @@ ValueId preactivated(Sample& s, const Shape& shape, std::int64_t filters) {
   return s.relu(s.conv(s.relu(s.apply(Function::add, {s.constant(channels), scaled})), filters, 1));
 }
 
+/// Enough pixels for a large GPU to run a 1x1 convolution in the kernel before it.
+ValueId many_pixels(Sample& s) { return s.image({1, 32, 181, 191}); }
+
+/// A projection and a residual, each read by the next block's first layer, which is narrower.
+ValueId chained_bottlenecks(Sample& s) {
+  const ValueId x = many_pixels(s);
+  const ValueId block = s.relu(s.apply(Function::add, {s.conv(s.relu(x), 128, 1), s.conv(x, 128, 1)}));
+  const ValueId next = s.relu(s.apply(Function::add, {s.conv(s.relu(s.conv(block, 32, 1)), 128, 1), block}));
+  s.output(s.conv(next, 8, 1, 8));
+  return s.conv(s.relu(s.conv(next, 72, 1)), 8, 1, 2);
+}
+
 ValueId mean_of(Sample& s, ValueId x) { return s.add(Reduce{Reduce::Mode::mean, {2, 3}}, {x}); }
 
 ValueId excited(Sample& s, const Shape& shape, std::int64_t hidden) {
@@ -74,6 +86,10 @@ void add_merged_cases(Cases& cases) {
          const auto branch = [&](std::int64_t filters) { return s.relu(s.conv(x, filters, 1)); };
          return s.conv(s.add(Concat{1}, {branch(40), s.conv(branch(104), 16, 1), s.conv(branch(16), 8, 1)}), 8, 1);
        }},
+      {"merged_chain", chained_bottlenecks, true},
+      {"merged_chain_wide", [](Sample& s) { return s.conv(s.relu(s.conv(many_pixels(s), 512, 1)), 24, 1); }, true},
+      {"merged_chain_unstored",
+       [](Sample& s) { return s.conv(s.apply(Function::silu, {s.conv(many_pixels(s), 64, 3)}), 19, 1); }, true},
       {"merged_prologue", [](Sample& s) { return preactivated(s, {3, 152, 17, 19}, 128); }},
       {"merged_prologue_narrow", [](Sample& s) { return preactivated(s, {1, 16, 9, 11}, 19); }},
       {"merged_prologue_deep", [](Sample& s) { return preactivated(s, {1, 760, 7, 7}, 72); }},

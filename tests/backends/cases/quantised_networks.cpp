@@ -102,6 +102,15 @@ ValueId bottlenecks(Network& n) {
   return n.s.relu(n.sum(n.conv(block, 128, 1), block));
 }
 
+/// With enough pixels for a large GPU to run each narrowing layer in the kernel before it.
+ValueId chained_blocks(Network& n) {
+  const ValueId x = n.input({1, 32, 181, 191});
+  const ValueId block = n.rounded(n.s.relu(n.sum(n.conv(x, 128, 1), n.conv(x, 128, 1))));
+  const ValueId narrow = n.rounded(n.s.relu(n.conv(block, 64, 1)));
+  const ValueId next = n.rounded(n.s.relu(n.sum(n.conv(narrow, 128, 1), block)));
+  return n.conv(n.rounded(n.conv(next, 40, 1)), 16, 1, 2);
+}
+
 /// As ONNX Runtime writes it, with every operator's result rounded.
 ValueId darknet_block(Network& n) {
   const ValueId x = n.input({1, 40, 9, 17});
@@ -276,6 +285,7 @@ void add_quantised_network_cases(Cases& cases) {
       {"inception", inception},
       {"upsampled", upsampled},
       {"stem_of_bytes", stem_of_bytes},
+      {"chained_blocks", chained_blocks},
       {"attention", attention},
       {"post_norm", post_norm},
       {"inverted_residuals", inverted_residuals},

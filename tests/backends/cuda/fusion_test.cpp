@@ -58,6 +58,14 @@ TEST_F(Fusion, AConvolutionTakesTheProgramBeforeItInFp16) {
   EXPECT_THAT(steps_of("merged_prologue", Precision::tf32), Not(Contains(HasSubstr("PreactivatedConv"))));
 }
 
+TEST_F(Fusion, ANarrowingLayerJoinsTheConvolutionBeforeItWherePixelsAreMany) {
+  for (const char* name : {"merged_chain", "quantised_shifted_chained_blocks"})
+    EXPECT_THAT(steps_of(name), Contains(HasSubstr("ChainedConvs: wgmma")).Times(2)) << name;
+  EXPECT_THAT(steps_of("merged_chain_unstored"), Contains(HasSubstr("ChainedConvs: wgmma")));
+  EXPECT_THAT(steps_of("merged_chain", Precision::tf32), Not(Contains(HasSubstr("ChainedConvs"))));
+  EXPECT_THAT(steps_of("quantised_int8_bottlenecks"), Not(Contains(HasSubstr("ChainedConvs"))));
+}
+
 TEST_F(Fusion, TheCallersNumbersAreScaledBeforeTheyBecomeHalves) {
   Sample s;
   s.output(s.conv(s.relu(s.apply(Function::mul, {s.input({1, 16, 5, 5}), s.constant({16, 1, 1})})), 16, 1));

@@ -36,7 +36,8 @@ std::int64_t step_of(const Step& step) {
   const AttentionSizes sizes(step);
   const std::int64_t widest = std::max(sizes.depth, sizes.width);
   const std::int64_t whole = round_up(sizes.keys, 16);
-  return whole <= (widest > 64 || step.has_input(3) ? 128 : 208) ? whole : widest > 64 ? 64 : 128;
+  if (whole <= (widest > 64 || step.has_input(3) ? 128 : 208)) return whole;
+  return widest > 64 && step.has_input(3) ? 64 : 128;
 }
 
 /// How the kernel's blocks share a step's queries, with `groups` warp groups each.
@@ -86,6 +87,7 @@ Recipe recipe_of(const Step& step, const Schedule& schedule) {
     return Wgmma{.a = half, .b = half, .n = columns, .a_in_registers = true}.source("Score") +
            Wgmma{.a = half, .b = half, .n = panel, .a_in_registers = true, .transposes_b = true}.source("Blend");
   });
+  recipe.define("TAKES_TURNS", groups > 1 && keys == 128 ? 1 : 0);
   recipe.define("GROUPS", groups).define("STEP", keys).define("SLOTS", stages);
   recipe.define("ONE_STEP", keys == round_up(AttentionSizes(step).keys, 16) ? 1 : 0);
   for (const std::size_t input : {0, 1, 2}) {

@@ -109,7 +109,10 @@ Recipe recipe_of(const Step& step, const Lines& lines, const Teams& teams, Stage
                                           : join("Softmax<", step.op.as<Softmax>()->logarithm ? 1 : 0, ">"));
   recipe.define("ABREAST", lines.abreast)
       .define("HOLDS", holds ? 1 : 0)
-      .define("BATCH", holds ? teams.packets_each() : 4);
+      .define("BATCH", holds             ? teams.packets_each()
+                       : teams.parts > 1 ? 8
+                                         : 4);
+  recipe.define("ONE_PASS", norm != nullptr && !holds && stage == Stage::measures ? 1 : 0);
   recipe.define("MEASURES", stage == Stage::measures ? 1 : 0).define("MERGES", stage == Stage::merges ? 1 : 0);
   recipe.define("CONSTANT", std::ranges::all_of(results.subspan(1), &Bound::is_constant) ? 1 : 0);
   const auto is_fixed = [&](const Bound& tensor) { return is_fixed_for_member(tensor, lines, teams); };

@@ -27,6 +27,8 @@ struct Params {
 struct Team {
   /// Whether one launch runs every step.
   bool persistent = false;
+  /// Whether the weights and the state that they meet are in FP16, for the tensor cores.
+  bool has_halves = false;
   std::int64_t gates = 0;
   std::int64_t blocks = 0;
   /// The hidden units of a block, and the lanes of a unit, which is also the most rows that a team takes.
@@ -38,9 +40,12 @@ struct Team {
   std::int64_t shared_chunks = 0;
 
   std::int64_t threads() const { return units * split; }
-  std::int64_t chunk_bytes() const { return threads() * gates * 16; }
+  std::int64_t chunk_registers() const { return has_halves ? 8 : 4 * gates; }
+  std::int64_t chunk_bytes() const { return threads() * chunk_registers() * 4; }
   std::int64_t streamed_chunks() const { return chunks - register_chunks - shared_chunks; }
-  std::int64_t matrix_bytes(std::int64_t rows) const { return rows * chunks * split * 16; }
+  std::int64_t matrix_bytes(std::int64_t rows) const {
+    return rows * (has_halves ? chunks * 64 + 16 : chunks * split * 16);
+  }
 };
 
 Team placed(Team team, std::int64_t hidden, const Properties& properties) {
@@ -50,25 +55,30 @@ Team placed(Team team, std::int64_t hidden, const Properties& properties) {
   const std::int64_t registers =
       std::min<std::int64_t>((is_small_tegra ? 32768 : 65536) / round_up(team.threads(), 128), 248);
   team.chunks = divide_up(hidden, 4 * team.split);
-  team.register_chunks = std::clamp<std::int64_t>((registers - working_registers) / (4 * team.gates), 1, team.chunks);
+  team.register_chunks =
+      std::clamp<std::int64_t>((registers - working_registers) / team.chunk_registers(), 1, team.chunks);
   const std::int64_t room = team.persistent ? properties.shared_bytes - 2 * team.matrix_bytes(team.split) : 0;
   team.shared_chunks = std::clamp<std::int64_t>(room / team.chunk_bytes(), 0, team.chunks - team.register_chunks);
   return team;
 }
 
-std::vector<Team> teams_for(std::int64_t gates, std::int64_t hidden, const Properties& properties) {
+std::vector<Team> teams_for(std::int64_t gates, std::int64_t hidden, Precision precision,
+                            const Properties& properties) {
   constexpr std::int64_t most_threads = 512;
   const std::int64_t most_blocks = properties.tier == Tier::hopper ? 8 : 1;
   std::vector<Team> teams;
   for (std::int64_t blocks = 1; blocks <= most_blocks && (blocks == 1 || hidden >= 16 * blocks); blocks *= 2) {
     const std::int64_t units = divide_up(hidden, blocks);
     const std::int64_t split = 8 * units <= most_threads ? 8 : 4;
-    const Team team = placed({true, gates, blocks, round_up(units, 32 / split), split}, hidden, properties);
+    const Team team = placed({true, false, gates, blocks, round_up(units, 32 / split), split}, hidden, properties);
     const bool fits = team.threads() <= most_threads && 2 * team.matrix_bytes(split) <= properties.shared_bytes;
     if (fits && 2 * team.streamed_chunks() <= team.chunks) teams.push_back(team);
+    if (precision != Precision::fp16 || properties.tier == Tier::plain || split != 8) continue;
+    const Team halved = placed({true, true, gates, blocks, team.units, split}, hidden, properties);
+    if (halved.streamed_chunks() == 0) teams.push_back(halved);
   }
   constexpr std::int64_t units = 8;
-  teams.push_back(placed({false, gates, divide_up(hidden, units), units, 32}, hidden, properties));
+  teams.push_back(placed({false, false, gates, divide_up(hidden, units), units, 32}, hidden, properties));
   return teams;
 }
 
@@ -137,6 +147,7 @@ Source source_of(const Step& step, const Team& team) {
   flag("has_continuation", step.has_input(Recurrence::continuation));
   flag("has_constant_weights", static_cast<bool>(step.inputs[Recurrence::weights].constant));
   text += "};\n";
+  source.define("WEIGHTS", team.has_halves ? "HalfWeights" : "FloatWeights");
   return source.define("CLUSTER",
                        team.persistent && team.blocks > 1 ? join("__cluster_dims__(", team.blocks, ", 1, 1)") : "");
 }
@@ -181,7 +192,7 @@ Candidate candidate_of(const Step& step, const Team& team, const Toolkit& toolki
     const auto bind = [=](const Addresses& at) { return launches_of(made, params, team.persistent, at); };
     return make_kernel({{made.module}, bind, scratch_bytes});
   };
-  return {.name = team.persistent ? join("persistent-", team.blocks) : "stepwise",
+  return {.name = team.persistent ? join(team.has_halves ? "mma-" : "persistent-", team.blocks) : "stepwise",
           .cost = params.last_round * microseconds_of(team, toolkit.properties()),
           .make = std::move(make)};
 }
@@ -189,7 +200,7 @@ Candidate candidate_of(const Step& step, const Team& team, const Toolkit& toolki
 std::vector<Candidate> candidates(const Step& step, const Toolkit& toolkit) {
   std::vector<Candidate> all;
   for (const Team& team :
-       teams_for(step.op.as<Recurrence>()->gates(), step.outputs[0].shape()[3], toolkit.properties())) {
+       teams_for(step.op.as<Recurrence>()->gates(), step.outputs[0].shape()[3], step.precision, toolkit.properties())) {
     all.push_back(candidate_of(step, team, toolkit));
   }
   return all;

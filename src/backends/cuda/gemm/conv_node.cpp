@@ -82,4 +82,16 @@ std::optional<Program> activation_of(const Graph& graph, const Parts& parts) {
   return program;
 }
 
+bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs) {
+  Origin origin;
+  for (const Node* node : nodes) origin.merge(node->origin);
+  const NodeId merged = graph.add_node(std::move(op), std::move(inputs), std::move(origin));
+  graph.set_position(merged, nodes.front()->position);
+  const ValueIds& outputs = graph[merged].outputs;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    graph.replace_uses(nodes[nodes.size() - outputs.size() + i]->output(), outputs[i]);
+  for (const Node* node : nodes) graph.remove_if_unused(graph[node->output()].producer);
+  return true;
+}
+
 }  // namespace ferrule::cuda

@@ -36,4 +36,7 @@ bool is_channel_constant(const Graph& graph, ValueId value, std::int64_t channel
 /// The epilogue with its extras as literals, if they are all scalar constants.
 std::optional<Program> activation_of(const Graph& graph, const Parts& parts);
 
+/// Replaces several nodes by the outputs of one. None of them may depend on another but through the first.
+bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs);
+
 }  // namespace ferrule::cuda

@@ -47,6 +47,7 @@ std::optional<Needs> needs(const Step& step, const Properties& device) {
   } else if (!problem->prologue.empty() && !(problem->main.is_matrix() && suits_hopper(*problem, device))) {
     return std::nullopt;
   }
+  if (problem->next && !suits_hopper(*problem, device)) return std::nullopt;
   return stated;
 }
 

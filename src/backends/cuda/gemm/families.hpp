@@ -24,6 +24,8 @@ void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precisi
 /// The real result of one GEMM of integers that only waits to be added and quantised by another stays in FP32, so that
 /// the codes are the CPU's.
 void keep_addends_exact(Graph& graph);
+/// A 1x1 convolution runs in the kernel of the one before it, whose result it so need not read from memory.
+bool chain_convolutions(Graph& graph, NodeId id, const Properties& device, Precision precision);
 /// A nearest-neighbour upsampling and the convolution that reads it become one transposed convolution.
 bool absorb_upsampling(Graph& graph, NodeId id);
 /// A stem runs the program that normalises or quantises its input, and so reads the caller's pixels.

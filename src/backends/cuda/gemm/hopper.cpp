@@ -68,6 +68,7 @@ Source source_of(const Problem& problem, const KBlocking& blocking, const Hopper
   settings.set("patch_squares_x", tile.patch_squares_x).set("pools", !problem.pool.empty());
   settings.set("split_k", tile.split_k).set("multicast", tile.multicast).set("blocks_per_sm", tile.blocks_per_sm);
   settings.set("consumer_registers", tile.consumer_registers).set("prefetched_fragments", tile.prefetched_fragments);
+  if (problem.next) settings.set_next(problem, tile.tiling());
   const Wgmma mma = problem.splits_operands ? Wgmma{DType::bf16, DType::bf16, tile.columns, true}
                                             : Wgmma{problem.a_type, problem.b_type, tile.columns};
   settings.declare(mma.source("Mma")).set_type("Wgmma", "Mma");
@@ -94,7 +95,7 @@ Binder binder_of(const ProblemHandle& problem, const HopperTile& tile, const Mod
     const TensorMap shortcut = problem->shortcut ? map_of(*problem, *problem->shortcut, blocking, tile, at) : input;
     std::vector launches{shape};
     launches[0].add(input, shortcut, params, Span{});
-    launches[0].weights = {params.weights.b, blocking.steps * problem->columns * blocking.b_bytes};
+    launches[0].weights = {params.weights.b, blocking.all_b_bytes(*problem)};
     launches[0].prefetches = true;
     return launches;
   };

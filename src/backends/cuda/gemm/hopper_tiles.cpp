@@ -99,6 +99,7 @@ class Chooser {
  private:
   bool is_worth_trying(std::int64_t columns) const {
     if (!form_.suits(columns)) return false;
+    if (problem_.next) return columns >= 64 && problem_.columns % columns == 0;
     if (problem_.bands) return columns == problem_.bands->columns;
     // A narrower tile that covers the columns in as many pieces wastes less.
     const std::int64_t pieces = divide_up(problem_.columns, columns);
@@ -109,6 +110,8 @@ class Chooser {
 
   std::int64_t m_tiles(const HopperTile& tile) const { return m_tiles_of(tile, problem_); }
   std::int64_t n_tiles(const HopperTile& tile) const { return divide_up(problem_.columns, tile.columns); }
+  /// See kernels/gemm/hopper_config.cuh.
+  bool takes_whole_rows(const HopperTile& tile) const { return problem_.next && n_tiles(tile) > 1; }
   std::int64_t a_bytes(const HopperTile& tile) const {
     return (tile.is_patch() ? tile.box_width(problem_.main) * tile.box_height(problem_.main) : tile.rows()) *
            blocking_.bytes;
@@ -135,9 +138,10 @@ class Chooser {
     const std::int64_t count = m_tiles(tile) * n_tiles(tile);
     const std::int64_t machine = device_.multiprocessors;
     if (tile.ping_pong && count <= machine) return;
+    if (takes_whole_rows(tile) && (tile.ping_pong || tile.mmas_m > 1)) return;
     for (const std::int64_t split : {1, 2, 3, 4, 6, 8}) {
       const bool may_split = device_.splits_sums && !tile.ping_pong && tile.mmas_m == 1 && tile.columns <= 128 &&
-                             problem_.pool.empty() && problem_.accumulator_sets() == 1 &&
+                             problem_.pool.empty() && !problem_.next && problem_.accumulator_sets() == 1 &&
                              count * split <= 2 * machine && blocking_.steps >= 2 * split &&
                              blocking_.steps / taps_per_step(tile) >= split;
       if (split > 1 && !may_split) break;
@@ -145,7 +149,7 @@ class Chooser {
       for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= 3; ++tile.blocks_per_sm) {
         tile.multicast = 1;
         tile.resident_b = true;
-        const bool stays = offer(tile);
+        const bool stays = !takes_whole_rows(tile) && offer(tile);
         tile.resident_b = false;
         if (!stays || (count > machine * tile.blocks_per_sm && n_tiles(tile) > 1 && !problem_.bands)) offer(tile);
         tile.multicast = 2;
@@ -153,6 +157,14 @@ class Chooser {
           offer(tile);
       }
     }
+  }
+
+  /// What a next product's A and accumulators take beyond the accumulators that they replace.
+  std::int64_t next_registers(const HopperTile& tile) const {
+    if (!problem_.next) return 0;
+    const std::int64_t a = tile.columns * problem_.element_bytes() / 8;
+    const std::int64_t sums = problem_.next->columns / 2;
+    return 8 + (takes_whole_rows(tile) ? sums : std::max<std::int64_t>(a + sums - tile.columns / 2, 0));
   }
 
   bool fit_registers(HopperTile& tile) const {
@@ -165,8 +177,8 @@ class Chooser {
     const std::int64_t partial_sums = problem_.splits_operands         ? 28 + tile.columns / 2
                                       : problem_.promoted_slices() > 0 ? tile.columns / 2
                                                                        : 0;
-    const std::int64_t base =
-        accumulators + partial_sums + 34 + 6 * tile.mmas_m + prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
+    const std::int64_t base = accumulators + partial_sums + next_registers(tile) + 34 + 6 * tile.mmas_m +
+                              prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit =
         std::min<std::int64_t>(512 / divide_up((tile.consumers * 4 + 2) * tile.blocks_per_sm, 4) / 8 * 8, 248);
@@ -192,7 +204,7 @@ class Chooser {
     const std::int64_t table = blocking_.blocks * blocking_.elements * std::ssize(problem_.channel_constants) * 4;
     const std::int64_t scales =
         problem_.is_quantised() ? problem_.accumulator_sets() * tile.consumers * 4 * tile.columns * 8 : 0;
-    const std::int64_t fixed = reduction + scales + table + 1024;
+    const std::int64_t fixed = reduction + scales + table + next_b_bytes_ + 1024;
     const std::int64_t room = (device_.shared_bytes + 1024) / tile.blocks_per_sm - 1024 - fixed;
     // A short run needs no more stages than it has steps. The count must not depend on the input's size beyond that.
     const std::int64_t wanted = std::min<std::int64_t>(turns == 1 ? steps(tile) : 12, 18);
@@ -252,7 +264,11 @@ class Chooser {
     const double each = element_cycles +
                         instruction_cycles * real(std::ssize(problem_.epilogue.instructions) + scaling) +
                         extra_cycles * real(loaded_extras_);
-    return tile_cycles + real(tile.rows() * tile.columns) / real(tile.split_k) * each;
+    const double next = problem_.next
+                            ? tile_cycles + real(tile.rows()) * (real(problem_.next->columns) * element_cycles +
+                                                                 real(next_b_bytes_) / 64 / 32 / mma_columns_per_cycle)
+                            : 0;
+    return tile_cycles + real(tile.rows() * tile.columns) / real(tile.split_k) * each + next / real(n_tiles(tile));
   }
 
   /// In microseconds.
@@ -303,6 +319,7 @@ class Chooser {
   bool is_common(const HopperTile& tile) const {
     // A band's weights are few, and its width leaves little choice.
     if (problem_.bands) return tile.resident_b;
+    if (problem_.next) return tile.consumers == 2 && tile.multicast == 1 && tile.blocks_per_sm == 1;
     if (problem_.splits_operands && tile.consumers > 1)
       return tile.mmas_m == 1 && tile.multicast == 1 && tile.split_k == 1 && tile.blocks_per_sm == 1;
     if (tile.multicast > 1 || (tile.is_patch() && problem_.pool.empty() && !tile.resident_b)) return false;
@@ -323,6 +340,8 @@ class Chooser {
   std::int64_t loaded_extras_ = 0;
   std::int64_t extra_bytes_ = 0;
   std::int64_t prologue_registers_ = problem_.prologue.empty() ? 0 : 12 + 8 * problem_.prologue.inputs;
+  std::int64_t next_b_bytes_ =
+      problem_.next ? KBlocking(*problem_.next, hopper_k_block_bytes).all_b_bytes(*problem_.next) : 0;
   std::vector<HopperTile> tiles_;
 };
 
@@ -338,7 +357,8 @@ bool are_alike(const Problem& a, const Problem& b) {
          a.promoted_slices() == b.promoted_slices() && same(a.main, b.main) &&
          same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) && a.pool.size() == b.pool.size() &&
          a.epilogue.instructions.size() == b.epilogue.instructions.size() && a.outputs == b.outputs &&
-         a.extras == b.extras;
+         a.extras == b.extras && a.stores_result == b.stores_result &&
+         (a.next && b.next ? are_alike(*a.next, *b.next) : a.next == b.next);
 }
 
 struct Remembered {
@@ -353,7 +373,7 @@ struct Remembered {
 HopperTile scheduled(HopperTile tile, const Problem& problem, const Properties& device) {
   tile.m_tiles = divide_up(m_tiles_of(tile, problem), tile.multicast);
   const std::int64_t n_tiles = divide_up(problem.columns, tile.columns);
-  const std::int64_t count = tile.m_tiles * n_tiles;
+  const std::int64_t count = tile.m_tiles * (problem.next ? 1 : n_tiles);
   const std::int64_t room = device.multiprocessors * tile.blocks_per_sm / tile.cluster();
   // Resident weights tie a block to its columns.
   const std::int64_t persistent = tile.resident_b ? room / n_tiles * n_tiles : room;
@@ -391,6 +411,11 @@ std::vector<HopperTile> hopper_tiles(const Problem& problem, const KBlocking& bl
   }
   Remembered made{problem, room, Chooser(problem, blocking, device).all()};
   made.problem.filters.clear();
+  if (problem.next) {
+    Problem next = *problem.next;
+    next.filters.clear();
+    made.problem.next = std::make_shared<const Problem>(std::move(next));
+  }
   made.problem.channel_constants.clear();
   keep_cheapest(made.tiles, 48);
   made.tiles.shrink_to_fit();

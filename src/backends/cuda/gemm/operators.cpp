@@ -93,6 +93,29 @@ void PooledConv::evaluate(const Arguments& in, Results out) const {
   out.back() = Op(pool).evaluate(out.first(1)).front();
 }
 
+void ChainedConvs::fields(Fields& field) const {
+  describe(field, "first", join(first.describe(), " ", epilogue.describe(), keeps_first ? " kept" : ""));
+  describe(field, "second", join(second.describe(), " ", activation.describe()));
+}
+
+Types ChainedConvs::infer(const Facts& in) const {
+  const auto* sum = first.as<SummedConvs>();
+  const Fact middle{infer_conv(sum != nullptr ? sum->main : first, epilogue, in[0], in, 1)};
+  Types types{infer_conv(second, activation, middle, in, second_parameters())};
+  if (keeps_first) types.insert(types.begin(), middle.type);
+  return types;
+}
+
+void ChainedConvs::evaluate(const Arguments& in, Results out) const {
+  std::vector<Tensor> operands;
+  for (std::size_t i = 0; i < first_extra; ++i) operands.push_back(in[i]);
+  operands = first.evaluate(operands);
+  for (std::size_t i = first_extra; i < second_parameters(); ++i) operands.push_back(in[i]);
+  out.front() = epilogue.evaluate(operands);
+  out.back() = run_conv(second, activation, out.front(), in, second_parameters());
+}
+
+FERRULE_DEFINE_PLAN_OP(ChainedConvs)
 FERRULE_DEFINE_PLAN_OP(SummedConvs)
 FERRULE_DEFINE_PLAN_OP(SiblingConvs)
 FERRULE_DEFINE_PLAN_OP(PreactivatedConv)

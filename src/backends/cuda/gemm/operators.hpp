@@ -66,4 +66,22 @@ struct PooledConv {
   void evaluate(const Arguments& in, Results out) const;
 };
 
+/// A convolution or SummedConvs with its epilogue, and a 1x1 convolution of that with its activation.
+/// Inputs: those of the first, the epilogue's extras, and the parameters of the second.
+struct ChainedConvs {
+  static constexpr std::string_view name = "ChainedConvs";
+  Op first;
+  std::size_t first_extra = 0;
+  Program epilogue;
+  Op second;
+  Program activation;
+  /// Whether the first's result is an output too. It then comes first.
+  bool keeps_first = false;
+
+  std::size_t second_parameters() const { return first_extra + epilogue.inputs - 1; }
+  void fields(Fields& field) const;
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cuda/gemm/conv_node.hpp"
+#include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/weight_only.hpp"
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
@@ -276,6 +278,20 @@ std::shared_ptr<const void> packed_prologue_table(const Problem& problem, std::i
   });
 }
 
+/// A 1x1 convolution whose channels are in the order in which kernels/gemm/chained_product.cuh gives them. Of each 16
+/// words, the one that lane q holds as its word w is the q-th of the w-th four.
+Problem in_order_of_fragments(Problem problem) {
+  Constant& weights = problem.filters[0].weights;
+  weights = derived(
+      weights.type(), "in order of fragments", {weights}, [given = weights, each = 4 / problem.element_bytes()] {
+        const Tensor words = given.tensor().reshaped({given.type().shape.count() / 16 / each, 4, 4, each});
+        const Tensor turned = uninitialised_tensor(words.type());
+        copy_elements(strided_view(words, words.shape(), {16 * each, each, 4 * each, 1}), turned);
+        return turned.reshaped(given.type().shape);
+      });
+  return problem;
+}
+
 }  // namespace
 
 std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& toolkit) {
@@ -303,6 +319,10 @@ Packings packed_weights(const Problem& problem, const KBlocking& blocking, const
                     packed_initial(problem, form, toolkit), packed_scales(problem, form, toolkit),
                     packed_prologue_table(problem, blocking.elements, toolkit)};
   if (problem.weight_blocks) pack_weight_codes(problem, toolkit, packings);
+  if (!problem.next) return packings;
+  const Packings more =
+      packed_weights(in_order_of_fragments(*problem.next), KBlocking(*problem.next, hopper_k_block_bytes), toolkit);
+  packings.insert(packings.end(), more.begin(), more.end());
   return packings;
 }
 

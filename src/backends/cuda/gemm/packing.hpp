@@ -10,7 +10,7 @@ namespace ferrule::cuda {
 std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit);
 /// A float for each column.
 std::shared_ptr<const void> packed_bias(const Problem& problem, const Toolkit& toolkit);
-/// The constants of `WeightParams` in kernels/gemm/params.cuh, in its order.
+/// The constants of `WeightParams` in kernels/gemm/params.cuh, in its order, and then those of any next problem.
 Packings packed_weights(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit);
 /// The same for kernels/gemm/stem_kernel.cuh, whose B has the four channels of one tap after another.
 Packings packed_stem_weights(const Problem& problem, const Toolkit& toolkit);

@@ -179,6 +179,40 @@ bool describe(Problem& problem, const Step& step, const Op& op) {
   return op.is<MatMul>() && describe_matrix(problem, step);
 }
 
+/// That of the first convolution, with the second's as its next.
+std::optional<Problem> chained_problem(const Step& step, const ChainedConvs& chain) {
+  const auto operands = [&](std::size_t first, std::size_t end) {
+    return std::vector(step.inputs.begin() + static_cast<std::ptrdiff_t>(first),
+                       step.inputs.begin() + static_cast<std::ptrdiff_t>(end));
+  };
+  const std::size_t weights = chain.second_parameters();
+  Operand middle = step.outputs[0];
+  if (!chain.keeps_first) {
+    Shape shape = middle.shape();
+    shape[1] = step.inputs[weights].shape()[1];
+    middle.model_dtype = chain.epilogue.empty() ? step.inputs[0].model_dtype : chain.epilogue.instructions.back().dtype;
+    middle.layout = fresh_layout({operand_type(middle.model_dtype, step.precision), shape}, Form::pixels);
+  }
+  Step second{.op = chain.second,
+              .inputs = operands(weights, step.inputs.size()),
+              .epilogue = chain.activation,
+              .outputs = {step.outputs.back()},
+              .precision = step.precision};
+  second.inputs.insert(second.inputs.begin(), middle);
+  std::optional<Problem> next = problem_of(second);
+  std::optional<Problem> problem = problem_of({.op = chain.first,
+                                               .inputs = operands(0, chain.first_extra),
+                                               .epilogue = chain.epilogue,
+                                               .extras = operands(chain.first_extra, weights),
+                                               .outputs = {middle},
+                                               .precision = step.precision});
+  if (!problem || !next) return std::nullopt;
+  problem->next = std::make_shared<const Problem>(std::move(*next));
+  problem->first_extra = chain.first_extra;
+  problem->stores_result = chain.keeps_first;
+  return problem;
+}
+
 /// The most taps of a window that can lie beyond one side. Half of them is enough for "same" padding at any size.
 std::int64_t border_taps(const WindowAxis& axis) {
   const std::int64_t overhang =
@@ -215,7 +249,8 @@ double Problem::activation_bytes() const {
   };
   double bytes = size_in_bytes(main.layout) +
                  (shortcut ? static_cast<double>(rows() * shortcut->channels() * element_bytes()) : 0);
-  for (const Layout& output : outputs) bytes += size_in_bytes(output);
+  for (const Layout& output : outputs) bytes += stores_result ? size_in_bytes(output) : 0;
+  if (next) bytes += size_in_bytes(next->outputs[0]);
   for (const Layout& extra : extras) bytes += extra.strides[-1] != 0 ? size_in_bytes(extra) : 0;
   return bytes;
 }
@@ -228,6 +263,7 @@ DType operand_type(DType dtype, Precision precision) {
 
 std::optional<Problem> problem_of(const Step& step) {
   if (step.inputs.size() < 2) return std::nullopt;
+  if (const auto* chain = step.op.as<ChainedConvs>()) return chained_problem(step, *chain);
   Problem problem;
   problem.epilogue = step.epilogue;
   const DType data = step.inputs[0].model_dtype;
@@ -269,6 +305,10 @@ Needs needs_of(const Step& step, const Problem& problem) {
   const DType stored = operand_type(step.outputs[0].model_dtype, problem.precision);
   const Need alike{.form = form, .alignment = 16 / static_cast<std::int64_t>(size_of(stored)), .dtype = stored};
   needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? alike : Need{.preferred = form});
+  if (problem.next) {
+    if (problem.stores_result) needs.outputs.back() = {.preferred = form};
+    std::fill_n(needs.inputs.begin() + static_cast<std::ptrdiff_t>(problem.first_extra), problem.extras.size(), Need{});
+  }
   if (problem.is_dynamic) {
     needs.inputs[QuantisedProduct::dynamic_scale] = {.dtype = DType::f32};
     needs.inputs[QuantisedProduct::dynamic_zero] = {};

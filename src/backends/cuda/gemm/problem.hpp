@@ -97,6 +97,11 @@ struct Problem {
   /// With the main term's axes.
   std::vector<Layout> outputs;
   std::vector<Layout> extras;
+  /// A 1x1 convolution of the result, in the same kernel. Only Hopper's can. The step's last output is then that one's,
+  /// and `extras` are among its inputs, from `first_extra` on.
+  std::shared_ptr<const Problem> next;
+  std::size_t first_extra = 0;
+  bool stores_result = true;
 
   std::int64_t images() const { return main.layout.shape[0]; }
   std::int64_t planes() const { return images() * main.z.output; }
@@ -162,6 +167,7 @@ struct KBlocking {
 
   /// Whether a pixel's channels fit in 16 bytes, so that a block holds several taps rather than mostly zeros.
   static bool folds_taps(const Problem& problem);
+  std::int64_t all_b_bytes(const Problem& problem) const { return steps * problem.columns * b_bytes; }
 
   std::int64_t bytes = 0;
   std::int64_t elements = 0;

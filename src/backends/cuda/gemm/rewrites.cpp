@@ -183,19 +183,6 @@ bool sum_convolutions(Graph& graph, NodeId id) {
   return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
-/// Replaces several nodes by the outputs of one. None of them may depend on another but through the first.
-bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs) {
-  Origin origin;
-  for (const Node* node : nodes) origin.merge(node->origin);
-  const NodeId merged = graph.add_node(std::move(op), std::move(inputs), std::move(origin));
-  graph.set_position(merged, nodes.front()->position);
-  const ValueIds& outputs = graph[merged].outputs;
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    graph.replace_uses(nodes[nodes.size() - outputs.size() + i]->output(), outputs[i]);
-  for (const Node* node : nodes) graph.remove_if_unused(graph[node->output()].producer);
-  return true;
-}
-
 bool pool_in_epilogue(Graph& graph, NodeId id, const Properties& device, Precision precision) {
   const Node& node = graph[id];
   const auto* pool = node.op.as<Pool>();
@@ -316,8 +303,11 @@ void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precisi
   apply_rules(graph,
               std::array{Rule([&](Graph& g, NodeId id) { return normalise_in_stem(g, id, device, precision); })});
   keep_addends_exact(graph);
-  if (device.tier == Tier::hopper && (precision == Precision::fp16 || precision == Precision::bf16))
+  if (device.tier != Tier::hopper) return;
+  if (precision == Precision::fp16 || precision == Precision::bf16)
     apply_rules(graph, std::array{Rule(absorb_prologue)});
+  apply_rules(graph,
+              std::array{Rule([&](Graph& g, NodeId id) { return chain_convolutions(g, id, device, precision); })});
 }
 
 }  // namespace ferrule::cuda

@@ -3,6 +3,7 @@
 #include "backends/cuda/gemm/families.hpp"
 #include "backends/cuda/gemm/packing.hpp"
 #include "backends/cuda/gemm/weight_only.hpp"
+#include "backends/cuda/gemm/wgmma.hpp"
 #include "backends/cuda/program_source.hpp"
 #include "base/elements.hpp"
 #include "base/text.hpp"
@@ -31,7 +32,8 @@ std::optional<std::int64_t> row_stride(Layout pixels) {
 bool is_flat(const Problem& problem, Tiling tiling) {
   const auto has_one_stride = [](const Layout& layout) { return row_stride(layout).has_value(); };
   return tiling == Tiling::rows && problem.kind != Problem::Kind::transposed &&
-         std::ranges::all_of(problem.outputs, has_one_stride) && std::ranges::all_of(problem.extras, has_one_stride);
+         std::ranges::all_of(problem.outputs, has_one_stride) && std::ranges::all_of(problem.extras, has_one_stride) &&
+         (!problem.next || is_flat(*problem.next, tiling));
 }
 
 /// All that the source takes from the extents and strides.
@@ -95,6 +97,16 @@ void set_prologue(GemmSettings& settings, const Problem& problem) {
       join("template <class T> static DEVICE float prologue(T x, const float* constants) { return ", call, "; }"));
 }
 
+TensorRef refer(const Layout& layout, void* address, bool is_flat) {
+  const Strides& strides = layout.strides;
+  const std::int64_t x = is_flat ? row_stride(layout).value_or(0) : strides[-1];
+  return {address, strides[0], strides[-2], x, strides[1], strides[-3]};
+}
+
+WeightParams packed_params(std::span<const std::shared_ptr<const void>> packings) {
+  return {static_cast<const char*>(packings[0].get()), packings[1].get(), packings[2].get(), packings[3].get()};
+}
+
 ActivationParams activation_params(const Problem& problem, const Term& term, const Addresses& addresses) {
   const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
   return {addresses.inputs[term.input], narrow(term.y.input),     narrow(term.x.input), narrow(problem.pitch(term)),
@@ -113,6 +125,24 @@ GemmSettings::GemmSettings(std::string_view base, const Problem& problem, Tiling
 }
 
 GemmSettings& GemmSettings::set_epilogue(const Problem& problem, Tiling tiling, std::int64_t fragment_width) {
+  set_outputs(problem, tiling, fragment_width).set("has_flat_rows", is_flat(problem, tiling));
+  return declare(program_source("epilogue", problem.epilogue, std::vector(problem.extras.size() + 1, DType::f32)));
+}
+
+GemmSettings& GemmSettings::set_next(const Problem& problem, Tiling tiling) {
+  const Problem& next = *problem.next;
+  const KBlocking blocking(next, hopper_k_block_bytes);
+  GemmSettings own("GemmSettings", next, tiling);
+  own.set_blocking(next, blocking).set_outputs(next, tiling, PackedForm(next, tiling).fragment_width(next.columns));
+  own.set("has_flat_rows", is_flat(problem, tiling)).set_type("Wgmma", "NextMma");
+  own.add_member("static DEVICE auto activation(float sum) { return ::activation(sum); }");
+  declare(program_source("activation", next.epilogue, std::array{DType::f32}));
+  declare(Wgmma{next.a_type, next.b_type, next.columns, true}.source("NextMma"));
+  add_member(join("struct Next : GemmSettings {\n", own.members_, "};"));
+  return set("next_b_bytes", blocking.all_b_bytes(next)).set("stores_results", problem.stores_result);
+}
+
+GemmSettings& GemmSettings::set_outputs(const Problem& problem, Tiling tiling, std::int64_t fragment_width) {
   const SourceForm form(problem, tiling);
   std::string outputs;
   for (std::size_t i = 0; i < problem.filters.size() - (problem.shortcut ? 1 : 0); ++i) {
@@ -126,10 +156,9 @@ GemmSettings& GemmSettings::set_epilogue(const Problem& problem, Tiling tiling, 
   }
   set_type("Outputs", join("TypeList<", outputs, ">")).set_type("Extras", join("TypeList<", extras, ">"));
   set_type("Output", storage_type(problem.outputs[0].dtype)).set("outputs", std::ssize(problem.outputs));
-  set("output_access", join("Access::", form.output_access)).set("has_flat_rows", form.has_flat_rows);
+  set("output_access", join("Access::", form.output_access));
   set("column_span", form.packed.column_span).set("fragment_width", fragment_width);
-  set("tail_channels", problem.filters[0].count % 8);
-  return declare(program_source("epilogue", problem.epilogue, std::vector(problem.extras.size() + 1, DType::f32)));
+  return set("tail_channels", problem.filters[0].count % 8);
 }
 
 GemmSettings& GemmSettings::set(std::string_view name, std::string_view value) {
@@ -180,22 +209,17 @@ EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresse
                         .scattered_depth = narrow(problem.scatter_z.output),
                         .scattered_height = narrow(problem.scatter_y.output),
                         .scattered_width = narrow(problem.scatter_x.output)};
-  const auto refer = [flat = is_flat(problem, tiling)](const Layout& layout, void* address) {
-    const Strides& strides = layout.strides;
-    const std::int64_t x = flat ? row_stride(layout).value_or(0) : strides[-1];
-    return TensorRef{address, strides[0], strides[-2], x, strides[1], strides[-3]};
-  };
+  const bool flat = is_flat(problem, tiling);
   for (std::size_t i = 0; i < problem.outputs.size(); ++i)
-    params.outputs[i] = refer(problem.outputs[i], addresses.outputs[i]);
+    params.outputs[i] = refer(problem.outputs[i], addresses.outputs[i], flat);
   for (std::size_t i = 0; i < problem.extras.size(); ++i)
-    params.extras[i] = refer(problem.extras[i], addresses.extras[i]);
+    params.extras[i] =
+        refer(problem.extras[i], problem.next ? addresses.inputs[problem.first_extra + i] : addresses.extras[i], flat);
   return params;
 }
 
 WeightParams weight_params(const Problem& problem, const Addresses& addresses) {
-  const auto& packings = addresses.packings;
-  WeightParams params{static_cast<const char*>(packings[0].get()), packings[1].get(), packings[2].get(),
-                      packings[3].get()};
+  WeightParams params = packed_params(addresses.packings);
   if (problem.weight_blocks) params.b = static_cast<const char*>(addresses.scratch);
   if (!problem.is_dynamic) return params;
   params.dynamic_scale = addresses.inputs[QuantisedProduct::dynamic_scale];
@@ -208,7 +232,11 @@ GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tilin
           .weights = weight_params(problem, addresses),
           .a = activation_params(problem, problem.main, addresses),
           .shortcut = problem.shortcut ? activation_params(problem, *problem.shortcut, addresses) : ActivationParams{},
-          .epilogue = epilogue_params(problem, addresses, tiling)};
+          .epilogue = epilogue_params(problem, addresses, tiling),
+          .next_weights = problem.next ? packed_params(addresses.packings.subspan(4)) : WeightParams{},
+          .next_output = problem.next
+                             ? refer(problem.next->outputs[0], addresses.outputs.back(), is_flat(problem, tiling))
+                             : TensorRef{}};
 }
 
 std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,
@@ -229,7 +257,7 @@ std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Til
   code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands, splits = problem->splits_operands,
                  bind = std::move(binder_for)](const Step& step) -> Binder {
     std::optional<Problem> other = problem_of(step);
-    if (!other || SourceForm(*other, tiling) != form) return nullptr;
+    if (!other || other->next || SourceForm(*other, tiling) != form) return nullptr;
     other->bands = bands;
     other->splits_operands = splits;
     return bind(std::make_shared<const Problem>(std::move(*other)));

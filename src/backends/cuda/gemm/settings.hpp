@@ -19,6 +19,8 @@ class GemmSettings {
   GemmSettings& set_blocking(const Problem& problem, const KBlocking& blocking);
   /// The epilogue's settings, for fragments of so many channels.
   GemmSettings& set_epilogue(const Problem& problem, Tiling tiling, std::int64_t fragment_width);
+  /// `Next` and what goes with it, for a problem that has a next.
+  GemmSettings& set_next(const Problem& problem, Tiling tiling);
   /// Adds text before the struct, or to it.
   GemmSettings& declare(std::string_view text);
   GemmSettings& add_member(std::string_view text);
@@ -26,6 +28,8 @@ class GemmSettings {
   Source source(std::string file) const;
 
  private:
+  GemmSettings& set_outputs(const Problem& problem, Tiling tiling, std::int64_t fragment_width);
+
   std::string base_;
   std::string declarations_;
   std::string members_;

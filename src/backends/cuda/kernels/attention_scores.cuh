@@ -88,16 +88,15 @@ struct RunningSoftmax {
     return mask.load_if(key < sure || key - lane < left, row + packet * mask.stride(3))[lane];
   }
 
-  /// Turns the scores of the `count` keys from `first` on into weights, and shrinks the `columns` sums that earlier
-  /// weights made. At least `sure` of those keys exist.
-  template <int count, int sure, int columns>
-  DEVICE void weigh(float* scores, float* sums, const Masks& masks, int first, const Sequences& lengths) {
+  /// Masks the scores of the `count` keys from `first` on, of which at least `sure` exist, and finds the new maxima.
+  template <int count, int sure>
+  DEVICE void find_peaks(float* scores, const Masks& masks, int first, const Sequences& lengths,
+                         float (&found)[2]) const {
     const int column = threadIdx.x % 4 * 2, left = lengths.keys - first - column;
-    const float factor = rate(lengths.scale);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      // Two chains of each, so that the instructions overlap.
-      float peaks[2] = {largest[row], largest[row]}, parts[2] = {};
+      // Two chains, so that the instructions overlap.
+      float peaks[2] = {largest[row], largest[row]};
 #pragma unroll
       for (int i = 0; i < count / 4; ++i) {
         float& score = scores[i / 2 * 4 + 2 * row + i % 2];
@@ -110,7 +109,18 @@ struct RunningSoftmax {
         if (key >= sure && key >= left) score = -maths::infinity();
         peaks[i % 2] = fmaxf(peaks[i % 2], score);
       }
-      const float peak = largest_among<4>(fmaxf(peaks[0], peaks[1]));
+      found[row] = largest_among<4>(fmaxf(peaks[0], peaks[1]));
+    }
+  }
+
+  /// Turns those scores into weights, and shrinks the `columns` sums that earlier weights made.
+  template <int count, int columns>
+  DEVICE void weigh(float* scores, float* sums, const float (&peaks)[2], const Sequences& lengths) {
+    const float factor = rate(lengths.scale);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float peak = peaks[row];
+      float parts[2] = {};
       const float correction = maths::quick_exp2((largest[row] - peak) * factor);
 #pragma unroll
       for (int i = 0; i < columns / 4; ++i) sums[i / 2 * 4 + 2 * row + i % 2] *= correction;

@@ -48,7 +48,9 @@ struct Rows {
         MmaSync<Half, Half>::run(scores[j + 1], queries[term], b[1], b[3]);
       }
     }
-    softmax.weigh<STEP, whole ? STEP : 0, width>(scores[0], sums[0], masks, first, lengths);
+    float peaks[2];
+    softmax.find_peaks<STEP, whole ? STEP : 0>(scores[0], masks, first, lengths, peaks);
+    softmax.weigh<STEP, width>(scores[0], sums[0], peaks, lengths);
 #pragma unroll
     for (int j = 0; j < STEP / 8; j += 2) {
       if (!whole && 8 * j >= left) continue;

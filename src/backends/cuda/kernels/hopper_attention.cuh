@@ -20,6 +20,21 @@ DEVICE void pin_words(u32 (&words)[count][4]) {
   for (int i = 0; i < 4 * count; ++i) asm volatile("" : "+r"(words[i / 4][i % 4])::"memory");
 }
 
+// If it TAKES_TURNS, one group has the exponentials to itself while the other multiplies. Left alone, they keep in
+// step.
+
+/// ptxas moves arithmetic across a barrier, but not across this loop, which in a grid of one row runs once.
+DEVICE void await_turn() {
+  u32 left = gridDim.y;
+#pragma unroll 1
+  do asm volatile("bar.sync %0, 256;" ::"r"(1 + threadIdx.x / 128) : "memory");
+  while (--left != 0);
+}
+/// Not before `total` is known, which is never negative.
+DEVICE void pass_turn(float total) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(total < 0 ? 0 : 1 + (threadIdx.x / 128 + 1) % GROUPS) : "memory");
+}
+
 /// One warp's 16 queries.
 struct Rows {
   u32 queries[terms][4];
@@ -48,7 +63,11 @@ struct Rows {
     }
     wgmma_commit(), wgmma_wait<0>(), fence_registers(scores);
 
-    softmax.weigh<STEP, sure, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], masks, first, lengths);
+    float peaks[1][2];
+    softmax.find_peaks<STEP, sure>(scores[0], masks, first, lengths, peaks[0]);
+    if (TAKES_TURNS) fence_registers(peaks), await_turn(), fence_registers(peaks);
+    softmax.weigh<STEP, ONE_STEP ? 0 : 64 * width_panels>(scores[0], sums[0], peaks[0], lengths);
+    if (TAKES_TURNS) pass_turn(softmax.totals[0] + softmax.totals[1]);
     u32 weights[STEP / 16][4];
 #pragma unroll
     for (int i = 0; i < STEP / 4; ++i)
@@ -157,6 +176,7 @@ extern "C" __global__ void __launch_bounds__(GROUPS * 128 + 128, 1)
   }
 
   if (GROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+  if (TAKES_TURNS && threadIdx.x / 128 == GROUPS - 1) pass_turn(0);
   for (u32 item = blockIdx.x; item < items.count; item = next_item(item)) {
     Position<4> at = locate(item);
     const int end = end_of(at);

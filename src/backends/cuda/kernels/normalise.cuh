@@ -134,6 +134,30 @@ DEVICE void measure(Line& line, Moments& moments) {
   });
 }
 
+/// The same for sums of squares, reading the line only once. A member measures from its own first element, which at
+/// worst costs its sum as many roundings as it has elements.
+DEVICE void measure_in_one_pass(Line& line, Moments& moments) {
+  float origins[lines] = {}, sums[lines] = {}, squares[lines] = {}, length = 0;
+  line.each(true, [&](int i, u32) {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int own = lane / abreast;
+      if (i == 0 && lane % abreast == 0 && length == 0) origins[own] = Method::pivot(line.packets[i][lane], 1);
+      const float distance = line.packets[i][lane] - origins[own];
+      sums[own] += distance, squares[own] += distance * distance;
+    }
+    length += abreast;
+  });
+#pragma unroll
+  for (int i = 0; i < lines; ++i) moments.pivot[i] = origins[i] * length + sums[i];
+  finish_pivots(moments, length_of(line.end - line.begin));
+#pragma unroll
+  for (int i = 0; i < lines; ++i) {
+    const float shift = origins[i] - moments.pivot[i];
+    moments.spread[i] = squares[i] + (shift == 0 ? 0 : shift * (2 * sums[i] + shift * length));
+  }
+}
+
 DEVICE void merge(const Moments* parts, u32 share, u32 count, Moments& moments) {
   for (u32 part = Members::member(); part < gridDim.y; part += TEAM) {
     const float length = length_of(min(share, count - part * share));
@@ -183,7 +207,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         Result result CODES_PARAMETER) {
   let_next_start();
   const u32 number = min(Members::number(), outer.count - 1);
-  Line line = {inner, input, {}, blockIdx.y * share, min(inner.count, (blockIdx.y + 1) * share)};
+  // The second launch starts with the parts that the first has left in L2.
+  const u32 part = MERGES ? gridDim.y - 1 - blockIdx.y : blockIdx.y;
+  Line line = {inner, input, {}, part * share, min(inner.count, (part + 1) * share)};
   outer.locate(number, line.at);
   constexpr bool early = CONSTANT && !MEASURES && (FIXED || (HOLDS && BATCH * lanes <= 24));
   Result::Extras extras[BATCH];
@@ -198,6 +224,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Moments* const parts = scratch + (u64)number * gridDim.y;
   if (MERGES) {
     merge(parts, share, inner.count, moments);
+  } else if (ONE_PASS) {
+    measure_in_one_pass(line, moments);
   } else {
     measure(line, moments);
   }

@@ -5,20 +5,17 @@
 // A persistent team is one block or one cluster. It runs all rounds, and keeps the state in shared memory. Any other is
 // launched for each round, and keeps the state in global memory. Nothing spins: the only waits are hardware barriers.
 //
-// The host writes `Config`, which families/recurrence.cpp describes, and the cell's programs for both directions.
+// The host chooses the WEIGHTS. It writes `Config`, which families/recurrence.cpp describes, and the cell's programs
+// for both directions.
 #include "maths.cuh"
-#include "warp.cuh"
+#include "recurrence_weights.cuh"
 
-typedef Vector<float, 4> Four;
-constexpr int hidden = Config::hidden, gates = Config::gates, split = Config::split;
-constexpr int threads = Config::units * split;
+typedef WEIGHTS Weights;
+typedef Weights::State State;
+constexpr int pitch = Weights::pitch;
 constexpr bool is_gru = gates == 3, is_lstm = gates == 4;
 constexpr bool is_cluster = Config::persistent && Config::blocks > 1;
 constexpr int rounds_per_step = Config::resets_first ? 2 : 1;
-/// A chunk is four weights of each gate. A row of the state is padded with zeros to whole chunks for all lanes.
-constexpr int depth = 4 * split * Config::chunks;
-static_assert(threads % 32 == 0 && 32 % split == 0, "warps are whole, and hold whole units");
-static_assert(Config::register_chunks > 0, "an array of registers cannot be empty");
 
 /// Mirrors `Params` in families/recurrence.cpp. What the step lacks is null.
 struct Params {
@@ -40,85 +37,6 @@ struct Params {
   /// Round -1 sets the first state.
   int first_round, last_round;
   int reverses;
-};
-
-/// A lane's weights: the first chunks in registers, the next in shared memory, and the rest where they lie.
-struct Weights {
-  const float* row;
-  bool exists;
-  Four* shared;
-  Four held[Config::register_chunks][gates];
-
-  DEVICE Four fetch(int chunk, int gate) const {
-    const int first = 4 * (chunk * split + threadIdx.x % split);
-    const float* from = row + (i64)gate * hidden * hidden + first;
-    Four four = {};
-    if (hidden % 4 == 0) {
-      if (exists && first < hidden) four = *(const Four*)from;
-    } else {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) four.at[i] = exists && first + i < hidden ? from[i] : 0.f;
-    }
-    return four;
-  }
-  /// Only this thread uses it.
-  DEVICE Four& in_shared(int chunk, int gate) const {
-    return shared[((chunk - Config::register_chunks) * gates + gate) * threads + threadIdx.x];
-  }
-
-  DEVICE void load() {
-#pragma unroll
-    for (int gate = 0; gate < gates; ++gate) {
-#pragma unroll
-      for (int chunk = 0; chunk < Config::register_chunks; ++chunk) held[chunk][gate] = fetch(chunk, gate);
-      for (int i = 0; i < Config::shared_chunks; ++i) {
-        in_shared(Config::register_chunks + i, gate) = fetch(Config::register_chunks + i, gate);
-      }
-    }
-  }
-
-  static DEVICE void accumulate(float& sum, const Four& weights, const Four& state) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sum = fmaf(weights.at[i], state.at[i], sum);
-  }
-
-  /// The products of gates [first, last) with each row of `state`. A lane gets those of the row that it owns.
-  template <int first, int last>
-  DEVICE void multiply(const float* state, int rows, float (&sums)[4]) const {
-    constexpr int cached = Config::register_chunks + Config::shared_chunks;
-    const int lane = threadIdx.x % split;
-#pragma unroll 1
-    for (int r = 0; r < rows; ++r) {
-      const Four* slice = (const Four*)(state + r * depth) + lane;
-      float accumulators[4] = {};
-#pragma unroll
-      for (int chunk = 0; chunk < cached; ++chunk) {
-        const Four x = slice[chunk * split];
-#pragma unroll
-        for (int gate = first; gate < last; ++gate) {
-          if (chunk < Config::register_chunks) {
-            accumulate(accumulators[gate], held[chunk % Config::register_chunks][gate], x);
-          } else {
-            accumulate(accumulators[gate], Four(in_shared(chunk, gate)), x);
-          }
-        }
-      }
-#pragma unroll 1
-      for (int chunk = cached; chunk < Config::chunks; ++chunk) {
-        const Four x = slice[chunk * split];
-#pragma unroll
-        for (int gate = first; gate < last; ++gate) accumulate(accumulators[gate], fetch(chunk, gate), x);
-      }
-#pragma unroll
-      for (int gate = first; gate < last; ++gate) {
-#pragma unroll
-        for (int distance = split / 2; distance > 0; distance /= 2) {
-          accumulators[gate] += __shfl_xor_sync(~0u, accumulators[gate], distance);
-        }
-        if (lane == r) sums[gate] = accumulators[gate];
-      }
-    }
-  }
 };
 
 /// A barrier for the team in two halves, with room between them for traffic to global memory.
@@ -185,6 +103,18 @@ struct Owner {
       *(is_cluster ? in_cluster(matrix + own, rank) : matrix + own) = value;
     }
   }
+  /// A warp's four units go together, and each of their lanes serves other blocks.
+  DEVICE void publish(f16* matrix, float value) const {
+    const int place = threadIdx.x / 8 % 4;
+    value = exists ? value : 0.f;
+    const float neighbour = __shfl_xor_sync(~0u, value, 8);
+    const u32 pair = place % 2 == 0 ? pack_halves(value, neighbour) : pack_halves(neighbour, value);
+    const u32 other = __shfl_xor_sync(~0u, pair, 16);
+    const Vector<u32, 2> four = {{place < 2 ? pair : other, place < 2 ? other : pair}};
+    if (!__shfl_sync(~0u, exists, threadIdx.x % 8)) return;
+    Vector<u32, 2>* const target = (Vector<u32, 2>*)(matrix + own - place);
+    for (int rank = place; rank < Config::blocks; rank += 4) *(is_cluster ? in_cluster(target, rank) : target) = four;
+  }
 
   /// The inputs are those of plan/cell_programs.hpp.
   DEVICE float inner(const float (&x)[4], float y) const {
@@ -230,17 +160,17 @@ struct Owner {
 };
 
 /// Zeros the padding of the two matrices of the state, which no owner writes.
-DEVICE void clear_padding(float* states, int team_rows) {
+DEVICE void clear_padding(State* states, int team_rows) {
   for (int row = 0; row < 2 * team_rows; ++row) {
-    for (int i = hidden + threadIdx.x; i < depth; i += threads) states[row * depth + i] = 0.f;
+    for (int i = hidden + threadIdx.x; i < depth; i += threads) states[row * pitch + i] = State{};
   }
 }
 
 /// Round n reads matrix n % 2 of the state, and writes the other.
-DEVICE void run_round(const Weights& weights, Owner& owner, float* states, int matrix, int rows, int round) {
+DEVICE void run_round(const Weights& weights, Owner& owner, State* states, int matrix, int rows, int round) {
   const int step = round / rounds_per_step;
-  const float* before = states + round % 2 * matrix;
-  float* after = states + (round + 1) % 2 * matrix;
+  const State* before = states + round % 2 * matrix;
+  State* after = states + (round + 1) % 2 * matrix;
   float sums[4] = {};
   if (Config::resets_first && round % 2 == 0) {
     weights.multiply<0, gates - 1>(before, rows, sums);
@@ -263,18 +193,18 @@ extern "C" __global__ void CLUSTER __launch_bounds__(threads, 1) run(const Param
   const int team = blockIdx.x / Config::blocks, rank = blockIdx.x % Config::blocks, lane = threadIdx.x % split;
   const int unit = rank * Config::units + threadIdx.x / split, direction = blockIdx.y;
   const int first_row = team * params.team_rows, rows = min(params.team_rows, params.rows - first_row);
-  const int matrix = params.team_rows * depth;
-  float* const states = Config::persistent ? (float*)(memory + Config::shared_chunks * gates * threads)
-                                           : params.scratch + ((i64)team * gridDim.y + direction) * 4 * matrix;
+  const int matrix = params.team_rows * pitch;
+  State* const states = Config::persistent ? (State*)(memory + Config::shared_chunks * Weights::chunk_vectors * threads)
+                                           : (State*)params.scratch + ((i64)team * gridDim.y + direction) * 4 * matrix;
 
   if (!Config::has_constant_weights) wait_for_previous();
   Weights weights = {params.weights + ((i64)direction * gates * hidden + unit) * hidden, unit < hidden, memory};
   weights.load();
   wait_for_previous();
 
-  Owner owner = {params, unit, first_row + lane, direction, unit < hidden && lane < rows, lane * depth + unit};
+  Owner owner = {params, unit, first_row + lane, direction, unit < hidden && lane < rows, lane * pitch + unit};
   owner.slot = (owner.row * gridDim.y + direction) * hidden + unit;
-  float* const saved = states + 2 * matrix + owner.own;
+  float* const saved = (float*)(states + 2 * matrix) + owner.own;
   if (owner.exists) owner.read_settings();
   if (params.first_round < 0) {
     if (Config::persistent || rank == 0) clear_padding(states, params.team_rows);

@@ -133,6 +133,10 @@ struct HopperSettings : GemmSettings {
   static constexpr int prefetched_fragments = 1;
   /// Whether the last output takes the 2x2 maxima. The results themselves are then stored only if there are two.
   static constexpr bool pools = false;
+  /// The bytes of B for a 1x1 convolution that follows, or 0; see chained_product.cuh.
+  static constexpr int next_b_bytes = 0;
+  /// Whether anything but that convolution reads the results.
+  static constexpr bool stores_results = true;
 };
 
 /// For warp_kernel.cuh.

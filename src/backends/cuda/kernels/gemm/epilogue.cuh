@@ -107,6 +107,19 @@ struct ExtraFragment {
     fragment = Io::load(params.extras[Operand::index], at);
     return 0;
   }
+  /// Of one pixel's `columns` channels from `at` on, the lines that are this one's among the four lanes of a row.
+  template <int columns>
+  static DEVICE int ask_for(const EpilogueParams& params, Coordinates at) {
+    constexpr int line = 128 / sizeof(typename Operand::Element);
+    if (Operand::access != Access::vector) return 0;
+    const auto* first = Io::address(params.extras[Operand::index], at);
+#pragma unroll
+    for (int i = 0; i < columns; i += 4 * line) {
+      const int channel = i + threadIdx.x % 4 * line;
+      if (channel < min(columns, at.count)) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + channel));
+    }
+    return 0;
+  }
   DEVICE float element(int i, float /*uniform*/) const { return fragment.real(i); }
 };
 
@@ -116,6 +129,10 @@ struct ExtraFragment<Config, Operand, true> {
     return to_float(*(const typename Operand::Element*)params.extras[Operand::index].base);
   }
   DEVICE int load(const EpilogueParams&, const Coordinates&) { return 0; }
+  template <int columns>
+  static DEVICE int ask_for(const EpilogueParams&, Coordinates) {
+    return 0;
+  }
   DEVICE float element(int, float uniform) const { return uniform; }
 };
 
@@ -172,6 +189,12 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
     Extras extras;
     InOrder{static_cast<ExtraFragment<Config, Operands>&>(extras).load(params, at)...};
     return extras;
+  }
+
+  /// Brings the extras of so many columns from `at` on into L2. The four lanes of a row call it together.
+  template <int columns>
+  DEVICE void ask_for_extras(const Coordinates& at) const {
+    InOrder{ExtraFragment<Config, Operands>::template ask_for<columns>(params, at)...};
   }
 
   /// Codes are left unrounded until they are stored.

@@ -32,6 +32,11 @@ struct HopperConfig : GemmConfig<S> {
   /// Where each step takes one stage of both, the pipelines share their barriers.
   static constexpr bool shares_barriers = !S::resident_b && !is_patch;
 
+  /// With so short a K loop memory is the limit, and the next tile's extras are asked for early.
+  static constexpr bool looks_ahead = steps * taps_per_step <= 8;
+  /// Whether a block takes all the tiles of some rows in turn, to sum over them for a chained product.
+  static constexpr bool takes_whole_rows = S::next_b_bytes != 0 && n_tiles > 1;
+
   /// With split-K, each warp's fragments are dealt out to the blocks as partial sums of a kilobyte.
   static constexpr int partial_sums = tile_m * S::tile_n / 256;
   static constexpr int partial_sums_per_block = (partial_sums + S::split_k - 1) / S::split_k;
@@ -44,7 +49,7 @@ struct HopperConfig : GemmConfig<S> {
   static_assert(!ping_pong || S::consumers == 2, "two warpgroups take turns");
   static_assert(S::multicast == 1 || (S::multicast == 2 && S::split_k == 1 && !S::resident_b),
                 "a pair of blocks shares a stream of B");
-  static_assert(S::split_k == 1 || (!ping_pong && !S::pools && !Base::splits_terms),
+  static_assert(S::split_k == 1 || (!ping_pong && !S::pools && !Base::splits_terms && S::next_b_bytes == 0),
                 "the blocks of a split have one tile between them");
   static_assert(!shares_barriers || S::a_stages == S::b_stages, "shared barriers guard a stage of each operand");
   static_assert(!is_patch || (S::stride_y * S::stride_x == 1 && S::shortcut_k_blocks == 0),
@@ -52,6 +57,7 @@ struct HopperConfig : GemmConfig<S> {
   static_assert(squares_x * squares_y * 64 == tile_m, "a patch is whole rows of squares");
   static_assert(!S::pools || is_patch, "a pool's window must lie within one warp");
   static_assert(!S::splits_operands || (!is_patch && !ping_pong), "one warpgroup splits while another multiplies");
+  static_assert(!takes_whole_rows || (!ping_pong && !S::resident_b && S::mmas_m == 1), "a thread keeps its rows");
   static_assert(!S::folds_taps, "TMA loads one tap at a time");
 };
 
@@ -60,15 +66,17 @@ template <class Config>
 struct SharedStorage {
   typename Config::APipeline a;
   typename Config::BPipeline b;
-  u32 reduction_buffer, scales, prologue_table, reduction_barrier;
+  u32 next_b, reduction_buffer, scales, prologue_table, reduction_barrier, next_barrier;
 
   DEVICE explicit SharedStorage(u32 start) : a{start}, b{start + Config::APipeline::BYTES} {
-    reduction_buffer = b.memory + Config::BPipeline::BYTES;
+    next_b = b.memory + Config::BPipeline::BYTES;
+    reduction_buffer = next_b + Config::next_b_bytes;
     scales = reduction_buffer + Config::reduction_bytes;
     prologue_table = scales + Config::consumers * 4 * Config::scale_bytes_per_warp;
     a.barriers = prologue_table + Config::k_blocks * Config::prologue_bytes_per_k_block;
     b.barriers = a.barriers + (Config::shares_barriers ? 0 : Config::APipeline::BARRIER_BYTES);
     reduction_barrier = b.barriers + Config::BPipeline::BARRIER_BYTES;
+    next_barrier = reduction_barrier + 8;
   }
 
   /// For one warp. Each consumer warp of a tile releases a stage once.
@@ -77,6 +85,7 @@ struct SharedStorage {
     if (!Config::shares_barriers) a.init(lane, 1, readers);
     b.init(lane, Config::shares_barriers ? 2 : 1, readers * Config::multicast);
     if (Config::split_k > 1 && lane == 0) barrier_init(reduction_barrier, 1);
+    if (Config::next_b_bytes != 0 && lane == 0) barrier_init(next_barrier, 1);
     publish_barriers();
   }
 };

@@ -11,7 +11,7 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
   WarpgroupMma<Config> mma(storage, scheduler, first_mma, lane);
   WarpgroupEpilogue<Config> epilogue(params, {storage, scheduler.rank, warp, lane}, first_mma);
   for (u32 turn = Config::ping_pong ? warpgroup : 0;; turn += Config::ping_pong ? Config::consumers : 1) {
-    const u32 index = scheduler.first_tile + turn * scheduler.stride;
+    const u32 index = scheduler.index_of(turn);
     if (index >= scheduler.tiles) break;
     epilogue.begin(scheduler.tile(index), mma.accumulators);
     if (Epilogue<Config>::has_extras) mma.accumulators.await_start();
@@ -26,6 +26,9 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     if (Config::ping_pong && index + scheduler.stride < scheduler.tiles)
       asm volatile("bar.arrive %0, 256;" ::"r"(1 + (warpgroup + 1) % Config::consumers) : "memory");
     mma.finish();
+    const u32 next = scheduler.index_of(turn + (Config::ping_pong ? Config::consumers : 1));
+    if (Config::looks_ahead && Epilogue<Config>::has_extras && next < scheduler.tiles)
+      epilogue.ask_for_extras_of(scheduler.tile(next));
     const u32 spoilt = epilogue.store(mma.accumulators, mma.shortcut);
     if (Config::spreads_nans && __any_sync(~0u, spoilt != 0)) epilogue.store_non_finite(spoilt, scheduler.tile(index));
   }

@@ -70,6 +70,9 @@ struct GemmParams {
   WeightParams weights;
   ActivationParams a, shortcut;
   EpilogueParams epilogue;
+  /// See chained_product.cuh.
+  WeightParams next_weights;
+  TensorRef next_output;
 };
 
 /// A stem's input, in any layout. Strides are in elements.

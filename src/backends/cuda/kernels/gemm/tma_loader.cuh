@@ -14,7 +14,7 @@ struct TmaLoader {
     prefetch_map(input);
     if (Config::shortcut_k_blocks) prefetch_map(shortcut);
     auto pipeline = storage.a;
-    for (u32 index = scheduler.first_tile; index < scheduler.tiles; index += scheduler.stride) {
+    for (u32 index = scheduler.first_tile; index < scheduler.tiles; index = scheduler.after(index)) {
       const Tile tile = scheduler.tile(index);
       const Pixel at = Config::is_patch ? tile.corner : split_row<Config>(params.epilogue, tile.row);
       const int x = at.x * Config::stride_x - params.a.pad_left, y = at.y * Config::stride_y - params.a.pad_top;
@@ -49,6 +49,10 @@ struct TmaLoader {
     const u32 first = scheduler.first_step * Config::taps_per_step, last = scheduler.last_step * Config::taps_per_step;
     const char* own = columns_of(scheduler.first_tile);
     if (Config::waits_for_b) wait_for_previous();
+    if (Config::next_b_bytes != 0 && lane == 0) {
+      barrier_expect(storage.next_barrier, Config::next_b_bytes);
+      bulk_load(storage.next_b, params.next_weights.b, Config::next_b_bytes, storage.next_barrier);
+    }
     if (Config::resident_b) {
       if (lane == 0) barrier_expect(storage.b.full(), (last - first) * b_bytes);
       __syncwarp();
@@ -79,7 +83,7 @@ struct TmaLoader {
   /// With multicast each block loads half of a stage, for both.
   DEVICE void stream_b(u32 first, u32 last) const {
     auto pipeline = storage.b;
-    for (u32 index = scheduler.first_tile; index < scheduler.tiles; index += scheduler.stride) {
+    for (u32 index = scheduler.first_tile; index < scheduler.tiles; index = scheduler.after(index)) {
       const u32 part = Config::multicast > 1 ? scheduler.rank * (b_bytes / 2) : 0;
       const char* source = columns_of(index) + first * b_pitch + part;
       for (u32 i = first; i < last; ++i, pipeline.advance(), source += b_pitch) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/accumulators.cuh"
+#include "gemm/chained_product.cuh"
 #include "gemm/non_finite.cuh"
 #include "gemm/split_k.cuh"
 #include "gemm/tile_scheduler.cuh"
@@ -35,6 +36,13 @@ class WarpgroupEpilogue {
     for (int i = 0; i < ahead; ++i) load_extras(i);
   }
 
+  /// Memory would otherwise idle while this tile is finished.
+  DEVICE void ask_for_extras_of(const Tile& next) const {
+#pragma unroll
+    for (int i = 0; i < Config::mmas_m * 2; ++i)
+      epilogue_.template ask_for_extras<Config::tile_n>(epilogue_.locate(pixel_at(next, i / 2, i % 2), next.column));
+  }
+
   /// Gives a bit for each fragment that it has held back for `store_non_finite`.
   DEVICE u32 store(const Results& accumulators, const Results& shortcut) {
     if (Config::is_quantised) {
@@ -46,6 +54,9 @@ class WarpgroupEpilogue {
     if constexpr (Config::split_k > 1) {
       split_.exchange(accumulators);
       return store_each([&](int fragment, float(&values)[width]) { reduce(fragment, scales, values); });
+    } else if constexpr (Config::next_b_bytes != 0) {
+      store_and_chain(accumulators.dequantised(scales, shortcut));
+      return 0;
     } else {
       const auto reals = accumulators.dequantised(scales, shortcut);
       return store_each([&](int fragment, float(&values)[width]) { reals.take(fragment, values); });
@@ -122,6 +133,23 @@ class WarpgroupEpilogue {
     return spoilt;
   }
 
+  template <class Reals>
+  DEVICE void store_and_chain(const Reals& reals) {
+    constexpr int each = Results::fragments_per_mma;
+    const u32 n_tile = Config::takes_whole_rows ? (u32)column_ / Config::tile_n : 0;
+#pragma unroll
+    for (int i = 0; i < fragments; ++i) {
+      float values[width];
+      reals.take(i, values);
+      epilogue_.apply(values, extras_[i % ahead]);
+      const auto fragment = Epilogue<Config>::OutputIo::Fragment::nearest(values);
+      if (Config::stores_results) Epilogue<Config>::OutputIo::store(params_.epilogue.outputs[0], locate(i), fragment);
+      load_extras(i + ahead);
+      next_.add(i % each, fragment);
+      if (i % each == each - 1) next_.multiply(params_, split_.storage, pixels_[i / each], n_tile, split_.lane);
+    }
+  }
+
   /// This thread's upper or lower row of one of the warpgroup's MMAs.
   DEVICE Pixel pixel_at(const Tile& tile, int own_mma, int half) const {
     const int mma = first_mma_ + own_mma, line = split_.warp % 4 * 2 + half, place = split_.lane / 4;
@@ -168,4 +196,5 @@ class WarpgroupEpilogue {
   int scales_column_ = -1;
   Pixel pixels_[Config::mmas_m][2];
   typename Epilogue<Config>::Extras extras_[ahead];
+  ChainedProduct<Config> next_;
 };
