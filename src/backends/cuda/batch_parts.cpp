@@ -61,7 +61,7 @@ Pairing pairing_of(const Step& step) {
   };
   if (const auto* quantised = op.as<QuantisedProduct>()) return quantised->product.is<MatMul>() ? matrices : images;
   if (is_any<Conv, ConvTranspose, Pool, LocalResponseNorm, SummedConvs, SiblingConvs, PreactivatedConv, PooledConv,
-             InvertedResidual, WeightOnlyMatMul>(op))
+             ChainedConvs, InvertedResidual, WeightOnlyMatMul>(op))
     return images;
   if (is_any<Pointwise, Attention>(op)) return broadcast;
   if (op.is<MatMul>()) return matrices;
@@ -111,7 +111,9 @@ class Cutter {
     if (pairing == Pairing::broadcast) return cut_broadcast(input, rank);
     if (pairing == Pairing::matrices)
       return index > 0 && input.shape().rank() <= 2 ? is_constant(input) : cut_broadcast(input, rank);
-    const auto* sum = step.op.as<SummedConvs>();
+    const auto* chain = step.op.as<ChainedConvs>();
+    if (chain && index >= chain->first_extra && index < chain->second_parameters()) return cut_broadcast(input, rank);
+    const auto* sum = (chain ? chain->first : step.op).as<SummedConvs>();
     const bool has_rows = index == (pairing == Pairing::lookup ? 1 : 0) || (sum && index == sum->shortcut_input());
     return has_rows ? cut_rows(input) : is_constant(input);
   }

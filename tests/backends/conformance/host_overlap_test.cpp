@@ -17,7 +17,9 @@ TEST(GpuParts, GiveTheBitsOfTheWholeBatch) {
   Sample s;
   const ValueId stem = s.relu(s.conv(s.input({23, 3, 320, 320}), 32, 3, 2));
   const ValueId block = s.relu(s.apply(Function::add, {s.conv(stem, 32, 3), stem}));
-  s.output(s.conv(block, 19, 1));
+  const ValueId wide = s.relu(s.apply(Function::add, {s.conv(block, 64, 1), s.conv(stem, 64, 1)}));
+  const ValueId next = s.relu(s.apply(Function::add, {s.conv(s.relu(s.conv(wide, 32, 1)), 64, 1), wide}));
+  s.output(s.conv(next, 19, 1));
   s.output(s.apply(Function::mul, {s.add(Reduce{Reduce::Mode::max, {3}}, {block}), s.input({23, 1, 1, 1})}));
   const PlanHandle plan = make_plan(s.specialised(), *backend, Precision::fp16, {});
   for (const std::int64_t rows : {6, 5}) {

@@ -33,6 +33,15 @@ TEST_F(BatchParts, LayersThatKeepRowsApartAreCut) {
   EXPECT_TRUE(can_cut([](Sample& s, ValueId x) { return s.add(Resize{}, {x, s.list({8, 8, 16, 16})}); }));
 }
 
+TEST_F(BatchParts, ChainedConvolutionsAreCut) {
+  EXPECT_TRUE(can_cut([](Sample& s, ValueId x) {
+    const ValueId wide = s.conv(s.add(Resize{}, {x, s.list({8, 8, 96, 96})}), 32, 1);
+    const ValueId block = s.relu(s.apply(Function::add, {s.conv(s.relu(wide), 128, 1), s.conv(wide, 128, 1)}));
+    const ValueId next = s.relu(s.apply(Function::add, {s.conv(s.relu(s.conv(block, 32, 1)), 128, 1), block}));
+    return s.conv(next, 16, 1);
+  }));
+}
+
 TEST_F(BatchParts, LayersThatMixRowsAreNot) {
   const std::vector<std::function<ValueId(Sample&, ValueId)>> mixers = {
       [](Sample& s, ValueId x) { return s.add(Softmax{0}, {x}); },

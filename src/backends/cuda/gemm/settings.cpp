@@ -55,6 +55,13 @@ struct SourceForm {
   friend bool operator==(const SourceForm&, const SourceForm&) = default;
 };
 
+/// Of a problem and of any next one.
+std::vector<SourceForm> source_forms(const Problem& problem, Tiling tiling) {
+  std::vector forms{SourceForm(problem, tiling)};
+  if (problem.next) forms.emplace_back(*problem.next, tiling);
+  return forms;
+}
+
 void set_window(GemmSettings& settings, const Problem& problem) {
   const Term& term = problem.main;
   settings.set("n", problem.columns).set("channels", term.channels());
@@ -254,10 +261,10 @@ std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Til
     };
   }
   code.bind = binder_for(problem);
-  code.resize = [tiling, form = SourceForm(*problem, tiling), bands = problem->bands, splits = problem->splits_operands,
-                 bind = std::move(binder_for)](const Step& step) -> Binder {
+  code.resize = [tiling, forms = source_forms(*problem, tiling), bands = problem->bands,
+                 splits = problem->splits_operands, bind = std::move(binder_for)](const Step& step) -> Binder {
     std::optional<Problem> other = problem_of(step);
-    if (!other || other->next || SourceForm(*other, tiling) != form) return nullptr;
+    if (!other || source_forms(*other, tiling) != forms) return nullptr;
     other->bands = bands;
     other->splits_operands = splits;
     return bind(std::make_shared<const Problem>(std::move(*other)));
