@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <numeric>
+#include <ranges>
 
 #include "base/arithmetic.hpp"
 
@@ -77,11 +79,33 @@ std::vector<Life> find_lives(const Plan& plan) {
   return lives;
 }
 
+/// For each buffer, the one whose place it takes.
+using Hosts = std::vector<int>;
+
+/// Makes every scratch buffer as large as the largest.
+void level_scratch(Plan& plan) {
+  auto buffers = plan.steps | std::views::transform(&Step::scratch) |
+                 std::views::filter([](int buffer) { return buffer != Operand::no_buffer; });
+  std::int64_t most = 0;
+  for (const int buffer : buffers) most = std::max(most, plan.buffers[buffer].bytes);
+  for (const int buffer : buffers) plan.buffers[buffer].bytes = most;
+}
+
+/// The first scratch buffer lives throughout, and takes in the others.
+void share_scratch(const Plan& plan, std::vector<Life>& lives, Hosts& hosts) {
+  int first = Operand::no_buffer;
+  for (const Step& step : plan.steps) {
+    if (step.scratch == Operand::no_buffer) continue;
+    if (first == Operand::no_buffer) first = step.scratch;
+    hosts[step.scratch] = first;
+    lives[step.scratch].users.clear();
+  }
+  if (first != Operand::no_buffer) lives[first].users = {0, static_cast<int>(plan.steps.size()) - 1};
+}
+
 /// Lets a residual sum replace its addend, which saves memory and keeps the cache's contents useful.
-/// Gives, for each buffer, the one whose place it takes.
-std::vector<int> overwrite_extras(Plan& plan, std::vector<Life>& lives, std::vector<std::pair<int, int>>& overwrites) {
-  std::vector<int> hosts(lives.size());
-  for (int i = 0; i < std::ssize(hosts); ++i) hosts[i] = i;
+void overwrite_extras(Plan& plan, std::vector<Life>& lives, Hosts& hosts,
+                      std::vector<std::pair<int, int>>& overwrites) {
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     Step& step = plan.steps[index];
     const Operand& output = step.outputs[0];
@@ -105,7 +129,6 @@ std::vector<int> overwrite_extras(Plan& plan, std::vector<Life>& lives, std::vec
       break;
     }
   }
-  return hosts;
 }
 
 /// Whether everything that uses `earlier` is sure to have finished before `later` is written.
@@ -192,6 +215,7 @@ bool ArenaOrder::place(Plan& plan, const Backend::Traits& traits) const {
   for (const auto& [step, extra] : overwrites_) {
     if (!address_alike(plan.steps[step].extras[extra].layout, plan.steps[step].outputs[0].layout)) return false;
   }
+  if (traits.shares_scratch) level_scratch(plan);
   Integers ends;
   ends.reserve(slots_.size());
   for (const Slot& slot : slots_) {
@@ -209,10 +233,13 @@ bool ArenaOrder::place(Plan& plan, const Backend::Traits& traits) const {
 }
 
 void place_buffers(Plan& plan, const Backend::Traits& traits, ArenaOrder* order) {
+  if (traits.shares_scratch) level_scratch(plan);
   std::vector<Life> lives = find_lives(plan);
   std::vector<std::pair<int, int>> overwrites;
-  const std::vector<int> hosts =
-      traits.overwrites_extras ? overwrite_extras(plan, lives, overwrites) : std::vector<int>();
+  Hosts hosts(lives.size());
+  std::iota(hosts.begin(), hosts.end(), 0);
+  if (traits.overwrites_extras) overwrite_extras(plan, lives, hosts, overwrites);
+  if (traits.shares_scratch) share_scratch(plan, lives, hosts);
   std::erase_if(lives, [](const Life& life) { return life.users.empty(); });
 
   const bool is_small = plan.steps.size() <= most_for_quadratic;

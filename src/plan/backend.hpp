@@ -127,6 +127,8 @@ class Backend {
     bool runs_branches_together = false;
     /// Whether output 0 may be the very memory of an extra that nothing reads afterwards.
     bool overwrites_extras = false;
+    /// Whether all steps have one scratch memory, as large as any needs, which no tensor shares.
+    bool shares_scratch = false;
     /// Whether a kernel may have to wait for a compiler. Then the scales of codes are operands of programs, whose
     /// `quantize` and `dequantize` have an alpha of 1, so that layers share their code.
     bool compiles = false;

@@ -142,6 +142,28 @@ TEST(Planner, AChainReusesItsMemory) {
   EXPECT_LE(plan->arena_bytes, std::int64_t{2} * 64 * 256 * 4 + scratch + 256);
 }
 
+TEST(Planner, TheCpusStepsHaveOneScratchMemoryWhichNoTensorShares) {
+  Sample s;
+  ValueId x = s.image({1, 16, 40, 40});
+  for (const std::int64_t filters : {32, 64, 16}) x = s.add(Softmax{2}, {s.conv(x, filters, 3)});
+  s.output(x);
+  const PlanHandle plan = plan_of(s);
+  std::vector<Buffer> scratch;
+  std::vector<Buffer> tensors;
+  for (const Step& step : plan->steps) {
+    if (step.scratch != Operand::no_buffer) scratch.push_back(plan->buffers[step.scratch]);
+    const Buffer& output = plan->buffers[step.outputs[0].buffer];
+    if (output.kind == Buffer::Kind::arena) tensors.push_back(output);
+  }
+  ASSERT_GT(scratch.size(), 1);
+  for (const Buffer& one : scratch) {
+    EXPECT_EQ(one.place, scratch[0].place);
+    EXPECT_EQ(one.bytes, scratch[0].bytes);
+    for (const Buffer& tensor : tensors)
+      EXPECT_TRUE(tensor.place + tensor.bytes <= one.place || one.place + one.bytes <= tensor.place);
+  }
+}
+
 /// Each step writes a buffer of its own, of a seeded size, from one or two earlier ones.
 Plan tangled_plan(std::uint64_t seed, std::int64_t steps, double largest) {
   const Reals dice = read_reals(random_tensor({DType::f64, {steps * 3}}, seed, 0, 1));

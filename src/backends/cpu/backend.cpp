@@ -85,6 +85,7 @@ class CpuBackend final : public Backend {
                 .computes_bf16 = simd.narrow->multiply_bf16 != nullptr,
                 .quantises_in_programs = true,
                 .prefers_unsigned_codes = true,
+                .shares_scratch = true,
                 .shortlist = 6} {}
 
   const Traits& traits() const override { return traits_; }

@@ -53,7 +53,7 @@ class AttentionKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     call.pool->run(heads_ * queries_.count, [&](Index task, int thread) {
-      float* own = call.scratch + thread * thread_floats();
+      float* own = call.own_scratch(thread);
       const Index head = task / queries_.count;
       if (!value_offsets_.empty()) return attend_unpacked(call, head, own);
       const Index keys = has_mask_rows() ? keys_ : keys_in_reach(call, head, 0, 1);

@@ -61,7 +61,7 @@ class FourierKernel final : public CpuKernel {
                          const Index count =
                              std::min({batch_ - signal % batch_, inputs_.run_from(signal), outputs_.run_from(signal)});
                          transform(call.input(0) + inputs_.offset(signal), call.output() + outputs_.offset(signal),
-                                   count, call.scratch + thread * thread_floats());
+                                   count, call.own_scratch(thread));
                          signal += count;
                        }
                      });

@@ -51,7 +51,7 @@ class MatMulKernel final : public CpuKernel {
 
   const float* right_block(const Call& call, const Blocking::Block& block, int thread) const {
     if (has_float_panels()) return packed_block(block);
-    float* panels = call.scratch + thread * block_floats();
+    float* panels = call.own_scratch(thread);
     if (packed_) {
       convert(*simd_, packed_block(block), packed_->dtype, panels, DType::f32,
               round_up(block.columns, simd_->panel) * depth_);

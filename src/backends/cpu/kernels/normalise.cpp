@@ -44,7 +44,7 @@ class SoftmaxKernel final : public CpuKernel, SoftmaxLines {
 
   void run(const Call& call) const override {
     call.pool->split(inputs.count(), 4 * count + 64, [&](Index first, Index last, int thread) {
-      float* spare = call.scratch == nullptr ? nullptr : call.scratch + thread * thread_share(count);
+      float* spare = call.scratch == nullptr ? nullptr : call.own_scratch(thread);
       for (Index line = first, lines = 1; line < last; line += lines) {
         if (are_contiguous()) lines = std::min({last - line, inputs.run_from(line), outputs.run_from(line)});
         const float* from = call.input(0) + inputs.offset(line);
@@ -78,7 +78,7 @@ class CrosswiseSoftmaxKernel final : public CpuKernel, SoftmaxLines {
 
   void run(const Call& call) const override {
     call.pool->split(inputs.count(), 4 * count, [&](Index first, Index last, int thread) {
-      float* block = call.scratch + thread * thread_floats();
+      float* block = call.own_scratch(thread);
       for (Index lines = 0; first < last; first += lines) {
         lines = std::min({width_, last - first, inputs.run_from(first), outputs.run_from(first)});
         simd_->copy({call.input(0) + inputs.offset(first), input_step, inputs.step()}, {block, width_}, count, lines);
@@ -209,7 +209,7 @@ class LocalResponseKernel final : public CpuKernel {
     const Map multiply = simd_->map_for(Function::mul, DType::f32);
     const auto alpha = static_cast<float>(op_.alpha / static_cast<double>(op_.size));
     call.pool->split(inputs_.count(), 4 * channels_, [&](Index first, Index last, int thread) {
-      float* values = call.scratch + thread * thread_floats();
+      float* values = call.own_scratch(thread);
       float* sums = values + padded_;
       float* squares = sums + padded_;
       std::fill_n(values, thread_floats(), 0.0F);

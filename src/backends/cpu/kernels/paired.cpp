@@ -89,8 +89,7 @@ class PairedKernel final : public CpuKernel {
   void run(const Call& call) const override {
     const Finish finish = epilogue_.finish(call);
     call.pool->run(blocks_.rows.count * blocks_.columns.count, [&](Index task, int thread) {
-      run_task(call, finish, task / blocks_.columns.count, task % blocks_.columns.count,
-               call.scratch + thread * thread_floats());
+      run_task(call, finish, task / blocks_.columns.count, task % blocks_.columns.count, call.own_scratch(thread));
     });
   }
 

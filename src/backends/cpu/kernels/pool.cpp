@@ -65,7 +65,7 @@ class PoolKernel final : public CpuKernel {
     const Index width = axes_.back().output;
     call.pool->split(pixels_ / width, width * channels_ * divide_up(most_cells_, 4),
                      [&](Index first, Index last, int thread) {
-                       auto* offsets = reinterpret_cast<Index*>(call.scratch + thread * thread_floats());
+                       auto* offsets = reinterpret_cast<Index*>(call.own_scratch(thread));
                        for (Index line = first; line < last; ++line) pool_line(call, line, offsets);
                      });
   }
@@ -170,7 +170,7 @@ class PlanarPoolKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     call.pool->split(planes_, plane_, [&](Index first, Index last, int thread) {
-      float* const padded = call.scratch + thread * thread_floats();
+      float* const padded = call.own_scratch(thread);
       std::fill_n(padded, lines_ * pitch_, identity_of(mode_));
       for (Index plane = first; plane < last; ++plane) {
         float* const spare = padded + lines_ * pitch_;

@@ -87,7 +87,7 @@ class ResampleKernel final : public CpuKernel {
 
   void run(const Call& call) const override {
     call.pool->split(lines_, line_.outputs * channels_, [&](Index first, Index last, int thread) {
-      resample_lines(call, first, last, call.scratch + thread * thread_floats());
+      resample_lines(call, first, last, call.own_scratch(thread));
     });
   }
 

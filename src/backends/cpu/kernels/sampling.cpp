@@ -166,7 +166,7 @@ class RoiAlignKernel final : public CpuKernel {
           for (Index line = first; line < last; ++line) {
             const Index region = line / op_.height;
             pool_row(call.input(0) + images[region] * input_.strides[0], call.input(1) + 4 * region, line % op_.height,
-                     call.output() + region * output_.strides[0], call.scratch + thread * thread_floats());
+                     call.output() + region * output_.strides[0], call.own_scratch(thread));
           }
         });
   }

@@ -133,7 +133,7 @@ class SeparableKernel final : public CpuKernel {
     const Index rounds = std::clamp<Index>(lines / threads_ / (expand_ ? 24 : 4), 1, threads_ == 1 ? 1 : 4);
     const Index bands = std::min(lines, rounds * threads_);
     call.pool->run(bands, [&](Index band, int thread) {
-      run_band(call, lines * band / bands, lines * (band + 1) / bands, call.scratch + thread * thread_floats());
+      run_band(call, lines * band / bands, lines * (band + 1) / bands, call.own_scratch(thread));
     });
   }
 

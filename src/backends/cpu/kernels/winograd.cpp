@@ -33,37 +33,38 @@ class WinogradKernel final : public CpuKernel {
       stored_ = device.weights->get(stored_filters_key(step, plan), [&] { return store(device); });
   }
 
-  std::int64_t scratch_bytes() const override { return flags_at_ * 4 + plan_.blocks.total; }
+  std::int64_t scratch_bytes() const override { return (private_floats_ + shared_floats_) * 4; }
   std::span<const std::byte> weights() const override {
     return stored_ ? std::as_bytes(std::span(static_cast<const float*>(stored_.get()), stored_floats()))
                    : plain_.bytes();
   }
 
   void run(const Call& call) const override {
-    if (folding_) folding_->run(call.input(0), call.scratch, call.scratch + folded_at_, *call.pool);
+    if (folding_) folding_->run(call.input(0), call.scratch, shared(call) + folded_at_, *call.pool);
     run_blocks(call);
     guard_.recompute(call, epilogue_, doubtful(call), call.scratch);
     if (plan_.columns.dilation > 1) epilogue_.complete_all(call);
   }
 
  private:
-  const float* image(const Call& call) const { return folding_ ? call.scratch + folded_at_ : call.input(0); }
-  std::uint8_t* doubtful(const Call& call) const { return reinterpret_cast<std::uint8_t*>(call.scratch + flags_at_); }
+  float* shared(const Call& call) const { return call.shared_scratch(shared_floats_); }
+  const float* image(const Call& call) const { return folding_ ? shared(call) + folded_at_ : call.input(0); }
+  std::uint8_t* doubtful(const Call& call) const { return reinterpret_cast<std::uint8_t*>(shared(call) + flags_at_); }
 
   void run_blocks(const Call& call) const {
     const Finish finish = epilogue_.finish(call);
     const Pieces& blocks = plan_.blocks;
-    const auto own = [&](int thread) { return call.scratch + thread * thread_floats_; };
-    float* const inputs = own(threads_);
+    const auto own = [&](int thread) { return call.own_scratch(thread, shared_floats_); };
     if (!plan_.shares_blocks) {
       return call.pool->run(blocks.count, [&](Index block, int thread) {
-        float* transformed = inputs + thread * inputs_floats_;
+        float* transformed = own(thread) + thread_floats_;
         transform_inputs(call, block, 0, blocks.length(block), transformed, own(thread));
         for (Index group = 0; group < plan_.groups.count; ++group) {
           run_group(call, finish, block, group, transformed, own(thread));
         }
       });
     }
+    float* const inputs = shared(call);
     for (Index block = 0; block < blocks.count; ++block) {
       call.pool->split(blocks.length(block), plan_.positions() * plan_.depths.total,
                        [&](Index first, Index last, int thread) {
@@ -75,8 +76,9 @@ class WinogradKernel final : public CpuKernel {
   }
 
   /// The transformed inputs are [depths, positions, tiles, depth]. A thread's own memory holds the sums as
-  /// [positions, tiles, filters], a row of transformed filters, and the half-transformed tiles of one run. The
-  /// padding before and the guard after use the same memory. Then come any folded image, and a flag for each tile.
+  /// [positions, tiles, filters], a row of transformed filters, the half-transformed tiles of one run, and inputs that
+  /// are not shared. The padding before and the guard after use the same memory. The threads share any other inputs,
+  /// any folded image, and a flag for each tile.
   void lay_out_scratch(const Caches& caches) {
     const Index tiles = plan_.blocks.longest();
     const Index width = round_up(plan_.groups.longest(), simd_->panel);
@@ -95,10 +97,12 @@ class WinogradKernel final : public CpuKernel {
     const Index output_half = down_.outputs * across_.sums * output_run_ * width;
     thread_floats_ = thread_share(half_at_ + std::max(input_half, output_half));
 
-    const Index folded = folding_ ? folding_->floats() : 0;
-    folded_at_ = std::max({(plan_.shares_blocks ? 1 : threads_) * inputs_floats_ + threads_ * thread_floats_,
-                           threads_ * guard_.thread_floats(), folded});
+    const Index folded = folding_ ? round_up(folding_->floats(), line_floats) : 0;
+    const Index own_floats = thread_floats_ + (plan_.shares_blocks ? 0 : inputs_floats_);
+    private_floats_ = std::max(threads_ * std::max(own_floats, guard_.thread_floats()), folded);
+    folded_at_ = plan_.shares_blocks ? inputs_floats_ : 0;
     flags_at_ = folded_at_ + folded;
+    shared_floats_ = flags_at_ + round_up(plan_.blocks.total, line_bytes) / 4;
   }
 
   void list_terms() {
@@ -358,6 +362,8 @@ class WinogradKernel final : public CpuKernel {
   Index half_at_ = 0;
   Index folded_at_ = 0;
   Index flags_at_ = 0;
+  Index private_floats_ = 0;
+  Index shared_floats_ = 0;
   /// The tiles that are transformed together, so that the half-way result stays in cache.
   Index input_run_ = 0;
   Index output_run_ = 0;

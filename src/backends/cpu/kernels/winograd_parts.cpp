@@ -80,7 +80,7 @@ class GroupsKernel final : public CpuKernel {
       const auto same = std::ranges::find(candidates, name, &Candidate::name);
       kernels_.push_back(same != candidates.end() ? same->make()
                                                   : kept_with(direct_candidate(part, inner).make(), survey));
-      floats_ = std::max(floats_, thread_share(kernels_.back()->scratch_bytes() / 4));
+      floats_ = std::max(floats_, thread_share(divide_up(kernels_.back()->scratch_bytes(), 4)));
     }
     steps_.reads[0] = step.inputs[1].shape()[1];
     steps_.reads[bias_input] = steps_.output = step.outputs[0].shape()[1] / groups;
@@ -99,7 +99,7 @@ class GroupsKernel final : public CpuKernel {
     }
     call.pool->run(std::ssize(kernels_), [&](Index group, int thread) {
       ThreadPool alone(1);
-      run_part(*kernels_[group], {call.reads, call.writes, call.scratch + thread * floats_, &alone}, steps_, group);
+      run_part(*kernels_[group], {call.reads, call.writes, call.own_scratch(thread), floats_, &alone}, steps_, group);
     });
   }
 
@@ -187,8 +187,10 @@ class StackedKernel final : public CpuKernel {
       call.pool->split(lines, line_size, [&](Index line, Index last, int /*thread*/) {
         for (; line < last; ++line) stack_line(call.input(0), slab * lines + line, call.scratch + line * line_size);
       });
-      run_part(*kernel_, {call.reads, call.writes, call.scratch + stacked_floats_, call.pool}, stacking_.steps, slab,
-               call.scratch);
+      run_part(
+          *kernel_,
+          {call.reads, call.writes, call.scratch + stacked_floats_, call.scratch_floats - stacked_floats_, call.pool},
+          stacking_.steps, slab, call.scratch);
     }
   }
 

@@ -24,6 +24,9 @@ double milliseconds_of(const Body& body) {
 
 const CpuKernel& as_cpu(const Kernel& kernel) { return static_cast<const CpuKernel&>(kernel); }
 
+/// In floats.
+std::int64_t whole_lines(std::int64_t bytes) { return round_up(bytes, 64) / 4; }
+
 Tensor host_copy(const Operand& operand, void* address) {
   if (!operand.present || operand.constant) return {};
   const Tensor copy(operand.layout.dtype, operand.shape());
@@ -96,7 +99,7 @@ class CpuExecutor final : public Executor {
       }
       const bool is_in_place = updates_in_place(step) && call.reads[0] == call.writes[0];
       for (std::size_t i = 0; i < step.outputs.size() && !is_in_place; ++i) poison(step.outputs[i], call.writes[i]);
-      if (call.scratch != nullptr) std::memset(call.scratch, 0xFF, step.kernel->scratch_bytes());
+      if (call.scratch != nullptr) std::memset(call.scratch, 0xFF, call.scratch_floats * 4);
       as_cpu(*step.kernel).run(call);
       std::vector<Tensor> written;
       for (const Operand& operand : step.outputs) written.push_back(host_copy(operand, call.writes[written.size()]));
@@ -109,9 +112,10 @@ class CpuExecutor final : public Executor {
                                    std::span<const std::shared_ptr<const Kernel>> kernels, int effort) override {
     std::int64_t scratch_bytes = 0;
     for (const auto& kernel : kernels) scratch_bytes = std::max(scratch_bytes, kernel->scratch_bytes());
-    const std::shared_ptr<void> scratch = sample_buffer(scratch_bytes, DType::i32);
+    const std::int64_t scratch_floats = whole_lines(scratch_bytes);
+    const std::shared_ptr<void> scratch = sample_buffer(scratch_floats * 4, DType::i32);
     const Samples samples = bind_samples(*plan, plan->steps[step]);
-    const Call call{reads_, writes_, static_cast<float*>(scratch.get()), pool_.get()};
+    const Call call{reads_, writes_, static_cast<float*>(scratch.get()), scratch_floats, pool_.get()};
     const bool weights_go_cold = plan->weight_bytes > caches_.last / 2;
 
     std::vector<double> best(kernels.size(), std::numeric_limits<double>::infinity());
@@ -172,7 +176,8 @@ class CpuExecutor final : public Executor {
   /// Valid until the next call.
   Call call_for(const Plan& plan, const Step& step, const Bases& bases) {
     locate_operands(step, [&](const Operand& operand) { return address_of(plan, operand, bases); });
-    return {reads_, writes_, static_cast<float*>(address_of(plan, step.scratch, bases)), pool_.get()};
+    const std::int64_t floats = step.scratch != Operand::no_buffer ? whole_lines(plan.buffers[step.scratch].bytes) : 0;
+    return {reads_, writes_, static_cast<float*>(address_of(plan, step.scratch, bases)), floats, pool_.get()};
   }
 
   /// Points `reads_` and `writes_` at memory of their own, which the result holds.

@@ -85,10 +85,10 @@ class BandedKernel final : public CpuKernel {
     for (Index i = 0; i < count; ++i)
       add_band(step, alone, output[2] * i / count, output[2] * (i + 1) / count, kernels);
     for (std::size_t i = 0; i < op.epilogues.size(); ++i) inner_[i] = workspace_.add(inner_[i]);
-    scratch_ = workspace_.add(scratch_);
+    scratch_ = workspace_.add(scratch_bytes_);
   }
 
-  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
+  std::int64_t scratch_bytes() const override { return workspace_.scratch_bytes(threads_); }
 
   void run(const Call& call) const override {
     call.pool->run(tensors_[0].shape[0] * std::ssize(bands_), [&](Index task, int thread) {
@@ -151,7 +151,7 @@ class BandedKernel final : public CpuKernel {
             std::ranges::min(quantised_product_family.candidates(part_of(step, i, axes), device), {}, &Candidate::cost)
                 .make();
       band.kernels[i] = kernel;
-      scratch_ = std::max(scratch_, kernel->scratch_bytes());
+      scratch_bytes_ = std::max(scratch_bytes_, round_up(kernel->scratch_bytes(), line_bytes));
       if (i > 0) inner_[i - 1] = std::max(inner_[i - 1], band_of(tensors_[i], down.input).shape.count());
     }
     band.input_row = first;
@@ -174,7 +174,7 @@ class BandedKernel final : public CpuKernel {
                  ? workspace_.at<char>(call, thread, inner_[i])
                  : static_cast<char*>(call.writes[0]) + bytes_of(tensors_.back(), image, band.output_row);
       static_cast<const CpuKernel&>(*band.kernels[i])
-          .run({reads, {&data, 1}, workspace_.at<float>(call, thread, scratch_), &alone});
+          .run({reads, {&data, 1}, workspace_.at<float>(call, thread, scratch_), scratch_bytes_ / 4, &alone});
     }
   }
 
@@ -184,6 +184,8 @@ class BandedKernel final : public CpuKernel {
   std::vector<Layout> tensors_;
   std::vector<Layout> extras_;
   std::vector<Band> bands_;
+  /// The most that the kernel of one convolution needs.
+  Index scratch_bytes_ = 0;
   Workspace workspace_;
   // Offsets in the workspace.
   std::array<Index, most_convolutions - 1> inner_{};

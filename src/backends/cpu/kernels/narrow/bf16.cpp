@@ -29,7 +29,7 @@ class Bf16Kernel final : public CpuKernel {
     output_rows_ = workspace_.add(most_rows * Index{sizeof(Index)});
   }
 
-  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
+  std::int64_t scratch_bytes() const override { return workspace_.scratch_bytes(threads_); }
   std::span<const std::byte> weights() const override { return panels_.bytes(); }
 
   void run(const Call& call) const override {

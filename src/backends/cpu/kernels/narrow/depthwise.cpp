@@ -81,7 +81,7 @@ class IntegerDepthwiseKernel final : public CpuKernel {
         ring_(workspace_.add(ring_rows_ * axes_[1].input * channels_.longest() * 4)),
         sums_(workspace_.add(rows_together_ * axes_[1].output * channels_.longest() * 4)) {}
 
-  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
+  std::int64_t scratch_bytes() const override { return workspace_.scratch_bytes(threads_); }
 
   void run(const Call& call) const override {
     // Each band converts the rows at its edges again, so there are only as many as keep the threads busy.

@@ -25,13 +25,14 @@ class IntegerGemmKernel final : public CpuKernel {
       }
     }
     plan_tasks(device);
+    workspace_.share(panels_.scratch_bytes());
   }
 
-  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes() + panels_.scratch_bytes(); }
+  std::int64_t scratch_bytes() const override { return workspace_.scratch_bytes(threads_); }
   std::span<const std::byte> weights() const override { return panels_.bytes(); }
 
   void run(const Call& call) const override {
-    const std::int32_t* packed = panels_.ready(call, gemms_[0], workspace_.at<Byte>(call, threads_, 0));
+    const std::int32_t* packed = panels_.ready(call, gemms_[0], workspace_.shared(call));
     workspace_.forget(call, threads_);
     call.pool->run(most_tasks_ * std::ssize(gemms_), [&](Index number, int thread) {
       const auto phase = static_cast<std::size_t>(number / most_tasks_);

@@ -68,11 +68,14 @@ class Workspace {
  public:
   /// Gives the offset of a part that starts on a cache line.
   Index add(Index bytes) { return std::exchange(bytes_, bytes_ + round_up(bytes, line_bytes)); }
-  Index bytes() const { return bytes_; }
+  /// Asks for memory that all threads use.
+  void share(Index bytes) { shared_floats_ = round_up(bytes, line_bytes) / 4; }
+  Index scratch_bytes(int threads) const { return threads * bytes_ + shared_floats_ * 4; }
 
+  Byte* shared(const Call& call) const { return reinterpret_cast<Byte*>(call.shared_scratch(shared_floats_)); }
   template <class T>
   T* at(const Call& call, int thread, Index offset) const {
-    return reinterpret_cast<T*>(reinterpret_cast<Byte*>(call.scratch) + thread * bytes_ + offset);
+    return reinterpret_cast<T*>(reinterpret_cast<Byte*>(call.own_scratch(thread, shared_floats_)) + offset);
   }
 
   /// The `first_task` of the rows that the thread has prepared.
@@ -83,6 +86,7 @@ class Workspace {
 
  private:
   Index bytes_ = line_bytes;
+  Index shared_floats_ = 0;
 };
 
 }  // namespace ferrule::cpu

@@ -256,7 +256,7 @@ class ExpandingKernel final : public CpuKernel {
     call.pool->run(blocking_.tasks(), [&](Index task, int thread) {
       const Blocking::Block block = blocking_.block(task);
       const NibbleShape& shape = weights_.shape();
-      float* panels = call.scratch + thread * block_floats();
+      float* panels = call.own_scratch(thread);
       for (Index column = 0; column < block.columns; column += simd_->panel) {
         simd_->narrow->expand_nibbles(shape, weights_.at(block.column + column), panels + column * shape.depth);
       }

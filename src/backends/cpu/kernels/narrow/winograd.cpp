@@ -91,7 +91,7 @@ class IntegerWinogradKernel final : public CpuKernel {
         sums_(workspace_.add(positions * sum_position_ * 4)),
         results_(workspace_.add(side * result_line_ * 4)) {}
 
-  std::int64_t scratch_bytes() const override { return threads_ * workspace_.bytes(); }
+  std::int64_t scratch_bytes() const override { return workspace_.scratch_bytes(threads_); }
   std::span<const std::byte> weights() const override { return panels_.bytes(); }
 
   void run(const Call& call) const override {
