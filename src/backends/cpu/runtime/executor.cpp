@@ -25,7 +25,7 @@ double milliseconds_of(const Body& body) {
 const CpuKernel& as_cpu(const Kernel& kernel) { return static_cast<const CpuKernel&>(kernel); }
 
 /// In floats.
-std::int64_t whole_lines(std::int64_t bytes) { return round_up(bytes, 64) / 4; }
+std::int64_t whole_lines(std::int64_t bytes) { return round_up(bytes, line_bytes) / 4; }
 
 Tensor host_copy(const Operand& operand, void* address) {
   if (!operand.present || operand.constant) return {};

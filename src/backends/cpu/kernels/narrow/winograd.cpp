@@ -138,8 +138,7 @@ class IntegerWinogradKernel final : public CpuKernel {
     const Index panel = simd_->panel;
     const Index channels = input_.shape[1];
     const auto own = [&](Index offset) { return workspace_.at<std::int32_t>(call, thread, offset); };
-    const auto* packed = reinterpret_cast<const std::int32_t*>(panels_.bytes().data());
-    const Panels::Matrix right = panels_.matrix(packed, 0, 0, block.column + column);
+    const Panels::Matrix right = panels_.matrix(panels_.constant(), 0, 0, block.column + column);
     const Index all_turns = positions * channels / 4 * divide_up(block.rows, narrow.pairs.tile_rows);
     WordProduct product{.count = set_positions,
                         .rows = block.rows,
