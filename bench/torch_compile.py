@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
 """Checks `torch.compile(backend="ferrule")` against eager PyTorch on seeded models, and times what a call adds.
 
-A lone call is timed until its result is ready. TorchDynamo's share is what it adds with a back end that only calls the
-engine. Queued calls are made one after another, with one wait at the end.
+A lone call is timed until its result is ready. Queued calls are made one after another, with one wait at the end.
 """
 
 import statistics
@@ -77,23 +76,13 @@ def trial(make: Callable[[], Example], device: str, rounds: int, effort: int) ->
         if spy.call_count != 1:
             return {"failed": f"it ran as {spy.call_count} engines"}
         engine, *inputs = spy.call_args.args
-
-        def bare_backend(*_: Any) -> Callable[..., Any]:
-            def run(*_: Any) -> Any:
-                results = engine(*inputs)
-                return results if isinstance(results, tuple) else (results,)
-
-            return run
-
-        bare = torch.compile(module, backend=bare_backend)
-        calls = {"engine": partial(engine, *inputs), "bare": partial(bare, x), "compiled": partial(compiled, x)}
+        calls = {"engine": partial(engine, *inputs), "compiled": partial(compiled, x)}
         wait = torch.cuda.synchronize if x.is_cuda else lambda: None
         alone = medians_us(calls, rounds, 1, wait)
         queued = medians_us(calls, max(rounds // 10, 1), 50, wait) if x.is_cuda else alone
     added = {
         "engine_us": alone["engine"],
-        "dynamo_adds_us": alone["bare"] - alone["engine"],
-        "backend_adds_us": alone["compiled"] - alone["bare"],
+        "lone_adds_us": alone["compiled"] - alone["engine"],
         "queued_adds_us": queued["compiled"] - queued["engine"],
     }
     return {name: round(value) for name, value in added.items()} | verdict([error], 1e-4)

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 from ._engine import Engine, build
 from ._errors import InputError
+from ._torch_head_start import HeadStart
 from ._torch_weights import Watch
 
 _log = logging.getLogger("ferrule")
@@ -31,6 +33,10 @@ def _is_number(node: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return True
     return value.dim() == 0 and value.is_cpu and all(user.target == "item" for user in node.users)
+
+
+def _is_index(node: Any) -> bool:
+    return getattr(node.meta.get("example_value"), "dtype", None) in (torch.int32, torch.int64)
 
 
 def _number(argument: Any) -> Any:
@@ -101,11 +107,28 @@ class _Frozen(torch.nn.Module):
 
 @dataclass
 class _Built:
-    key: tuple[Any, ...]
     engine: Engine
     watch: Watch
     #: Each drops the engine when its weight goes.
     references: list[Any]
+    #: What the inputs were like when it was built.
+    inputs: Any
+
+
+#: An engine and its results, which a GPU may still be working on.
+_Run = tuple[_Built, tuple[Any, ...] | InputError]
+
+
+def _run(engine: Engine, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    results = engine(*inputs)
+    return results if type(results) is tuple else (results,)
+
+
+def _start(built: _Built, inputs: Sequence[Any]) -> _Run:
+    try:
+        return built, _run(built.engine, inputs)
+    except InputError as error:
+        return built, error
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -123,6 +146,8 @@ class _Graph:
         self._likely: weakref.WeakValueDictionary[int, _Built] = weakref.WeakValueDictionary()
         self._is_unsuited = False
         self._is_on_gpu = any(getattr(example, "is_cuda", False) for example in examples)
+        #: A GPU reports an index that is out of range only when it is waited for.
+        self._must_wait = self._is_on_gpu and any(map(_is_index, module.graph.nodes))
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         traced = [node.meta["example_value"] for node in nodes]
         # All of these hold positions among the arguments.
@@ -144,38 +169,63 @@ class _Graph:
         self.extents = {position: axes[str(traced[position])] for position in others if str(traced[position]) in axes}
         self.numbers = [position for position in others if position not in self.extents]
         self._weights_in, self._inputs_in = _picker(self.weights), _picker(self.inputs)
+        leading = self.weights[:1] + self.inputs
+        self._leading_in = _picker(leading)
+        gains = self._is_on_gpu and self.weights and not self.numbers
+        self._head_start = HeadStart([nodes[at] for at in leading], self._start_unchecked) if gains else None
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._is_unsuited:
-            return self.module(*arguments)
-        if self._is_on_gpu and torch.cuda.is_current_stream_capturing():
-            _log.warning("a CUDA graph records this call in PyTorch, to follow its weights; or use ferrule.build")
-            return self.module(*arguments)
-        first = id(arguments[self.weights[0]]) if self.weights else 0
-        # The engine changes nothing, so the likely one starts at once, and a GPU works while the weights are checked.
-        likely = self._likely.get(first) if not self.numbers else None
-        results = likely and self._attempt(likely.engine, arguments)
+        run = self._head_start and self._head_start.take(self._leading_in(arguments))
+        if run is None:
+            if self._is_unsuited:
+                return self.module(*arguments)
+            if self._is_captured():
+                _log.warning("a CUDA graph records this call in PyTorch, to follow its weights; or use ferrule.build")
+                return self.module(*arguments)
+            # The engine changes nothing, so the likely one starts at once, and a GPU works while the weights are checked.
+            likely = None if self.numbers else self._likely.get(self._first_weight(arguments))
+            run = likely and _start(likely, self._inputs_in(arguments))
         weights = self._weights_in(arguments)
-        key = (*map(id, weights), *(_number(arguments[position]) for position in self.numbers))
-        built = likely if likely and likely.key == key else self._engines.get(key)
-        if built is None or not built.watch.holds(weights):
-            return self._compile(key, weights, arguments)
-        if built is not likely:
-            self._likely[first], results = built, self._attempt(built.engine, arguments)
+        if run is None or not run[0].watch.is_untouched(weights):
+            key = (*map(id, weights), *(_number(arguments[position]) for position in self.numbers))
+            built = self._engines.get(key)
+            if built is None or not built.watch.holds(weights):
+                return self._compile(key, weights, arguments)
+            if run is None or run[0] is not built:
+                self._likely[self._first_weight(arguments)] = built
+                run = _start(built, self._inputs_in(arguments))
+        results = self._finish(*run)
         if isinstance(results, InputError):
             _log.info("a call runs in PyTorch: %s", results.message)
             return self.module(*arguments)
         return results
 
-    def _attempt(self, engine: Engine, arguments: Sequence[Any]) -> tuple[Any, ...] | InputError:
+    def _first_weight(self, arguments: Sequence[Any]) -> int:
+        return id(arguments[self.weights[0]]) if self.weights else 0
+
+    def _is_captured(self) -> bool:
+        return self._is_on_gpu and torch.cuda.is_current_stream_capturing()
+
+    def _start_unchecked(self, first_weight: Any, *inputs: Any) -> _Run | None:
+        likely = self._likely.get(id(first_weight))
+        return _start(likely, inputs) if likely and likely.inputs.check(*inputs) and not self._is_captured() else None
+
+    def _finish(self, built: _Built, results: tuple[Any, ...] | InputError) -> tuple[Any, ...] | InputError:
         try:
-            return self._run(engine, arguments)
+            if self._must_wait:
+                built.engine.synchronise()
         except InputError as error:
             return error
+        return results
 
-    def _run(self, engine: Engine, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        results = engine(*self._inputs_in(arguments))
-        return results if type(results) is tuple else (results,)
+    def _guards_of(self, inputs: Sequence[Any]) -> Any:
+        sizes = [
+            [None if axis in axes else extent for axis, extent in enumerate(tensor.shape)]
+            for tensor, axes in zip(inputs, self._open)
+        ]
+        return TensorGuards(
+            *inputs, dynamic_dims_sizes=sizes, dynamic_dims_strides=[[None] * len(one) for one in sizes]
+        )
 
     def _compile(self, key: tuple[Any, ...], weights: Sequence[Any], arguments: Sequence[Any]) -> Any:
         """Gives PyTorch's own results, which the new engine has to match."""
@@ -184,7 +234,7 @@ class _Graph:
             if sum(other[: len(weights)] == key[: len(weights)] for other in self._engines) >= 8:
                 raise _Unsuited("a number that it takes keeps changing")
             engine = self._build(arguments)
-            _check_agreement(self._run(engine, arguments), results, arguments)
+            _check_agreement(_run(engine, self._inputs_in(arguments)), results, arguments)
         except Exception as error:
             self._is_unsuited = True
             self._engines.clear()
@@ -193,7 +243,7 @@ class _Graph:
             return results
         engines = self._engines
         references = [weakref.ref(weight, lambda _: engines.pop(key, None)) for weight in weights]
-        engines[key] = _Built(key, engine, Watch(weights), references)
+        engines[key] = _Built(engine, Watch(weights), references, self._guards_of(self._inputs_in(arguments)))
         _log.info("a graph of %d nodes runs in Ferrule on %s", len(self.module.graph.nodes), engine.info.device)
         return results
 

@@ -34,6 +34,11 @@ def _digest(tensor: Any) -> bytes:
     return digest + repr((tensor.dtype, tensor.shape, tensor.device)).encode()
 
 
+def _fills_storage(tensor: Any) -> bool:
+    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
+    return bool((last + 1) * tensor.element_size() == tensor.untyped_storage().nbytes())
+
+
 def _has_views(tensor: Any) -> bool:
     """The storage's other owners are the tensor, its base and the Python object."""
     storage = tensor.untyped_storage()
@@ -121,23 +126,28 @@ class Watch:
             values.append(known.get(layout) or known.setdefault(layout, _digest(tensor)))
         for tensor in exposed:
             _digests.pop(tensor.untyped_storage(), None)
+        #: Only a tensor that leaves some of its storage free can move within it.
+        self._movable = [at for at, one in enumerate(tensors) if not _fills_storage(one)]
         self._places = self._places_of(tensors)
         self._layouts = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         return values
 
-    @staticmethod
-    def _places_of(tensors: Sequence[Any]) -> list[int]:
-        return [*map(_address, tensors), *map(torch.Tensor.storage_offset, tensors)]
+    def _places_of(self, tensors: Sequence[Any]) -> list[int]:
+        return [*map(_address, tensors), *[tensors[at].storage_offset() for at in self._movable]]
+
+    def is_untouched(self, tensors: Sequence[Any]) -> bool:
+        """Whether these lie where the watched ones did, and nothing can have written there."""
+        return (
+            self._seen == Watch._renewals
+            and not self._exposed
+            and all(map(_is_marked, tensors))
+            and self._places_of(tensors) == self._places
+            and self._layouts.check(*tensors)
+        )
 
     def holds(self, tensors: Sequence[Any]) -> bool:
         """Whether those same tensors still have them. Some reads clear a mark too, so the values have the last word."""
-        is_untouched = self._seen == Watch._renewals and all(map(_is_marked, tensors))
-        if (
-            is_untouched
-            and not self._exposed
-            and self._places_of(tensors) == self._places
-            and self._layouts.check(*tensors)
-        ):
+        if self.is_untouched(tensors):
             return True
         is_same = self._renew(tensors) == self._values
         if self._exposed and not self._has_warned:

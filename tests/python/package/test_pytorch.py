@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ pytest.importorskip("onnxscript")
 
 import ferrule  # noqa: E402
 from ferrule._torch_compile import backend  # noqa: E402
+from ferrule._torch_head_start import HeadStart  # noqa: E402
 from ferrule._torch_weights import Watch  # noqa: E402
 from torch import nn  # noqa: E402
 
@@ -218,3 +221,65 @@ def test_cuda_graphs_may_change_the_weights_and_may_record_the_model(device):
     step.replay()
     call.replay()
     torch.testing.assert_close(y, layer(x))
+
+
+class Started:
+    """A back end that notes what each call's head start was given."""
+
+    def __init__(self):
+        self.starts, self.taken = [], []
+
+    def start(self, *found):
+        if self.taken:
+            self.starts.append(found)
+        return len(self.starts) or None
+
+    def __call__(self, module, _):
+        head_start = HeadStart([node for node in module.graph.nodes if node.op == "placeholder"], self.start)
+
+        def run(*arguments):
+            self.taken.append(head_start.take(arguments))
+            return module(*arguments)
+
+        return run
+
+
+@pytest.mark.parametrize("stance", [{}, {"skip_guard_eval_unsafe": True}])
+def test_a_head_start_is_taken_once_by_its_own_call(stance):
+    torch.compiler.reset()
+    layer, noted = nn.Linear(3, 2), Started()
+    compiled = torch.compile(layer, backend=noted)
+    compiled(torch.ones(3))
+    for _ in range(3):
+        before = len(noted.starts)
+        with torch.compiler.set_stance("default", **stance):
+            compiled(x := torch.ones(3))
+        assert len(noted.starts) == before + 1 == noted.taken[-1]
+        assert {*map(id, noted.starts[-1])} == {id(x), id(layer.weight), id(layer.bias)}
+
+
+def test_a_head_start_whose_guards_fail_is_never_taken():
+    torch.compiler.reset()
+    noted, x = Started(), torch.ones(3)
+    compiled = torch.compile(lambda x, doubles: x * 2 if doubles else x + 5, backend=noted)
+    for doubles in [True, True, False] * 3:
+        before = len(noted.starts)
+        assert compiled(x, doubles).tolist() == [2 if doubles else 6] * 3
+        assert noted.taken[-1] is None or noted.taken[-1] > before
+    before = len(noted.starts)
+    for doubles in [True, False] * 10:
+        compiled(x, doubles)
+    assert len(noted.starts) == before
+
+
+def test_an_index_that_is_out_of_range_is_an_error(device):
+    script = f"""
+import torch
+from ferrule._torch_compile import backend
+compiled = torch.compile(torch.nn.Embedding(5, 4).requires_grad_(False).to("{device}"), backend=backend, options={OPTIONS})
+for token in (1, 2, 3, 5):
+    print(compiled(torch.tensor([0, token], device="{device}")).cpu().shape[0], flush=True)
+"""
+    # On a GPU, PyTorch's own error leaves CUDA unusable.
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert result.returncode != 0 and result.stdout.split()[:4] == ["2"] * 3, result.stderr
