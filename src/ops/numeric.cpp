@@ -41,10 +41,6 @@ void transform(Signal& x, const Signal& roots) {
   }
 }
 
-std::int64_t transform_length(const Fourier& op, std::int64_t extent) {
-  return op.inverse && op.one_sided && extent > 0 ? checked_product(extent - 1, 2) : extent;
-}
-
 /// A view in which each signal's samples and their parts come last.
 Tensor signals_of(const Tensor& tensor, int axis) {
   std::vector<bool> marked(tensor.shape().rank());
@@ -72,6 +68,21 @@ double determinant(Rows<double> matrix, std::int64_t size) {
 
 }  // namespace
 
+Integers fourier_radices(std::int64_t length, std::int64_t widest) {
+  Integers radices;
+  for (std::int64_t power = widest; power > 1; power /= 2) {
+    for (; length % power == 0; length /= power) radices.push_back(power);
+  }
+  for (std::int64_t factor = 3; length > 1; factor = factor * factor > length ? length : factor + 2) {
+    for (; length % factor == 0; length /= factor) radices.push_back(factor);
+  }
+  return radices;
+}
+
+std::int64_t Fourier::length_for(std::int64_t extent) const {
+  return inverse && one_sided && extent > 0 ? checked_product(extent - 1, 2) : extent;
+}
+
 void Fourier::fields(Fields& field) {
   field("inverse", inverse);
   field("one_sided", one_sided);
@@ -87,7 +98,7 @@ Types Fourier::infer(const Facts& in) const {
   Shape shape = axis ? in.shape(0) : Shape::filled(in.shape(0).rank(), unknown_extent);
   const int along = axis ? normalise_axis(axis->front(), shape.rank()) : 0;
   const std::optional<Integers> given = in.has(2) ? in.integers(2) : std::nullopt;
-  std::int64_t length = in.has(2) || !is_known(shape[along]) ? unknown_extent : transform_length(*this, shape[along]);
+  std::int64_t length = in.has(2) || !is_known(shape[along]) ? unknown_extent : length_for(shape[along]);
   if (given) length = std::max<std::int64_t>(given->front(), 0);
   if (shape[-1] == 0 || shape[-1] > 2 || along == shape.rank() - 1 || length == 0) {
     fail(ErrorCode::invalid_shape, join("axis ", along, " of the shape ", shape, " cannot be transformed"),
@@ -102,7 +113,7 @@ void Fourier::evaluate(const Arguments& in, Results out) const {
   const int axis = normalise_axis(read_integers(in[1])[0], in[0].shape().rank());
   const std::int64_t extent = in[0].shape()[axis];
   const std::int64_t parts = in[0].shape()[-1];
-  const std::int64_t length = in[2] ? read_integers(in[2])[0] : transform_length(*this, extent);
+  const std::int64_t length = in[2] ? read_integers(in[2])[0] : length_for(extent);
   Signal roots(length);
   for (std::int64_t k = 0; k < length; ++k) {
     roots[k] =

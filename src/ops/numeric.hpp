@@ -14,10 +14,15 @@ struct Fourier {
   /// The signal is real, and the spectrum has only the frequencies from 0 to half the length.
   bool one_sided = false;
 
+  /// The transform's length, where none is given and the axis has this extent.
+  std::int64_t length_for(std::int64_t extent) const;
   void fields(Fields& field);
   Types infer(const Facts& in) const;
   void evaluate(const Arguments& in, Results out) const;
 };
+
+/// The factors of `length` for an FFT's passes: powers of two up to `widest`, and then the odd primes.
+Integers fourier_radices(std::int64_t length, std::int64_t widest);
 
 /// Of each square matrix in the last two axes.
 struct Determinant {

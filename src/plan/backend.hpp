@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "plan/fusion_contest.hpp"
 #include "plan/plan.hpp"
 #include "plan/weight_cache.hpp"
 
@@ -94,8 +95,8 @@ class Executor {
   /// memory, scratch included, and data that is ordinary in size. Higher `effort` measures for longer.
   virtual std::vector<double> time_kernels(const PlanHandle& plan, std::size_t step,
                                            std::span<const std::shared_ptr<const Kernel>> kernels, int effort) = 0;
-  /// Microseconds that each whole plan takes. They differ only in their kernels. Where steps do not overlap, their own
-  /// times tell as much, and this gives none.
+  /// Microseconds that each whole plan takes. They have the same inputs and outputs. Where steps do not overlap, their
+  /// own times tell as much, and this gives none.
   virtual std::vector<double> time_plans(std::span<const PlanHandle> /*plans*/, int /*rounds*/) { return {}; }
   /// The arena and staging memory that it holds now.
   virtual std::int64_t memory_bytes() const = 0;
@@ -151,7 +152,7 @@ class Backend {
   /// For a floating-point node that `takes_epilogue`: whether that may read, hold and write codes.
   virtual bool takes_quantised_epilogue(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   /// The device's own rewrites, on a specialised graph whose elementwise nodes are already Pointwise or Fused.
-  virtual void rewrite(Graph& graph, Precision precision) const = 0;
+  virtual void rewrite(Graph& graph, Precision precision, FusionChoices& choices) const = 0;
   /// What the kernels for `step` ask of its operands, whose layouts are so far only proposals. Nothing means that
   /// there is no kernel: every operand is then made dense in the model's type, for `reference_kernel`.
   virtual std::optional<Needs> needs(const Step& step) const = 0;

@@ -313,7 +313,7 @@ Parts parts_of(const Node& node) {
       fused->head, {node.inputs.begin(), split}, fused->epilogue, {split, node.inputs.end()}, fused->head_keeps_fp32};
 }
 
-void fuse(Graph& graph, const Backend& backend, Precision precision) {
+void fuse(Graph& graph, const Backend& backend, Precision precision, FusionChoices& choices) {
   graph.remove_dead_code();
   fold_quantisation(graph, backend);
   spare_copies(graph);
@@ -329,7 +329,7 @@ void fuse(Graph& graph, const Backend& backend, Precision precision) {
   apply_rules(graph, epilogues);
   across_codes = true;
   if (apply_rules(graph, programs)) apply_rules(graph, epilogues);
-  backend.rewrite(graph, precision);
+  backend.rewrite(graph, precision, choices);
 }
 
 }  // namespace ferrule

@@ -6,7 +6,7 @@ namespace ferrule {
 
 /// Turns every elementwise node into part of a Pointwise, or of the epilogue of a Fused, and then lets the back
 /// end make its own rewrites.
-void fuse(Graph& graph, const Backend& backend, Precision precision);
+void fuse(Graph& graph, const Backend& backend, Precision precision, FusionChoices& choices);
 
 /// A node seen as an operator and an epilogue, whether or not it is a Fused.
 struct Parts {

@@ -85,6 +85,8 @@ struct Plan {
   std::int64_t weight_bytes = 0;
   /// Steps that have a choice of kernels and no tuning result.
   int untuned_steps = 0;
+  /// See plan/fusion_contest.hpp.
+  std::vector<std::uint64_t> doubtful_fusions;
 };
 
 /// Where a plan's buffers are for one run.

@@ -124,16 +124,17 @@ void finish_steps(Draft& draft, Backend& backend, const Tuning& tuning, bool is_
   }
 }
 
-Draft draft_of(Graph& graph, const Backend& backend, Precision precision) {
-  fuse(graph, backend, precision);
+Draft draft_of(Graph& graph, const Backend& backend, Precision precision, FusionChoices& choices) {
+  fuse(graph, backend, precision, choices);
   Draft draft = lower(graph, backend, precision);
   elide_copies(draft, backend.traits());
   return draft;
 }
 
-PlanHandle finish(const Graph& graph, Draft& draft, Backend& backend, const Tuning& tuning, ArenaOrder* order) {
+std::shared_ptr<Plan> finish(const Graph& graph, Draft& draft, Backend& backend, const Tuning& tuning,
+                             ArenaOrder* order) {
   static std::atomic<std::uint64_t> lineages = 0;
-  const auto plan = std::make_shared<Plan>(Plan{.lineage = ++lineages});
+  auto plan = std::make_shared<Plan>(Plan{.lineage = ++lineages});
   for (const Port& input : graph.inputs()) plan->inputs.push_back(graph.type(input.value));
   for (const Port& output : graph.outputs()) plan->outputs.push_back(graph.type(output.value));
   finish_steps(draft, backend, tuning, order != nullptr, *plan);
@@ -169,12 +170,16 @@ void prepare(const Plan& plan, Backend& backend) {
 }
 
 PlanHandle make_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
-  Draft draft = draft_of(graph, backend, precision);
-  return finish(graph, draft, backend, tuning, nullptr);
+  FusionChoices choices(tuning);
+  Draft draft = draft_of(graph, backend, precision, choices);
+  const std::shared_ptr<Plan> plan = finish(graph, draft, backend, tuning, nullptr);
+  plan->doubtful_fusions = choices.doubtful();
+  return plan;
 }
 
 std::shared_ptr<OpenPlan> make_open_plan(Graph graph, Backend& backend, Precision precision, const Tuning& tuning) {
-  Draft draft = draft_of(graph, backend, precision);
+  FusionChoices choices(tuning);
+  Draft draft = draft_of(graph, backend, precision, choices);
   ArenaOrder order;
   PlanHandle example = finish(graph, draft, backend, tuning, &order);
   return std::make_shared<OpenPlan>(graph, draft, std::move(example), std::move(order), backend);

@@ -1,14 +1,8 @@
 #pragma once
 
-#include <map>
-
 #include "plan/backend.hpp"
 
 namespace ferrule {
-
-/// For one target: the hash of a step's signature, and the name of the candidate that timed best. These are
-/// hints; a name that is not on offer is ignored.
-using Tuning = std::map<std::uint64_t, std::string>;
 
 class OpenPlan;
 
@@ -36,9 +30,9 @@ std::uint64_t tuning_key(const Step& step);
 /// Times the `shortlist` likeliest candidates of each step that `tuning` has no result for, and adds the winners.
 /// `plan_with` gives the plan, prepared, for some results. `tune` may give such a plan, which keeps its packed weights
 /// alive for the next. See plan/rematch.hpp for the rematch.
-PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
-                Tuning& tuning, const ProgressCallback& progress, bool has_rematch = false);
-/// For a specialised graph, with the back end's own shortlist and a rematch.
+PlanHandle tune(const PlanMaker& plan_with, Backend& backend, int effort, int shortlist, Tuning& tuning,
+                const ProgressCallback& progress, bool has_rematch = false);
+/// For a specialised graph, with the back end's own shortlist, a rematch, and a contest for each doubtful fusion.
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress);
 

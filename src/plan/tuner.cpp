@@ -86,16 +86,44 @@ void report(const ProgressCallback& progress, std::string_view activity, std::si
   fail(ErrorCode::cancelled, "the build was cancelled", "run it again; effort 0 builds without timing anything");
 }
 
+void tune_fusions(const PlanMaker& plan_with, std::vector<std::uint64_t> keys, Backend& backend, int effort,
+                  Tuning& tuning, const ProgressCallback& progress) {
+  const Tuning recalled = recall_tuning(backend.traits(), effort);
+  for (const std::uint64_t key : keys) {
+    if (const auto found = recalled.find(key); found != recalled.end()) tuning.insert(*found);
+  }
+  keys.resize(std::min(keys.size(), std::size_t{6} * effort));
+  std::erase_if(keys, [&](std::uint64_t key) { return tuning.contains(key); });
+  if (keys.empty()) return;
+  // The layers of all of them compile together.
+  Tuning all_apart = tuning;
+  for (const std::uint64_t key : keys) all_apart[key] = FusionChoices::apart;
+  const PlanHandle packed = tune(plan_with, backend, effort, backend.traits().shortlist / 2, all_apart, progress);
+  for (const std::uint64_t key : keys) all_apart.erase(key);
+  const auto show = [&](std::size_t done, std::size_t total) { report(progress, "tuning", done, total); };
+  Tuning results = contest_fusions(plan_with, all_apart, keys, *backend.make_executor(), effort, show);
+  remember_tuning(backend.traits(), effort, results);
+  results.merge(all_apart);
+  tuning = std::move(results);
+}
+
 }  // namespace
 
 PlanHandle tune(const Graph& graph, Backend& backend, Precision precision, int effort, Tuning& tuning,
                 const ProgressCallback& progress) {
-  const auto plan_with = [&](const Tuning& known) { return make_plan(graph, backend, precision, known); };
-  return tune(plan_with, backend, effort, backend.traits().shortlist, tuning, progress, true);
+  PlanHandle in_doubt;
+  const auto plan_with = [&](const Tuning& known) {
+    PlanHandle plan = make_plan(graph, backend, precision, known);
+    if (!in_doubt && !plan->doubtful_fusions.empty()) in_doubt = plan;
+    return plan;
+  };
+  const PlanHandle tuned = tune(plan_with, backend, effort, backend.traits().shortlist, tuning, progress, true);
+  if (in_doubt) tune_fusions(plan_with, in_doubt->doubtful_fusions, backend, effort, tuning, progress);
+  return in_doubt ? in_doubt : tuned;
 }
 
-PlanHandle tune(const std::function<PlanHandle(const Tuning&)>& plan_with, Backend& backend, int effort, int shortlist,
-                Tuning& tuning, const ProgressCallback& progress, bool has_rematch) {
+PlanHandle tune(const PlanMaker& plan_with, Backend& backend, int effort, int shortlist, Tuning& tuning,
+                const ProgressCallback& progress, bool has_rematch) {
   if (effort <= 0) return nullptr;
   report(progress, "planning", 0, 1);
   Tuning known = tuning;

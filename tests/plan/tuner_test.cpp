@@ -17,7 +17,9 @@ class RefusingBackend final : public Backend {
 
   const Traits& traits() const override { return traits_; }
   bool takes_epilogue(const Graph& graph, const Node& node) const override { return cpu_->takes_epilogue(graph, node); }
-  void rewrite(Graph& graph, Precision precision) const override { cpu_->rewrite(graph, precision); }
+  void rewrite(Graph& graph, Precision precision, FusionChoices& choices) const override {
+    cpu_->rewrite(graph, precision, choices);
+  }
   std::optional<Needs> needs(const Step& step) const override { return cpu_->needs(step); }
   std::shared_ptr<const Kernel> reference_kernel(const Step& step) override { return cpu_->reference_kernel(step); }
   Tensor allocate(const TensorType& type) override { return cpu_->allocate(type); }

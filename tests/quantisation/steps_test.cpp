@@ -28,7 +28,7 @@ class ReferenceBackend final : public Backend {
   const Traits& traits() const override { return traits_; }
   bool takes_epilogue(const Graph& /*graph*/, const Node& node) const override { return is_product(node.op); }
   bool takes_quantised(const Graph& /*graph*/, const Node& /*node*/) const override { return has_integer_kernels_; }
-  void rewrite(Graph& /*graph*/, Precision /*precision*/) const override {}
+  void rewrite(Graph& /*graph*/, Precision /*precision*/, FusionChoices& /*choices*/) const override {}
   std::optional<Needs> needs(const Step& /*step*/) const override { return std::nullopt; }
   std::vector<Candidate> candidates(const Step& /*step*/) override { return {}; }
   std::shared_ptr<const Kernel> reference_kernel(const Step& step) override { return cpu_->reference_kernel(step); }

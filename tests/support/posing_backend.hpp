@@ -16,7 +16,9 @@ class PosingBackend final : public Backend {
   bool takes_epilogue(const Graph& graph, const Node& node) const override {
     return real_->takes_epilogue(graph, node);
   }
-  void rewrite(Graph& graph, Precision precision) const override { real_->rewrite(graph, precision); }
+  void rewrite(Graph& graph, Precision precision, FusionChoices& choices) const override {
+    real_->rewrite(graph, precision, choices);
+  }
   std::optional<Needs> needs(const Step& step) const override { return real_->needs(step); }
   std::vector<Candidate> candidates(const Step& step) override { return real_->candidates(step); }
   std::shared_ptr<const Kernel> reference_kernel(const Step& step) override { return real_->reference_kernel(step); }

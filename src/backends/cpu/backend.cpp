@@ -99,7 +99,9 @@ class CpuBackend final : public Backend {
     return has_quantised_kernel(graph, node);
   }
 
-  void rewrite(Graph& graph, Precision /*precision*/) const override { apply_rewrites(graph, device_); }
+  void rewrite(Graph& graph, Precision /*precision*/, FusionChoices& /*choices*/) const override {
+    apply_rewrites(graph, device_);
+  }
 
   std::optional<Needs> needs(const Step& step) const override {
     const Family* family = family_of(step.op);

@@ -78,9 +78,9 @@ class GpuBackend final : public Backend {
   /// Every kernel with an epilogue runs it as a Program.
   bool takes_quantised_epilogue(const Graph& /*graph*/, const Node& /*node*/) const override { return true; }
 
-  void rewrite(Graph& graph, Precision precision) const override {
+  void rewrite(Graph& graph, Precision precision, FusionChoices& choices) const override {
     for (const Family& family : families()) {
-      if (family.rewrite != nullptr) family.rewrite(graph, toolkit_.properties(), precision);
+      if (family.rewrite != nullptr) family.rewrite(graph, {toolkit_.properties(), precision, choices});
     }
   }
 

@@ -7,6 +7,7 @@
 #include "backends/cuda/families/inverted_residual.hpp"
 #include "backends/cuda/families/mapped_reduce.hpp"
 #include "backends/cuda/families/quantising_norm.hpp"
+#include "backends/cuda/gemm/normed_product.hpp"
 #include "backends/cuda/gemm/operators.hpp"
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
@@ -64,7 +65,7 @@ Pairing pairing_of(const Step& step) {
              ChainedConvs, InvertedResidual, WeightOnlyMatMul>(op))
     return images;
   if (is_any<Pointwise, Attention>(op)) return broadcast;
-  if (op.is<MatMul>()) return matrices;
+  if (is_any<MatMul, NormedProduct>(op)) return matrices;
   if (const auto* softmax = op.as<Softmax>()) return beside(softmax->axis, broadcast);
   if (const auto* norm = op.as<LayerNorm>()) return beside(norm->axis, broadcast);
   if (const auto* norm = op.as<QuantisingNorm>()) return beside(norm->norm.axis, broadcast);
@@ -109,6 +110,7 @@ class Cutter {
   bool cut_input(Step& step, std::size_t index, Pairing pairing, int rank) {
     Operand& input = step.inputs[index];
     if (pairing == Pairing::broadcast) return cut_broadcast(input, rank);
+    if (step.op.is<NormedProduct>() && index > NormedProduct::bias) return cut_broadcast(input, rank);
     if (pairing == Pairing::matrices)
       return index > 0 && input.shape().rank() <= 2 ? is_constant(input) : cut_broadcast(input, rank);
     const auto* chain = step.op.as<ChainedConvs>();

@@ -108,6 +108,13 @@ struct Toolkit {
                                      const std::function<Tensor()>& pack) const;
 };
 
+/// What a graph is rewritten for.
+struct Rewriting {
+  const Properties& device;
+  Precision precision;
+  FusionChoices& choices;
+};
+
 /// Kernels for some steps. Of the families that state needs for a step, the one of highest priority decides its
 /// layouts; then every family whose needs those layouts meet is asked for candidates.
 struct Family {
@@ -118,7 +125,7 @@ struct Family {
   /// Whether its kernels for this node apply epilogues. Then they must for every step that they state needs for.
   bool (*takes_epilogue)(const Graph&, const Node&) = nullptr;
   /// Rewrites for the graph, run after the epilogues are attached.
-  void (*rewrite)(Graph&, const Properties&, Precision) = nullptr;
+  void (*rewrite)(Graph&, const Rewriting&) = nullptr;
   int priority = 0;
   /// Orders families of equal priority.
   std::string_view name;

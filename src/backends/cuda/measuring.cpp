@@ -202,6 +202,8 @@ std::vector<double> GpuExecutor::time_kernels(const PlanHandle& plan, std::size_
 std::vector<double> GpuExecutor::time_plans(std::span<const PlanHandle> plans, int rounds) {
   const Device::Scope scope(*device_);
   wait();
+  // Memory that grew later would move under the graphs.
+  for (const PlanHandle& plan : plans) reserve(arena_, plan->arena_bytes);
   std::vector<std::shared_ptr<void>> graphs;
   for (const PlanHandle& plan : plans) {
     const Bound& bound = bind_for_tuning(plan);

@@ -189,7 +189,12 @@ std::string expression(const Instruction& instruction, const std::vector<DType>&
   if (formula.empty()) formula = real_formula(op);
 
   const DType real = is_float(first) && first != DType::f64 && last != DType::f64 ? DType::f32 : DType::f64;
-  const DType integer = is_unsigned(first) ? DType::u64 : DType::i64;
+  const bool divides = function == Function::div || function == Function::floor_div || function == Function::mod ||
+                       function == Function::fmod;
+  // Dividing in 64 bits takes several times as long.
+  const bool is_narrow = divides && first == last && size_of(first) <= 4;
+  const DType integer =
+      is_unsigned(first) ? (is_narrow ? DType::u32 : DType::u64) : (is_narrow ? DType::i32 : DType::i64);
   const std::string cast = join("(", value_type(is_real ? real : integer), ")");
   std::string text;
   for (const char letter : formula) {

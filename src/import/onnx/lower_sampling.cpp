@@ -6,6 +6,7 @@
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
+#include "ops/reduce.hpp"
 #include "ops/sampling.hpp"
 
 namespace ferrule::onnx {
@@ -119,38 +120,52 @@ ValueIds deformable_convolution(Layer& node) {
 }
 
 /// Adds each column into a padded image, and then crops that.
+/// Each pixel adds up the elements of the few windows that can cover it. The tables are [those windows, pixels].
 ValueIds columns_to_image(Layer& node) {
   const ValueId x = node.input(0);
   const int count = list_rank(node, 1, 1, Shape::max_rank - 2);
   const std::vector<WindowAxis> axes = window_settings(node, count);
-  ValueId taps = node.integers({0});
-  ValueId starts = taps;
-  ValueIds padded;
-  Integers crops(std::size_t{2} * (count + 2));
+  const auto by = [&](Function function, ValueId value, std::int64_t number) {
+    return node.binary(function, value, node.integer(number));
+  };
+  // A table with one more axis of the image, whose own is `own`.
+  const auto joined = [&](Function function, ValueId earlier, ValueId own) {
+    const ValueId both = node.binary(function, node.unsqueeze(earlier, {1, 3}), node.unsqueeze(own, {0, 2}));
+    return merge_axes(node, merge_axes(node, both, 2, 4), 0, 2);
+  };
+  ValueId taps = node.unsqueeze(node.integers({0}), {0});
+  ValueId windows = taps;
+  ValueId covers = node.binary(Function::equal, taps, taps);
+  ValueId all_taps = node.integers({1});
+  ValueId all_windows = all_taps;
   for (int i = 0; i < count; ++i) {
     const WindowAxis& axis = axes[i];
-    const ValueId extent = sum(node, element(node, node.input(1), i), node.integer(axis.pad_begin + axis.pad_end));
+    const ValueId extent = element(node, node.input(1), i);
     const ValueId block = element(node, node.input(2), i);
-    const ValueId room =
-        difference(node, extent, product(node, node.binary(Function::sub, block, 1), node.integer(axis.dilation)));
-    const ValueId windows = quotient(node, sum(node, room, node.integer(axis.stride - 1)), node.integer(axis.stride));
-    const auto extend = [&](ValueId earlier, ValueId own) {
-      return as_vector(node, sum(node, node.unsqueeze(product(node, earlier, extent), {1}), own));
-    };
-    taps = extend(taps, spaced(node, block, axis.dilation));
-    starts = extend(starts, spaced(node, windows, axis.stride));
-    padded.push_back(extent);
-    crops[2 + i] = -axis.pad_begin;
-    crops[count + 4 + i] = -axis.pad_end;
+    const ValueId room = difference(node, by(Function::add, extent, axis.pad_begin + axis.pad_end),
+                                    by(Function::mul, by(Function::sub, block, 1), axis.dilation));
+    const ValueId along = by(Function::div, by(Function::add, room, axis.stride - 1), axis.stride);
+    // Without dilation, only every `stride`-th tap can meet a pixel.
+    const std::int64_t step = axis.dilation == 1 ? axis.stride : 1;
+    const ValueId place = node.unsqueeze(by(Function::add, positions(node, extent), axis.pad_begin), {0});
+    const ValueId tries = spaced(node, by(Function::div, by(Function::add, block, step - 1), step), step);
+    const ValueId tap = sum(node, node.unsqueeze(tries, {1}), by(Function::mod, place, step));
+    const ValueId start = difference(node, place, by(Function::mul, tap, axis.dilation));
+    const ValueId window = by(Function::floor_div, start, axis.stride);
+    ValueId fits = by(Function::equal, by(Function::mod, start, axis.stride), 0);
+    for (const auto& [low, high] : {std::pair(tap, block), {node.integer(-1), window}, {window, along}})
+      fits = node.binary(Function::logical_and, fits, node.binary(Function::less, low, high));
+    taps = joined(Function::add, product(node, taps, block), tap);
+    windows = joined(Function::add, product(node, windows, along), window);
+    covers = joined(Function::logical_and, covers, fits);
+    all_taps = product(node, all_taps, block);
+    all_windows = product(node, all_windows, along);
   }
-  const ValueId places = as_vector(node, sum(node, node.unsqueeze(taps, {1}), starts));
-  const ValueId channels = quotient(node, node.extent(x, 1), node.shape_of(taps));
-  const ValueId updates = reshape_from(node, x, {node.extent(x, 0), channels, node.shape_of(places)});
-  const ValueId shape = node.concat({node.shape_of(updates, 0, 2), node.concat(padded)});
-  const ValueId zeros = merge_axes(node, filled(node, node.dtype(x), 0, shape), 2, Shape::max_rank);
-  const ValueId image =
-      node.add(ScatterElements{2, ScatterMode::add}, {zeros, node.expand(places, node.shape_of(updates)), updates});
-  return {node.add(Pad{}, {node.reshape_to(image, shape), node.integers(crops)})};
+  const ValueId places = node.where(covers, sum(node, product(node, taps, all_windows), windows), node.integer(0));
+  const ValueId leading = node.concat({node.extent(x, 0), quotient(node, node.extent(x, 1), all_taps)});
+  const ValueId columns = reshape_from(node, x, {leading, product(node, all_taps, all_windows)});
+  const ValueId terms = node.where(covers, node.gather(columns, places, 2), node.scalar(node.dtype(x), 0));
+  return {reshape_from(node, node.add(Reduce{Reduce::Mode::sum, {2}, false}, {terms}), {leading, node.input(1)})};
 }
 
 }  // namespace

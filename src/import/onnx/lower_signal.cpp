@@ -2,7 +2,6 @@
 #include <numbers>
 
 #include "base/arithmetic.hpp"
-#include "import/onnx/fft.hpp"
 #include "import/onnx/operators.hpp"
 #include "import/onnx/recipes.hpp"
 #include "ops/numeric.hpp"
@@ -14,7 +13,7 @@ ValueIds fourier(Layer& node) {
   node.keep_fp32();
   const ValueId axis = node.has(2) ? node.input(2) : node.integer(node.get_integer("axis", node.opset() < 20 ? 1 : -2));
   const Fourier op{node.get_flag("inverse"), node.get_flag("onesided")};
-  return {fourier_transform(node, op, node.input(0), axis, node.optional(1))};
+  return {node.add(op, {node.input(0), axis, node.optional(1)})};
 }
 
 /// [B, count, length, parts] from the signal [B, samples, parts].
@@ -53,7 +52,7 @@ ValueIds short_time_fourier(Layer& node) {
   if (node.has(3)) length = node.cast(node.input(3), DType::i64);
   ValueId frames = frames_of(node, signal, length, node.cast(node.input(1), DType::i64));
   if (node.has(2)) frames = product(node, frames, node.unsqueeze(node.input(2), {1}));
-  return {fourier_transform(node, {.one_sided = node.get_flag("onesided", true)}, frames, node.integer(2), length)};
+  return {node.add(Fourier{.one_sided = node.get_flag("onesided", true)}, {frames, node.integer(2), length})};
 }
 
 ValueId real_scalar(Layer& node, std::size_t input) {

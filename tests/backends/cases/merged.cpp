@@ -2,6 +2,7 @@
 #include "backends/cases/cases.hpp"
 #include "ops/convolution.hpp"
 #include "ops/movement.hpp"
+#include "ops/normalise.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 
@@ -27,6 +28,32 @@ ValueId preactivated(Sample& s, const Shape& shape, std::int64_t filters) {
   const Shape channels{shape[1] + 8, 1, 1};
   const ValueId scaled = s.apply(Function::div, {stack, s.constant(channels, 0.5, 2)});
   return s.relu(s.conv(s.relu(s.apply(Function::add, {s.constant(channels), scaled})), filters, 1));
+}
+
+ValueId layer_norm(Sample& s, ValueId x, double largest_scale, const LayerNorm& norm = {}) {
+  const Shape row{s.shape(x)[-1]};
+  return s.add(norm, {x, s.constant(row, -largest_scale, largest_scale), s.constant(row)});
+}
+
+/// Norms before the layers, as in a vision transformer, on rows with a large mean.
+ValueId norms_before(Sample& s, const Shape& shape) {
+  const auto residual = [&](ValueId x, ValueId inner) {
+    return s.apply(Function::add, {s.dense(inner, shape[-1]), x});
+  };
+  ValueId x = residual(s.input(shape, 2, 4), s.input(shape));
+  x = residual(x, s.apply(Function::gelu, {s.dense(layer_norm(s, x, 3), 200)}));
+  s.output(s.dense(s.add(LayerNorm{.epsilon = 0.1, .centre = false}, {x, s.constant({shape[-1]})}), 72));
+  return s.dense(layer_norm(s, x, 0.01), 19);
+}
+
+/// Norms after the sums, as in BERT, so that each is a residual too.
+ValueId norms_after(Sample& s, const Shape& shape) {
+  ValueId x = s.dense(s.input(shape), shape[-1]);
+  for (const double largest_scale : {1.0, 5.0}) {
+    x = layer_norm(s, x, largest_scale);
+    x = s.apply(Function::add, {x, s.dense(s.relu(s.dense(x, 520)), shape[-1])});
+  }
+  return x;
 }
 
 /// Enough pixels for a large GPU to run a 1x1 convolution in the kernel before it.
@@ -90,6 +117,10 @@ void add_merged_cases(Cases& cases) {
       {"merged_chain_wide", [](Sample& s) { return s.conv(s.relu(s.conv(many_pixels(s), 512, 1)), 24, 1); }, true},
       {"merged_chain_unstored",
        [](Sample& s) { return s.conv(s.apply(Function::silu, {s.conv(many_pixels(s), 64, 3)}), 19, 1); }, true},
+      {"merged_norms_before", [](Sample& s) { return norms_before(s, {3, 67, 192}); }},
+      {"merged_norms_before_few_rows", [](Sample& s) { return norms_before(s, {1, 3, 128}); }},
+      {"merged_norms_after", [](Sample& s) { return norms_after(s, {2, 45, 256}); }},
+      {"merged_norms_after_many_rows", [](Sample& s) { return norms_after(s, {17001, 64}); }, true},
       {"merged_prologue", [](Sample& s) { return preactivated(s, {3, 152, 17, 19}, 128); }},
       {"merged_prologue_narrow", [](Sample& s) { return preactivated(s, {1, 16, 9, 11}, 19); }},
       {"merged_prologue_deep", [](Sample& s) { return preactivated(s, {1, 760, 7, 7}, 72); }},

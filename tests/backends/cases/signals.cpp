@@ -18,6 +18,8 @@ ValueId transforms(Sample& s) {
   s.output(s.add(Fourier{}, {s.input({9, 20, 1}), s.list({1}), s.list({32})}));
   s.output(s.add(Fourier{.inverse = true}, {s.input({2, 20, 2}), s.list({1}), s.list({1})}));
   s.output(s.add(Fourier{true, true}, {s.input({4, 9, 2}), s.list({1}), s.list({15})}));
+  s.output(s.add(Fourier{}, {s.input({700, 120, 2}), s.list({1})}));
+  s.output(s.add(Fourier{.one_sided = true}, {s.input({2, 7 * 8 * 11 * 32, 1}), s.list({1})}));
   return s.add(Fourier{true, true}, {s.input({11, 33, 2}), s.list({1})});
 }
 

@@ -47,6 +47,14 @@ TEST_F(Fusion, ConvolutionsOfLinesAndVolumesAreMatrixProducts) {
   EXPECT_THAT(steps_of("deconv_3d_overlapping"), Contains(HasSubstr("ConvTranspose: wgmma")));
 }
 
+TEST_F(Fusion, LayerNormsGoIntoTheProductsBesideThem) {
+  for (const char* name : {"merged_norms_before", "merged_norms_after"}) {
+    EXPECT_THAT(steps_of(name), AllOf(Contains(HasSubstr("NormedProduct")), Not(Contains(HasSubstr("LayerNorm")))));
+    EXPECT_THAT(steps_of(name, Precision::fp32), Not(Contains(HasSubstr("NormedProduct"))));
+  }
+  EXPECT_THAT(steps_of("merged_norms_before_few_rows"), Contains(HasSubstr("MatMul: gemv")));
+}
+
 TEST_F(Fusion, AnUpsamplingJoinsTheConvolutionThatReadsIt) {
   EXPECT_THAT(steps_of("conv_of_upsampled"), Not(Contains(HasSubstr("Resize"))));
 }

@@ -1,4 +1,4 @@
-"""DFT and STFT at the lengths that run as matrix products, against NumPy."""
+"""DFT and STFT, against NumPy."""
 
 import ferrule as package
 import numpy as np

@@ -21,16 +21,6 @@ Index length_of(const Step& step) {
   return step.has_input(2) ? read_integers(step.inputs[2].constant.tensor())[0] : step.inputs[0].shape()[axis_of(step)];
 }
 
-/// Fours, and then primes.
-Integers radices_of(Index length) {
-  Integers radices;
-  for (; length % 4 == 0; length /= 4) radices.push_back(4);
-  for (Index factor = 2; length > 1; factor = factor * factor > length ? length : factor + 1) {
-    for (; length % factor == 0; length /= factor) radices.push_back(factor);
-  }
-  return radices;
-}
-
 class FourierKernel final : public CpuKernel {
  public:
   FourierKernel(const Step& step, const Device& device)
@@ -39,7 +29,7 @@ class FourierKernel final : public CpuKernel {
         op_(*step.op.as<Fourier>()),
         axis_(axis_of(step)),
         length_(length_of(step)),
-        radices_(radices_of(length_)),
+        radices_(fourier_radices(length_, 4)),
         input_(step.inputs[0].layout),
         output_(step.outputs[0].layout),
         inputs_(input_, axes_before(input_.shape.rank() - 1) & axes_except(axis_)),

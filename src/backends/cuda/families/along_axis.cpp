@@ -35,12 +35,15 @@ Launches top_k(const Step& step, const Properties& properties) {
   const Bounds tensors = lines_of(step, op.axis);
   const Shape& shape = tensors[0].layout.shape;
   const std::int64_t length = shape[-1];
+  const std::int64_t group = length >= 24 || !is_counted(step) ? 32 : 1;
   const auto stage = [&](int number, std::int64_t each_line) {
     Shape positions = shape;
     positions[-1] = each_line;
     Recipe recipe("top_k.cuh");
     recipe.define("STAGE", number)
         .define("LARGEST", op.largest ? 1 : 0)
+        .define("GROUP", group)
+        .define("KEY", size_of(tensors[0].layout.dtype) > 4 ? "u64" : "u32")
         .space("SPACE", positions, axis_range(0, shape.rank()));
     recipe.pass(static_cast<std::uint32_t>(length)).pass(static_cast<std::uint32_t>(tensors[1].layout.shape[-1]));
     recipe.pointer({Place::Kind::scratch})
@@ -49,7 +52,7 @@ Launches top_k(const Step& step, const Properties& properties) {
         .view("INDICES", tensors[2], {});
     return number == 2 ? recipe.grid(positions.count(), 512) : recipe.spread(positions.count(), properties);
   };
-  if (is_counted(step)) return stage(0, length);
+  if (is_counted(step)) return stage(0, round_up(length, group));
   const std::int64_t groups = divide_up(length, 32);
   return {{stage(1, 32 * groups), stage(2, 1)}, shape.count() / length * groups * 8};
 }

@@ -191,9 +191,9 @@ bool quantise_result(Graph& graph, NodeId id) {
   return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
-void rewrite(Graph& graph, const Properties& properties, Precision precision) {
-  const DType half = operand_type(DType::f32, precision);
-  if (half != DType::f32 && has_mma_sync(half, properties)) apply_rules(graph, std::array{Rule(pad_heads)});
+void rewrite(Graph& graph, const Rewriting& rewriting) {
+  const DType half = operand_type(DType::f32, rewriting.precision);
+  if (half != DType::f32 && has_mma_sync(half, rewriting.device)) apply_rules(graph, std::array{Rule(pad_heads)});
   apply_rules(graph, std::array{Rule(find_keys_in_reach)});
   apply_rules(graph, std::array{Rule(quantise_result)});
 }

@@ -56,7 +56,7 @@ struct ExcitationTiling {
 std::vector<ExcitationTiling> likely_tilings(const ExcitationSizes& sizes, const Properties& properties);
 
 /// Makes an Excitation of each block that should be quicker so.
-void fuse_excitations(Graph& graph, const Properties& properties, Precision precision);
+void fuse_excitations(Graph& graph, const Rewriting& rewriting);
 
 }  // namespace cuda
 }  // namespace ferrule

@@ -146,11 +146,11 @@ bool may_apply_gates(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-void fuse_excitations(Graph& graph, const Properties& properties, Precision precision) {
+void fuse_excitations(Graph& graph, const Rewriting& rewriting) {
   const Rule rule = [&](Graph& edited, NodeId id) {
     if (!may_apply_gates(edited, edited[id])) return false;
     for (int gate = 0; gate < std::ssize(edited[id].inputs); ++gate) {
-      if (fuse_at(edited, id, gate, properties, precision)) return true;
+      if (fuse_at(edited, id, gate, rewriting.device, rewriting.precision)) return true;
     }
     return false;
   };

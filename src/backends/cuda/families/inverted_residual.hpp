@@ -86,7 +86,7 @@ Place records_of(const Step& step, const ResidualSizes& sizes);
 Place projection_table_of(const Step& step, const ResidualSizes& sizes);
 
 /// Makes an InvertedResidual of each chain that should be quicker so.
-void fuse_inverted_residuals(Graph& graph, const Properties& properties, Precision precision);
+void fuse_inverted_residuals(Graph& graph, const Rewriting& rewriting);
 
 }  // namespace cuda
 }  // namespace ferrule

@@ -1,9 +1,11 @@
 // The operator, and the rewrite that finds it.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "backends/cuda/families/inverted_residual.hpp"
 #include "backends/cuda/gemm/conv_node.hpp"
+#include "base/hash.hpp"
 #include "graph/define_op.hpp"
 #include "graph/patch.hpp"
 #include "plan/quantised.hpp"
@@ -68,15 +70,15 @@ bool is_depthwise(const ConvNode& layer) {
 
 class Matcher {
  public:
-  Matcher(Graph& graph, const Properties& properties, Precision precision)
-      : graph_(graph), properties_(properties), precision_(precision) {}
+  Matcher(Graph& graph, const Rewriting& rewriting)
+      : graph_(graph), properties_(rewriting.device), precision_(rewriting.precision), choices_(rewriting.choices) {}
 
   /// `id` is the projection if there is to be one, and else the depthwise layer.
-  bool fuse_at(NodeId id, bool projects) const {
+  bool fuse_at(NodeId id, bool projects) {
     const Layer last = layer_of(&graph_[id]);
     if (!last || (projects && !only_mixes_channels(*last))) return false;
     const Layer depthwise = projects ? layer_before(*last) : last;
-    if (!depthwise || !is_depthwise(*depthwise)) return false;
+    if (!depthwise || !is_depthwise(*depthwise) || left_apart_.contains(depthwise->node->output())) return false;
     Layer expand = layer_before(*depthwise);
     if (expand && !only_mixes_channels(*expand)) expand.reset();
     return (expand || projects) && fuse(id, {expand, depthwise, projects ? last : std::nullopt});
@@ -117,7 +119,16 @@ class Matcher {
     return 2.4 + std::max(moving, products / (is_dense ? 5e6 : 7e4)) / properties_.multiprocessors;
   }
 
-  bool fuse(NodeId id, const std::array<Layer, 3>& layers) const {
+  std::uint64_t key_of(const std::array<Layer, 3>& layers) const {
+    std::string text(InvertedResidual::name);
+    for (const Layer& layer : layers) {
+      if (layer) text += join(layer->node->op.describe(), graph_.type(layer->data()), layer->weights);
+      text += "|";
+    }
+    return hash_text(text);
+  }
+
+  bool fuse(NodeId id, const std::array<Layer, 3>& layers) {
     const auto& [expand, depthwise, project] = layers;
     const ValueId input = (expand ? expand : depthwise)->data();
     const ResidualSizes sizes{
@@ -127,6 +138,10 @@ class Matcher {
     for (const Layer& layer : layers) apart += layer ? time_alone(*layer) : 0;
     const std::vector<ResidualTiling> tilings = likely_tilings(sizes, properties_);
     if (tilings.empty() || tilings[0].cost >= apart) return false;
+    if (!choices_.allows(key_of(layers), tilings[0].cost, apart)) {
+      left_apart_.insert(depthwise->node->output());
+      return false;
+    }
 
     InvertedResidual op{.after_expand = expand ? expand->parts.epilogue : Program{},
                         .after_depthwise = project ? depthwise->parts.epilogue : Program{}};
@@ -147,13 +162,16 @@ class Matcher {
   Graph& graph_;
   const Properties& properties_;
   Precision precision_;
+  FusionChoices& choices_;
+  /// The results of depthwise layers that timed better by themselves.
+  std::set<ValueId> left_apart_;
 };
 
 }  // namespace
 
-void fuse_inverted_residuals(Graph& graph, const Properties& properties, Precision precision) {
-  if (properties.tier == Tier::plain) return;
-  const Matcher matcher(graph, properties, precision);
+void fuse_inverted_residuals(Graph& graph, const Rewriting& rewriting) {
+  if (rewriting.device.tier == Tier::plain) return;
+  Matcher matcher(graph, rewriting);
   for (const bool projects : {true, false})
     apply_rules(graph, std::array{Rule([&](Graph& /*graph*/, NodeId id) { return matcher.fuse_at(id, projects); })});
 }

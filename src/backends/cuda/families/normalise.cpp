@@ -157,7 +157,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   return is_single(input.model_dtype) && input.shape().rank() < Shape::max_rank ? any_layouts(step) : std::nullopt;
 }
 
-void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
+void rewrite(Graph& graph, const Rewriting& /*rewriting*/) {
   apply_rules(graph, std::array{Rule(quantise_beside_norm)});
 }
 

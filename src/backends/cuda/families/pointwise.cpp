@@ -1,6 +1,7 @@
 // Elementwise programs, and with them every copy between layouts and types.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "backends/cuda/families/operands.hpp"
 
@@ -105,6 +106,9 @@ std::optional<Recipe> recipe_of(const Step& step, Walk walk, const Properties& p
   if (walk == Walk::along) return direct(step, std::move(tensors), {inner, shape[inner]}, last, properties, elements);
   Lanes lanes{last};
   for (const Bound& tensor : tensors) lanes.count = std::max(lanes.count, lanes_along(tensor.layout, last).count);
+  // A thread that took more 64-bit elements would leave gaps between its neighbours' accesses.
+  const auto is_wide = [](const Bound& tensor) { return size_of(tensor.layout.dtype) == 8; };
+  if (std::ranges::any_of(tensors, is_wide)) lanes.count = std::gcd(lanes.count, 2);
   if (walk == Walk::across && shape[last] < 8) lanes.count = shape[last];
   return direct(step, std::move(tensors), lanes, inner, properties, elements);
 }

@@ -165,7 +165,7 @@ bool read_codes(Graph& graph, NodeId id) {
   return patch.commit({patch.add(parts.op(), parts.operands())});
 }
 
-void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) {
+void rewrite(Graph& graph, const Rewriting& /*rewriting*/) {
   apply_rules(graph, std::array{Rule(narrow_before_averaging), Rule(separate_maximum), Rule(read_codes)});
 }
 

@@ -252,8 +252,9 @@ bool fuse_at(Graph& graph, NodeId id, const Properties& properties) {
   return patch.commit({patch.add(last->op(), last->operands())});
 }
 
-void rewrite(Graph& graph, const Properties& properties, Precision precision) {
-  if (properties.tier == Tier::plain || precision != Precision::fp16) return;
+void rewrite(Graph& graph, const Rewriting& rewriting) {
+  const Properties& properties = rewriting.device;
+  if (properties.tier == Tier::plain || rewriting.precision != Precision::fp16) return;
   apply_rules(graph, std::array{Rule([&](Graph& edited, NodeId id) { return fuse_at(edited, id, properties); })});
 }
 

@@ -136,7 +136,7 @@ std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
   return step.inputs[0].shape().rank() < Shape::max_rank ? any_layouts(step) : std::nullopt;
 }
 
-void rewrite(Graph& graph, const Properties& /*properties*/, Precision /*precision*/) { absorb_terms(graph); }
+void rewrite(Graph& graph, const Rewriting& /*rewriting*/) { absorb_terms(graph); }
 
 const bool registered = register_family({.needs = needs,
                                          .candidates = candidates,

@@ -92,15 +92,40 @@ Launches replacing(const Work& work, const Step& step) {
   return {std::move(launches), 4 * work.rows};
 }
 
-Launches combining(const Work& work, const Step& step) {
-  enum Stage : std::uint8_t { clearing, measuring, accumulating, finishing };
+/// The data is so many equal slabs, each of which has an equal run of the updates to itself.
+std::int64_t slabs_of(const Step& step) {
+  const auto* elements = step.op.as<ScatterElements>();
+  const Shape& data = step.inputs[0].shape();
+  std::int64_t slabs = 1;
+  for (int axis = 0; elements != nullptr && axis < normalise_axis(elements->axis, data.rank()); ++axis) {
+    if (step.inputs[1].shape()[axis] != data[axis]) break;
+    slabs *= data[axis];
+  }
+  return slabs;
+}
+
+Launches combining(Work work, const Step& step) {
+  enum Stage : std::uint8_t { clearing = 1, measuring = 2, accumulating = 4, finishing = 8 };
+  constexpr std::int64_t total_bytes = 16;
   const std::int64_t elements = work.rows * work.packets;
+  const std::int64_t updates = work.updates * work.packets;
+  const bool measures = mode_of(step) == ScatterMode::add && is_float(step.inputs[0].model_dtype);
+  const std::int64_t slabs = slabs_of(step);
+  const std::int64_t longest = std::max(elements, updates) / slabs;
+  const std::int64_t each = longest <= most_for_block ? std::max<std::int64_t>(threads / longest, 1) : 0;
+  for (const std::int64_t count : {elements, updates})
+    work.recipe.pass(static_cast<std::uint32_t>(count / slabs * each));
+  if (each > 0) {
+    const std::uint32_t stages = clearing | (measures ? measuring : 0) | accumulating | finishing;
+    return work.recipe.pass(stages)
+        .grid(divide_up(slabs, each), threads)
+        .shared_bytes(total_bytes * elements / slabs * each);
+  }
   std::vector launches = {work.launch(clearing, elements)};
-  if (mode_of(step) == ScatterMode::add && is_float(step.inputs[0].model_dtype))
-    launches.push_back(work.launch(measuring, work.updates * work.packets));
-  launches.push_back(work.launch(accumulating, work.updates * work.packets));
+  if (measures) launches.push_back(work.launch(measuring, updates));
+  launches.push_back(work.launch(accumulating, updates));
   launches.push_back(work.launch(finishing, elements));
-  return {std::move(launches), 16 * elements};
+  return {std::move(launches), total_bytes * elements};
 }
 
 Launches launches_of(const Step& step, const Properties& properties) {

@@ -82,6 +82,33 @@ std::optional<Program> activation_of(const Graph& graph, const Parts& parts) {
   return program;
 }
 
+std::optional<Program> without_leading_sum(Program program) {
+  if (program.inputs < 2 || program.empty()) return std::nullopt;
+  const Instruction sum = program.instructions.front();
+  if (sum.is_literal || sum.operation.function != Function::add || sum.operands[0] + sum.operands[1] != 1)
+    return std::nullopt;
+  program.instructions.erase(program.instructions.begin());
+  const int total = program.inputs--;
+  for (Instruction& instruction : program.instructions) {
+    for (int i = 0; !instruction.is_literal && i < arity(instruction.operation.function); ++i) {
+      int& operand = instruction.operands[i];
+      if (operand < 2) return std::nullopt;
+      operand = operand == total ? 0 : operand < total ? operand - 1 : operand - 2;
+    }
+  }
+  return program;
+}
+
+Reals weighted_rows(const Tensor& matrix, const Reals& factors) {
+  const Tensor floats = matrix.as(DType::f32);
+  const auto* element = static_cast<const float*>(floats.data());
+  Reals sums(static_cast<std::size_t>(matrix.shape()[-1]));
+  for (const double factor : factors) {
+    for (double& sum : sums) sum += factor * *element++;
+  }
+  return sums;
+}
+
 bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs) {
   Origin origin;
   for (const Node* node : nodes) origin.merge(node->origin);

@@ -35,6 +35,11 @@ bool is_scalar_constant(const Graph& graph, ValueId value);
 bool is_channel_constant(const Graph& graph, ValueId value, std::int64_t channels);
 /// The epilogue with its extras as literals, if they are all scalar constants.
 std::optional<Program> activation_of(const Graph& graph, const Parts& parts);
+/// `program` without its first instruction, which added its first extra to the result, and which alone read either.
+std::optional<Program> without_leading_sum(Program program);
+
+/// The sum of a dense matrix's rows, each times its factor.
+Reals weighted_rows(const Tensor& matrix, const Reals& factors);
 
 /// Replaces several nodes by the outputs of one. None of them may depend on another but through the first.
 bool replace_together(Graph& graph, const std::vector<const Node*>& nodes, Op op, ValueIds inputs);

@@ -20,12 +20,14 @@ std::vector<Candidate> hopper_candidates(const ProblemHandle& problem, const Too
 bool suits_stem(const Shape& weights, std::span<const WindowAxis> axes, DType operands, const Properties& device);
 std::vector<Candidate> stem_candidates(const ProblemHandle& problem, const Toolkit& toolkit);
 
-void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision);
+void rewrite_for_gemms(Graph& graph, const Rewriting& rewriting);
 /// The real result of one GEMM of integers that only waits to be added and quantised by another stays in FP32, so that
 /// the codes are the CPU's.
 void keep_addends_exact(Graph& graph);
 /// A 1x1 convolution runs in the kernel of the one before it, whose result it so need not read from memory.
 bool chain_convolutions(Graph& graph, NodeId id, const Properties& device, Precision precision);
+/// A layer norm in 16 bits goes into the product that it reads and the products that read it.
+bool fold_norm(Graph& graph, NodeId id, Precision precision);
 /// A nearest-neighbour upsampling and the convolution that reads it become one transposed convolution.
 bool absorb_upsampling(Graph& graph, NodeId id);
 /// A stem runs the program that normalises or quantises its input, and so reads the caller's pixels.

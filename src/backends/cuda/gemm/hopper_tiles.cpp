@@ -167,6 +167,11 @@ class Chooser {
     return 8 + (takes_whole_rows(tile) ? sums : std::max<std::int64_t>(a + sums - tile.columns / 2, 0));
   }
 
+  /// What kernels/gemm/row_norms.cuh keeps for each row, and a fragment's gains.
+  std::int64_t norm_registers(const HopperTile& tile) const {
+    return (problem_.data_norm ? 2 * tile.mmas_m : 0) + (problem_.residual_norm ? 4 * tile.mmas_m + 4 : 0);
+  }
+
   bool fit_registers(HopperTile& tile) const {
     tile.fragment_width = tile.split_k > 1 ? 8 : form_.fragment_width(tile.columns);
     const std::int64_t fragments = tile.mmas_m * tile.columns / 2 / tile.fragment_width;
@@ -178,7 +183,7 @@ class Chooser {
                                       : problem_.promoted_slices() > 0 ? tile.columns / 2
                                                                        : 0;
     const std::int64_t base = accumulators + partial_sums + next_registers(tile) + 34 + 6 * tile.mmas_m +
-                              prologue_registers_ + (problem_.is_quantised() ? 4 : 0);
+                              prologue_registers_ + (problem_.is_quantised() ? 4 : 0) + norm_registers(tile);
     // Each quarter of a multiprocessor has 512 registers a lane for its share of the warps.
     std::int64_t limit =
         std::min<std::int64_t>(512 / divide_up((tile.consumers * 4 + 2) * tile.blocks_per_sm, 4) / 8 * 8, 248);
@@ -358,11 +363,20 @@ bool are_alike(const Problem& a, const Problem& b) {
          same(a.shortcut.value_or(Term{}), b.shortcut.value_or(Term{})) && a.pool.size() == b.pool.size() &&
          a.epilogue.instructions.size() == b.epilogue.instructions.size() && a.outputs == b.outputs &&
          a.extras == b.extras && a.stores_result == b.stores_result &&
+         a.data_norm.has_value() == b.data_norm.has_value() &&
+         a.residual_norm.has_value() == b.residual_norm.has_value() &&
          (a.next && b.next ? are_alike(*a.next, *b.next) : a.next == b.next);
 }
 
+Problem without_constants(Problem problem) {
+  problem.filters.clear();
+  problem.channel_constants.clear();
+  problem.data_gain = problem.residual_gains = {};
+  if (problem.next) problem.next = std::make_shared<const Problem>(without_constants(*problem.next));
+  return problem;
+}
+
 struct Remembered {
-  /// Without its weights.
   Problem problem;
   std::array<std::int64_t, 5> room;
   std::vector<HopperTile> tiles;
@@ -409,14 +423,7 @@ std::vector<HopperTile> hopper_tiles(const Problem& problem, const KBlocking& bl
   for (const Remembered& earlier : recent) {
     if (earlier.room == room && are_alike(earlier.problem, problem)) return earlier.tiles;
   }
-  Remembered made{problem, room, Chooser(problem, blocking, device).all()};
-  made.problem.filters.clear();
-  if (problem.next) {
-    Problem next = *problem.next;
-    next.filters.clear();
-    made.problem.next = std::make_shared<const Problem>(std::move(next));
-  }
-  made.problem.channel_constants.clear();
+  Remembered made{without_constants(problem), room, Chooser(problem, blocking, device).all()};
   keep_cheapest(made.tiles, 48);
   made.tiles.shrink_to_fit();
   if (recent.size() == most_recent) recent.pop_back();

@@ -235,6 +235,24 @@ std::shared_ptr<const void> packed_initial(const Problem& problem, const PackedF
                         [&] { return zero_point_corrections(problem, form); });
 }
 
+/// Of the weights as they are packed, so that a row's mean cancels. The data's gain ends the table.
+std::shared_ptr<const void> packed_column_sums(const Problem& problem, const Toolkit& toolkit) {
+  const Constant& weights = problem.filters[0].weights;
+  return toolkit.packed(join("gemm column sums ", problem.b_type), std::array{weights, problem.data_gain}, [&] {
+    Reals sums = weighted_rows(weights.tensor().as(problem.b_type), Reals(problem.main.channels(), 1));
+    sums.resize(static_cast<std::size_t>(problem.columns + widest_tile));
+    sums.push_back(read_reals(problem.data_gain.tensor())[0]);
+    return real_tensor({DType::f32, {std::ssize(sums)}}, sums);
+  });
+}
+
+std::shared_ptr<const void> packed_residual_gains(const Problem& problem, const Toolkit& toolkit) {
+  return toolkit.packed("gemm gains", std::array{problem.residual_gains}, [&] {
+    return real_tensor({DType::f32, {problem.columns + widest_tile}},
+                       by_column(problem, problem.filters[0], problem.residual_gains));
+  });
+}
+
 /// The ColumnScales of kernels/gemm/quantised.cuh, and then those of a shortcut.
 std::shared_ptr<const void> packed_scales(const Problem& problem, const PackedForm& form, const Toolkit& toolkit) {
   if (!problem.is_quantised()) return nullptr;
@@ -316,8 +334,10 @@ std::shared_ptr<const void> packed_b(const Problem& problem, const KBlocking& bl
 Packings packed_weights(const Problem& problem, const KBlocking& blocking, const Toolkit& toolkit) {
   const PackedForm form(problem, Tiling::rows);
   Packings packings{problem.weight_blocks ? nullptr : packed_b(problem, blocking, toolkit),
-                    packed_initial(problem, form, toolkit), packed_scales(problem, form, toolkit),
-                    packed_prologue_table(problem, blocking.elements, toolkit)};
+                    packed_initial(problem, form, toolkit),
+                    problem.data_norm ? packed_column_sums(problem, toolkit) : packed_scales(problem, form, toolkit),
+                    problem.residual_norm ? packed_residual_gains(problem, toolkit)
+                                          : packed_prologue_table(problem, blocking.elements, toolkit)};
   if (problem.weight_blocks) pack_weight_codes(problem, toolkit, packings);
   if (!problem.next) return packings;
   const Packings more =

@@ -179,12 +179,32 @@ bool describe(Problem& problem, const Step& step, const Op& op) {
   return op.is<MatMul>() && describe_matrix(problem, step);
 }
 
+std::vector<Operand> inputs_of(const Step& step, std::size_t first, std::size_t end) {
+  const auto at = [&](std::size_t index) {
+    return step.inputs.begin() + static_cast<std::ptrdiff_t>(std::min(index, step.inputs.size()));
+  };
+  return {at(first), at(end)};
+}
+
+std::optional<Problem> normed_problem(const Step& step, const NormedProduct& normed) {
+  std::optional<Problem> problem = problem_of({.op = MatMul{},
+                                               .inputs = inputs_of(step, 0, NormedProduct::data_moments),
+                                               .epilogue = normed.epilogue,
+                                               .extras = inputs_of(step, NormedProduct::first_extra, SIZE_MAX),
+                                               .outputs = {step.outputs[0]},
+                                               .precision = step.precision});
+  if (!problem) return std::nullopt;
+  problem->first_extra = NormedProduct::first_extra;
+  problem->data_norm = normed.data_norm;
+  problem->residual_norm = normed.residual_norm;
+  problem->data_gain = constant_at(step, NormedProduct::data_gain);
+  problem->residual_gains = constant_at(step, NormedProduct::residual_gains);
+  problem->gives_moments = normed.gives_moments;
+  return problem;
+}
+
 /// That of the first convolution, with the second's as its next.
 std::optional<Problem> chained_problem(const Step& step, const ChainedConvs& chain) {
-  const auto operands = [&](std::size_t first, std::size_t end) {
-    return std::vector(step.inputs.begin() + static_cast<std::ptrdiff_t>(first),
-                       step.inputs.begin() + static_cast<std::ptrdiff_t>(end));
-  };
   const std::size_t weights = chain.second_parameters();
   Operand middle = step.outputs[0];
   if (!chain.keeps_first) {
@@ -194,16 +214,16 @@ std::optional<Problem> chained_problem(const Step& step, const ChainedConvs& cha
     middle.layout = fresh_layout({operand_type(middle.model_dtype, step.precision), shape}, Form::pixels);
   }
   Step second{.op = chain.second,
-              .inputs = operands(weights, step.inputs.size()),
+              .inputs = inputs_of(step, weights, SIZE_MAX),
               .epilogue = chain.activation,
               .outputs = {step.outputs.back()},
               .precision = step.precision};
   second.inputs.insert(second.inputs.begin(), middle);
   std::optional<Problem> next = problem_of(second);
   std::optional<Problem> problem = problem_of({.op = chain.first,
-                                               .inputs = operands(0, chain.first_extra),
+                                               .inputs = inputs_of(step, 0, chain.first_extra),
                                                .epilogue = chain.epilogue,
-                                               .extras = operands(chain.first_extra, weights),
+                                               .extras = inputs_of(step, chain.first_extra, weights),
                                                .outputs = {middle},
                                                .precision = step.precision});
   if (!problem || !next) return std::nullopt;
@@ -264,6 +284,7 @@ DType operand_type(DType dtype, Precision precision) {
 std::optional<Problem> problem_of(const Step& step) {
   if (step.inputs.size() < 2) return std::nullopt;
   if (const auto* chain = step.op.as<ChainedConvs>()) return chained_problem(step, *chain);
+  if (const auto* normed = step.op.as<NormedProduct>()) return normed_problem(step, *normed);
   Problem problem;
   problem.epilogue = step.epilogue;
   const DType data = step.inputs[0].model_dtype;
@@ -305,17 +326,21 @@ Needs needs_of(const Step& step, const Problem& problem) {
   const DType stored = operand_type(step.outputs[0].model_dtype, problem.precision);
   const Need alike{.form = form, .alignment = 16 / static_cast<std::int64_t>(size_of(stored)), .dtype = stored};
   needs.outputs.assign(step.outputs.size(), step.outputs.size() > 1 ? alike : Need{.preferred = form});
-  if (problem.next) {
-    if (problem.stores_result) needs.outputs.back() = {.preferred = form};
-    std::fill_n(needs.inputs.begin() + static_cast<std::ptrdiff_t>(problem.first_extra), problem.extras.size(), Need{});
-  }
+  if (problem.next && problem.stores_result) needs.outputs.back() = {.preferred = form};
+  const Need moments{.form = Form::dense, .dtype = DType::f32};
+  if (problem.data_norm) needs.inputs[NormedProduct::data_moments] = moments;
+  if (problem.residual_norm) needs.inputs[NormedProduct::residual_moments] = moments;
+  if (problem.gives_moments) needs.outputs.back() = moments;
   if (problem.is_dynamic) {
     needs.inputs[QuantisedProduct::dynamic_scale] = {.dtype = DType::f32};
     needs.inputs[QuantisedProduct::dynamic_zero] = {};
   }
-  for (const Operand& extra : step.extras) {
+  for (std::size_t i = 0; i < problem.extras.size(); ++i) {
+    const bool is_input = problem.first_extra != 0;
+    const Operand& extra = is_input ? step.inputs[problem.first_extra + i] : step.extras[i];
     const bool is_whole = extra.constant && extra.shape().rank() == step.outputs[0].shape().rank();
-    needs.extras.push_back({.form = is_whole ? form : Form::strided});
+    (is_input ? needs.inputs[problem.first_extra + i] : needs.extras.emplace_back()) = {is_whole ? form
+                                                                                                 : Form::strided};
   }
   return needs;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cuda/divisor.hpp"
+#include "backends/cuda/gemm/normed_product.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "ops/window.hpp"
 
@@ -97,11 +98,17 @@ struct Problem {
   /// With the main term's axes.
   std::vector<Layout> outputs;
   std::vector<Layout> extras;
-  /// A 1x1 convolution of the result, in the same kernel. Only Hopper's can. The step's last output is then that one's,
-  /// and `extras` are among its inputs, from `first_extra` on.
-  std::shared_ptr<const Problem> next;
+  /// Where they start among the step's inputs, if its operator holds the epilogue; or else 0.
   std::size_t first_extra = 0;
+  /// A 1x1 convolution of the result, in the same kernel. Only Hopper's can. The step's last output is then that one's.
+  std::shared_ptr<const Problem> next;
   bool stores_result = true;
+  /// Those of a NormedProduct.
+  std::optional<RowNorm> data_norm;
+  std::optional<RowNorm> residual_norm;
+  Constant data_gain;
+  Constant residual_gains;
+  bool gives_moments = false;
 
   std::int64_t images() const { return main.layout.shape[0]; }
   std::int64_t planes() const { return images() * main.z.output; }

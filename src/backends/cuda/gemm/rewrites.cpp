@@ -128,24 +128,6 @@ bool cut_into_patches(Graph& graph, NodeId id) {
   return patch.commit({patch.add(found->parts.op(), found->parts.operands())});
 }
 
-/// `program` without its first instruction, which added its first extra to the result, and which alone read either.
-std::optional<Program> without_leading_sum(Program program) {
-  if (program.inputs < 2 || program.empty()) return std::nullopt;
-  const Instruction sum = program.instructions.front();
-  if (sum.is_literal || sum.operation.function != Function::add || sum.operands[0] + sum.operands[1] != 1)
-    return std::nullopt;
-  program.instructions.erase(program.instructions.begin());
-  const int total = program.inputs--;
-  for (Instruction& instruction : program.instructions) {
-    for (int i = 0; !instruction.is_literal && i < arity(instruction.operation.function); ++i) {
-      int& operand = instruction.operands[i];
-      if (operand < 2) return std::nullopt;
-      operand = operand == total ? 0 : operand < total ? operand - 1 : operand - 2;
-    }
-  }
-  return program;
-}
-
 /// Whether one kernel's MMAs serve both, and their accumulators start alike.
 bool have_one_type(const Graph& graph, const ConvNode& one, const ConvNode& other) {
   const auto types = [&](const ConvNode& conv) {
@@ -293,7 +275,9 @@ bool absorb_prologue(Graph& graph, NodeId id) {
 
 }  // namespace
 
-void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precision) {
+void rewrite_for_gemms(Graph& graph, const Rewriting& rewriting) {
+  const Properties& device = rewriting.device;
+  const Precision precision = rewriting.precision;
   const std::vector<Rule> reshaping = {[&](Graph& g, NodeId id) { return ungroup_stem(g, id, device); }, collapse_stem,
                                        cut_into_patches, absorb_upsampling, sum_convolutions};
   apply_rules(graph, reshaping);
@@ -303,6 +287,8 @@ void rewrite_for_gemms(Graph& graph, const Properties& device, Precision precisi
   apply_rules(graph,
               std::array{Rule([&](Graph& g, NodeId id) { return normalise_in_stem(g, id, device, precision); })});
   keep_addends_exact(graph);
+  if (device.tier == Tier::plain) return;
+  apply_rules(graph, std::array{Rule([&](Graph& g, NodeId id) { return fold_norm(g, id, precision); })});
   if (device.tier != Tier::hopper) return;
   if (precision == Precision::fp16 || precision == Precision::bf16)
     apply_rules(graph, std::array{Rule(absorb_prologue)});

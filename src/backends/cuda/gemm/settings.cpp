@@ -120,6 +120,11 @@ ActivationParams activation_params(const Problem& problem, const Term& term, con
           narrow(term.y.pad_begin),     narrow(term.x.pad_begin), narrow(term.z.input), narrow(term.z.pad_begin)};
 }
 
+NormParams norm_params(const std::optional<RowNorm>& norm, const Addresses& addresses, std::size_t moments) {
+  if (!norm) return {};
+  return {addresses.inputs[moments], static_cast<float>(norm->epsilon), norm->centre};
+}
+
 }  // namespace
 
 GemmSettings::GemmSettings(std::string_view base, const Problem& problem, Tiling tiling)
@@ -184,6 +189,9 @@ GemmSettings& GemmSettings::set_blocking(const Problem& problem, const KBlocking
   if (problem.splits_operands) set("splits_operands", "true");
   if (problem.splits_operands || (problem.pads_weights() && !problem.is_quantised())) set("spreads_nans", "true");
   if (problem.weight_blocks) set("waits_for_b", "true");
+  if (problem.data_norm) set("normalises_a", "true");
+  if (problem.residual_norm) set("normalises_residual", "true");
+  if (problem.gives_moments) set("gives_moments", "true");
   if (!problem.shortcut) return *this;
   set("shortcut_k_blocks", blocking.shortcut_blocks).set("shortcut_channels", problem.shortcut->channels());
   return set("shortcut_stride", problem.shortcut->x.stride);
@@ -220,8 +228,8 @@ EpilogueParams epilogue_params(const Problem& problem, const Addresses& addresse
   for (std::size_t i = 0; i < problem.outputs.size(); ++i)
     params.outputs[i] = refer(problem.outputs[i], addresses.outputs[i], flat);
   for (std::size_t i = 0; i < problem.extras.size(); ++i)
-    params.extras[i] =
-        refer(problem.extras[i], problem.next ? addresses.inputs[problem.first_extra + i] : addresses.extras[i], flat);
+    params.extras[i] = refer(
+        problem.extras[i], problem.first_extra ? addresses.inputs[problem.first_extra + i] : addresses.extras[i], flat);
   return params;
 }
 
@@ -243,7 +251,10 @@ GemmParams gemm_params(const Problem& problem, const Addresses& addresses, Tilin
           .next_weights = problem.next ? packed_params(addresses.packings.subspan(4)) : WeightParams{},
           .next_output = problem.next
                              ? refer(problem.next->outputs[0], addresses.outputs.back(), is_flat(problem, tiling))
-                             : TensorRef{}};
+                             : TensorRef{},
+          .a_norm = norm_params(problem.data_norm, addresses, NormedProduct::data_moments),
+          .residual_norm = norm_params(problem.residual_norm, addresses, NormedProduct::residual_moments),
+          .moments = problem.gives_moments ? static_cast<float*>(addresses.outputs.back()) : nullptr};
 }
 
 std::shared_ptr<const Kernel> make_gemm_kernel(const ProblemHandle& problem, Tiling tiling,

@@ -1,11 +1,11 @@
 // Adds updates to dense data, or takes their maximum or minimum. Integer atomics give the same bits in any order, so
 // each element's floats are summed in fixed point, below the largest of them. The output may be the data itself.
 //
-// A launch does one stage. Only sums of floats need the one that `measures`.
+// A launch does one stage, or all of them if it goes by blocks. Only sums of floats need the one that `measures`.
 #include "scatter_rows.cuh"
 
 typedef Value<OUTPUT::Element> Number;
-enum Stage { clears, measures, combines, finishes };
+enum Stage { clears = 1, measures = 2, combines = 4, finishes = 8 };
 enum Mode { add, maximum, minimum };
 
 constexpr i64 highest = Limits<i64>::most;
@@ -55,32 +55,53 @@ struct alignas(16) Total {
   static DEVICE Number extreme(Number a, Number b) { return MODE == maximum ? maths::max(a, b) : maths::min(a, b); }
 };
 
-/// `space` holds the indices. The data has `count` elements, and a row has `width`.
+/// Some of the data's elements, and all the updates that go to them.
+struct Share {
+  u32 first_element, end_element, first_update, end_update;
+  /// This thread's number among those that have the share, and their count.
+  u32 thread, threads;
+};
+
+/// `space` holds the indices. The data has `count` elements, and a row has `width`. Unless `block_elements` is 0, each
+/// block does all the stages in shared memory, for so many elements and `block_updates` updates.
 extern "C" __global__ void __launch_bounds__(512)
-    run(SPACE space, Indexed indexed, Divisor width, u32 count, Status status, Total* totals, Indices indices,
-        DATA data, UPDATES updates, OUTPUT output, u32 stage) {
+    run(SPACE space, Indexed indexed, Divisor width, u32 count, Status status, Total* scratch, Indices indices,
+        DATA data, UPDATES updates, OUTPUT output, u32 block_elements, u32 block_updates, u32 stages) {
+  extern __shared__ Total shared[];
   let_next_start();
-  const u32 threads = gridDim.x * blockDim.x;
+  Share share = {0, count, 0, space.count * width.value, thread_index(), gridDim.x * blockDim.x};
+  if (block_elements != 0) {
+    share = {blockIdx.x * block_elements, min((blockIdx.x + 1) * block_elements, count),
+             blockIdx.x * block_updates,  min((blockIdx.x + 1) * block_updates, share.end_update),
+             threadIdx.x,                 blockDim.x};
+  }
+  Total* const totals = block_elements != 0 ? shared : scratch;
+  const auto total_of = [&](u32 i) -> Total& { return totals[i - share.first_element]; };
+  const auto for_elements = [&](Stage stage, auto work) {
+    for (u32 i = share.first_element + share.thread; (stages & stage) && i < share.end_element; i += share.threads)
+      work(i);
+    __syncthreads();
+  };
+  const auto for_updates = [&](Stage stage, auto work) {
+    for (u32 i = share.first_update + share.thread; (stages & stage) && i < share.end_update; i += share.threads) {
+      u32 update = i;
+      const u32 column = width.peel(update);
+      const Number number = value_of(updates.data[i]);
+      const int row = indexed.row_of(update, space, indices, status);
+      if (row >= 0) work(total_of(row * width.value + column), number);
+    }
+    __syncthreads();
+  };
   // They leave room for every update to meet in one element.
   const int digits = 30 + __clz(space.count);
   wait_for_previous();
 
-  for (u32 i = thread_index(); stage == clears && i < count; i += threads)
-    totals[i] = {MODE == add ? 0 : MODE == maximum ? -highest - 1 : highest, untouched};
-  for (u32 i = thread_index(); (stage == measures || stage == combines) && i < space.count * width.value;
-       i += threads) {
-    u32 update = i;
-    const u32 column = width.peel(update);
-    const int row = indexed.row_of(update, space, indices, status);
-    if (row < 0) continue;
-    Total& total = totals[row * width.value + column];
-    const Number number = value_of(updates.data[i]);
-    if (stage == measures) atomicMax(&total.peak, __float_as_int(number) & 0x7FFFFFFF);
-    if (stage == combines) total.combine(number, digits);
-  }
-  for (u32 i = thread_index(); stage == finishes && i < count; i += threads) {
-    const Total total = totals[i];
+  for_elements(clears, [&](u32 i) { total_of(i) = {MODE == add ? 0 : MODE == maximum ? -highest - 1 : highest, untouched}; });
+  for_updates(measures, [](Total& total, Number number) { atomicMax(&total.peak, __float_as_int(number) & 0x7FFFFFFF); });
+  for_updates(combines, [&](Total& total, Number number) { total.combine(number, digits); });
+  for_elements(finishes, [&](u32 i) {
+    const Total total = total_of(i);
     const Number own = value_of(data.data[i]);
     output.data[i] = convert<OUTPUT::Element>(total.peak == untouched ? own : total.with(own, digits));
-  }
+  });
 }

@@ -5,9 +5,11 @@
 
 typedef INPUT Input;
 constexpr int lanes = Result::lanes, last = SPATIAL + 1;
+/// With few channels, only the loads of several taps together keep the memory busy.
+constexpr int taps_together = TRANSPOSED || CHANNELS > 4 ? 1 : TAPS * CHANNELS <= 36 ? TAPS : 4;
 
 /// The axes of `weights` are the group, the filter, the channel and the tap.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 2)
     run(SPACE space, Window window, Input input, WEIGHTS weights, BIAS bias, Result result) {
   let_next_start();
   Result::At at;
@@ -20,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(256)
 
   const auto start = bias.load(Position<1>{{at[1]}});
   float sums[PIXELS][lanes] = {};
-#pragma unroll 1
+#pragma unroll taps_together
   for (int tap = 0; tap < TAPS; ++tap) {
     Spot shift;
     if (!window.reach(tap, phases, shift)) continue;

@@ -1,4 +1,4 @@
-// The elementwise functions of integers that C leaves undefined for some operands. T is i64 or u64.
+// The elementwise functions of integers that C leaves undefined for some operands. T has 32 or 64 bits.
 #pragma once
 
 #include "maths.cuh"

@@ -2,7 +2,7 @@
 #include "panel.cuh"
 #include "result.cuh"
 
-constexpr int rank = LEFT::rank, threads = HALVES ? 128 : 256, depth = HALVES ? 32 : 16;
+constexpr int rank = LEFT::rank, threads = HALVES ? 128 : 256, depth = 32;
 typedef Panel<LEFT, LEFT_DEPTH_LAST, threads, depth> Left;
 typedef Panel<RIGHT, RIGHT_DEPTH_LAST, threads, depth> Right;
 
@@ -17,7 +17,8 @@ struct Product {
   };
   float sums[runs][run_length];
 
-  static DEVICE int row(int run) { return threadIdx.x / 64 * 32 + run / 8 * 16 + run % 2 * 8 + threadIdx.x % 32 / 4; }
+  static DEVICE int first_row_of_warp() { return threadIdx.x / 64 * 32; }
+  static DEVICE int row(int run) { return first_row_of_warp() + run / 8 * 16 + run % 2 * 8 + threadIdx.x % 32 / 4; }
   static DEVICE int column(int run) { return threadIdx.x / 32 % 2 * 32 + run / 2 % 4 * 8 + threadIdx.x % 4 * 2; }
 
   /// 16 sides by 16 terms; the sides change first from matrix to matrix.
@@ -52,13 +53,18 @@ struct Product {
   };
   float sums[runs][run_length];
 
+  static DEVICE int first_row_of_warp() { return threadIdx.x / 32 * 8; }
   static DEVICE int row(int run) { return first_row() + run; }
   static DEVICE int column(int) { return first_column(); }
-  DEVICE void add(const Shared& shared) { accumulate(sums, shared.left, shared.right); }
+
+  DEVICE void add(const Shared& shared) {
+#pragma unroll
+    for (int term = 0; term < depth; term += 16) accumulate(sums, shared.left + term, shared.right + term);
+  }
 };
 #endif
 
-extern "C" __global__ void __launch_bounds__(threads)
+extern "C" __global__ void __launch_bounds__(threads, HALVES ? 4 : 2)
     run(SPACE tiles, int rows, int columns, int terms, LEFT left, RIGHT right, BIAS bias, Result result) {
   let_next_start();
   __shared__ Product::Shared shared;
@@ -76,21 +82,24 @@ extern "C" __global__ void __launch_bounds__(threads)
   for (int term = 0; term < terms + depth; term += depth) {
     a.fetch(left, left_matrix, top, rows, term, terms);
     b.fetch(right, right_matrix, start, columns, term, terms);
-    if (term > 0) product.add(shared);
+    if (term > 0 && top + Product::first_row_of_warp() < rows) product.add(shared);
     __syncthreads();
     a.put(shared.left), b.put(shared.right);
     __syncthreads();
+  }
+  // A load cannot pass a store, so all of the bias comes first.
+#pragma unroll
+  for (int i = 0; i < Product::runs * Product::run_length; i += Result::lanes) {
+    const int run = i / Product::run_length, first = i % Product::run_length;
+    const auto added = bias.load(Position<1>{{min(start + Product::column(run) + first, columns - 1) / Result::lanes}});
+#pragma unroll
+    for (int lane = 0; lane < Result::lanes; ++lane) product.sums[run][first + lane] += added[lane];
   }
 #pragma unroll
   for (int i = 0; i < Product::runs * Product::run_length; i += Result::lanes) {
     const int run = i / Product::run_length, first = i % Product::run_length;
     const int column = start + Product::column(run) + first;
     at[rank - 2] = top + Product::row(run), at[rank - 1] = column / Result::lanes;
-    if (at[rank - 2] >= rows || column >= columns) continue;
-    const auto added = bias.load(Position<1>{{at[rank - 1]}});
-    float values[Result::lanes];
-#pragma unroll
-    for (int lane = 0; lane < Result::lanes; ++lane) values[lane] = product.sums[run][first + lane] + added[lane];
-    result.store(at, values);
+    if (at[rank - 2] < rows && column < columns) result.store(at, product.sums[run] + first);
   }
 }

@@ -1,5 +1,6 @@
 // The LARGEST or smallest elements of each line, which runs along the last axis. With STAGE 0, for short lines,
-// each element counts those that beat it. Otherwise stage 1 finds the peaks of ranking.cuh, and stage 2 ranks.
+// each element counts those that beat it, which a GROUP of lanes loads together.
+// Otherwise stage 1 finds the peaks of ranking.cuh, and stage 2 ranks.
 #include "ranking.cuh"
 
 typedef INPUT Input;
@@ -46,14 +47,20 @@ extern "C" __global__ void __launch_bounds__(ranking_threads)
   wait_for_previous();
 #if STAGE == 0
   if (thread_index() >= space.count) return;
-  const u64 own = keys.value(index);
+  const KEY own = keys.value(min(index, length - 1));
   u32 rank = 0;
-#pragma unroll 8
-  for (u32 other = 0; other < length; ++other) {
-    const u64 value = keys.value(other);
-    rank += value > own || (value == own && other < index);
+#pragma unroll(GROUP == 1 ? 8 : 2)
+  for (u32 first = 0; first < length; first += GROUP) {
+    // What lies past the end beats nothing.
+    const u32 place = first + index % GROUP;
+    const KEY loaded = place < length ? (KEY)keys.value(place) : 0;
+#pragma unroll
+    for (int lane = 0; lane < GROUP; ++lane) {
+      const KEY value = GROUP == 1 ? loaded : __shfl_sync(~0u, loaded, lane);
+      rank += value > own || (value == own && first + lane < index);
+    }
   }
-  if (rank < wanted) write(rank, index);
+  if (index < length && rank < wanted) write(rank, index);
 #elif STAGE == 1
   if (thread_index() < space.count) store_peak(keys(index), peaks + thread_index() / 32);
 #else

@@ -40,6 +40,9 @@ struct Accumulators {
     const Element* zeros = table + Config::border_classes * Config::n;
     if (Config::initial == Initial::zero) {
       clear();
+    } else if (Config::normalises_a) {
+      load_rows(is_first ? table + column : zeros, 0, 1);
+      load_rows(is_first ? (const Element*)weights.scales + column : zeros, 1, 2);
     } else if (Config::border_classes == 1) {
       load_rows(is_first ? table + column : zeros, 0, 2 * mmas);
     } else {

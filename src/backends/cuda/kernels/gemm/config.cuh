@@ -102,6 +102,9 @@ struct GemmSettings {
   static constexpr bool has_prologue = false;
   static constexpr int prologue_constants = 0;
 
+  /// See row_norms.cuh.
+  static constexpr bool normalises_a = false, normalises_residual = false, gives_moments = false;
+
   static constexpr int blocks_per_sm = 1;
 };
 

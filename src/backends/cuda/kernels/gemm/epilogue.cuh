@@ -136,6 +136,11 @@ struct ExtraFragment<Config, Operand, true> {
   DEVICE float element(int, float uniform) const { return uniform; }
 };
 
+/// What the epilogue takes for element `i` of a fragment of an extra.
+struct AsLoaded {
+  DEVICE float operator()(int /*extra*/, int /*i*/, float element) const { return element; }
+};
+
 template <class Config, class Outputs = typename Config::Outputs, class Extras = typename Config::Extras>
 struct Epilogue;
 
@@ -198,16 +203,21 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
   }
 
   /// Codes are left unrounded until they are stored.
-  DEVICE void apply(float (&values)[width], const Extras& extras) const {
+  template <class Adjust = AsLoaded>
+  DEVICE void apply(float (&values)[width], const Extras& extras, const Adjust& adjust = {}) const {
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      values[i] = unrounded(epilogue(values[i], static_cast<const ExtraFragment<Config, Operands>&>(extras).element(
-                                                    i, uniforms[Operands::index])...));
+      values[i] = unrounded(epilogue(
+          values[i],
+          adjust(Operands::index, i,
+                 static_cast<const ExtraFragment<Config, Operands>&>(extras).element(i, uniforms[Operands::index]))...));
     }
   }
 
-  DEVICE void finish(const Coordinates& at, float (&values)[width], const Extras& extras) const {
-    apply(values, extras);
+  template <class Adjust = AsLoaded>
+  DEVICE void finish(const Coordinates& at, float (&values)[width], const Extras& extras,
+                     const Adjust& adjust = {}) const {
+    apply(values, extras, adjust);
     TensorRef tensor = params.outputs[0];
     InOrder{select<Outputs>(tensor, at)...};
     OutputIo::store(tensor, at, values);

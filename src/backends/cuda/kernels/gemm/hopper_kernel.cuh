@@ -13,11 +13,12 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
   for (u32 turn = Config::ping_pong ? warpgroup : 0;; turn += Config::ping_pong ? Config::consumers : 1) {
     const u32 index = scheduler.index_of(turn);
     if (index >= scheduler.tiles) break;
-    epilogue.begin(scheduler.tile(index), mma.accumulators);
+    const Tile tile = scheduler.tile(index);
+    epilogue.begin(tile, mma.accumulators);
     if (Epilogue<Config>::has_extras) mma.accumulators.await_start();
     if (Config::resident_b) storage.b.consumer_wait();
     wait_for_previous();
-    epilogue.prefetch();
+    epilogue.prefetch(tile, mma.accumulators);
 
     // The warpgroups must reach the pipelines in order, as a barrier's parity tells only one round from the next.
     if (Config::ping_pong && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + warpgroup) : "memory");
@@ -25,6 +26,7 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     mma.issue(turn);
     if (Config::ping_pong && index + scheduler.stride < scheduler.tiles)
       asm volatile("bar.arrive %0, 256;" ::"r"(1 + (warpgroup + 1) % Config::consumers) : "memory");
+    epilogue.ask_for_constants(tile);
     mma.finish();
     const u32 next = scheduler.index_of(turn + (Config::ping_pong ? Config::consumers : 1));
     if (Config::looks_ahead && Epilogue<Config>::has_extras && next < scheduler.tiles)
@@ -48,7 +50,7 @@ DEVICE void gemm(const TensorMap& input, const TensorMap& shortcut, const GemmPa
   const TileScheduler<Config> scheduler(params.scheduler);
 
   if (warp == 0) storage.init_barriers(lane);
-  Prologue<Config>::load_table(shared + (storage.prologue_table - storage.a.memory), params.weights.prologue_table,
+  Prologue<Config>::load_table(shared + (storage.prologue_table - storage.a.memory), params.weights.channel_table,
                                scheduler.first_step, scheduler.last_step);
   __syncthreads();
   if (Config::split_k > 1 && threadIdx.x == 0) SplitK<Config>::expect_partial_sums(storage, scheduler.rank);

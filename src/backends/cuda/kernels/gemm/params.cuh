@@ -51,8 +51,10 @@ struct WeightParams {
   const char* b;
   /// What the accumulators start from; see `Initial`.
   const void* initial;
+  /// Those of codes; or where A is normalised, the sum of each column of B, and last the norm's gain.
   const void* scales;
-  const void* prologue_table;
+  /// The constants of a prologue, or the gains of a normalised residual.
+  const void* channel_table;
   /// A's scale and zero point, where an earlier kernel works them out.
   const void* dynamic_scale;
   const void* dynamic_zero;
@@ -65,6 +67,13 @@ struct WeightCodes {
   const unsigned char* zero_points;
 };
 
+/// See row_norms.cuh.
+struct NormParams {
+  const void* moments;
+  float epsilon;
+  bool centres;
+};
+
 struct GemmParams {
   SchedulerParams scheduler;
   WeightParams weights;
@@ -73,6 +82,8 @@ struct GemmParams {
   /// See chained_product.cuh.
   WeightParams next_weights;
   TensorRef next_output;
+  NormParams a_norm, residual_norm;
+  float* moments;
 };
 
 /// A stem's input, in any layout. Strides are in elements.

@@ -78,7 +78,7 @@ class PatchLoader {
   DEVICE explicit PatchLoader(const WeightParams& weights) {
 #pragma unroll
     for (int i = 0; i < 4 * Config::prologue_constants; ++i)
-      constants_[i % 4][i / 4] = __ldg((const float*)weights.prologue_table + i / 4 * 8 + i % 4);
+      constants_[i % 4][i / 4] = __ldg((const float*)weights.channel_table + i / 4 * 8 + i % 4);
   }
 
   DEVICE void load(const ImageParams& input, const StemTile& tile) {

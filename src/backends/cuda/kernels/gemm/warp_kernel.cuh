@@ -2,6 +2,7 @@
 // config.cuh explains the Settings.
 #include "gemm/grid_split_k.cuh"
 #include "gemm/non_finite.cuh"
+#include "gemm/row_norms.cuh"
 #include "gemm/warp_config.cuh"
 #include "gemm/warp_main_loop.cuh"
 
@@ -37,8 +38,8 @@ DEVICE void reduce_along_k(WarpAccumulators<Config>& accumulators, char* shared,
 }
 
 /// `row` and `column` are this thread's first.
-template <class Config, class Results>
-DEVICE void store_tile(const Results& accumulators, const GemmParams& params, u32 row, int column) {
+template <class Config, class Results, class Norms>
+DEVICE void store_tile(const Results& accumulators, const Norms& norms, const GemmParams& params, u32 row, int column) {
   constexpr int fragments = Results::fragments_per_mma, count = Results::fragments;
   static_assert(count <= 32, "a word has a bit for each fragment");
   Epilogue<Config> epilogue = {params.epilogue};
@@ -66,7 +67,7 @@ DEVICE void store_tile(const Results& accumulators, const GemmParams& params, u3
       spoilt |= 1u << i;
       at.count = 0;
     }
-    epilogue.finish(at, values, extras[i % ahead]);
+    norms.finish(params, epilogue, i / fragments * 2 + i % 2, at, values, extras[i % ahead]);
     if (i + ahead < count) extras[i % ahead] = epilogue.load_extras(locate(i + ahead));
   }
 #pragma unroll 1
@@ -105,6 +106,8 @@ DEVICE void gemm(const GemmParams& params, char* scratch, const Span& next_weigh
     return border_class<Config>(params.a, pixel.y, pixel.x);
   });
   shortcut.clear();
+  RowNorms<Config, Config::mmas_m, 16> norms;
+  norms.start(params, row, accumulators);
   if (Config::is_quantised && lane < Config::warp_n / 4)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(scales + 2 * lane));
   prefetch_with_grid<Config>(next_weights);
@@ -112,8 +115,8 @@ DEVICE void gemm(const GemmParams& params, char* scratch, const Span& next_weigh
   loop.run(WarpMma<Config>(share, params, tile_row), accumulators, shortcut);
   if (Config::warps_k > 1) reduce_along_k<Config>(accumulators, shared, share.k_warp);
   if ((Config::splits_k && !split.gather(accumulators)) || share.k_warp > 0) return;
-  store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), params, row,
-                     column);
+  store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), norms, params,
+                     row, column);
 }
 
 typedef WarpConfig<Settings> Chosen;

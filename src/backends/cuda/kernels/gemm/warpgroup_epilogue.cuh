@@ -4,6 +4,7 @@
 #include "gemm/accumulators.cuh"
 #include "gemm/chained_product.cuh"
 #include "gemm/non_finite.cuh"
+#include "gemm/row_norms.cuh"
 #include "gemm/split_k.cuh"
 #include "gemm/tile_scheduler.cuh"
 #include "warp.cuh"
@@ -29,11 +30,17 @@ class WarpgroupEpilogue {
     });
   }
 
-  /// Asks for the first extras, which then arrive during the main loop.
-  DEVICE void prefetch() {
+  /// Completes those values, and asks for the first extras, which then arrive during the main loop.
+  DEVICE void prefetch(const Tile& tile, Results& accumulators) {
     epilogue_.load_uniforms();
+    norms_.start(params_, tile.row + first_mma_ * 64 + split_.warp % 4 * 16 + split_.lane / 4, accumulators);
 #pragma unroll
     for (int i = 0; i < ahead; ++i) load_extras(i);
+  }
+
+  /// Call it as the main loop ends.
+  DEVICE void ask_for_constants(const Tile& tile) const {
+    norms_.template ask_for_gains<Config::tile_n>(params_, tile.column);
   }
 
   /// Memory would otherwise idle while this tile is finished.
@@ -124,7 +131,7 @@ class WarpgroupEpilogue {
             spoilt |= 1u << i;
             at.count = 0;
           }
-          epilogue_.finish(at, values, extras_[i % ahead]);
+          norms_.finish(params_, epilogue_, i / Results::fragments_per_mma * 2 + i % 2, at, values, extras_[i % ahead]);
         }
         if (Config::pools && i % 2 == 1) store_maxima(i, rows[0], rows[1]);
       }
@@ -197,4 +204,5 @@ class WarpgroupEpilogue {
   Pixel pixels_[Config::mmas_m][2];
   typename Epilogue<Config>::Extras extras_[ahead];
   ChainedProduct<Config> next_;
+  RowNorms<Config, Config::mmas_m, 64> norms_;
 };
