@@ -20,10 +20,9 @@ constexpr std::size_t fewest_runs = 3;
 constexpr std::size_t most_runs = 1'000'000;
 
 /// Sorted.
-Reals sample(double seconds, const std::function<double()>& run) {
+Reals sample(double seconds, const std::function<double()>& run, int fewest_warm_ups = 1) {
   const Stopwatch warm_up;
-  run();
-  while (warm_up.seconds() < seconds / 10) run();
+  for (int runs = 0; runs < fewest_warm_ups || warm_up.seconds() < seconds / 10; ++runs) run();
   Reals times;
   const Stopwatch stopwatch;
   while (times.size() < fewest_runs || (stopwatch.seconds() < seconds && times.size() < most_runs)) {
@@ -101,10 +100,12 @@ Timing measure(const Engine& engine, const Tensors& inputs, double seconds) {
                 .runs = std::ssize(times),
                 .working_bytes = context.memory_bytes() + bytes_of(inputs) + bytes_of(outputs)};
   if (is_host) return timing;
-  timing.with_copies = median(sample(seconds / 4, by_wall_clock([&] {
-                                       context.enqueue(inputs, outputs);
-                                       context.synchronise();
-                                     })));
+  const auto from_host_to_host = by_wall_clock([&] {
+    context.enqueue(inputs, outputs);
+    context.synchronise();
+  });
+  // A context spends its first eleven runs on finding out whether to cut a large batch into parts.
+  timing.with_copies = median(sample(seconds / 4, from_host_to_host, 11));
   return timing;
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cases/cases.hpp"
 #include "backends/cpu/backend.hpp"
+#include "plan/fusion_contest.hpp"
 #include "support/checks.hpp"
 
 namespace ferrule::testing {
@@ -55,6 +56,13 @@ class Rematch : public ::testing::Test {
     key_ = tuning_key(plan->steps[plan->steps.size() - 3]);
   }
 
+  /// A plan in which the kernel stands for a fusion: "winograd-2x2" if fusion 1 is apart and fusion 2 is not.
+  PlanHandle plan_of_fusions(const Tuning& tuning) const {
+    const auto is_apart = [&](std::uint64_t key) { return tuning.contains(key) && tuning.at(key) == "apart"; };
+    const std::string name = is_apart(1) && !is_apart(2) ? "winograd-2x2" : "winograd-4x4";
+    return make_plan(graph_, *backend_, Precision::fp32, {{key_, name}});
+  }
+
   Tuning changes(const std::vector<std::string>& names, BiasedClock& clock) const {
     const PlanHandle plan = make_plan(graph_, *backend_, Precision::fp32, {{key_, names[0]}});
     return rematch(plan, {{key_, names}}, *backend_, clock, 1, [](std::size_t, std::size_t) {});
@@ -80,6 +88,24 @@ TEST_F(Rematch, ARivalThatNeedsMoreScratchMemoryIsLeftOut) {
   BiasedClock clock("winograd-4x4");
   EXPECT_TRUE(changes({"winograd-2x2", "winograd-4x4"}, clock).empty());
   EXPECT_EQ(clock.most_favoured, 0);
+}
+
+TEST_F(Rematch, AFusionStaysApartOnlyIfThatMakesThePlanFaster) {
+  BiasedClock clock("winograd-2x2");
+  const auto plan_with = [&](const Tuning& tuning) { return plan_of_fusions(tuning); };
+  const std::vector<std::uint64_t> keys = {1, 2, 3};
+  EXPECT_EQ(contest_fusions(plan_with, {}, keys, clock, 1, [](std::size_t, std::size_t) {}),
+            (Tuning{{1, "apart"}, {2, "fused"}, {3, "fused"}}));
+}
+
+TEST(FusionChoices, OnlyLongRegionsWithCloseEstimatesAreInDoubt) {
+  const Tuning tuning = {{1, "apart"}, {2, "apart"}, {3, "apart"}};
+  FusionChoices choices(tuning);
+  EXPECT_TRUE(choices.allows(1, 5, 6));
+  EXPECT_TRUE(choices.allows(2, 50, 200));
+  EXPECT_FALSE(choices.allows(3, 50, 60));
+  for (int layer = 0; layer < 2; ++layer) EXPECT_TRUE(choices.allows(4, 30, 40));
+  EXPECT_EQ(choices.doubtful(), (std::vector<std::uint64_t>{4, 3}));
 }
 
 }  // namespace

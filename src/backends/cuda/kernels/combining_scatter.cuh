@@ -60,6 +60,13 @@ struct Share {
   u32 first_element, end_element, first_update, end_update;
   /// This thread's number among those that have the share, and their count.
   u32 thread, threads;
+
+  /// If `is_due`, does `work` for this thread's part of [first, end). The whole block calls it.
+  template <class Work>
+  DEVICE void each(bool is_due, u32 first, u32 end, const Work& work) const {
+    for (u32 i = first + thread; is_due && i < end; i += threads) work(i);
+    __syncthreads();
+  }
 };
 
 /// `space` holds the indices. The data has `count` elements, and a row has `width`. Unless `block_elements` is 0, each
@@ -77,29 +84,28 @@ extern "C" __global__ void __launch_bounds__(512)
   }
   Total* const totals = block_elements != 0 ? shared : scratch;
   const auto total_of = [&](u32 i) -> Total& { return totals[i - share.first_element]; };
-  const auto for_elements = [&](Stage stage, auto work) {
-    for (u32 i = share.first_element + share.thread; (stages & stage) && i < share.end_element; i += share.threads)
-      work(i);
-    __syncthreads();
-  };
-  const auto for_updates = [&](Stage stage, auto work) {
-    for (u32 i = share.first_update + share.thread; (stages & stage) && i < share.end_update; i += share.threads) {
-      u32 update = i;
-      const u32 column = width.peel(update);
-      const Number number = value_of(updates.data[i]);
-      const int row = indexed.row_of(update, space, indices, status);
-      if (row >= 0) work(total_of(row * width.value + column), number);
-    }
-    __syncthreads();
+  // Null if its index is out of range.
+  const auto target_of = [&](u32 update) -> Total* {
+    const u32 column = width.peel(update);
+    const int row = indexed.row_of(update, space, indices, status);
+    return row >= 0 ? &total_of(row * width.value + column) : nullptr;
   };
   // They leave room for every update to meet in one element.
   const int digits = 30 + __clz(space.count);
   wait_for_previous();
 
-  for_elements(clears, [&](u32 i) { total_of(i) = {MODE == add ? 0 : MODE == maximum ? -highest - 1 : highest, untouched}; });
-  for_updates(measures, [](Total& total, Number number) { atomicMax(&total.peak, __float_as_int(number) & 0x7FFFFFFF); });
-  for_updates(combines, [&](Total& total, Number number) { total.combine(number, digits); });
-  for_elements(finishes, [&](u32 i) {
+  share.each(stages & clears, share.first_element, share.end_element, [&](u32 i) {
+    total_of(i) = {MODE == add ? 0 : MODE == maximum ? -highest - 1 : highest, untouched};
+  });
+  share.each(stages & measures, share.first_update, share.end_update, [&](u32 i) {
+    const int magnitude = __float_as_int(value_of(updates.data[i])) & 0x7FFFFFFF;
+    if (Total* total = target_of(i)) atomicMax(&total->peak, magnitude);
+  });
+  share.each(stages & combines, share.first_update, share.end_update, [&](u32 i) {
+    const Number update = value_of(updates.data[i]);
+    if (Total* total = target_of(i)) total->combine(update, digits);
+  });
+  share.each(stages & finishes, share.first_element, share.end_element, [&](u32 i) {
     const Total total = total_of(i);
     const Number own = value_of(data.data[i]);
     output.data[i] = convert<OUTPUT::Element>(total.peak == untouched ? own : total.with(own, digits));

@@ -41,6 +41,21 @@ struct InOrder {
   DEVICE InOrder(Results...) {}
 };
 
+// The compiler breaks some plain stores of vectors into words, which takes four times the trips to L2.
+DEVICE void store_whole(void* target, const Vector<u32, 2>& words) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(target), "r"(words.at[0]), "r"(words.at[1]) : "memory");
+}
+template <int count>
+DEVICE void store_whole(void* target, const Vector<u32, count>& words) {
+  static_assert(count % 4 == 0, "a store takes four words");
+#pragma unroll
+  for (int i = 0; i < count; i += 4) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"((u32*)target + i), "r"(words.at[i]),
+                 "r"(words.at[i + 1]), "r"(words.at[i + 2]), "r"(words.at[i + 3])
+                 : "memory");
+  }
+}
+
 /// Loads and stores the fragments of a tensor.
 template <class Config, class T, Access access>
 struct FragmentIo {
@@ -75,7 +90,7 @@ struct FragmentIo {
   static DEVICE void store(const TensorRef& tensor, const Coordinates& at, const Fragment& fragment) {
     T* target = address(tensor, at);
     if (is_vector && at.count >= width) {
-      fragment.template write<width>(target);
+      store_whole(target, bit_cast<Vector<u32, sizeof(Fragment) / 4>>(fragment));
     } else if ((!is_vector || tail) && at.count > 0) {
 #pragma unroll
       for (int i = 0; i < (is_vector ? tail : width); ++i, target += is_vector ? 1 : tensor.channel) {
