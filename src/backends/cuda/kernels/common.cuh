@@ -20,6 +20,13 @@ struct bf16 {
 
 #define DEVICE __device__ __forceinline__
 
+// NVRTC parses and instantiates under one lock, which bounds a build on many cores. This spares it a dead branch.
+#if __cplusplus >= 201703L
+#define STATIC_IF if constexpr
+#else
+#define STATIC_IF if
+#endif
+
 DEVICE float to_float(float value) { return value; }
 DEVICE float to_float(f16 value) {
   float result;

@@ -38,12 +38,12 @@ struct Accumulators {
   DEVICE void start(const WeightParams& weights, int column, bool is_first, ClassOf class_of) {
     const Element* table = (const Element*)weights.initial;
     const Element* zeros = table + Config::border_classes * Config::n;
-    if (Config::initial == Initial::zero) {
+    STATIC_IF (Config::initial == Initial::zero) {
       clear();
-    } else if (Config::normalises_a) {
+    } else STATIC_IF (Config::normalises_a) {
       load_rows(is_first ? table + column : zeros, 0, 1);
       load_rows(is_first ? (const Element*)weights.scales + column : zeros, 1, 2);
-    } else if (Config::border_classes == 1) {
+    } else STATIC_IF (Config::border_classes == 1) {
       load_rows(is_first ? table + column : zeros, 0, 2 * mmas);
     } else {
 #pragma unroll

@@ -187,7 +187,7 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
 
   DEVICE Coordinates locate(const Pixel& pixel, int column) const {
     Coordinates at = {pixel, 0, 0, 0};
-    if (Config::phase_columns) {
+    STATIC_IF (Config::phase_columns != 0) {
       const u32 phase = (u32)column / (Config::phase_columns ? Config::phase_columns : 1);
       column -= phase * Config::phase_columns;
       constexpr u32 plane = Config::scatter_y * Config::scatter_x;
@@ -222,10 +222,10 @@ struct Epilogue<Config, TypeList<Outputs...>, TypeList<Operands...>> {
   DEVICE void apply(float (&values)[width], const Extras& extras, const Adjust& adjust = {}) const {
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      values[i] = unrounded(epilogue(
-          values[i],
-          adjust(Operands::index, i,
-                 static_cast<const ExtraFragment<Config, Operands>&>(extras).element(i, uniforms[Operands::index]))...));
+      values[i] =
+          unrounded(epilogue(values[i], adjust(Operands::index, i,
+                                               static_cast<const ExtraFragment<Config, Operands>&>(extras).element(
+                                                   i, uniforms[Operands::index]))...));
     }
   }
 

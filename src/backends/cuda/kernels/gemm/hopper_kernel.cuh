@@ -15,8 +15,8 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     if (index >= scheduler.tiles) break;
     const Tile tile = scheduler.tile(index);
     epilogue.begin(tile, mma.accumulators);
-    if (Epilogue<Config>::has_extras) mma.accumulators.await_start();
-    if (Config::resident_b) storage.b.consumer_wait();
+    if constexpr (Epilogue<Config>::has_extras) mma.accumulators.await_start();
+    if constexpr (Config::resident_b) storage.b.consumer_wait();
     wait_for_previous();
     epilogue.prefetch(tile, mma.accumulators);
 
@@ -29,13 +29,16 @@ DEVICE void consume(const GemmParams& params, const SharedStorage<Config>& stora
     epilogue.ask_for_constants(tile);
     mma.finish();
     const u32 next = scheduler.index_of(turn + (Config::ping_pong ? Config::consumers : 1));
-    if (Config::looks_ahead && Epilogue<Config>::has_extras && next < scheduler.tiles)
-      epilogue.ask_for_extras_of(scheduler.tile(next));
+    if constexpr (Config::looks_ahead && Epilogue<Config>::has_extras) {
+      if (next < scheduler.tiles) epilogue.ask_for_extras_of(scheduler.tile(next));
+    }
     const u32 spoilt = epilogue.store(mma.accumulators, mma.shortcut);
-    if (Config::spreads_nans && __any_sync(~0u, spoilt != 0)) epilogue.store_non_finite(spoilt, scheduler.tile(index));
+    if constexpr (Config::spreads_nans) {
+      if (__any_sync(~0u, spoilt != 0)) epilogue.store_non_finite(spoilt, scheduler.tile(index));
+    }
   }
   // The other block still signals this one's barriers.
-  if (Config::multicast > 1) cluster_sync();
+  if constexpr (Config::multicast > 1) cluster_sync();
 }
 
 template <class Config>
@@ -50,11 +53,13 @@ DEVICE void gemm(const TensorMap& input, const TensorMap& shortcut, const GemmPa
   const TileScheduler<Config> scheduler(params.scheduler);
 
   if (warp == 0) storage.init_barriers(lane);
-  Prologue<Config>::load_table(shared + (storage.prologue_table - storage.a.memory), params.weights.channel_table,
-                               scheduler.first_step, scheduler.last_step);
+  if constexpr (Config::has_prologue) {
+    Prologue<Config>::load_table(shared + (storage.prologue_table - storage.a.memory), params.weights.channel_table,
+                                 scheduler.first_step, scheduler.last_step);
+  }
   __syncthreads();
   if (Config::split_k > 1 && threadIdx.x == 0) SplitK<Config>::expect_partial_sums(storage, scheduler.rank);
-  if (Config::cluster > 1) cluster_sync();
+  if constexpr (Config::cluster > 1) cluster_sync();
 
   if (warp >= Config::consumers * 4) {
     if constexpr (Config::consumer_registers != 0)

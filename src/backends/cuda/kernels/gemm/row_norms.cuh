@@ -56,26 +56,12 @@ class RowNorms {
   template <class Results>
   DEVICE void start(const GemmParams& params, u32 first_row, Results& accumulators) {
     first_row_ = first_row;
-    const float gain = Config::normalises_a ? __ldg((const float*)params.weights.scales + Config::n + widest_tile) : 1;
-    RowNorm norms[2 * mmas];
-    float deviations[2 * mmas];
-#pragma unroll
-    for (int i = 0; i < 2 * mmas; ++i) {
-      const u32 row = min(row_at(i), params.epilogue.m - 1);
-      if (Config::normalises_residual) residuals_[i] = RowNorm::of<Config::n>(params.residual_norm, row);
-      if (!Config::normalises_a) continue;
-      norms[i] = RowNorm::of<Config::channels>(params.a_norm, row);
-      scales_[i] = norms[i].scale * gain;
-      deviations[i] = __fdividef(1, scales_[i]);
-    }
-#pragma unroll
-    for (int j = 0; Config::normalises_a && j < sizeof(accumulators.at[0]) / 8; ++j) {
-      const int at = j / 2 * 4 + j % 2;
-      const float bias = accumulators.at[0][at], weights = accumulators.at[0][at + 2];
+    STATIC_IF (Config::normalises_residual) {
 #pragma unroll
       for (int i = 0; i < 2 * mmas; ++i)
-        accumulators.at[i / 2][at + i % 2 * 2] = fmaf(bias, deviations[i], -norms[i].mean * weights);
+        residuals_[i] = RowNorm::of<Config::n>(params.residual_norm, valid_row(params, i));
     }
+    STATIC_IF (Config::normalises_a) shift_sums(params, accumulators);
   }
 
   /// The residual's gains for so many columns from `column` on will soon be needed.
@@ -92,7 +78,7 @@ class RowNorms {
                      float (&values)[width], const Extras& extras) const {
 #pragma unroll
     for (int i = 0; Config::normalises_a && i < width; ++i) values[i] *= scales_[own_row];
-    if (Config::normalises_residual) {
+    STATIC_IF (Config::normalises_residual) {
       const RowNorm& norm = residuals_[own_row];
       NormalisedResidual<width> residual = {norm.scale, -norm.mean * norm.scale};
 #pragma unroll
@@ -102,11 +88,33 @@ class RowNorms {
     } else {
       epilogue.finish(at, values, extras);
     }
-    if (Config::gives_moments) store_moments(params, row_at(own_row), at, values);
+    STATIC_IF (Config::gives_moments) store_moments(params, row_at(own_row), at, values);
   }
 
  private:
   DEVICE u32 row_at(int i) const { return first_row_ + i / 2 * mma_rows + i % 2 * 8; }
+  DEVICE u32 valid_row(const GemmParams& params, int i) const { return min(row_at(i), params.epilogue.m - 1); }
+
+  template <class Results>
+  DEVICE void shift_sums(const GemmParams& params, Results& accumulators) {
+    const float gain = __ldg((const float*)params.weights.scales + Config::n + widest_tile);
+    RowNorm norms[2 * mmas];
+    float deviations[2 * mmas];
+#pragma unroll
+    for (int i = 0; i < 2 * mmas; ++i) {
+      norms[i] = RowNorm::of<Config::channels>(params.a_norm, valid_row(params, i));
+      scales_[i] = norms[i].scale * gain;
+      deviations[i] = __fdividef(1, scales_[i]);
+    }
+#pragma unroll
+    for (int j = 0; j < sizeof(accumulators.at[0]) / 8; ++j) {
+      const int at = j / 2 * 4 + j % 2;
+      const float bias = accumulators.at[0][at], weights = accumulators.at[0][at + 2];
+#pragma unroll
+      for (int i = 0; i < 2 * mmas; ++i)
+        accumulators.at[i / 2][at + i % 2 * 2] = fmaf(bias, deviations[i], -norms[i].mean * weights);
+    }
+  }
 
   /// They are those of the results as they are stored, which is what the readers multiply.
   static DEVICE void store_moments(const GemmParams& params, u32 row, const Coordinates& at,

@@ -37,12 +37,12 @@ struct TileScheduler {
   DEVICE Tile tile(u32 index) const {
     u32 m_tile = index / Config::n_tiles;
     if (params.backwards) m_tile = params.m_tiles - 1 - m_tile;
-    if (Config::multicast > 1) m_tile = m_tile * Config::multicast + rank;
+    if constexpr (Config::multicast > 1) m_tile = m_tile * Config::multicast + rank;
     Tile found = {(int)(index % Config::n_tiles * Config::tile_n), m_tile * Config::tile_m};
-    if (Config::is_patch) {
+    if constexpr (Config::is_patch) {
       found.corner.x = params.patches_across.peel(m_tile) * 8 * Config::squares_x;
       found.corner.y = params.patches_down.peel(m_tile) * 8 * Config::squares_y;
-      if (Config::is_volume) found.corner.z = params.patches_deep.peel(m_tile);
+      if constexpr (Config::is_volume) found.corner.z = params.patches_deep.peel(m_tile);
       found.corner.image = m_tile;
     }
     return found;

@@ -12,7 +12,7 @@ struct TmaLoader {
 
   DEVICE void load_a(const TensorMap& input, const TensorMap& shortcut) const {
     prefetch_map(input);
-    if (Config::shortcut_k_blocks) prefetch_map(shortcut);
+    if constexpr (Config::shortcut_k_blocks) prefetch_map(shortcut);
     auto pipeline = storage.a;
     for (u32 index = scheduler.first_tile; index < scheduler.tiles; index = scheduler.after(index)) {
       const Tile tile = scheduler.tile(index);
@@ -48,12 +48,12 @@ struct TmaLoader {
   DEVICE void load_b(const Span& next_weights, int lane) const {
     const u32 first = scheduler.first_step * Config::taps_per_step, last = scheduler.last_step * Config::taps_per_step;
     const char* own = columns_of(scheduler.first_tile);
-    if (Config::waits_for_b) wait_for_previous();
+    if constexpr (Config::waits_for_b) wait_for_previous();
     if (Config::next_b_bytes != 0 && lane == 0) {
       barrier_expect(storage.next_barrier, Config::next_b_bytes);
       bulk_load(storage.next_b, params.next_weights.b, Config::next_b_bytes, storage.next_barrier);
     }
-    if (Config::resident_b) {
+    if constexpr (Config::resident_b) {
       if (lane == 0) barrier_expect(storage.b.full(), (last - first) * b_bytes);
       __syncwarp();
       for (u32 i = first + lane; i < last; i += 32)
@@ -88,7 +88,7 @@ struct TmaLoader {
       const char* source = columns_of(index) + first * b_pitch + part;
       for (u32 i = first; i < last; ++i, pipeline.advance(), source += b_pitch) {
         pipeline.producer_acquire(b_bytes);
-        if (Config::multicast > 1) {
+        if constexpr (Config::multicast > 1) {
           bulk_load_multicast(pipeline.stage() + part, source, b_bytes / 2, pipeline.full());
         } else {
           bulk_load(pipeline.stage(), source, b_bytes, pipeline.full());

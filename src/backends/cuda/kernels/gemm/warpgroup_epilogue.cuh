@@ -22,7 +22,7 @@ class WarpgroupEpilogue {
     column_ = Results::first_column(tile.column, split_.lane);
 #pragma unroll
     for (int i = 0; i < Config::mmas_m * 2; ++i) pixels_[i / 2][i % 2] = pixel_at(tile, i / 2, i % 2);
-    if (Config::is_quantised) load_scales(tile.column);
+    if constexpr (Config::is_quantised) load_scales(tile.column);
     const bool is_first = Config::split_k == 1 || split_.rank == 0;
     accumulators.start(params_.weights, column_, is_first, [&](int mma, int half) {
       const Pixel pixel = epilogue_.in_image(pixels_[mma][half]);
@@ -52,7 +52,7 @@ class WarpgroupEpilogue {
 
   /// Gives a bit for each fragment that it has held back for `store_non_finite`.
   DEVICE u32 store(const Results& accumulators, const Results& shortcut) {
-    if (Config::is_quantised) {
+    if constexpr (Config::is_quantised) {
       finish_staging();
       __syncwarp();
     }
@@ -64,6 +64,8 @@ class WarpgroupEpilogue {
     } else if constexpr (Config::next_b_bytes != 0) {
       store_and_chain(accumulators.dequantised(scales, shortcut));
       return 0;
+    } else if constexpr (!Config::is_quantised) {
+      return store_each([&](int fragment, float(&values)[width]) { accumulators.take(fragment, values); });
     } else {
       const auto reals = accumulators.dequantised(scales, shortcut);
       return store_each([&](int fragment, float(&values)[width]) { reals.take(fragment, values); });
@@ -96,7 +98,7 @@ class WarpgroupEpilogue {
       const int entry = first + split_.lane;
       if (entry >= Config::tile_n / 2) break;
       start_cached_copy(own_scales() + entry * 16, source + entry);
-      if (Config::splits_terms)
+      if constexpr (Config::splits_terms)
         start_cached_copy(own_scales() + Config::tile_n * 8 + entry * 16,
                           source + (Config::n + widest_tile) / 2 + entry);
     }
@@ -123,7 +125,7 @@ class WarpgroupEpilogue {
       if (split_.owns(i)) {
         float(&values)[width] = rows[i % 2];
         take(i, values);
-        if (Config::pools && Config::outputs == 1) {
+        if constexpr (Config::pools && Config::outputs == 1) {
           epilogue_.apply(values, extras_[i % ahead]);
         } else {
           Coordinates at = locate(i);
@@ -133,7 +135,9 @@ class WarpgroupEpilogue {
           }
           norms_.finish(params_, epilogue_, i / Results::fragments_per_mma * 2 + i % 2, at, values, extras_[i % ahead]);
         }
-        if (Config::pools && i % 2 == 1) store_maxima(i, rows[0], rows[1]);
+        if constexpr (Config::pools) {
+          if (i % 2 == 1) store_maxima(i, rows[0], rows[1]);
+        }
       }
       load_extras(i + ahead);
     }
@@ -150,7 +154,8 @@ class WarpgroupEpilogue {
       reals.take(i, values);
       epilogue_.apply(values, extras_[i % ahead]);
       const auto fragment = Epilogue<Config>::OutputIo::Fragment::nearest(values);
-      if (Config::stores_results) Epilogue<Config>::OutputIo::store(params_.epilogue.outputs[0], locate(i), fragment);
+      if constexpr (Config::stores_results)
+        Epilogue<Config>::OutputIo::store(params_.epilogue.outputs[0], locate(i), fragment);
       load_extras(i + ahead);
       next_.add(i % each, fragment);
       if (i % each == each - 1) next_.multiply(params_, split_.storage, pixels_[i / each], n_tile, split_.lane);
@@ -160,7 +165,7 @@ class WarpgroupEpilogue {
   /// This thread's upper or lower row of one of the warpgroup's MMAs.
   DEVICE Pixel pixel_at(const Tile& tile, int own_mma, int half) const {
     const int mma = first_mma_ + own_mma, line = split_.warp % 4 * 2 + half, place = split_.lane / 4;
-    if (!Config::is_patch) return epilogue_.pixel_of_row(tile.row + mma * 64 + line * 8 + place);
+    if constexpr (!Config::is_patch) return epilogue_.pixel_of_row(tile.row + mma * 64 + line * 8 + place);
     const EpilogueParams& image = params_.epilogue;
     Pixel pixel = {tile.corner.image, tile.corner.y + mma / Config::squares_x * 8 + line,
                    tile.corner.x + mma % Config::squares_x * 8 + place};
@@ -177,8 +182,10 @@ class WarpgroupEpilogue {
   }
 
   DEVICE void load_extras(int fragment) {
-    if (Epilogue<Config>::has_extras && fragment < fragments && split_.owns(fragment))
-      extras_[fragment % ahead] = epilogue_.load_extras(locate(fragment));
+    if constexpr (Epilogue<Config>::has_extras) {
+      if (fragment < fragments && split_.owns(fragment))
+        extras_[fragment % ahead] = epilogue_.load_extras(locate(fragment));
+    }
   }
 
   /// A thread holds two pixels one above the other, and the lane 4 away holds their neighbours.

@@ -33,12 +33,12 @@ class WarpgroupMma {
     a_.seek(earlier_steps);
     b_.seek(Config::resident_b ? 0 : earlier_steps * Config::taps_per_step);
     held_a_ = held_b_ = 0;
-    if (Config::splits_terms) shortcut.clear();
-    if (!Config::splits_operands) fence();
-    if (Config::last_k_slices == whole) {
+    if constexpr (Config::splits_terms) shortcut.clear();
+    if constexpr (!Config::splits_operands) fence();
+    if constexpr (Config::last_k_slices == whole) {
       run_steps<whole>(accumulators, 0, Config::splits_terms ? Config::main_steps : Config::steps);
     } else {
-      if (Config::k_blocks > 1) run_steps<whole>(accumulators, 0, last_k_block);
+      if constexpr (Config::k_blocks > 1) run_steps<whole>(accumulators, 0, last_k_block);
       run_steps<Config::last_k_slices>(accumulators, last_k_block, Config::main_steps);
     }
     if (Config::splits_terms || (Config::shortcut_k_blocks && Config::last_k_slices != whole))
@@ -46,7 +46,7 @@ class WarpgroupMma {
   }
 
   DEVICE void finish() {
-    if (Config::splits_operands) return;
+    if constexpr (Config::splits_operands) return;
     wgmma_drain();
     fence();
     release();
@@ -62,7 +62,7 @@ class WarpgroupMma {
 
   DEVICE void fence() {
     fence_registers(accumulators.at);
-    if (Config::splits_terms) fence_registers(shortcut.at);
+    if constexpr (Config::splits_terms) fence_registers(shortcut.at);
   }
 
   DEVICE void release() {
@@ -110,7 +110,7 @@ class WarpgroupMma {
   /// One tap's MMAs, on the first `slices` x 32 bytes of each row.
   template <int slices>
   DEVICE void run_tap(Results& d, u32 a) {
-    if (!Config::resident_b) {
+    if constexpr (!Config::resident_b) {
       b_.consumer_wait();
       wgmma_fence();
     }
@@ -122,7 +122,7 @@ class WarpgroupMma {
       for (int i = 0; i < slices * Config::mmas_m; ++i)
         multiply(d.at[i % Config::mmas_m], a, b, i % Config::mmas_m, i / Config::mmas_m, true);
     }
-    if (Config::resident_b) {
+    if constexpr (Config::resident_b) {
       ++b_.slot;
     } else {
       commit_and_release_previous();
@@ -138,7 +138,7 @@ class WarpgroupMma {
     // Unswizzled, the halves of a slice are neighbouring core matrices.
     const u32 b = b_descriptor_ + b_.slot * (Config::b_bytes / 16) + ((core_matrix_bytes / 16 - 1) << 16);
     a += (threadIdx.x % 128 / 32 * 16 + lane_ % 16) * row_bytes + (lane_ / 16 ^ lane_ % 8) * 16;
-    if (!Config::resident_b) b_.consumer_wait();
+    if constexpr (!Config::resident_b) b_.consumer_wait();
 #pragma unroll
     for (int mma = 0; mma < Config::mmas_m; ++mma) {
       SplitFragment fragments[slices];
@@ -177,10 +177,10 @@ class WarpgroupMma {
   DEVICE void run_steps(Results& d, u32 first, u32 last) {
 #pragma unroll 1
     for (u32 step = max(first, scheduler_.first_step); step < min(last, scheduler_.last_step); ++step) {
-      if (!Config::shares_barriers) a_.consumer_wait();
+      if constexpr (!Config::shares_barriers) a_.consumer_wait();
       const u32 slot = Config::shares_barriers ? b_.slot : a_.slot;
       if constexpr (Config::has_prologue) {
-        if (Config::shares_barriers) b_.consumer_wait();
+        if constexpr (Config::shares_barriers) b_.consumer_wait();
         Prologue<Config>::apply(a_.memory + slot * Config::a_stage_bytes + first_row(first_mma_) * row_bytes,
                                 storage_.prologue_table, step);
       }
@@ -199,11 +199,11 @@ class WarpgroupMma {
     // Unrolled, this loop has its descriptors worked out ahead, and they overflow the registers.
 #pragma unroll 1
     for (int y = 0; y < taps_y; ++y, a += Config::dilation_y * Config::patch_width * row_bytes / 16) {
-      if (Config::resident_b) wgmma_fence();
+      if constexpr (Config::resident_b) wgmma_fence();
 #pragma unroll
       for (int x = 0; x < taps_x; ++x) run_tap<slices>(d, a + x * Config::dilation_x * row_bytes / 16);
     }
-    if (Config::resident_b) commit_and_release_previous();
+    if constexpr (Config::resident_b) commit_and_release_previous();
     held_a_ = a_.empty();
   }
 
