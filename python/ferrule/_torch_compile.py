@@ -13,7 +13,9 @@ from torch._C._dynamo.guards import TensorGuards
 
 from ._engine import Engine, build
 from ._errors import InputError
+from ._torch_export import drop_weights, export
 from ._torch_head_start import HeadStart
+from ._torch_indices import add_index_check
 from ._torch_weights import Watch
 
 _log = logging.getLogger("ferrule")
@@ -33,10 +35,6 @@ def _is_number(node: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return True
     return value.dim() == 0 and value.is_cpu and all(user.target == "item" for user in node.users)
-
-
-def _is_index(node: Any) -> bool:
-    return getattr(node.meta.get("example_value"), "dtype", None) in (torch.int32, torch.int64)
 
 
 def _number(argument: Any) -> Any:
@@ -108,6 +106,8 @@ class _Frozen(torch.nn.Module):
 @dataclass
 class _Built:
     engine: Engine
+    #: Whether its last output is that of `add_index_check`.
+    checks_indices: bool
     watch: Watch
     #: Each drops the engine when its weight goes.
     references: list[Any]
@@ -146,8 +146,6 @@ class _Graph:
         self._likely: weakref.WeakValueDictionary[int, _Built] = weakref.WeakValueDictionary()
         self._is_unsuited = False
         self._is_on_gpu = any(getattr(example, "is_cuda", False) for example in examples)
-        #: A GPU reports an index that is out of range only when it is waited for.
-        self._must_wait = self._is_on_gpu and any(map(_is_index, module.graph.nodes))
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         traced = [node.meta["example_value"] for node in nodes]
         # All of these hold positions among the arguments.
@@ -188,17 +186,20 @@ class _Graph:
         weights = self._weights_in(arguments)
         if run is None or not run[0].watch.is_untouched(weights):
             key = (*map(id, weights), *(_number(arguments[position]) for position in self.numbers))
-            built = self._engines.get(key)
-            if built is None or not built.watch.holds(weights):
+            known = self._engines.get(key)
+            if known is None or not known.watch.holds(weights):
                 return self._compile(key, weights, arguments)
-            if run is None or run[0] is not built:
-                self._likely[self._first_weight(arguments)] = built
-                run = _start(built, self._inputs_in(arguments))
-        results = self._finish(*run)
+            if run is None or run[0] is not known:
+                self._likely[self._first_weight(arguments)] = known
+                run = _start(known, self._inputs_in(arguments))
+        built, results = run
         if isinstance(results, InputError):
             _log.info("a call runs in PyTorch: %s", results.message)
             return self.module(*arguments)
-        return results
+        if not built.checks_indices:
+            return results
+        torch._assert_async(results[-1], "an index is out of range, in a graph that Ferrule has compiled")
+        return results[:-1]
 
     def _first_weight(self, arguments: Sequence[Any]) -> int:
         return id(arguments[self.weights[0]]) if self.weights else 0
@@ -209,14 +210,6 @@ class _Graph:
     def _start_unchecked(self, first_weight: Any, *inputs: Any) -> _Run | None:
         likely = self._likely.get(id(first_weight))
         return _start(likely, inputs) if likely and likely.inputs.check(*inputs) and not self._is_captured() else None
-
-    def _finish(self, built: _Built, results: tuple[Any, ...] | InputError) -> tuple[Any, ...] | InputError:
-        try:
-            if self._must_wait:
-                built.engine.synchronise()
-        except InputError as error:
-            return error
-        return results
 
     def _guards_of(self, inputs: Sequence[Any]) -> Any:
         sizes = [
@@ -233,8 +226,11 @@ class _Graph:
         try:
             if sum(other[: len(weights)] == key[: len(weights)] for other in self._engines) >= 8:
                 raise _Unsuited("a number that it takes keeps changing")
-            engine = self._build(arguments)
-            _check_agreement(_run(engine, self._inputs_in(arguments)), results, arguments)
+            engine, checks_indices = self._build(arguments)
+            ours = _run(engine, self._inputs_in(arguments))
+            if checks_indices and not ours[-1]:
+                raise _Unsuited("the exported graph has an index that is out of range")
+            _check_agreement(ours[: len(ours) - checks_indices], results, arguments)
         except Exception as error:
             self._is_unsuited = True
             self._engines.clear()
@@ -243,11 +239,13 @@ class _Graph:
             return results
         engines = self._engines
         references = [weakref.ref(weight, lambda _: engines.pop(key, None)) for weight in weights]
-        engines[key] = _Built(engine, Watch(weights), references, self._guards_of(self._inputs_in(arguments)))
+        guards = self._guards_of(self._inputs_in(arguments))
+        engines[key] = _Built(engine, checks_indices, Watch(weights), references, guards)
         _log.info("a graph of %d nodes runs in Ferrule on %s", len(self.module.graph.nodes), engine.info.device)
         return results
 
-    def _build(self, arguments: Sequence[Any]) -> Engine:
+    def _build(self, arguments: Sequence[Any]) -> tuple[Engine, bool]:
+        """Also says whether the engine checks indices."""
         tensors = tuple(arguments[position].detach() for position in self.inputs)
         if not tensors:
             raise _Unsuited("it has no input but weights")
@@ -261,11 +259,14 @@ class _Graph:
             is_half = any(getattr(argument, "dtype", None) == torch.float16 for argument in arguments)
             precision = "fp16" if is_half else "fp32" if torch.get_float32_matmul_precision() == "highest" else "tf32"
             defaults = {"device": str(gpu or "cpu"), "precision": precision, "threads": torch.get_num_threads()}
-            engine = build(program, **defaults | dict(self._options))
+            model = export(program, None, None)
+            checks_indices = add_index_check(model.model.graph)
+            engine = build(model, **defaults | dict(self._options))
+            drop_weights(model)
             # The exporter's caches keep these views of the weights, which would pass for the user's.
             for view in frozen.buffers():
                 view.data = view.new_empty(0)
-            return engine
+            return engine, checks_indices
 
 
 def backend(

@@ -27,7 +27,7 @@ def _arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,), {}
 
 
-def _export(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
+def export(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
     torch = sys.modules["torch"]
     if isinstance(model, torch.onnx.ONNXProgram):
         return model
@@ -63,7 +63,7 @@ def _example_shapes(program: Any) -> dict[str, tuple[int, ...]]:
 @contextlib.contextmanager
 def exported(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Iterator[tuple[Any, dict[str, tuple[int, ...]]]]:
     """Gives what `build` takes for the model, and the shapes of the example."""
-    program = _export(model, example_inputs, dynamic_shapes)
+    program = export(model, example_inputs, dynamic_shapes)
     if sum(weight.const_value.nbytes for weight in program.model.graph.initializers.values()) < _MOST_INLINE_BYTES:
         yield program.model_proto, _example_shapes(program)
     else:
@@ -71,6 +71,10 @@ def exported(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Iterator[t
             program.save(f"{folder}/model.onnx", external_data=True)
             yield f"{folder}/model.onnx", _example_shapes(program)
     if program is not model:
-        # The exporter keeps its last graph alive, and with it NumPy's views of the weights.
-        for weight in program.model.graph.initializers.values():
-            weight.const_value = None
+        drop_weights(program)
+
+
+def drop_weights(program: Any) -> None:
+    """The exporter keeps its last graph alive, and with it NumPy's views of the weights."""
+    for weight in program.model.graph.initializers.values():
+        weight.const_value = None

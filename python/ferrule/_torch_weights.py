@@ -1,8 +1,8 @@
 """Notices when PyTorch changes a tensor that an engine holds a packed copy of.
 
 A tensor's version does not count writes through `.data`. So its storage is marked as copy-on-write, with no other
-owner: any write then clears the mark, and copies nothing. Assigning to `.data` writes nothing, so a tensor's place in
-memory is checked too. Memory that another library or a CUDA graph can write to is compared on every call.
+owner: any write then clears the mark, and copies nothing. Assigning to `.data` writes nothing, so a tensor's storage
+and its place there are checked too. Memory that another library or a CUDA graph can write to is compared on every call.
 """
 
 import gc
@@ -19,7 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 _log = logging.getLogger("ferrule")
 _is_marked = torch._C._is_cow_tensor
-_address = torch._C._data_address
+_storage = torch._C.TensorBase.untyped_storage
 #: For each marked storage that is not exposed, the digests of its tensors by their layouts.
 _digests = WeakIdKeyDictionary()
 
@@ -133,7 +133,7 @@ class Watch:
         return values
 
     def _places_of(self, tensors: Sequence[Any]) -> list[int]:
-        return [*map(_address, tensors), *[tensors[at].storage_offset() for at in self._movable]]
+        return [*map(id, map(_storage, tensors)), *[tensors[at].storage_offset() for at in self._movable]]
 
     def is_untouched(self, tensors: Sequence[Any]) -> bool:
         """Whether these lie where the watched ones did, and nothing can have written there."""

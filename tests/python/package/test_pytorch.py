@@ -272,14 +272,32 @@ def test_a_head_start_whose_guards_fail_is_never_taken():
     assert len(noted.starts) == before
 
 
-def test_an_index_that_is_out_of_range_is_an_error(device):
+@pytest.mark.parametrize(("lookup", "bad"), [("embedding(i)", 5), ("embedding(i)", -1), ("(table * i[0])[i, 0]", -6)])
+def test_an_index_that_pytorch_refuses_is_an_error(device, lookup, bad):
     script = f"""
 import torch
 from ferrule._torch_compile import backend
-compiled = torch.compile(torch.nn.Embedding(5, 4).requires_grad_(False).to("{device}"), backend=backend, options={OPTIONS})
-for token in (1, 2, 3, 5):
+embedding = torch.nn.Embedding(5, 4).requires_grad_(False).to("{device}")
+table = embedding.weight
+compiled = torch.compile(lambda i: {lookup}, backend=backend, options={OPTIONS})
+for token in (1, 2, {-5 if bad == -6 else 4}, {bad}):
     print(compiled(torch.tensor([0, token], device="{device}")).cpu().shape[0], flush=True)
 """
     # On a GPU, PyTorch's own error leaves CUDA unusable.
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.returncode != 0 and result.stdout.split()[:4] == ["2"] * 3, result.stderr
+    assert "in PyTorch" not in result.stderr.partition("Traceback")[0]
+
+
+def test_indices_of_every_kind_that_are_in_range_pass(device, caplog):
+    def look_up(y, i):
+        z = y.clone()
+        z[i] = 1
+        column = i.abs()[:, None]
+        taken = y.gather(-1, column)
+        return y[i, i], taken, y.index_select(-1, i.abs()), y.scatter(0, column, taken), z, y[:, 1] + 1
+
+    compiled = torch.compile(look_up, backend=backend, options=OPTIONS, dynamic=True)
+    for rows, indices in [(5, [0, -4, 2]), (6, [3, 1, -2, 0]), (7, [1, -2])]:
+        agree(compiled, look_up, (torch.randn(rows, 9, device=device), torch.tensor(indices, device=device)))
+    assert builds(caplog) == 1
