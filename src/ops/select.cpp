@@ -6,8 +6,8 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <unordered_map>
 
+#include "base/hash.hpp"
 #include "graph/define_op.hpp"
 #include "ops/pool.hpp"
 #include "ops/shared.hpp"
@@ -166,13 +166,17 @@ void Unique::evaluate(const Arguments& in, Results out) const {
   const Integers keys = order_keys(in[0]);
   const std::int64_t width = extent_product(in[0].shape(), 1, in[0].shape().rank());
   const auto slice = [&](std::int64_t i) { return std::span(keys).subspan(i * width, width); };
-  std::unordered_map<std::string_view, std::int64_t> seen;
   Integers firsts;
   Integers first_of(in[0].shape()[0]);
+  // This is also what a GPU's engine runs, and a standard map would take most of the time.
+  Integers table(std::bit_ceil(2 * first_of.size()), -1);
   for (std::int64_t i = 0; i < std::ssize(first_of); ++i) {
-    const std::string_view bytes(reinterpret_cast<const char*>(slice(i).data()), slice(i).size_bytes());
-    first_of[i] = seen.try_emplace(bytes, i).first->second;
-    if (first_of[i] == i) firsts.push_back(i);
+    const std::size_t last = table.size() - 1;
+    std::size_t slot = hash_bytes(slice(i).data(), slice(i).size_bytes()) & last;
+    while (table[slot] >= 0 && std::ranges::mismatch(slice(table[slot]), slice(i)).in2 != slice(i).end())
+      slot = (slot + 1) & last;
+    if (table[slot] < 0) firsts.push_back(table[slot] = i);
+    first_of[i] = table[slot];
   }
   if (sorted) std::ranges::sort(firsts, std::ranges::lexicographical_compare, slice);
   Integers which(first_of.size());
