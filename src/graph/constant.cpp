@@ -14,6 +14,13 @@ struct Constant::State {
   std::function<Tensor()> fetch;
 };
 
+Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
+                 std::function<Tensor()> compute) {
+  std::uint64_t id = hash_text(to_string(type), hash_text(how));
+  for (const Constant& source : sources) id = hash_combine(id, source.id());
+  return Constant::deferred(type, id, std::move(compute));
+}
+
 std::uint64_t content_id(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   const std::uint64_t seed =

@@ -31,6 +31,10 @@ class Constant {
   std::shared_ptr<const State> state_;
 };
 
+/// A constant that is worked out only when it is packed. `how` and the sources must decide its elements.
+Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
+                 std::function<Tensor()> compute);
+
 /// A hash of a dense host tensor's type and elements.
 std::uint64_t content_id(const Tensor& tensor);
 

@@ -203,4 +203,62 @@ void ConvTranspose::evaluate(const Arguments& in, Results out) const {
 
 FERRULE_DEFINE_OP(ConvTranspose)
 
+std::vector<WindowAxis> Col2Im::axes(const Integers& image, const Integers& block) const {
+  Shape shape{1, 1};
+  for (const std::int64_t extent : image) shape.push_back(extent);
+  std::vector<WindowAxis> all = window.axes(shape, block);
+  for (WindowAxis& axis : all) std::swap(axis.input, axis.output);
+  return all;
+}
+
+void Col2Im::fields(Fields& field) { window.fields(field); }
+
+Types Col2Im::infer(const Facts& in) const {
+  expect_at_most_inputs(in, 3);
+  in.expect_float(0, "input");
+  in.expect_rank(0, 3, "input");
+  const std::int64_t rank =
+      expect_same_extent(list_length(in, 1, "image's extents"), list_length(in, 2, "block's extents"),
+                         "ranks of the image and of a block");
+  if (!is_known(rank)) return {{in.dtype(0), Shape::unranked()}};
+  const std::optional<Integers> image = in.integers(1);
+  const std::optional<Integers> block = in.integers(2);
+  const auto is_below_one = [](const std::optional<Integers>& list) { return list && std::ranges::min(*list) < 1; };
+  if (rank < 1 || rank > Shape::max_rank - 2 || is_below_one(image) || is_below_one(block)) {
+    fail(ErrorCode::invalid_shape, "the extents of the image or of a block are out of range",
+         join("each must be from 1 to ", Shape::max_rank - 2, " positive numbers"));
+  }
+  Shape shape = Shape::filled(static_cast<int>(rank) + 2, unknown_extent);
+  shape[0] = in.shape(0)[0];
+  for (int axis = 0; image && axis < rank; ++axis) shape[axis + 2] = (*image)[axis];
+  if (block && is_known(in.shape(0)[1])) {
+    const std::int64_t taps = Shape(*block).count();
+    shape[1] = in.shape(0)[1] / taps;
+    expect_same_extent(in.shape(0)[1], shape[1] * taps, "input's second extent and that of whole blocks");
+  }
+  if (image && block) {
+    std::int64_t windows = 1;
+    for (const WindowAxis& axis : axes(*image, *block)) windows = extent_product(windows, axis.input);
+    expect_same_extent(in.shape(0)[2], windows, "numbers of blocks and of windows");
+  }
+  return {{in.dtype(0), shape}};
+}
+
+void Col2Im::evaluate(const Arguments& in, Results out) const {
+  const Integers block = read_integers(in[2]);
+  std::vector<WindowAxis> reversed = axes(read_integers(in[1]), block);
+  for (WindowAxis& axis : reversed) std::swap(axis.input, axis.output);
+  const Reals x = read_reals(in[0]);
+  const std::int64_t pixels = plane_size(out[0]);
+  const Integers offsets = x.empty() ? Integers() : tap_offsets(reversed, Shape(block).count(), 0, in[0].shape()[2]);
+  Reals y(out[0].count());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (const std::int64_t offset = offsets[i % offsets.size()]; offset >= 0)
+      y[i / offsets.size() * pixels + offset] += x[i];
+  }
+  write_reals(y, out[0]);
+}
+
+FERRULE_DEFINE_OP(Col2Im)
+
 }  // namespace ferrule

@@ -34,4 +34,19 @@ struct ConvTranspose {
   void evaluate(const Arguments& in, Results out) const;
 };
 
+/// Adds up overlapping blocks into an image. Inputs: the blocks [N, C * taps, windows], the image's spatial extents,
+/// and those of a block.
+struct Col2Im {
+  static constexpr std::string_view name = "Col2Im";
+  static constexpr std::uint32_t shape_inputs = 0b110;
+  Window window;
+
+  /// As those of a ConvTranspose: the inputs are the windows.
+  std::vector<WindowAxis> axes(const Integers& image, const Integers& block) const;
+
+  void fields(Fields& field);
+  Types infer(const Facts& in) const;
+  void evaluate(const Arguments& in, Results out) const;
+};
+
 }  // namespace ferrule

@@ -38,6 +38,7 @@ const Family* family_of(const Op& op) {
                                &non_zero_family,
                                &top_k_family,
                                &recurrence_family,
+                               &col2im_family,
                                &grid_sample_family,
                                &roi_align_family,
                                &scatter_elements_family,

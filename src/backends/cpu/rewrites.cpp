@@ -1,12 +1,19 @@
 #include "backends/cpu/rewrites.hpp"
 
+#include <numeric>
+#include <utility>
+
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/group_norm.hpp"
 #include "backends/cpu/kernels/narrow/banded.hpp"
 #include "backends/cpu/kernels/separable.hpp"
+#include "base/elements.hpp"
+#include "base/text.hpp"
 #include "graph/open_graph.hpp"
 #include "graph/patch.hpp"
 #include "ops/pool.hpp"
+#include "ops/reshape.hpp"
+#include "ops/views.hpp"
 #include "plan/fusion.hpp"
 
 namespace ferrule::cpu {
@@ -113,12 +120,61 @@ bool split_pool(Graph& graph, NodeId id) {
   return patch.commit({value});
 }
 
+/// A transposed convolution with few filters leaves most of a panel empty. Where its windows tile a line, the outputs
+/// of one window are neighbours among the pixels, and so are more filters of a single output.
+bool merge_phases(Graph& graph, NodeId id, const Device& device) {
+  Parts parts = parts_of(graph[id]);
+  const auto* found = parts.head.as<ConvTranspose>();
+  if (found == nullptr || found->groups != 1 || !parts.extras.empty() || parts.input(3) != ValueId::none ||
+      found->window.padding != Window::Padding::given || !graph.constant(parts.input(1)) ||
+      (parts.input(2) != ValueId::none && !graph.constant(parts.input(2))))
+    return false;
+  const Shape weights = graph.shape(parts.input(1));
+  const int rank = weights.rank();
+  const Index filters = weights[1];
+  const WindowAxis axis = found->axes(graph.shape(parts.input(0)), weights, {}).back();
+  if (filters >= device.simd->panel / 2 || axis.stride == 1 || axis.kernel != axis.stride || axis.dilation != 1 ||
+      axis.pad_begin != 0 || axis.pad_end != 0 || axis.output != axis.input * axis.stride ||
+      graph.shape(graph[id].output()).count() == 0)
+    return false;
+
+  ConvTranspose op = *found;
+  op.window.strides.back() = 1;
+  parts.head = op;
+  Patch patch(graph, id);
+  const auto rearranged = [&](ValueId value, const Shape& shape, const auto& view) {
+    const Constant old = graph.constant(value);
+    const DType dtype = old.type().dtype;
+    return patch.constant(derived({dtype, shape}, join("phases as filters ", old.type(), shape), {old},
+                                  [=] { return view(old.tensor()).as(dtype).reshaped(shape); }));
+  };
+  // These move the last axis to the second place, and back.
+  Integers order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  Integers to_pixels = order;
+  std::rotate(to_pixels.begin() + 1, to_pixels.begin() + 2, to_pixels.end());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  Shape merged = weights;
+  merged[1] *= std::exchange(merged[-1], 1);
+  parts.inputs[1] = rearranged(parts.input(1), merged, [=](const Tensor& all) { return permuted_view(all, order); });
+  if (parts.input(2) != ValueId::none) {
+    parts.inputs[2] = rearranged(parts.input(2), {merged[1]},
+                                 [=](const Tensor& bias) { return broadcast_view(bias, {axis.stride, filters}); });
+  }
+  Integers extents(rank - 2, 0);
+  extents.insert(extents.end(), {-1, filters});
+  const ValueId pixels = patch.add(Transpose{to_pixels}, {patch.add(parts.op(), parts.operands())});
+  return patch.commit(
+      {patch.add(Transpose{order}, {patch.add(Reshape{}, {pixels, patch.constant(integer_tensor(extents))})})});
+}
+
 }  // namespace
 
 void apply_rewrites(Graph& graph, const Device& device) {
   const std::vector<Rule> rules = {[&](Graph& g, NodeId id) { return join_separable(g, id, device); },
                                    [&](Graph& g, NodeId id) { return join_banded(g, id, device); },
-                                   [&](Graph& g, NodeId id) { return join_group_norm(g, id, device); }, split_pool};
+                                   [&](Graph& g, NodeId id) { return join_group_norm(g, id, device); },
+                                   [&](Graph& g, NodeId id) { return merge_phases(g, id, device); }, split_pool};
   apply_rules(graph, rules);
 }
 

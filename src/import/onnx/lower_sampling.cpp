@@ -6,7 +6,6 @@
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
-#include "ops/reduce.hpp"
 #include "ops/sampling.hpp"
 
 namespace ferrule::onnx {
@@ -75,10 +74,10 @@ ValueIds max_roi_pool(Layer& node) {
 }
 
 /// The node's strides, dilations and pads for each of `count` spatial axes, checked.
-std::vector<WindowAxis> window_settings(Layer& node, int count) {
-  const Window window = node.get_window();
+Window given_window(Layer& node) {
+  Window window = node.get_window();
   require(window.padding == Window::Padding::given, "the operator has no auto_pad");
-  return window.axes(Shape::filled(count + 2, unknown_extent), Integers(count, 1));
+  return window;
 }
 
 ValueId spaced(Layer& node, ValueId count, std::int64_t step) {
@@ -97,7 +96,7 @@ ValueIds deformable_convolution(Layer& node) {
   // [N * groups, kernel height, kernel width, 2, output height, output width]
   const ValueId offsets = replace_axis(node, by_group(node.cast(node.input(2), node.dtype(x))), 1,
                                        node.concat({node.shape_of(weights, 2), node.integers({2})}));
-  const std::vector<WindowAxis> axes = window_settings(node, 2);
+  const std::vector<WindowAxis> axes = given_window(node).axes(Shape::filled(4, unknown_extent), Integers(2, 1));
   ValueIds coordinates;
   for (const int axis : {1, 0}) {
     const ValueId shift = node.gather(offsets, node.integer(axis), 3);
@@ -119,53 +118,8 @@ ValueIds deformable_convolution(Layer& node) {
   return {node.add(Conv{.groups = node.get_integer("group", 1)}, {columns, filters, node.optional(3)})};
 }
 
-/// Adds each column into a padded image, and then crops that.
-/// Each pixel adds up the elements of the few windows that can cover it. The tables are [those windows, pixels].
 ValueIds columns_to_image(Layer& node) {
-  const ValueId x = node.input(0);
-  const int count = list_rank(node, 1, 1, Shape::max_rank - 2);
-  const std::vector<WindowAxis> axes = window_settings(node, count);
-  const auto by = [&](Function function, ValueId value, std::int64_t number) {
-    return node.binary(function, value, node.integer(number));
-  };
-  // A table with one more axis of the image, whose own is `own`.
-  const auto joined = [&](Function function, ValueId earlier, ValueId own) {
-    const ValueId both = node.binary(function, node.unsqueeze(earlier, {1, 3}), node.unsqueeze(own, {0, 2}));
-    return merge_axes(node, merge_axes(node, both, 2, 4), 0, 2);
-  };
-  ValueId taps = node.unsqueeze(node.integers({0}), {0});
-  ValueId windows = taps;
-  ValueId covers = node.binary(Function::equal, taps, taps);
-  ValueId all_taps = node.integers({1});
-  ValueId all_windows = all_taps;
-  for (int i = 0; i < count; ++i) {
-    const WindowAxis& axis = axes[i];
-    const ValueId extent = element(node, node.input(1), i);
-    const ValueId block = element(node, node.input(2), i);
-    const ValueId room = difference(node, by(Function::add, extent, axis.pad_begin + axis.pad_end),
-                                    by(Function::mul, by(Function::sub, block, 1), axis.dilation));
-    const ValueId along = by(Function::div, by(Function::add, room, axis.stride - 1), axis.stride);
-    // Without dilation, only every `stride`-th tap can meet a pixel.
-    const std::int64_t step = axis.dilation == 1 ? axis.stride : 1;
-    const ValueId place = node.unsqueeze(by(Function::add, positions(node, extent), axis.pad_begin), {0});
-    const ValueId tries = spaced(node, by(Function::div, by(Function::add, block, step - 1), step), step);
-    const ValueId tap = sum(node, node.unsqueeze(tries, {1}), by(Function::mod, place, step));
-    const ValueId start = difference(node, place, by(Function::mul, tap, axis.dilation));
-    const ValueId window = by(Function::floor_div, start, axis.stride);
-    ValueId fits = by(Function::equal, by(Function::mod, start, axis.stride), 0);
-    for (const auto& [low, high] : {std::pair(tap, block), {node.integer(-1), window}, {window, along}})
-      fits = node.binary(Function::logical_and, fits, node.binary(Function::less, low, high));
-    taps = joined(Function::add, product(node, taps, block), tap);
-    windows = joined(Function::add, product(node, windows, along), window);
-    covers = joined(Function::logical_and, covers, fits);
-    all_taps = product(node, all_taps, block);
-    all_windows = product(node, all_windows, along);
-  }
-  const ValueId places = node.where(covers, sum(node, product(node, taps, all_windows), windows), node.integer(0));
-  const ValueId leading = node.concat({node.extent(x, 0), quotient(node, node.extent(x, 1), all_taps)});
-  const ValueId columns = reshape_from(node, x, {leading, product(node, all_taps, all_windows)});
-  const ValueId terms = node.where(covers, node.gather(columns, places, 2), node.scalar(node.dtype(x), 0));
-  return {reshape_from(node, node.add(Reduce{Reduce::Mode::sum, {2}, false}, {terms}), {leading, node.input(1)})};
+  return {node.add(Col2Im{given_window(node)}, {node.input(0), node.input(1), node.input(2)})};
 }
 
 }  // namespace

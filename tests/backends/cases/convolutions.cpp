@@ -93,6 +93,9 @@ void add_forward(Cases& cases) {
       {"depthwise_five", {1, 5, 9, 16}, {5, 1, 5, 5}, padded({2, 2}, {2, 2}, {2, 2}), 5},
       {"grouped_by_twelve", {1, 36, 5, 9}, {36, 12, 3, 3}, one, 3},
       {"depthwise_few", {2, 3, 6, 7}, {3, 1, 3, 3}, one, 3},
+      {"depthwise_planes", {2, 9, 70, 45}, {9, 1, 3, 5}, padded({4, 1}, {1, 7}, {2, 1}, {2, 3}), 9},
+      {"depthwise_one_plane", {2, 1, 5, 9}, {1, 1, 7, 7}, padded({3, 3}, {9, 3})},
+      {"depthwise_lines", {2, 6, 77}, {6, 1, 4}, padded({3}, {0}), 6},
       {"depthwise_multiplier", {1, 8, 6, 7}, {16, 1, 3, 3}, one, 8},
       {"1d_dilated_5", {1, 32, 70}, {32, 32, 5}, padded({12}, {12}, {}, {6})},
       {"1d_dilated_7", {2, 16, 41}, {24, 16, 7}, padded({9}, {9}, {}, {3})},
@@ -119,6 +122,8 @@ void add_forward(Cases& cases) {
 void add_transposed(Cases& cases) {
   const std::vector<Filter> filters = {
       {"2x2", {2, 72, 5, 7}, {72, 24, 2, 2}, {.strides = {2, 2}}},
+      {"2x2_one_filter", {2, 24, 5, 7}, {24, 1, 2, 2}, {.strides = {2, 2}}},
+      {"1d_tiling", {2, 8, 9}, {8, 3, 4}, {.strides = {4}}},
       {"4x4", {1, 24, 6, 9}, {24, 19, 4, 4}, padded({1, 1}, {1, 1}, {2, 2})},
       {"3x3", {2, 19, 4, 5}, {19, 3, 3, 3}, padded({1, 1}, {1, 1}, {2, 2}), 1, {1, 1}},
       {"unit_stride", {1, 8, 5, 4}, {8, 24, 3, 3}, padded({1, 0}, {0, 2})},
@@ -168,6 +173,7 @@ void add_epilogues(Cases& cases) {
          return s.add(Conv{padded({2, 2}, {2, 2}, {}, {2, 2})}, {x, s.weights({19, 24, 3, 3}, 216)});
        }},
       {"depthwise", [](Sample& s, ValueId x) { return s.conv(x, 24, 3, 1, 24); }},
+      {"planes", [](Sample& s, ValueId /*x*/) { return s.conv(s.input({2, 5, 6, 37}), 5, 3, 1, 5); }},
       {"small_groups", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 32, 1), 32, 3, 1, 8); }},
       {"wide_groups", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 96, 1), 51, 3, 1, 3); }},
       {"deep_1x1", [](Sample& s, ValueId x) { return s.conv(s.conv(x, 44, 1), 259, 1); }},

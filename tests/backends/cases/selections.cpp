@@ -4,6 +4,7 @@
 
 #include "backends/cases/cases.hpp"
 #include "base/text.hpp"
+#include "ops/convolution.hpp"
 #include "ops/detection.hpp"
 #include "ops/indexing.hpp"
 #include "ops/sampling.hpp"
@@ -192,13 +193,26 @@ ValueId pool_positions(Sample& s) {
   return s.add(pool, {s.transpose(steps(s, {1, 6, 7, 8}, 0, 5), {0, 3, 1, 2})});
 }
 
+ValueId blocks_to_images(Sample& s) {
+  const auto image = [&](const Window& window, const Integers& extents, const Integers& block) {
+    Shape shape{2, 3, 1};
+    for (const WindowAxis& axis : Col2Im{window}.axes(extents, block)) shape[1] *= axis.kernel, shape[2] *= axis.input;
+    return s.add(Col2Im{window}, {s.input(shape), s.list(extents), s.list(block)});
+  };
+  s.output(image({}, {9, 40}, {2, 3}));
+  s.output(image({.strides = {2, 3}, .dilations = {3, 1}, .pads_begin = {4, 0}, .pads_end = {1, 2}}, {11, 14}, {3, 2}));
+  s.output(image({.strides = {4}, .pads_begin = {1}, .pads_end = {1}}, {70}, {5}));
+  return image({.strides = {2, 1, 1}, .pads_begin = {1, 1, 0}, .pads_end = {0, 1, 2}}, {5, 4, 19}, {3, 2, 3});
+}
+
 }  // namespace
 
 void add_selection_cases(Cases& cases) {
   Cases own = {{"top_k_of_integers", top_k_of_integers},
                {"cumulative", cumulative},
                {"gather_from_part", gather_from_part},
-               {"pool_positions", pool_positions}};
+               {"pool_positions", pool_positions},
+               {"col2im", blocks_to_images}};
   add_suppression(own);
   cases.insert(cases.end(), {{"top_k", top_k_of_floats},
                              {"gather_by_tuples", gathers},

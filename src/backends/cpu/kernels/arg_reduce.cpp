@@ -94,16 +94,12 @@ class ArgReduceKernel final : public CpuKernel {
   Index search(const T* line, Index step, Beats beats) const {
     Index best = 0;
     T leader = *line;
-    // Finding the value first spares each step the wait for a second choice.
-    if constexpr (std::is_integral_v<T>) {
 #pragma GCC unroll 4
-      for (Index i = 1; i < count_; ++i) leader = std::min(leader, line[i * step], beats);
-      while (line[best * step] != leader) ++best;
-      return best;
-    }
     for (Index i = 0; i < count_; ++i, line += step) {
-      if (std::isunordered(*line, *line)) return i;
-      best ^= (best ^ i) & -Index{beats(*line, leader)};
+      if constexpr (std::is_floating_point_v<T>) {
+        if (std::isnan(*line)) return i;
+      }
+      best = std::max(best, i & -Index{beats(*line, leader)});
       leader = std::min(leader, *line, beats);
     }
     return best;

@@ -30,7 +30,20 @@ bool pads_modestly(const Step& step, const std::vector<WindowAxis>& axes) {
 
 std::optional<Needs> conv_needs(const Step& step) {
   if (!computes_floats(step) || !pads_modestly(step, axes_of(step))) return std::nullopt;
-  return convolution_needs(step, step.inputs[0].shape()[1] <= most_stem_channels ? Form::strided : Form::pixels);
+  const Shape& weights = step.inputs[1].shape();
+  const Index taps = extent_product(weights, 2, weights.rank());
+  const bool has_few_channels = step.inputs[0].shape()[1] <= most_stem_channels;
+  // Planes load an input for each product, which a large filter does not repay.
+  if (is_planar_depthwise(step) && step.outputs[0].shape()[-1] >= 2 * line_floats && (taps <= 25 || has_few_channels)) {
+    return with_extras({.inputs = {floats_in(Form::lines), PackedWeights::need(step), floats_in(Form::dense)},
+                        .outputs = {floats_in(Form::rows)}},
+                       step);
+  }
+  // A copy repays itself only if it is read for many panels or taps.
+  const bool is_read_little = taps == 1 && weights[0] <= 128 && weights[1] > 1 &&
+                              has_form(step.inputs[0].layout, Form::dense) &&
+                              !has_form(step.inputs[0].layout, Form::pixels);
+  return convolution_needs(step, has_few_channels || is_read_little ? Form::strided : Form::pixels);
 }
 
 /// A one-dimensional Conv as that of an image with a single row.
@@ -52,6 +65,9 @@ std::vector<Candidate> conv_candidates(const Step& step, const Device& device) {
   const auto handle = std::make_shared<const Step>(step.inputs[0].shape().rank() == 3 ? as_image(step) : step);
   const Layout& input = handle->inputs[0].layout;
   const int rank = input.shape.rank();
+  const bool is_one_plane = input.shape[1] == 1 && has_form(step.outputs[0].layout, Form::rows);
+  if (!has_form(step.outputs[0].layout, Form::pixels) || (is_one_plane && is_planar_depthwise(step)))
+    return {planar_depthwise_candidate(handle, device)};
   std::vector<Candidate> candidates;
   if (rank <= 5 && has_form(input, Form::pixels)) add_depthwise_candidate(handle, device, candidates);
   if (!candidates.empty()) return candidates;

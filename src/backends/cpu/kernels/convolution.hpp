@@ -51,6 +51,10 @@ Candidate direct_candidate(const StepHandle& step, const Device& device);
 /// For a Conv whose input is pixels: of two or three dimensions, and of two.
 void add_depthwise_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
 void add_grouped_candidate(const StepHandle& step, const Device& widest, std::vector<Candidate>& candidates);
+/// Whether each plane of a Conv has one filter of its own, whose window slides along a line of neighbours.
+bool is_planar_depthwise(const Step& step);
+/// For such a Conv of two dimensions. Alone among these, it writes planes.
+Candidate planar_depthwise_candidate(const StepHandle& step, const Device& device);
 /// For a two-dimensional ConvTranspose that `is_depthwise`.
 Candidate depthwise_transpose_candidate(const StepHandle& step, const Device& device);
 /// For any two-dimensional Conv. Gives what it learnt of the weights, if anything. While that is held, another size

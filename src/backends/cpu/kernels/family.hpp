@@ -45,6 +45,7 @@ extern const Family arg_max_pool_family;
 extern const Family arg_reduce_family;
 extern const Family attention_family;
 extern const Family banded_family;
+extern const Family col2im_family;
 extern const Family conv_family;
 extern const Family conv_transpose_family;
 extern const Family count_family;

@@ -103,7 +103,12 @@ std::optional<Needs> needs(const Step& step) {
   if (program_of(step).empty()) return Needs{};
   const auto as_proposed = [](const Operand& operand) { return Need{.dtype = operand.layout.dtype}; };
   Needs result{.outputs = {as_proposed(step.outputs[0])}};
-  for (const Operand& input : step.inputs) result.inputs.push_back(as_proposed(input));
+  for (const Operand& input : step.inputs) {
+    // Registers hold truth values as floats, so a small mask that is used many times over is stored so.
+    const bool is_repeated_mask = input.constant && input.layout.dtype == DType::boolean &&
+                                  step.outputs[0].layout.dtype == DType::f32 && input.shape().count() <= 1 << 16;
+    result.inputs.push_back(is_repeated_mask ? floats_in(Form::strided) : as_proposed(input));
+  }
   return result;
 }
 

@@ -155,11 +155,24 @@ class ResampleKernel final : public CpuKernel {
       const float weight = weights[0];
       const Index first = line % inner.outputs;
       const Index run = has_runs ? std::min(last - line, inner.outputs - first) : 1;
-      for (Index at = first; at < first + run; ++at, ++line) {
+      line += run;
+      if (blended_ == 1 && !has_codes_) {
+        pick_lines(call.input(0) + offset, call.output() + target, first, first + run);
+        continue;
+      }
+      for (Index at = first; at < first + run; ++at) {
         offsets[0] = offset;
         weights[0] = weight;
         resample(call, spread(inner, at, count, offsets, weights), offsets, weights, target + at * inner.output_stride);
       }
+    }
+  }
+
+  void pick_lines(const float* from, float* to, Index first, Index last) const {
+    const Axis& inner = outer_.back();
+    for (Index at = first; at < last; ++at) {
+      const Index source = inner.taps.sources.empty() ? at : inner.taps.sources[at];
+      along_line(from + source * inner.input_stride, to + at * inner.output_stride);
     }
   }
 
@@ -168,7 +181,6 @@ class ResampleKernel final : public CpuKernel {
       return pick_codes(static_cast<const Byte*>(call.reads[0]) + offsets[0],
                         static_cast<Byte*>(call.writes[0]) + target);
     float* to = call.output() + target;
-    if (blended_ == 1) return along_line(call.input(0) + offsets[0], to);
     const Index runs = line_.input_stride == channels_ ? 1 : line_.inputs;
     simd_->combine({.from = call.input(0),
                     .offsets = std::span(offsets, count),

@@ -131,6 +131,21 @@ inline void copy_matrix(Grid<const float> from, Grid<float> to, Index rows, Inde
   }
 }
 
+inline void accumulate(Grid<const float> from, Grid<float> to, Index rows, Index columns) {
+  for (Index r = 0; r < rows; ++r) {
+    const float* source = from.data + r * from.row;
+    float* target = to.data + r * to.row;
+    Index c = 0;
+    if (to.column == 1) {
+      for (; c + lanes <= columns; c += lanes) store(load(target + c) + load(source + c), target + c);
+      const Index rest = columns - c;
+      if (rest > 0) store_first(load_first(target + c, rest) + load_first(source + c, rest), target + c, rest);
+      continue;
+    }
+    for (; c < columns; ++c) target[c * to.column] += source[c];
+  }
+}
+
 inline void transpose_bytes(const char* from, Index from_column, char* to, Index to_row, Index rows, Index columns) {
   constexpr int side = 16;
   const hn::FixedTag<std::uint8_t, side> bytes;

@@ -147,9 +147,11 @@ HWY_INLINE float store_decays(const float* from, float* to, Index count, Vector 
   return fold_lanes<Fold::sum>(total);
 }
 
-/// The sum of the same terms, less 1. The largest are counted apart, since their 1 would swallow the logarithm of a
-/// near certainty.
+/// The sum of the same terms, less 1. In a near certainty the largest are counted apart, since their 1 would swallow
+/// the logarithm.
 HWY_INLINE float sum_of_other_decays(const float* from, Index count, Vector largest, float scale) {
+  const float total = fold_terms<Fold::sum>(from, count, [&](Vector x) { return decay((x - largest) * all(scale)); });
+  if (total > 1.25F) return total - 1;
   const float ties =
       fold_terms<Fold::sum>(from, count, [&](Vector x) { return hn::IfThenElseZero(x == largest, all(1)); });
   const float rest = fold_terms<Fold::sum>(from, count, [&](Vector x) {

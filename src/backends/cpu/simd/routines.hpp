@@ -240,8 +240,9 @@ struct Combine {
   Fold fold = Fold::sum;
   const float* from = nullptr;
   std::span<const Index> offsets;
-  /// For a sum: either a factor for each offset, or a divisor for the result.
+  /// For a sum: either a factor for each offset and a bias, or a divisor for the result.
   const float* weights = nullptr;
+  float bias = -0.0F;
   float divisor = 1;
   float* to = nullptr;
   Index width = 0;
@@ -348,6 +349,8 @@ struct Routines {
   /// and no table but `row_offsets`.
   void (*multiply_halves)(const Product&, DType) = nullptr;
   void (*multiply_series)(const ProductSeries&, Lookahead&) = nullptr;
+  /// Adds a matrix whose rows are lines to another.
+  void (*accumulate)(Grid<const float> from, Grid<float> to, Index rows, Index columns) = nullptr;
   /// Copies a matrix through `Finish`.
   void (*finish)(Grid<const float> from, Grid<float> to, Index rows, Index columns, const Finish&) = nullptr;
   std::span<const Scheme> schemes;

@@ -23,6 +23,7 @@ constexpr Routines make_routines() {
           .multiply = multiply<float>,
           .multiply_halves = multiply_halves,
           .multiply_series = multiply_series,
+          .accumulate = accumulate,
           .finish = finish_matrix,
           .schemes = schemes,
           .depthwise = depthwise,

@@ -121,7 +121,7 @@ void depthwise_row(const DepthwiseRow& given) {
   constexpr Index span = (strip - 1) * Stride + Taps;
   for (Index first = 0; first < row.outputs; first += strip) {
     const unsigned present = present_inputs(row, first * row.stride - row.pad, span);
-    if ((Taps == 2 || Taps == 3) && present == (1U << span) - 1) {
+    if ((Taps == 2 || Taps == 3 || Taps == 7) && present == (1U << span) - 1) {
       depthwise_strip<Taps, Stride, true, HasPlanes>(row, first, 0);
     } else {
       depthwise_strip<Taps, Stride, false, HasPlanes>(row, first, present);
@@ -175,7 +175,8 @@ HWY_INLINE void combine_block(const Combine& job, const float* from, float* to) 
   };
   Vector sums[count];
   FERRULE_UNROLL
-  for (int v = 0; v < count; ++v) sums[v] = Weighted ? all(job.weights[0]) * read(0, v) : read(0, v);
+  for (int v = 0; v < count; ++v)
+    sums[v] = Weighted ? hn::MulAdd(all(job.weights[0]), read(0, v), all(job.bias)) : read(0, v);
   for (std::size_t tap = 1; tap < job.offsets.size(); ++tap) {
     FERRULE_UNROLL
     for (int v = 0; v < count; ++v) {

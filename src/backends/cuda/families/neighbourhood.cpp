@@ -1,7 +1,8 @@
-// Operators that make each output from nearby inputs: LocalResponseNorm, ArgMaxPool, GridSample and RoiAlign.
+// Operators that make each output from nearby inputs: LocalResponseNorm, ArgMaxPool, Col2Im, GridSample and RoiAlign.
 #include <algorithm>
 
 #include "backends/cuda/families/operands.hpp"
+#include "ops/convolution.hpp"
 #include "ops/normalise.hpp"
 #include "ops/sampling.hpp"
 #include "ops/select.hpp"
@@ -30,6 +31,26 @@ Recipe position_recipe(const Step& step, const ArgMaxPool& pool, const Propertie
   const Lanes lanes = pass_space(recipe, step, properties);
   pass_window(recipe, pool.window.axes(step.inputs[0].shape(), pool.kernel));
   return recipe.view("INPUT", input_of(step, 0), lanes).result({}, results_of(step), lanes, DType::i32);
+}
+
+std::vector<WindowAxis> block_axes(const Step& step, const Col2Im& op) {
+  return op.axes(read_integers(step.inputs[1].constant.tensor()), read_integers(step.inputs[2].constant.tensor()));
+}
+
+Recipe blocks_recipe(const Step& step, const Col2Im& op, const Properties& properties) {
+  const std::vector<WindowAxis> axes = block_axes(step, op);
+  const Shape& image = step.outputs[0].shape();
+  Bound input = input_of(step, 0);
+  const std::int64_t windows = input.layout.shape[2];
+  Shape shape{image[0], image[1], input.layout.shape[1] / image[1]};
+  for (const WindowAxis& axis : axes) shape.push_back(axis.input);
+  Integers without_taps{0, 1};
+  for (const std::int64_t axis : axis_range(3, shape.rank())) without_taps.push_back(axis);
+  input.layout = transposed(reshaped(input.layout, shape).value(), without_taps);
+  Recipe recipe("col2im.cuh");
+  const Lanes lanes = pass_channel_space(recipe, input.layout, image, properties, 1);
+  pass_window(recipe, axes, true);
+  return recipe.pass(windows).view("INPUT", input, lanes).result({}, results_of(step), lanes);
 }
 
 Recipe sampling_recipe(const Step& step, const GridSample& sample, const Properties& properties) {
@@ -72,6 +93,7 @@ Recipe region_recipe(const Step& step, const RoiAlign& align, const Properties& 
 
 Recipe recipe_of(const Step& step, const Properties& properties) {
   if (const auto* pool = step.op.as<ArgMaxPool>()) return position_recipe(step, *pool, properties);
+  if (const auto* blocks = step.op.as<Col2Im>()) return blocks_recipe(step, *blocks, properties);
   if (const auto* sample = step.op.as<GridSample>()) return sampling_recipe(step, *sample, properties);
   if (const auto* align = step.op.as<RoiAlign>()) return region_recipe(step, *align, properties);
   return response_recipe(step, *step.op.as<LocalResponseNorm>(), properties);
@@ -92,6 +114,13 @@ bool suits(const Step& step) {
 }
 
 std::optional<Needs> needs(const Step& step, const Properties& /*properties*/) {
+  if (const auto* op = step.op.as<Col2Im>()) {
+    const bool has_kernel = is_single(step.inputs[0].model_dtype) && step.inputs[1].constant &&
+                            step.inputs[2].constant && is_countable(step) &&
+                            step.outputs[0].shape().rank() < Shape::max_rank && is_countable(block_axes(step, *op));
+    return has_kernel ? std::optional(Needs{.inputs = {{Form::dense}, {Form::packed}, {Form::packed}}, .outputs = {{}}})
+                      : std::nullopt;
+  }
   return suits(step) ? any_layouts(step) : std::nullopt;
 }
 

@@ -4,7 +4,6 @@
 
 #include "backends/cuda/gemm/operators.hpp"
 #include "base/elements.hpp"
-#include "base/hash.hpp"
 #include "base/text.hpp"
 #include "plan/quantised.hpp"
 
@@ -51,13 +50,6 @@ std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_h
   if (!is_modest(data.shape) || !is_modest(graph.shape(node->output())) || weights.count() / weights[0] > 1 << 24)
     return std::nullopt;
   return ConvNode{node, std::move(parts), *conv, weights, conv->axes(data.shape, weights)};
-}
-
-Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
-                 std::function<Tensor()> compute) {
-  std::uint64_t id = hash_text(to_string(type), hash_text(how));
-  for (const Constant& source : sources) id = hash_combine(id, source.id());
-  return Constant::deferred(type, id, std::move(compute));
 }
 
 bool is_scalar_constant(const Graph& graph, ValueId value) {

@@ -26,10 +26,6 @@ struct ConvNode {
 
 std::optional<ConvNode> conv_at(const Graph& graph, const Node* node, bool may_have_groups = false);
 
-/// A constant that is worked out only when it is packed.
-Constant derived(const TensorType& type, std::string_view how, const std::vector<Constant>& sources,
-                 std::function<Tensor()> compute);
-
 bool is_scalar_constant(const Graph& graph, ValueId value);
 /// Whether it has a value for each channel of an image that it broadcasts to.
 bool is_channel_constant(const Graph& graph, ValueId value, std::int64_t channels);
