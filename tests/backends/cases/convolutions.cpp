@@ -156,6 +156,8 @@ void add_epilogues(Cases& cases) {
       {"residual_relu", [](Sample& s, ValueId y) { return s.relu(s.apply(add, {s.image(s.shape(y)), y})); }},
       {"leaky_residual",
        [](Sample& s, ValueId y) { return s.apply(add, {s.apply(leaky_relu, {y}, 0.1), s.image(s.shape(y))}); }},
+      {"hard_swish_residual",
+       [](Sample& s, ValueId y) { return s.apply(add, {s.apply(hard_swish, {y}, 0.7, 0.4), s.image(s.shape(y))}); }},
       {"prelu_clamp",
        [=](Sample& s, ValueId y) { return s.apply(clamp, {s.apply(prelu, {y, channels(s, y)})}, -0.5, 1); }},
       {"program",

@@ -33,8 +33,9 @@ std::optional<Needs> conv_needs(const Step& step) {
   const Shape& weights = step.inputs[1].shape();
   const Index taps = extent_product(weights, 2, weights.rank());
   const bool has_few_channels = step.inputs[0].shape()[1] <= most_stem_channels;
-  // Planes load an input for each product, which a large filter does not repay.
-  if (is_planar_depthwise(step) && step.outputs[0].shape()[-1] >= 2 * line_floats && (taps <= 25 || has_few_channels)) {
+  // Planes load an input for each product, which pays only where the channels would not fill a vector.
+  if (is_planar_depthwise(step) && step.outputs[0].shape()[-1] >= 2 * line_floats &&
+      (has_few_channels || (weights[0] < line_floats && taps <= 25))) {
     return with_extras({.inputs = {floats_in(Form::lines), PackedWeights::need(step), floats_in(Form::dense)},
                         .outputs = {floats_in(Form::rows)}},
                        step);

@@ -24,16 +24,15 @@ bool Epilogue::fit_binary(Function function, int extra) {
   if (extra < 0 || extra >= std::ssize(extras_) || extras_[extra].column != 1 || !extras_[extra].rows.is_even()) {
     return false;
   }
-  const bool is_activated = finish_.has_low || slopes_ >= 0 || !fixed_slopes_.empty();
   const int operand = static_cast<int>(first_extra_) + extra;
-  if (function == Function::prelu && !is_activated && extras_[extra].rows.step() == 0) {
+  if (function == Function::prelu && !is_activated() && extras_[extra].rows.step() == 0) {
     slopes_ = operand;
     return true;
   }
   if (function != Function::add || addend_ >= 0) return false;
   addend_ = operand;
   finish_.addend_pitch = extras_[extra].rows.step();
-  finish_.add_last = is_activated;
+  finish_.add_last = is_activated();
   return true;
 }
 
@@ -51,8 +50,12 @@ bool Epilogue::fit_in_registers(const Program& program) {
       finish_.low = static_cast<float>(alpha);
       finish_.high = static_cast<float>(beta);
       finish_.has_high = finish_.high < std::numeric_limits<float>::infinity();
-    } else if (function == Function::leaky_relu && !finish_.has_low && slopes_ < 0 && fixed_slopes_.empty()) {
+    } else if (function == Function::leaky_relu && !is_activated()) {
       fixed_slopes_.assign(columns_, static_cast<float>(alpha));
+    } else if (function == Function::hard_swish && !is_activated()) {
+      finish_.is_gated = true;
+      finish_.gate_slope = static_cast<float>(alpha);
+      finish_.gate_offset = static_cast<float>(beta);
     } else if (!fit_binary(function, y - 1)) {
       return false;
     }

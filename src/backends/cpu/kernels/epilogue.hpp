@@ -31,6 +31,7 @@ class Epilogue {
     Index column = 0;
   };
 
+  bool is_activated() const { return finish_.has_low || finish_.is_gated || slopes_ >= 0 || !fixed_slopes_.empty(); }
   bool fit_in_registers(const Program& program);
   bool fit_binary(Function function, int extra);
   void interpret(const Call& call, Index row, Index rows, Index column, Index columns) const;

@@ -83,6 +83,8 @@ Interpreter::Interpreter(const Routines& simd, const Program& program, std::span
     operation.operand_types = {types[operands[0]], types[operands[1]]};
     choose_map(operation, program.inputs);
   }
+  is_one_map_ = operations_.back().map != nullptr &&
+                std::ranges::count(program.instructions, false, &Instruction::is_literal) == 1;
 }
 
 void Interpreter::choose_map(Operation& operation, int inputs) const {
@@ -281,14 +283,14 @@ bool Interpreter::run_affine(std::span<const TypedGrid> inputs, const TypedGrid&
   return true;
 }
 
-/// A single map needs no registers if its operands are lines. Gives the columns that it has done.
+/// A single map needs no registers if its operands are lines or literals. Gives the columns that it has done.
 Index Interpreter::run_in_place(std::span<const TypedGrid> inputs, const TypedGrid& output, Index rows,
                                 Index columns) const {
-  const Operation& operation = operations_[0];
+  const Operation& operation = operations_.back();
   const auto is_line = [](const TypedGrid& matrix) {
     return matrix.grid.column == 1 && matrix.dtype == held(matrix.dtype);
   };
-  if (operations_.size() > 1 || operation.map == nullptr || columns < 4 * simd_->lanes || output.grid.column != 1 ||
+  if (!is_one_map_ || columns < 4 * simd_->lanes || output.grid.column != 1 ||
       output.dtype != operation.instruction.dtype || !std::ranges::all_of(inputs, is_line)) {
     return 0;
   }
@@ -298,12 +300,20 @@ Index Interpreter::run_in_place(std::span<const TypedGrid> inputs, const TypedGr
   if (map == nullptr) return 0;
   const auto [x, y, z] = operation.instruction.operands;
   const Index whole = columns & -simd_->lanes;
+  const Index piece = operations_.size() > 1 ? chunk_ : whole;
   for (Index row = 0; row < rows; ++row) {
-    map({{inputs[x].at(row, 0).floats(), inputs[y].at(row, 0).floats(), inputs[z].at(row, 0).floats()},
-         output.at(row, 0).floats(),
-         whole,
-         static_cast<float>(operation.instruction.operation.alpha),
-         static_cast<float>(operation.instruction.operation.beta)});
+    for (Index column = 0; column < whole; column += piece) {
+      const auto operand = [&](int index) {
+        return index < std::ssize(inputs)
+                   ? inputs[index].at(row, column).floats()
+                   : static_cast<const float*>(operations_[index - inputs.size()].literal.data());
+      };
+      map({{operand(x), operand(y), operand(z)},
+           output.at(row, column).floats(),
+           std::min(piece, whole - column),
+           static_cast<float>(operation.instruction.operation.alpha),
+           static_cast<float>(operation.instruction.operation.beta)});
+    }
   }
   return whole;
 }

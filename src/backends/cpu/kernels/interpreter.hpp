@@ -54,6 +54,8 @@ class Interpreter {
   std::optional<Affine> affine_;
   /// Whether it is all logic, on truth values that stay bytes.
   bool is_logic_ = false;
+  /// Whether all but its last instruction are literals, and that one has a map.
+  bool is_one_map_ = false;
   /// The elements in a register.
   Index chunk_ = register_bytes / 4;
 };

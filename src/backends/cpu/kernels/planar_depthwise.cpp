@@ -1,4 +1,4 @@
-// A depthwise convolution of planes, as of a caller's image, which spares them the way to pixels and back.
+// A depthwise convolution of a few planes, such as a blur of the caller's image.
 #include "backends/cpu/kernels/convolution.hpp"
 #include "backends/cpu/kernels/epilogue.hpp"
 

@@ -18,7 +18,7 @@ HWY_INLINE Vector activation(Vector x, float alpha, float beta) {
   if constexpr (function == elu) return all(beta) * hn::IfThenElse(x > all(0), x, all(alpha) * exponential_less_one(x));
   if constexpr (function == Function::softplus) return HWY_NAMESPACE::softplus(x);
   if constexpr (function == Function::mish) return HWY_NAMESPACE::mish(x);
-  const Vector gate = clamped(hn::MulAdd(all(alpha), x, all(beta)), 0, 1);
+  const Vector gate = hard_gate(x, alpha, beta);
   return function == hard_swish ? x * gate : gate;
 }
 

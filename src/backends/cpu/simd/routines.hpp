@@ -35,6 +35,10 @@ struct Finish {
   bool add_last = false;
   /// For each column, the factor of negative values.
   const float* slopes = nullptr;
+  /// Whether x becomes x * clamp(gate_slope * x + gate_offset, 0, 1), as in a hard swish.
+  bool is_gated = false;
+  float gate_slope = 0;
+  float gate_offset = 0;
   bool has_low = false;
   bool has_high = false;
   float low = -std::numeric_limits<float>::infinity();

@@ -93,6 +93,9 @@ HWY_INLINE Vector at_most(Vector value, Vector high) {
   return HWY_ARCH_X86 ? hn::Min(high, value) : hn::IfThenElse(value > high, high, value);
 }
 HWY_INLINE Vector clamped(Vector value, float low, float high) { return at_most(at_least(value, all(low)), all(high)); }
+HWY_INLINE Vector hard_gate(Vector value, float slope, float offset) {
+  return clamped(hn::MulAdd(all(slope), value, all(offset)), 0, 1);
+}
 HWY_INLINE Vector sloped(Vector value, Vector slope) {
 #if HWY_TARGET == HWY_AVX2
   // This blend reads only the sign, which saves a comparison on the multipliers' own ports.
@@ -141,6 +144,10 @@ HWY_INLINE void finish_block(Vector (&sums)[Rows][Vectors], const Finish& finish
   if (finish.bias != nullptr) each(finish.bias, [](Vector sum, Vector bias, int, int) { return sum + bias; });
   if (finish.addend != nullptr && !finish.add_last) each(nullptr, add);
   if (finish.slopes != nullptr) each(finish.slopes, [](Vector sum, Vector by, int, int) { return sloped(sum, by); });
+  if (finish.is_gated) {
+    each(nullptr,
+         [&](Vector sum, Vector, int, int) { return sum * hard_gate(sum, finish.gate_slope, finish.gate_offset); });
+  }
   if (finish.has_low) each(nullptr, [&](Vector sum, Vector, int, int) { return at_least(sum, all(finish.low)); });
   if (finish.has_high) each(nullptr, [&](Vector sum, Vector, int, int) { return at_most(sum, all(finish.high)); });
   if (finish.addend != nullptr && finish.add_last) each(nullptr, add);
