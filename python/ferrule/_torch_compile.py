@@ -173,16 +173,16 @@ class _Graph:
         self._head_start = HeadStart([nodes[at] for at in leading], self._start_unchecked) if gains else None
 
     def __call__(self, *arguments: Any) -> Any:
-        run = self._head_start and self._head_start.take(self._leading_in(arguments))
+        run = self._head_start.take(self._leading_in(arguments)) if self._head_start else None
         if run is None:
             if self._is_unsuited:
                 return self.module(*arguments)
             if self._is_captured():
                 _log.warning("a CUDA graph records this call in PyTorch, to follow its weights; or use ferrule.build")
                 return self.module(*arguments)
-            # The engine changes nothing, so the likely one starts at once, and a GPU works while the weights are checked.
+            # The engine changes nothing, so the likely one starts now, and a GPU works while weights are checked.
             likely = None if self.numbers else self._likely.get(self._first_weight(arguments))
-            run = likely and _start(likely, self._inputs_in(arguments))
+            run = _start(likely, self._inputs_in(arguments)) if likely else None
         weights = self._weights_in(arguments)
         if run is None or not run[0].watch.is_untouched(weights):
             key = (*map(id, weights), *(_number(arguments[position]) for position in self.numbers))

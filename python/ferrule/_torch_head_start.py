@@ -46,7 +46,7 @@ class HeadStart(Generic[Run]):
             found = self._find(frame)
             run = (start := self._start()) and start(*found)
         except Exception:
-            # Nothing has been checked yet, so the frame may hold anything. The call itself will meet a real fault again.
+            # Nothing has been checked yet, so the frame may hold anything. The call will meet a real fault again.
             self._sitting_out = _CALLS_TO_SIT_OUT
             return True
         if run:

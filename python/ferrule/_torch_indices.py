@@ -13,7 +13,7 @@ _NEVER_NEGATIVE = ("aten.embedding.", "aten.gather.", "aten.index_select.", "ate
 
 
 def _doubtful(graph: Any) -> Iterator[Any]:
-    """The nodes whose indices or extents may differ from the example's. TorchDynamo guards an index that is a number."""
+    """The nodes whose indices or extents may differ from the example's. TorchDynamo guards a plain number."""
     varying = set(graph.inputs)
     for node in graph.all_nodes():
         if node.graph is not graph or not varying.isdisjoint(node.inputs):

@@ -78,9 +78,12 @@ extern "C" __global__ void __launch_bounds__(512)
   let_next_start();
   Share share = {0, count, 0, space.count * width.value, thread_index(), gridDim.x * blockDim.x};
   if (block_elements != 0) {
-    share = {blockIdx.x * block_elements, min((blockIdx.x + 1) * block_elements, count),
-             blockIdx.x * block_updates,  min((blockIdx.x + 1) * block_updates, share.end_update),
-             threadIdx.x,                 blockDim.x};
+    share = {blockIdx.x * block_elements,
+             min((blockIdx.x + 1) * block_elements, count),
+             blockIdx.x * block_updates,
+             min((blockIdx.x + 1) * block_updates, share.end_update),
+             threadIdx.x,
+             blockDim.x};
   }
   Total* const totals = block_elements != 0 ? shared : scratch;
   const auto total_of = [&](u32 i) -> Total& { return totals[i - share.first_element]; };

@@ -6,7 +6,7 @@
 typedef INPUT Input;
 constexpr int lanes = Result::lanes, last = SPATIAL + 1;
 /// With few channels, only the loads of several taps together keep the memory busy.
-constexpr int taps_together = TRANSPOSED || CHANNELS > 4 ? 1 : TAPS * CHANNELS <= 36 ? TAPS : 4;
+constexpr int taps_together = TRANSPOSED || CHANNELS > 4 ? 1 : TAPS* CHANNELS <= 36 ? TAPS : 4;
 
 /// The axes of `weights` are the group, the filter, the channel and the tap.
 extern "C" __global__ void __launch_bounds__(256, 2)

@@ -94,12 +94,23 @@ struct Transform {
 
   DEVICE void run(const FourierPass& pass) {
     switch (pass.radix) {
-      case 2: run_pass<2>(pass); break;
-      case 3: run_pass<3>(pass); break;
-      case 4: run_pass<4>(pass); break;
-      case 5: run_pass<5>(pass); break;
-      case 8: run_pass<8>(pass); break;
-      default: run_sums(pass);
+      case 2:
+        run_pass<2>(pass);
+        break;
+      case 3:
+        run_pass<3>(pass);
+        break;
+      case 4:
+        run_pass<4>(pass);
+        break;
+      case 5:
+        run_pass<5>(pass);
+        break;
+      case 8:
+        run_pass<8>(pass);
+        break;
+      default:
+        run_sums(pass);
     }
     const Line written = to;
     to = from, from = written;

@@ -115,8 +115,8 @@ DEVICE void gemm(const GemmParams& params, char* scratch, const Span& next_weigh
   loop.run(WarpMma<Config>(share, params, tile_row), accumulators, shortcut);
   if (Config::warps_k > 1) reduce_along_k<Config>(accumulators, shared, share.k_warp);
   if ((Config::splits_k && !split.gather(accumulators)) || share.k_warp > 0) return;
-  store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), norms, params,
-                     row, column);
+  store_tile<Config>(accumulators.dequantised(ScaleReader<Config>(scales, params.weights, lane), shortcut), norms,
+                     params, row, column);
 }
 
 typedef WarpConfig<Settings> Chosen;
