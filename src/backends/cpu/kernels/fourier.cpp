@@ -79,6 +79,8 @@ class FourierKernel final : public CpuKernel {
           {.from = from, .offsets = itself, .divisor = static_cast<float>(length_), .to = to, .width = 2 * plane});
       from = to;
     }
+    // A real signal's middle frequency is real, and a rounding error there would choose the sign of its phase.
+    if (input_.shape[-1] == 1 && length_ % 2 == 0) std::fill_n(from + plane + length_ / 2 * count, count, 0.0F);
     for (Index part = 0; part < output_.shape[-1]; ++part) {
       simd_->copy({from + part * plane, 1, count},
                   {output + part * output_.strides[-1], outputs_.step(), output_.strides[axis_]}, count,
