@@ -6,6 +6,7 @@
 #include "backends/cases/cases.hpp"
 #include "backends/cuda/fake_gpu.hpp"
 #include "base/text.hpp"
+#include "ops/normalise.hpp"
 #include "ops/reduce.hpp"
 #include "plan/planner.hpp"
 
@@ -53,6 +54,14 @@ TEST_F(Fusion, LayerNormsGoIntoTheProductsBesideThem) {
     EXPECT_THAT(steps_of(name, Precision::fp32), Not(Contains(HasSubstr("NormedProduct"))));
   }
   EXPECT_THAT(steps_of("merged_norms_before_few_rows"), Contains(HasSubstr("MatMul: gemv")));
+}
+
+TEST_F(Fusion, ALargeLayerNormKeepsItsKernel) {
+  for (const std::int64_t rows : {64, 1 << 16}) {
+    Sample s;
+    s.output(s.dense(s.add(LayerNorm{}, {s.dense(s.input({rows, 64}), 64)}), 64));
+    EXPECT_EQ(::testing::Value(steps_of(s), Contains(HasSubstr("LayerNorm"))), rows > 64);
+  }
 }
 
 TEST_F(Fusion, AnUpsamplingJoinsTheConvolutionThatReadsIt) {

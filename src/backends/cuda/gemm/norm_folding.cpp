@@ -190,13 +190,16 @@ bool fold_only_affine(Graph& graph, NodeId id, const std::vector<Reader>& reader
 
 bool fold_norm(Graph& graph, NodeId id, Precision precision) {
   constexpr std::int64_t fewest_rows = 32;
+  // What is saved is a launch. With many elements, the products' longer epilogues cost as much as the norm's own
+  // kernel.
+  constexpr std::int64_t most_elements = 1 << 21;
   const Node& node = graph[id];
   const auto* norm = node.op.as<LayerNorm>();
   if (norm == nullptr || node.keep_fp32 || graph.is_output(node.output()) || !(norm->epsilon >= 1e-30)) return false;
   const auto [dtype, shape] = graph.type(node.output());
   const std::optional<Product> source = product_at(graph, graph[node.input(0)].producer);
   if (!source || normalise_axis(norm->axis, shape.rank()) != shape.rank() - 1 || shape[-1] % 64 != 0 ||
-      !is_single(dtype) || size_of(operand_type(dtype, precision)) != 2)
+      !is_single(dtype) || size_of(operand_type(dtype, precision)) != 2 || shape.count() > most_elements)
     return false;
   const std::optional<Affine> affine = affine_of(graph, node);
   const std::optional<std::vector<Reader>> readers = readers_of(graph, node.output());
